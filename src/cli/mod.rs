@@ -1,0 +1,1 @@
+//! Turns arguments into checked configurations, and runs the commands.

@@ -1,0 +1,85 @@
+//! Attaches a remedy to an error, and prints both.
+//!
+//! Errors are `anyhow` chains that read from what failed down to its cause. A remedy rides in
+//! the chain too, and is printed on a `help:` line of its own.
+
+use std::fmt;
+
+/// An error with a remedy. It displays as the error alone.
+#[derive(Debug)]
+struct Helped {
+    error: anyhow::Error,
+    remedy: String,
+}
+
+impl fmt::Display for Helped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl std::error::Error for Helped {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}
+
+/// Makes an error from its cause and its remedy.
+pub fn with_help(cause: impl fmt::Display, remedy: impl Into<String>) -> anyhow::Error {
+    attach(anyhow::anyhow!("{cause}"), remedy.into())
+}
+
+fn attach(error: anyhow::Error, remedy: String) -> anyhow::Error {
+    anyhow::Error::new(Helped { error, remedy })
+}
+
+/// Adds a remedy to a failed result.
+pub trait Help<T> {
+    fn help(self, remedy: impl Into<String>) -> anyhow::Result<T>;
+}
+
+impl<T, E: Into<anyhow::Error>> Help<T> for Result<T, E> {
+    fn help(self, remedy: impl Into<String>) -> anyhow::Result<T> {
+        self.map_err(|error| attach(error.into(), remedy.into()))
+    }
+}
+
+/// The outermost remedy in the chain.
+pub fn remedy(error: &anyhow::Error) -> Option<&str> {
+    let helped = error.chain().find_map(|e| e.downcast_ref::<Helped>())?;
+    Some(&helped.remedy)
+}
+
+/// The text for stderr: an `error:` line, and a `help:` line if there is a remedy.
+pub fn render(error: &anyhow::Error) -> String {
+    let mut text = format!("error: {}\n", printable(&format!("{error:#}")));
+    if let Some(remedy) = remedy(error) {
+        text.push_str(&format!("help: {}\n", printable(remedy)));
+    }
+    text
+}
+
+/// Replaces control characters other than line breaks, because messages quote names and file
+/// contents that other users chose, and a terminal would obey an escape sequence in them.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "?")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use anyhow::Context;
+
+    #[test]
+    fn a_remedy_survives_added_context() {
+        let error = Err::<(), _>(std::io::Error::other("disk \x1b[2Jfull"))
+            .context("cannot write out.svg")
+            .help("free some space")
+            .context("cannot save")
+            .unwrap_err();
+        assert_eq!(
+            render(&error),
+            "error: cannot save: cannot write out.svg: disk ?[2Jfull\nhelp: free some space\n"
+        );
+    }
+}

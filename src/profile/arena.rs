@@ -1,0 +1,49 @@
+//! Stores distinct slices end to end, so that a million of them cost three allocations.
+
+use std::hash::{BuildHasher, Hash};
+
+use hashbrown::HashTable;
+
+#[derive(Clone, Debug)]
+pub struct Arena<T> {
+    items: Vec<T>,
+    /// Slice `i` is `items[bounds[i]..bounds[i + 1]]`.
+    bounds: Vec<usize>,
+    index: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl<T> Default for Arena<T> {
+    fn default() -> Self {
+        Self {
+            items: Vec::new(),
+            bounds: vec![0],
+            index: HashTable::new(),
+            hasher: Default::default(),
+        }
+    }
+}
+
+impl<T: Copy + Eq + Hash> Arena<T> {
+    /// The number of `slice`. Numbers count up from 0.
+    pub fn intern(&mut self, slice: &[T]) -> u32 {
+        let hash = self.hasher.hash_one(slice);
+        if let Some(&id) = self.index.find(hash, |&id| self.get(id) == slice) {
+            return id;
+        }
+        let id = (self.bounds.len() - 1) as u32;
+        self.items.extend_from_slice(slice);
+        self.bounds.push(self.items.len());
+        let (items, bounds) = (&self.items, &self.bounds);
+        self.index.insert_unique(hash, id, |&id| {
+            let id = id as usize;
+            self.hasher.hash_one(&items[bounds[id]..bounds[id + 1]])
+        });
+        id
+    }
+
+    pub fn get(&self, id: u32) -> &[T] {
+        let id = id as usize;
+        &self.items[self.bounds[id]..self.bounds[id + 1]]
+    }
+}

@@ -1,0 +1,182 @@
+//! The data model that recording fills and that every format reads and writes.
+//!
+//! Strings, frames and stacks are each stored once. Names are kept as they were found; each
+//! format cleans them by its own rules when it writes.
+
+mod arena;
+
+use std::time::{Duration, SystemTime};
+
+use indexmap::IndexSet;
+
+use arena::Arena;
+
+/// The root of a stack whose outermost frames are missing.
+pub const TRUNCATED: &str = "[truncated]";
+/// The only frame of the samples that never arrived.
+pub const LOST: &str = "[lost]";
+/// Stands for all kernel frames when only user frames are asked for.
+pub const KERNEL_SIDE: &str = "[kernel]";
+/// Stands for all user frames when only kernel frames are asked for.
+pub const USER_SIDE: &str = "[user]";
+
+/// The sampling rate when nothing says otherwise.
+pub const DEFAULT_FREQUENCY_HZ: u32 = 99;
+
+/// A string of one [`Profile`]. The default is the empty string.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StringId(u32);
+
+/// A frame of one [`Profile`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FrameId(u32);
+
+impl FrameId {
+    /// The frame's position in [`Profile::frames`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// A function in user space; also a process, a thread or a marker such as [`TRUNCATED`].
+    User,
+    Kernel,
+    Jit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// Without the suffix that folded text gives to the kind.
+    pub name: StringId,
+    pub kind: FrameKind,
+    /// The source file; empty if unknown.
+    pub file: StringId,
+    /// The source line; 0 if unknown.
+    pub line: u32,
+    /// The path of the binary that holds the code; empty if unknown.
+    pub binary: StringId,
+    /// That binary's build ID in hex; empty if unknown.
+    pub build_id: StringId,
+}
+
+/// What one unit of a stack's weight is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unit {
+    /// `1 / frequency_hz` seconds.
+    #[default]
+    Samples,
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+}
+
+/// What is known of a profile besides its stacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    pub unit: Unit,
+    pub frequency_hz: Option<u32>,
+    pub start: Option<SystemTime>,
+    pub duration: Option<Duration>,
+    /// Whether formats that have only a name for each frame add its file and line to the name.
+    pub show_lines: bool,
+}
+
+/// Distinct stacks with their weights.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub meta: Meta,
+    strings: Arena<u8>,
+    frames: IndexSet<Frame, foldhash::fast::RandomState>,
+    stacks: Arena<FrameId>,
+    weights: Vec<u64>,
+}
+
+impl Profile {
+    pub fn new(meta: Meta) -> Self {
+        let mut strings = Arena::default();
+        strings.intern(b"");
+        Self {
+            meta,
+            strings,
+            frames: IndexSet::default(),
+            stacks: Arena::default(),
+            weights: Vec::new(),
+        }
+    }
+
+    pub fn intern_string(&mut self, text: &str) -> StringId {
+        StringId(self.strings.intern(text.as_bytes()))
+    }
+
+    pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
+        FrameId(self.frames.insert_full(frame).0 as u32)
+    }
+
+    /// Interns a frame of which only the name is known.
+    pub fn named_frame(&mut self, name: &str, kind: FrameKind) -> FrameId {
+        let name = self.intern_string(name);
+        self.intern_frame(Frame {
+            name,
+            kind,
+            file: StringId::default(),
+            line: 0,
+            binary: StringId::default(),
+            build_id: StringId::default(),
+        })
+    }
+
+    /// Adds `weight` to the stack of `frames`, which go from the root to the leaf.
+    pub fn add(&mut self, frames: &[FrameId], weight: u64) {
+        let index = self.stacks.intern(frames) as usize;
+        match self.weights.get_mut(index) {
+            Some(sum) => *sum = sum.saturating_add(weight),
+            None => self.weights.push(weight),
+        }
+    }
+
+    pub fn string(&self, id: StringId) -> &str {
+        // Only whole `str`s go in.
+        str::from_utf8(self.strings.get(id.0)).unwrap_or_default()
+    }
+
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames[id.index()]
+    }
+
+    /// Every frame, in the order of [`FrameId::index`].
+    pub fn frames(&self) -> impl ExactSizeIterator<Item = &Frame> {
+        self.frames.iter()
+    }
+
+    /// Every stack, root first, with its weight, in the order in which they first came.
+    pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&[FrameId], u64)> {
+        let weights = self.weights.iter().enumerate();
+        weights.map(|(index, &weight)| (self.stacks.get(index as u32), weight))
+    }
+
+    pub fn total(&self) -> u64 {
+        self.weights.iter().fold(0, |a, &b| a.saturating_add(b))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_stacks_add_up_and_kinds_stay_apart() {
+        let mut profile = Profile::new(Meta::default());
+        let user = profile.named_frame("read", FrameKind::User);
+        let kernel = profile.named_frame("read", FrameKind::Kernel);
+        assert_eq!(profile.named_frame("read", FrameKind::User), user);
+        profile.add(&[user, kernel], 2);
+        profile.add(&[user], 1);
+        profile.add(&[user, kernel], 5);
+        let stacks: Vec<_> = profile.stacks().collect();
+        assert_eq!(stacks, [(&[user, kernel][..], 7), (&[user][..], 1)]);
+        assert_eq!(profile.total(), 8);
+        assert_eq!(profile.string(profile.frame(kernel).name), "read");
+    }
+}

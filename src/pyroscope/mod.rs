@@ -1,0 +1,1 @@
+//! Uploads profiles to Pyroscope.

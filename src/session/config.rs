@@ -1,0 +1,78 @@
+//! What to record, and what a recording says about itself.
+
+use crate::profile::Profile;
+
+/// Whose samples are kept. PIDs are those of the profiler's own namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Machine,
+    Processes {
+        pids: Vec<u32>,
+        children: bool,
+    },
+    /// A child that has not yet called exec, and is sampled from when it does.
+    Command {
+        pid: u32,
+        children: bool,
+    },
+}
+
+/// Which frames of a stack are shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Side {
+    #[default]
+    Both,
+    User,
+    Kernel,
+}
+
+/// How samples become stacks.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub side: Side,
+    pub drop_empty: bool,
+    pub threads: bool,
+    pub show_pid: bool,
+    /// Give frames their file and line.
+    pub lines: bool,
+    pub inline: bool,
+    pub idle: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub target: Target,
+    pub frequency_hz: u32,
+    pub view: View,
+}
+
+/// Where the samples went. All figures count samples.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// The profile's total.
+    pub samples: u64,
+    pub lost: u64,
+    pub truncated: u64,
+    /// Only raised a counter in the kernel.
+    pub collapsed_in_kernel: u64,
+    /// Left out by `drop_empty`, and not part of `samples`.
+    pub dropped: u64,
+    /// `bpf` or `perf`.
+    pub sampler: &'static str,
+}
+
+/// Something that makes a profile less than complete, for the summary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    /// Such as "12 samples (1.2%) were lost: the ring buffer was full".
+    pub what: String,
+    pub remedy: String,
+}
+
+#[derive(Debug)]
+pub struct Recording {
+    pub profile: Profile,
+    pub stats: Stats,
+    /// One for each cause of lost, truncated or unnamed samples.
+    pub notices: Vec<Notice>,
+}

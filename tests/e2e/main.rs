@@ -1,0 +1,3 @@
+//! End-to-end tests: they run the built binary as a user would, against the real kernel.
+
+mod support;

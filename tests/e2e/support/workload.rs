@@ -1,0 +1,65 @@
+//! Builds and runs the programs in `fixtures/workloads`.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use super::succeed;
+
+pub fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("fixtures/workloads")
+        .join(name)
+}
+
+/// Compiles the workload `name`, such as `shares.c`, to `output`, with the compiler that its
+/// extension calls for.
+#[track_caller]
+pub fn build(name: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    let compiler = match name.rsplit('.').next() {
+        Some("cpp") => "g++",
+        Some("rs") => "rustc",
+        _ => "gcc",
+    };
+    succeed(
+        Command::new(compiler)
+            .arg(source(name))
+            .arg("-o")
+            .arg(output)
+            .args(flags),
+    );
+    output.to_owned()
+}
+
+/// A process that is killed when the test ends.
+pub struct Running(pub Child);
+
+impl Running {
+    /// Starts `command`, and waits for its first line of output, which says that it is at work.
+    #[track_caller]
+    pub fn start(command: &mut Command) -> Self {
+        let mut running = Self(
+            command
+                .stdout(Stdio::piped())
+                .spawn()
+                .expect("workload starts"),
+        );
+        let mut line = String::new();
+        BufReader::new(running.0.stdout.as_mut().unwrap())
+            .read_line(&mut line)
+            .unwrap();
+        assert!(!line.is_empty(), "{command:?} ended before it was ready");
+        running
+    }
+
+    pub fn pid(&self) -> String {
+        self.0.id().to_string()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,1 +1,3 @@
 //! Turns arguments into checked configurations, and runs the commands.
+
+pub mod input;

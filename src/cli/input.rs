@@ -1,0 +1,198 @@
+//! Loads a profile from a file or stdin, with the options that say what folded text cannot.
+
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+
+use crate::error::{Help, with_help};
+use crate::format;
+use crate::profile::{Meta, Profile, Unit};
+
+/// What the counts are. Commands that also record take `-F` from their recording options.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct UnitArgs {
+    /// What the counts of a folded file are [default: samples]
+    #[arg(long, value_enum, value_name = "UNIT")]
+    pub unit: Option<UnitName>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+pub enum UnitName {
+    Samples,
+    Ns,
+    Us,
+    Ms,
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct InputArgs {
+    #[command(flatten)]
+    pub counts: UnitArgs,
+
+    /// The rate at which a folded file was sampled [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ",
+          value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    pub frequency: Option<u32>,
+
+    /// When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub from: Option<SystemTime>,
+
+    /// When the profile ended, written like --from [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub until: Option<SystemTime>,
+}
+
+impl InputArgs {
+    /// Reads `path`, or stdin for `-`. What the options say overrides what the file says.
+    pub fn load(&self, path: &Path) -> anyhow::Result<Profile> {
+        let duration = self.duration()?;
+        let mut profile = read(path)?;
+        let meta = &mut profile.meta;
+        self.counts.apply(meta);
+        meta.frequency_hz = self.frequency.or(meta.frequency_hz);
+        meta.duration = duration.or(meta.duration);
+        let before_end = |end: SystemTime| end.checked_sub(meta.duration.unwrap_or_default());
+        meta.start = self.from.or(self.until.and_then(before_end)).or(meta.start);
+        Ok(profile)
+    }
+
+    fn duration(&self) -> anyhow::Result<Option<Duration>> {
+        match (self.from, self.until) {
+            (Some(from), Some(until)) => until.duration_since(from).map(Some).map_err(|_| {
+                with_help(
+                    "--until is before --from",
+                    "give the earlier time to --from",
+                )
+            }),
+            (Some(from), None) => Ok(from.elapsed().ok()),
+            (None, _) => Ok(None),
+        }
+    }
+}
+
+impl UnitArgs {
+    pub fn apply(&self, meta: &mut Meta) {
+        meta.unit = match self.unit {
+            Some(UnitName::Samples) => Unit::Samples,
+            Some(UnitName::Ns) => Unit::Nanoseconds,
+            Some(UnitName::Us) => Unit::Microseconds,
+            Some(UnitName::Ms) => Unit::Milliseconds,
+            None => meta.unit,
+        };
+    }
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// What messages and titles call the input.
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) {
+        "stdin".to_owned()
+    } else {
+        path.display().to_string()
+    }
+}
+
+/// Reads `path`, or stdin for `-`, as it is.
+pub fn read(path: &Path) -> anyhow::Result<Profile> {
+    let name = name(path);
+    if is_stdin(path) {
+        if io::stdin().is_terminal() {
+            return Err(with_help(
+                "cannot read a profile from stdin: it is a terminal",
+                "name a file, or pipe a profile in",
+            ));
+        }
+        return format::read(&mut io::stdin().lock(), &name);
+    }
+    let file = File::open(path)
+        .and_then(|file| match file.metadata()?.is_dir() {
+            true => Err(io::ErrorKind::IsADirectory.into()),
+            false => Ok(file),
+        })
+        .with_context(|| format!("cannot open {name}"))
+        .help("name a profile that you may read, or `-` for stdin")?;
+    format::read(&mut BufReader::with_capacity(1 << 16, file), &name)
+}
+
+fn parse_time(text: &str) -> Result<SystemTime, String> {
+    let time = if text == "now" {
+        Some(SystemTime::now())
+    } else if let Some(ago) = text.strip_prefix("now-") {
+        let ago = humantime::parse_duration(ago).ok();
+        ago.and_then(|ago| SystemTime::now().checked_sub(ago))
+    } else {
+        unix_time(text).or_else(|| rfc3339(text))
+    };
+    // pprof counts nanoseconds since 1970 in 63 bits.
+    let fits = |time: &SystemTime| {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH);
+        since.is_ok_and(|since| i64::try_from(since.as_nanos()).is_ok())
+    };
+    time.filter(fits).ok_or_else(|| {
+        "expected a time such as 2030-01-31T12:00:00Z, 1896091200, now or now-5m".to_owned()
+    })
+}
+
+/// Seconds, or by the number of digits milliseconds, microseconds or nanoseconds.
+fn unix_time(text: &str) -> Option<SystemTime> {
+    let since = match (text.parse(), text.len()) {
+        (Ok(count), 13) => Duration::from_millis(count),
+        (Ok(count), 16) => Duration::from_micros(count),
+        (Ok(count), 19) => Duration::from_nanos(count),
+        _ => Duration::try_from_secs_f64(text.parse().ok()?).ok()?,
+    };
+    SystemTime::UNIX_EPOCH.checked_add(since)
+}
+
+/// humantime reads only UTC, and `date -Iseconds` prints an offset.
+fn rfc3339(text: &str) -> Option<SystemTime> {
+    let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
+    let Some((hours, minutes)) = offset
+        .strip_prefix(['+', '-'])
+        .and_then(|o| o.split_once(':'))
+    else {
+        return humantime::parse_rfc3339_weak(text).ok();
+    };
+    let shift = Duration::from_mins(hours.parse::<u64>().ok()? * 60 + minutes.parse::<u64>().ok()?);
+    let local = humantime::parse_rfc3339_weak(local).ok()?;
+    if offset.starts_with('+') {
+        local.checked_sub(shift)
+    } else {
+        local.checked_add(shift)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_time_agrees() {
+        let noon = SystemTime::UNIX_EPOCH + Duration::from_secs(1_896_091_200);
+        for text in [
+            "2030-01-31T12:00:00Z",
+            "2030-01-31 12:00:00",
+            "2030-01-31T17:30:00+05:30",
+            "2030-01-31T04:00:00-08:00",
+            "1896091200",
+            "1896091200.0",
+            "1896091200000",
+            "1896091200000000",
+            "1896091200000000000",
+        ] {
+            assert_eq!(parse_time(text), Ok(noon), "{text}");
+        }
+        let ago = parse_time("now-5m").unwrap().elapsed().unwrap();
+        assert_eq!(ago.as_secs() / 60, 5);
+        for text in ["", "soon", "-5", "1e18", "now-", "now-99y", "ééééééé"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! Writes pprof, a gzipped protocol buffer.
+//!
+//! Every frame is a location with one named function, so no reader needs the binaries. A message
+//! holds only what its own samples use.
+
+mod proto;
+
+use std::io::Write;
+use std::time::{Duration, SystemTime};
+
+use flate2::{Compression, write::GzEncoder};
+use indexmap::IndexSet;
+use prost::Message;
+
+use super::UNKNOWN;
+use crate::error::with_help;
+use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Meta, Profile, Unit};
+
+type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
+
+/// What the samples of a message hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Values {
+    Time,
+    CountAndTime,
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> anyhow::Result<()> {
+    let values = match profile.meta.unit {
+        Unit::Samples => Values::CountAndTime,
+        _ => Values::Time,
+    };
+    let encoded = encode(profile, profile.stacks(), values, profile.meta.start)?;
+    out.write_all(&gzip(&encoded)?)?;
+    Ok(out.flush()?)
+}
+
+pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes)?;
+    encoder.finish()
+}
+
+/// The time that a weight of 1 stands for.
+pub fn period_ns(meta: &Meta) -> u64 {
+    match meta.unit {
+        Unit::Samples => {
+            let hz = meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ);
+            1_000_000_000 / u64::from(hz).clamp(1, 1_000_000_000)
+        }
+        Unit::Nanoseconds => 1,
+        Unit::Microseconds => 1_000,
+        Unit::Milliseconds => 1_000_000,
+    }
+}
+
+/// The uncompressed message for `stacks`, which are some or all of those of `profile`.
+pub fn encode<'a>(
+    profile: &'a Profile,
+    stacks: impl Iterator<Item = (&'a [FrameId], u64)>,
+    values: Values,
+    start: Option<SystemTime>,
+) -> anyhow::Result<Vec<u8>> {
+    let period = period_ns(&profile.meta) as i64;
+    let mut tables = Tables::default();
+    tables.string("");
+    let cpu = tables.value_type("cpu", "nanoseconds");
+    let mut message = proto::Profile {
+        sample_type: match values {
+            Values::Time => vec![cpu],
+            Values::CountAndTime => vec![tables.value_type("samples", "count"), cpu],
+        },
+        period_type: Some(cpu),
+        period,
+        time_nanos: nanos(start.and_then(|t| t.duration_since(SystemTime::UNIX_EPOCH).ok())),
+        duration_nanos: nanos(profile.meta.duration),
+        ..Default::default()
+    };
+
+    // A frame's location id is its place in this set, from 1; `None` stands in for no stack.
+    let mut frames: Set<Option<FrameId>> = Set::default();
+    let mut total = 0i64;
+    for (stack, weight) in stacks.filter(|&(_, weight)| weight > 0) {
+        let time = i64::try_from(weight)
+            .ok()
+            .and_then(|w| w.checked_mul(period));
+        let Some(time) = time.filter(|&time| time <= i64::MAX - total) else {
+            return Err(with_help(
+                "the profile adds up to over 292 years, more than pprof holds",
+                "if its counts are not samples, say what they are with `--unit`",
+            ));
+        };
+        total += time;
+        let stack = stack
+            .iter()
+            .copied()
+            .map(Some)
+            .chain(stack.is_empty().then_some(None));
+        let mut location_id: Vec<u64> = stack.map(|frame| id(&mut frames, frame)).collect();
+        location_id.reverse();
+        let value = match values {
+            Values::Time => vec![time],
+            Values::CountAndTime => vec![time / period, time],
+        };
+        message.sample.push(proto::Sample { location_id, value });
+    }
+    for (id, frame) in (1..).zip(frames) {
+        let place = frame.map_or_else(Place::default, |f| Place::of(profile, profile.frame(f)));
+        message.location.push(tables.location(id, place));
+    }
+    tables.move_into(&mut message);
+    Ok(message.encode_to_vec())
+}
+
+fn nanos(duration: Option<Duration>) -> i64 {
+    duration.map_or(0, |d| d.as_nanos().try_into().unwrap_or(i64::MAX))
+}
+
+fn id<T: std::hash::Hash + Eq>(set: &mut Set<T>, item: T) -> u64 {
+    set.insert_full(item).0 as u64 + 1
+}
+
+/// A frame with its strings looked up.
+#[derive(Default)]
+struct Place<'a> {
+    name: &'a str,
+    file: &'a str,
+    line: u32,
+    binary: &'a str,
+    build_id: &'a str,
+}
+
+impl<'a> Place<'a> {
+    fn of(profile: &'a Profile, frame: &Frame) -> Self {
+        Self {
+            name: profile.string(frame.name),
+            file: profile.string(frame.file),
+            line: frame.line,
+            // pprof has no kinds of frame, so the mapping tells them apart.
+            binary: match (profile.string(frame.binary), frame.kind) {
+                ("", FrameKind::Kernel) => "[kernel.kallsyms]",
+                ("", FrameKind::Jit) => "[jit]",
+                (binary, _) => binary,
+            },
+            build_id: profile.string(frame.build_id),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Tables<'a> {
+    strings: Set<&'a str>,
+    /// Name and source file.
+    functions: Set<(i64, i64)>,
+    /// Path and build ID.
+    mappings: Set<(i64, i64)>,
+}
+
+impl<'a> Tables<'a> {
+    fn string(&mut self, text: &'a str) -> i64 {
+        self.strings.insert_full(text).0 as i64
+    }
+
+    fn value_type(&mut self, name: &'a str, unit: &'a str) -> proto::ValueType {
+        proto::ValueType {
+            name: self.string(name),
+            unit: self.string(unit),
+        }
+    }
+
+    fn location(&mut self, location_id: u64, place: Place<'a>) -> proto::Location {
+        let name = if place.name.is_empty() {
+            UNKNOWN
+        } else {
+            place.name
+        };
+        let function = (self.string(name), self.string(place.file));
+        let mapping = (self.string(place.binary), self.string(place.build_id));
+        proto::Location {
+            id: location_id,
+            mapping_id: id(&mut self.mappings, mapping),
+            line: vec![proto::Line {
+                function_id: id(&mut self.functions, function),
+                line: place.line.into(),
+            }],
+        }
+    }
+
+    fn move_into(self, message: &mut proto::Profile) {
+        message.string_table = self.strings.into_iter().map(String::from).collect();
+        for (id, (name, filename)) in (1..).zip(self.functions) {
+            message
+                .function
+                .push(proto::Function { id, name, filename });
+        }
+        for (id, (filename, build_id)) in (1..).zip(self.mappings) {
+            message.mapping.push(proto::Mapping {
+                id,
+                filename,
+                build_id,
+                has_functions: true,
+            });
+        }
+        // Readers take the first mapping for the program's own, so it must not be the nameless one.
+        message.mapping.sort_by_key(|mapping| mapping.filename == 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::format::testing::{awkward_profile, parse, seeded};
+
+    fn written(profile: &Profile) -> proto::Profile {
+        let (mut gzip, mut plain) = (Vec::new(), Vec::new());
+        write(profile, &mut gzip).unwrap();
+        let mut decoder = flate2::read::GzDecoder::new(&gzip[..]);
+        decoder.read_to_end(&mut plain).unwrap();
+        proto::Profile::decode(&plain[..]).unwrap()
+    }
+
+    #[test]
+    fn source_binary_rate_and_time_are_kept() {
+        let mut profile = Profile::new(Meta {
+            frequency_hz: Some(250),
+            start: Some(SystemTime::UNIX_EPOCH + Duration::from_secs(7)),
+            duration: Some(Duration::from_secs(2)),
+            ..Meta::default()
+        });
+        let root = profile.named_frame("app", FrameKind::User);
+        let [name, file, binary, build_id] =
+            ["parse", "http.c", "/bin/app", "ab12"].map(|text| profile.intern_string(text));
+        let kind = FrameKind::User;
+        let leaf = profile.intern_frame(Frame {
+            name,
+            kind,
+            file,
+            line: 88,
+            binary,
+            build_id,
+        });
+        profile.add(&[root, leaf], 3);
+
+        let message = written(&profile);
+        let text = |index: i64| &*message.string_table[index as usize];
+        assert_eq!(message.sample[0].value, [3, 12_000_000]);
+        assert_eq!(
+            (message.period, message.time_nanos, message.duration_nanos),
+            (4_000_000, 7_000_000_000, 2_000_000_000)
+        );
+        let leaf = &message.location[message.sample[0].location_id[0] as usize - 1];
+        let function = &message.function[leaf.line[0].function_id as usize - 1];
+        let mapping = &message.mapping[0];
+        assert_eq!((leaf.line[0].line, leaf.mapping_id), (88, mapping.id));
+        assert_eq!(
+            [
+                function.name,
+                function.filename,
+                mapping.filename,
+                mapping.build_id
+            ]
+            .map(text),
+            ["parse", "http.c", "/bin/app", "ab12"]
+        );
+    }
+
+    #[test]
+    fn a_total_beyond_the_format_is_refused() {
+        let profile = parse("a 600000000000\nb 600000000000");
+        let error = write(&profile, &mut Vec::new()).unwrap_err();
+        assert!(error.to_string().contains("292 years"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn every_stack_is_a_sample_with_its_names(profile in awkward_profile()) {
+            let message = written(&profile);
+            let stacks: Vec<_> = profile.stacks().filter(|&(_, weight)| weight > 0).collect();
+            prop_assert_eq!(message.sample.len(), stacks.len());
+            for (sample, (frames, weight)) in message.sample.iter().zip(stacks) {
+                prop_assert_eq!(sample.value[0] as u64, weight);
+                prop_assert_eq!(sample.location_id.len(), frames.len().max(1));
+                for (&id, &frame) in sample.location_id.iter().rev().zip(frames) {
+                    let function = message.location[id as usize - 1].line[0].function_id;
+                    let name = message.function[function as usize - 1].name;
+                    let expected = profile.string(profile.frame(frame).name);
+                    prop_assert_eq!(
+                        &message.string_table[name as usize],
+                        if expected.is_empty() { UNKNOWN } else { expected }
+                    );
+                }
+            }
+        }
+    }
+}

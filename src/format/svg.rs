@@ -1,0 +1,141 @@
+//! Draws a flame graph with inferno. The same profile and title give the same bytes.
+
+use std::io::{BufWriter, Write};
+
+use inferno::flamegraph::color::{Color, PaletteMap};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+use super::folded::{Lines, split_kind};
+use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED, Unit};
+
+pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
+    // XML has no way to write these, escaped or not.
+    let title = title.replace(
+        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
+        "?",
+    );
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    if profile.total() == 0 {
+        out.write_all(empty_graph(&title).as_bytes())?;
+        return Ok(out.flush()?);
+    }
+
+    let lines = Lines::new(profile);
+    let mut palette = PaletteMap::default();
+    // inferno's name for the box under all roots.
+    palette.insert("", Color::new(200, 200, 200));
+    for label in lines.labels() {
+        palette.insert(label, color(label));
+    }
+    let mut options = Options::default();
+    options.title = title;
+    options.palette_map = Some(&mut palette);
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.count_name = count_name(profile.meta.unit).to_owned();
+    // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
+    options.flame_chart = true;
+    let lines = lines.in_tree_order();
+    flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
+    Ok(out.flush()?)
+}
+
+fn count_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Samples => "samples",
+        Unit::Nanoseconds => "ns",
+        Unit::Microseconds => "µs",
+        Unit::Milliseconds => "ms",
+    }
+}
+
+/// Warm for user code, blue for the kernel, green for JIT code and grey for what is missing. The
+/// shade comes from the name, so a function looks the same in every graph.
+fn color(label: &str) -> Color {
+    let [x, y, ..] = crc32fast::hash(label.as_bytes()).to_le_bytes();
+    match split_kind(label) {
+        (TRUNCATED | LOST, _) => Color::new(160, 160, 160),
+        (KERNEL_SIDE, _) | (_, FrameKind::Kernel) => Color::new(90 + x / 6, 160 + y / 6, 245),
+        (_, FrameKind::Jit) => Color::new(90 + x / 5, 200 + y / 8, 100),
+        (_, FrameKind::User) => Color::new(230 + x / 11, 100 + y / 2, 50),
+    }
+}
+
+/// inferno takes a profile without samples for an error.
+fn empty_graph(title: &str) -> String {
+    let title = title
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
+    format!(
+        r##"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="90" viewBox="0 0 1200 90"
+ font-family="monospace" text-anchor="middle">
+<rect width="100%" height="100%" fill="#eeeeee"/>
+<text id="title" x="50%" y="24" font-size="17">{title}</text>
+<text x="50%" y="64" font-size="12">The profile has no samples.</text>
+</svg>
+"##
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::format::testing::{awkward_profile, parse, seeded};
+
+    fn draw(profile: &Profile, title: &str) -> String {
+        let mut svg = Vec::new();
+        write(profile, title, &mut svg).unwrap();
+        String::from_utf8(svg).unwrap()
+    }
+
+    /// The red, green and blue of the box whose tooltip starts with `name`.
+    fn fill(svg: &str, name: &str) -> Vec<u8> {
+        let (_, rest) = svg.split_once(&format!("<title>{name} (")).unwrap();
+        let (_, rest) = rest.split_once("rgb(").unwrap();
+        let (channels, _) = rest.split_once(')').unwrap();
+        channels.split(',').map(|c| c.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn each_kind_of_frame_has_its_own_hue() {
+        let profile = parse("app;hot_[j];vfs_read_[k] 5\n[lost] 1");
+        let svg = draw(&profile, "t");
+        for (name, strongest) in [("app", 0), ("hot", 1), ("vfs_read", 2)] {
+            let fill = fill(&svg, name);
+            assert_eq!(fill.iter().max(), Some(&fill[strongest]), "{name}");
+        }
+        assert_eq!(fill(&svg, "[lost]"), [160; 3]);
+        assert_eq!(svg, draw(&profile, "t"));
+    }
+
+    #[test]
+    fn a_function_is_one_box_beside_names_that_extend_its_own() {
+        let svg = draw(&parse("f 1\nf2 1\nf;g 2"), "t");
+        assert!(svg.contains("<title>f (3 samples, 75.00%)"));
+    }
+
+    #[test]
+    fn names_and_titles_stay_text() {
+        for text in ["<b>&x 1", ""] {
+            let svg = draw(&parse(text), "<b>\x1b");
+            assert!(!svg.contains("<b>") && svg.contains("&lt;b&gt;?"));
+            assert_eq!(svg.contains("has no samples"), text.is_empty());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn inferno_counts_every_sample(profile in awkward_profile()) {
+            prop_assume!(profile.total() > 0);
+            let svg = draw(&profile, "t");
+            let total = format!("total_samples=\"{}\"", profile.total());
+            prop_assert!(svg.contains(&total));
+            prop_assert!(!svg.contains(['\0', '\u{ffff}']), "not XML");
+        }
+    }
+}

@@ -10,4 +10,6 @@ mod session;
 mod symbolize;
 mod sys;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::run().into()
+}

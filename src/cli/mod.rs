@@ -1,3 +1,110 @@
 //! Turns arguments into checked configurations, and runs the commands.
 
+mod deliver;
+mod encoding;
 pub mod input;
+mod launch;
+mod output;
+mod progress;
+mod record;
+mod sampling;
+mod stop;
+mod sudo;
+mod summary;
+mod svg;
+
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+
+use clap::{Parser, Subcommand};
+
+use crate::error;
+
+/// The exit status of an error.
+const ERROR: u8 = 2;
+/// The same with a COMMAND, which may well exit with 2 itself. As in timeout(1).
+const ERROR_WITH_COMMAND: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo ebprof svg -d 30s                the whole machine, to flamegraph.svg
+  sudo ebprof svg -- ./app --flag       one command, from start to exit
+  sudo ebprof record -p 412 -o app.txt  a running process, until Ctrl-C
+  ebprof svg app.txt > app.svg          a saved profile";
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  0 on success, 1 if a check ran and failed, 2 on an error. With a COMMAND: its own status, \
+or 0 if -d ended first; 125 if ebprof failed; 126 or 127 if it could not be started.";
+
+#[derive(Parser, Debug)]
+#[command(version, about, max_term_width = 100, after_help = EXAMPLES)]
+#[command(after_long_help = format!("{EXAMPLES}\n\n{EXIT_STATUS}"))]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Sample processes or the machine, and write folded stacks
+    #[command(after_long_help = EXIT_STATUS)]
+    Record(record::Args),
+    /// Sample, or read a profile, and write a flame graph
+    #[command(after_long_help = EXIT_STATUS)]
+    Svg(svg::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<u8> {
+        match self {
+            Self::Record(args) => record::run(&args),
+            Self::Svg(args) => svg::run(&args),
+        }
+    }
+}
+
+/// Runs the process's command line, and returns the exit status.
+pub fn run() -> u8 {
+    match Cli::try_parse().map(|cli| cli.command.run()) {
+        Ok(Ok(status)) => status,
+        Ok(Err(failure)) => {
+            say(error::render(&failure).trim_end());
+            let cannot_start = failure.downcast_ref::<launch::CannotStart>();
+            cannot_start.map_or_else(error_status, |cause| cause.status)
+        }
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() {
+                error_status()
+            } else {
+                0
+            }
+        }
+    }
+}
+
+/// Goes by the raw arguments, because they may be what is wrong.
+fn error_status() -> u8 {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    match args.as_slice() {
+        [name, options @ .., _]
+            if (name == "record" || name == "svg") && options.iter().any(|arg| arg == "--") =>
+        {
+            ERROR_WITH_COMMAND
+        }
+        _ => ERROR,
+    }
+}
+
+/// Prints a line on stderr. Unlike `eprintln!` it survives a closed pipe or terminal, and it
+/// passes no escape sequence.
+fn say(message: impl fmt::Display) {
+    let line = error::printable(&format!("{message}\n"));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Whether a person at a terminal started this process, and not a program that captures it.
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stderr().is_terminal()
+}

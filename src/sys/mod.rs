@@ -1,2 +1,8 @@
 //! Safe wrappers over system calls and mapped memory: the only home of `unsafe`.
 #![allow(unsafe_code)]
+
+pub mod account;
+pub mod child;
+pub mod poll;
+pub mod signals;
+pub mod terminal;

@@ -1,0 +1,83 @@
+//! Writes a regular file whole or not at all: under a temporary name, then renamed.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
+use std::sync::Mutex;
+
+use rustix::fs::{Access, AtFlags, Mode, OFlags, Stat};
+use rustix::fs::{accessat, fchmod, fstat, openat, renameat, unlinkat};
+
+use super::{Render, buffered};
+use crate::cli::sudo;
+
+/// Held while a temporary file exists.
+static DRAFTING: Mutex<()> = Mutex::new(());
+
+/// Ends the process at a moment when that leaves no temporary file behind.
+pub fn exit_between_files(status: i32) -> ! {
+    let _no_draft = DRAFTING.lock();
+    std::process::exit(status)
+}
+
+pub struct WholeFile {
+    directory: OwnedFd,
+    name: OsString,
+    existing: Option<Stat>,
+}
+
+impl WholeFile {
+    /// Tries the directory with one byte, and leaves nothing in it.
+    pub fn check(directory: OwnedFd, name: OsString, existing: Option<Stat>) -> io::Result<Self> {
+        if existing.is_some() {
+            accessat(&directory, &name, Access::WRITE_OK, AtFlags::empty())?;
+        }
+        let this = Self {
+            directory,
+            name,
+            existing,
+        };
+        this.with_draft(|mut file, _| file.write_all(b"\n"))?;
+        Ok(this)
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        let identity = |file: &Self| fstat(&file.directory).map(|s| (s.st_dev, s.st_ino));
+        self.name == other.name && identity(self) == identity(other)
+    }
+
+    pub fn write(&self, render: Render) -> anyhow::Result<()> {
+        self.with_draft(|mut file, draft| {
+            buffered(&mut file, render)?;
+            // Network file systems report a full disk only now.
+            file.sync_data()?;
+            let renamed = renameat(&self.directory, draft, &self.directory, &self.name);
+            Ok(renamed.map_err(io::Error::from)?)
+        })
+    }
+
+    /// Gives `work` a new file and its name, and removes that name afterwards.
+    fn with_draft<E: From<io::Error>>(
+        &self,
+        work: impl FnOnce(File, &str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let _drafting = DRAFTING.lock();
+        let draft = format!(".ebprof-{:016x}.tmp", fastrand::u64(..));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mode = Mode::from_raw_mode(self.existing.map_or(0o666, |old| old.st_mode & 0o777));
+        let file = openat(&self.directory, &draft, flags, mode).map_err(io::Error::from)?;
+        // File systems without owners or modes, such as FAT, refuse these; the data matters more.
+        if self.existing.is_some() {
+            let _ = fchmod(&file, mode);
+        }
+        let invoker = sudo::invoker().map(|user| (user.uid, user.gid));
+        if let Some((uid, gid)) = invoker.or(self.existing.map(|old| (old.st_uid, old.st_gid))) {
+            let _ = fchown(&file, Some(uid), Some(gid));
+        }
+        let result = work(file.into(), &draft);
+        let _ = unlinkat(&self.directory, &draft, AtFlags::empty());
+        result
+    }
+}

@@ -1,0 +1,116 @@
+//! Finds where an output path leads, without following a link that another user may have planted.
+//!
+//! The path is walked one name at a time from open directories, so nothing can be swapped between
+//! a check and its use.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Stat};
+use rustix::fs::{fstat, fstatfs, openat, readlinkat};
+use rustix::io::Errno;
+
+use crate::cli::sudo;
+use crate::error::with_help;
+
+/// The kernel's own limit on links in one path.
+const MAX_LINKS: usize = 40;
+
+pub enum Place {
+    /// A regular file, or a name that is free.
+    Entry {
+        directory: OwnedFd,
+        name: OsString,
+        existing: Option<Stat>,
+    },
+    /// A device, a FIFO or one of the process's descriptors, open for writing.
+    Stream(File),
+}
+
+/// Waits for a reader if `path` is a FIFO.
+pub fn resolve(path: &Path) -> anyhow::Result<Place> {
+    let mut directory = handle(CWD, ".".as_ref(), OFlags::DIRECTORY)?;
+    let mut pending = names_in_reverse(path.as_os_str());
+    let mut links = 0;
+    while let Some(name) = pending.pop() {
+        let last = pending.is_empty();
+        let node = match handle(&directory, &name, OFlags::NOFOLLOW) {
+            Err(error) if last && error.kind() == io::ErrorKind::NotFound => {
+                return Ok(entry(directory, name, None));
+            }
+            node => node?,
+        };
+        let stat = fstat(&node)?;
+        match FileType::from_raw_mode(stat.st_mode) {
+            // Links such as /proc/self/fd/1 are the kernel's, and their text is not a path.
+            FileType::Symlink if fstatfs(&node)?.f_type == PROC_SUPER_MAGIC => {
+                if last {
+                    return stream(&directory, &name, OFlags::APPEND);
+                }
+                directory = handle(&directory, &name, OFlags::DIRECTORY)?;
+            }
+            FileType::Symlink => {
+                check_link(&name, stat.st_uid, last)?;
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(io::Error::from(Errno::LOOP).into());
+                }
+                let target = readlinkat(&node, "", Vec::new())?;
+                pending.extend(names_in_reverse(OsStr::from_bytes(target.as_bytes())));
+            }
+            _ if !last => directory = node,
+            FileType::RegularFile => return Ok(entry(directory, name, Some(stat))),
+            _ => return stream(&directory, &name, OFlags::NOFOLLOW),
+        }
+    }
+    Err(io::Error::from(Errno::NOENT).into())
+}
+
+/// An absolute path starts with the name `/`, and one that ends in a slash ends with `.`.
+fn names_in_reverse(path: &OsStr) -> Vec<OsString> {
+    let mut names: Vec<OsString> = Path::new(path).iter().map(OsStr::to_owned).collect();
+    if path.as_bytes().ends_with(b"/") {
+        names.push(".".into());
+    }
+    names.reverse();
+    names
+}
+
+/// The user who ran sudo may redirect a directory but not the file itself, or any program of
+/// theirs could have root hand them a system file.
+fn check_link(name: &OsStr, owner: u32, last: bool) -> anyhow::Result<()> {
+    let ours = owner == 0 || owner == rustix::process::geteuid().as_raw();
+    if ours || (!last && sudo::invoker().is_some_and(|user| user.uid == owner)) {
+        return Ok(());
+    }
+    Err(with_help(
+        format!(
+            "{} is a symbolic link that belongs to user {owner}",
+            name.display()
+        ),
+        "remove the link, or name the place that it points to",
+    ))
+}
+
+fn handle(at: impl std::os::fd::AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
+    Ok(openat(at, name, flags, Mode::empty())?)
+}
+
+fn entry(directory: OwnedFd, name: OsString, existing: Option<Stat>) -> Place {
+    Place::Entry {
+        directory,
+        name,
+        existing,
+    }
+}
+
+fn stream(directory: &OwnedFd, name: &OsStr, flags: OFlags) -> anyhow::Result<Place> {
+    let flags = flags | OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let fd = openat(directory, name, flags, Mode::empty()).map_err(io::Error::from)?;
+    Ok(Place::Stream(fd.into()))
+}

@@ -1,0 +1,170 @@
+//! `ebprof record`: samples, and writes the profile.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use super::deliver::{Stopped, deliver};
+use super::encoding::Format;
+use super::launch::{self, Launch};
+use super::output::{self, Output};
+use super::progress::Progress;
+use super::sampling::Sampling;
+use super::stop::{self, Reason, Stopper};
+use super::{say, summary};
+use crate::error::with_help;
+use crate::session::{Config, Recorder, Recording};
+use crate::sys::child::Child;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Write to FILE, whole or not at all [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Show no progress and no summary
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<u8> {
+    let path = args.output.as_deref();
+    let output = Output::open(path)?;
+    let format = args.format.unwrap_or_else(|| Format::for_path(path));
+    if format == Format::Pprof && output.is_terminal() {
+        return Err(with_help(
+            "cannot write pprof to a terminal: it is binary",
+            "add `-o profile.pprof`, or redirect stdout",
+        ));
+    }
+    let job = Job {
+        sampling: &args.sampling,
+        format,
+        title: None,
+        quiet: args.quiet,
+    };
+    job.run(output)
+}
+
+/// One recording, from its options to its written profile.
+pub struct Job<'a> {
+    pub sampling: &'a Sampling,
+    pub format: Format,
+    pub title: Option<&'a str>,
+    pub quiet: bool,
+}
+
+impl Job<'_> {
+    /// Returns the exit status.
+    pub fn run(&self, output: Output) -> anyhow::Result<u8> {
+        let stats = self.open_stats(&output)?;
+        let argv = &self.sampling.command;
+        let mut stopper = Stopper::new(argv.is_empty() && output.is_pipe())?;
+        let options = launch::Options {
+            as_root: self.sampling.as_root,
+            stdout_to_stderr: stats.iter().chain([&output]).any(Output::is_stdout),
+        };
+        let launch = (!argv.is_empty()).then(|| Launch::hold(argv, options, &stopper));
+        let launch = launch.transpose()?;
+
+        let subject = self.sampling.subject();
+        let held = launch.as_ref().map(Launch::pid);
+        let config = self.sampling.config(held, self.format == Format::Pprof);
+        let recorder = Recorder::start(config.clone())?;
+        let mut command = launch.map(Launch::release).transpose()?;
+        let stopped = self.wait(&stopper, &recorder, &output, command.as_mut());
+
+        stopper.wind_up(|| {
+            let recording = recorder.finish();
+            if let Some(command) = &command {
+                stop::pass_on(stopped.reason, command);
+            }
+            self.write(recording?, &subject, &config, stopped, output, stats)
+        })??;
+        let Some(mut command) = command else {
+            return Ok(0);
+        };
+        output::close_stdout();
+        let status = stopper.outlast(&mut command);
+        Ok(match stopped.reason {
+            Reason::Deadline => 0,
+            _ => status,
+        })
+    }
+
+    fn open_stats(&self, output: &Output) -> anyhow::Result<Option<Output>> {
+        let Some(path) = &self.sampling.stats else {
+            return Ok(None);
+        };
+        let stats = Output::open(Some(path))?;
+        if stats.collides_with(output) {
+            return Err(with_help(
+                "the profile and --stats would go to the same place",
+                "give one of them a file of its own",
+            ));
+        }
+        Ok(Some(stats))
+    }
+
+    fn wait(
+        &self,
+        stopper: &Stopper,
+        recorder: &Recorder,
+        output: &Output,
+        mut command: Option<&mut Child>,
+    ) -> Stopped {
+        let duration = self.sampling.duration;
+        // A bar would be drawn into the middle of the COMMAND's own output.
+        let progress = Progress::new(duration, !self.quiet && command.is_none());
+        let reason = stopper.wait(duration, || {
+            progress.show(recorder.samples());
+            match &mut command {
+                Some(command) => command.status().is_some(),
+                None => recorder.targets_gone() || output.reader_gone_within(Default::default()),
+            }
+        });
+        Stopped {
+            reason,
+            at: Instant::now(),
+        }
+    }
+
+    fn write(
+        &self,
+        mut recording: Recording,
+        subject: &str,
+        config: &Config,
+        stopped: Stopped,
+        output: Output,
+        stats: Option<Output>,
+    ) -> anyhow::Result<()> {
+        recording.profile.meta.show_lines = self.sampling.lines;
+        let description = summary::title(subject, &recording, config);
+        let title = self.title.unwrap_or(&description);
+        let render = |out: &mut dyn Write| self.format.write(&recording.profile, title, out);
+        let file = output.file().map(ToOwned::to_owned);
+        let delivered = match recording.stats.samples {
+            0 => output.write(&render).map(drop),
+            _ => deliver(output, stopped, self.format.extension(), &render),
+        };
+        if !self.quiet {
+            summary::print(&description, &recording);
+        }
+        summary::warn_if_empty(&recording, config);
+        delivered?;
+        if let Some(file) = file.filter(|_| !self.quiet) {
+            say(format_args!("wrote {}", file.display()));
+        }
+        if let Some(stats) = stats {
+            stats.write(&|out| summary::write_stats(&recording, config, out))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The options that say what to record and how, shared by every command that records.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ValueHint, value_parser};
+
+use crate::profile::DEFAULT_FREQUENCY_HZ;
+use crate::session::{Config, Side, Target, View};
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Recording")]
+pub struct Sampling {
+    /// Record these processes, with their threads and their descendants, present and future
+    #[arg(short, long, value_name = "PID", value_delimiter = ',',
+          value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pid: Vec<u32>,
+
+    /// Record the whole machine, as without a target
+    #[arg(short, long, conflicts_with_all = ["pid", "no_children"])]
+    pub all: bool,
+
+    /// Leave out the descendants of the processes or the command
+    #[arg(long)]
+    no_children: bool,
+
+    /// Samples for each second of CPU time [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..))]
+    pub frequency: Option<u32>,
+
+    /// Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last
+    /// target's exit]
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+
+    /// Show user frames only; the kernel's become one [kernel] frame
+    #[arg(short = 'U', long, group = "side")]
+    user: bool,
+
+    /// Show kernel frames only; user frames become one [user] frame
+    #[arg(short = 'K', long, group = "side")]
+    kernel: bool,
+
+    /// Drop the samples that have no frame on the side asked for, and report how many
+    #[arg(long)]
+    drop_empty: bool,
+
+    /// Add the thread's name below the process
+    #[arg(long)]
+    threads: bool,
+
+    /// Add the PID to the process's name
+    #[arg(long)]
+    show_pid: bool,
+
+    /// Add the source file and line to each function
+    #[arg(long)]
+    pub lines: bool,
+
+    /// Leave out inlined functions
+    #[arg(long)]
+    no_inline: bool,
+
+    /// Keep the samples of idle CPUs
+    #[arg(long)]
+    idle: bool,
+
+    /// Write where the samples went to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub stats: Option<PathBuf>,
+
+    /// Under sudo, run the command as root, not as the user who ran sudo
+    #[arg(long, requires = "command")]
+    pub as_root: bool,
+
+    /// Start this command and record it until it exits; with -p or -a, record those meanwhile
+    #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+impl Sampling {
+    /// `command` is the PID of the held COMMAND, if there is one.
+    pub fn config(&self, command: Option<u32>, format_has_lines: bool) -> Config {
+        let children = !self.no_children;
+        let target = match command {
+            _ if !self.pid.is_empty() => Target::Processes {
+                pids: self.pid.clone(),
+                children,
+            },
+            Some(pid) if !self.all => Target::Command { pid, children },
+            _ => Target::Machine,
+        };
+        let side = match (self.user, self.kernel) {
+            (true, _) => Side::User,
+            (_, true) => Side::Kernel,
+            _ => Side::Both,
+        };
+        Config {
+            target,
+            frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
+            view: View {
+                side,
+                drop_empty: self.drop_empty,
+                threads: self.threads,
+                show_pid: self.show_pid,
+                lines: self.lines || format_has_lines,
+                inline: !self.no_inline,
+                idle: self.idle,
+            },
+        }
+    }
+
+    /// An option that was given and that would do nothing to a profile that is read.
+    pub fn only_for_recording(&self) -> Option<&'static str> {
+        let options = [
+            (self.no_children, "--no-children"),
+            (self.user, "--user"),
+            (self.kernel, "--kernel"),
+            (self.drop_empty, "--drop-empty"),
+            (self.threads, "--threads"),
+            (self.show_pid, "--show-pid"),
+            (self.no_inline, "--no-inline"),
+            (self.idle, "--idle"),
+            (self.stats.is_some(), "--stats"),
+        ];
+        let mut given = options.into_iter().filter(|(given, _)| *given);
+        given.next().map(|(_, name)| name)
+    }
+
+    /// What is recorded, in words. Call it while the processes still exist.
+    pub fn subject(&self) -> String {
+        const MAX_CHARS: usize = 80;
+        let words = if !self.pid.is_empty() {
+            let names: Vec<_> = self.pid.iter().map(|&pid| process_name(pid)).collect();
+            names.join(", ")
+        } else if self.all || self.command.is_empty() {
+            "the whole machine".to_owned()
+        } else {
+            // A flame graph gets passed around, and arguments can hold secrets.
+            let program = std::path::Path::new(&self.command[0]);
+            let name = program.file_name().unwrap_or(program.as_os_str());
+            name.display().to_string()
+        };
+        let words = words.replace(char::is_control, "?");
+        match words.char_indices().nth(MAX_CHARS) {
+            Some((end, _)) => format!("{}…", &words[..end]),
+            None => words,
+        }
+    }
+}
+
+fn process_name(pid: u32) -> String {
+    match std::fs::read(format!("/proc/{pid}/comm")) {
+        Ok(name) => format!("{} (PID {pid})", String::from_utf8_lossy(&name).trim_end()),
+        Err(_) => format!("PID {pid}"),
+    }
+}
+
+/// Reads `30s`, `500ms`, `2m` or a number of seconds. Zero is an error.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a time above zero, such as 30s, 500ms, 2m or 1.5".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_has_a_unit_or_is_seconds() {
+        let cases = [("30s", 30_000), ("500ms", 500), ("2m", 120_000)];
+        for (text, ms) in cases.into_iter().chain([("1.5", 1500), ("1.5s", 1500)]) {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
+        }
+        for text in ["", "0", "0s", "-1", "nan", "inf", "1e99", "soon"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Finds the user on whose behalf sudo runs ebprof.
+
+/// The user who typed `sudo`.
+#[derive(Clone, Copy, Debug)]
+pub struct Invoker {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// `None` unless ebprof is root and sudo says that another user asked for it.
+pub fn invoker() -> Option<Invoker> {
+    let id = |name| {
+        let id: u32 = std::env::var(name).ok()?.parse().ok()?;
+        // To the kernel, -1 means "leave unchanged".
+        (id != u32::MAX).then_some(id)
+    };
+    let (uid, gid) = (id("SUDO_UID")?, id("SUDO_GID")?);
+    (rustix::process::geteuid().is_root() && uid != 0).then_some(Invoker { uid, gid })
+}

@@ -1,0 +1,85 @@
+//! Says where a recording's samples went: in words on stderr, and as JSON for `--stats`.
+
+use std::io::Write;
+
+use super::say;
+use crate::session::{Config, Recording, Target};
+
+fn seconds(recording: &Recording) -> f64 {
+    let duration = recording.profile.meta.duration;
+    duration.unwrap_or_default().as_secs_f64()
+}
+
+/// Such as "nginx (PID 412), 30.0 s at 99 Hz".
+pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
+    let (seconds, hz) = (seconds(recording), config.frequency_hz);
+    let digits = if seconds < 0.1 { 3 } else { 1 };
+    format!("{subject}, {seconds:.digits$} s at {hz} Hz")
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn print(title: &str, recording: &Recording) {
+    let samples = counted(recording.stats.samples, "sample");
+    let stacks = counted(recording.profile.stacks().len() as u64, "stack");
+    say(format_args!("recorded {title}: {samples} in {stacks}"));
+    if recording.stats.dropped > 0 {
+        let dropped = counted(recording.stats.dropped, "sample");
+        say(format_args!("--drop-empty dropped {dropped}"));
+    }
+    for notice in &recording.notices {
+        say(format_args!(
+            "warning: {}\nhelp: {}",
+            notice.what, notice.remedy
+        ));
+    }
+}
+
+pub fn warn_if_empty(recording: &Recording, config: &Config) {
+    if recording.stats.samples > 0 {
+        return;
+    }
+    let period_ms = 1000.0 / f64::from(config.frequency_hz);
+    let (cause, remedy) = if recording.stats.dropped > 0 {
+        let dropped = recording.stats.dropped;
+        (
+            format!("--drop-empty dropped all {dropped} of them"),
+            "leave out --drop-empty, or ask for the other side",
+        )
+    } else if config.target == Target::Machine {
+        (
+            "the CPUs were idle, or ran nothing that this PID namespace can see".to_owned(),
+            "record while there is work to do, or for longer; --idle keeps idle time",
+        )
+    } else {
+        (
+            format!(
+                "the target was idle or too brief; one is taken for each {period_ms:.1} ms that \
+                 it runs on a CPU"
+            ),
+            "record while it is busy, for longer, or at a higher rate (-F)",
+        )
+    };
+    say(format_args!("warning: no samples: {cause}\nhelp: {remedy}"));
+}
+
+pub fn write_stats(
+    recording: &Recording,
+    config: &Config,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    let stats = &recording.stats;
+    let json = serde_json::json!({
+        "samples": stats.samples,
+        "lost": stats.lost,
+        "truncated": stats.truncated,
+        "collapsed_in_kernel": stats.collapsed_in_kernel,
+        "dropped": stats.dropped,
+        "frequency_hz": config.frequency_hz,
+        "duration_seconds": seconds(recording),
+        "sampler": stats.sampler,
+    });
+    Ok(writeln!(out, "{json:#}")?)
+}

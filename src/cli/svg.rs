@@ -1,0 +1,125 @@
+//! `ebprof svg`: draws a flame graph of a new recording or of a saved profile.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, fstat};
+
+use super::encoding::Format;
+use super::input::{self, UnitArgs};
+use super::output::Output;
+use super::record::Job;
+use super::sampling::Sampling;
+use super::say;
+use crate::error::with_help;
+use crate::profile::Profile;
+
+/// Where the graph goes when stdout is a terminal.
+const DEFAULT_FILE: &str = "flamegraph.svg";
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Draw this profile instead of recording; `-` is stdin, which is also read when it is a pipe
+    /// or a file and there is no target and no -d
+    #[arg(value_name = "FILE", conflicts_with_all = ["pid", "all", "duration", "command"])]
+    input: Option<PathBuf>,
+
+    /// Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// The graph's title [default: what was recorded, for how long and at what rate]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+
+    #[command(flatten)]
+    counts: UnitArgs,
+
+    /// Show no progress and no summary
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    sampling: Sampling,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<u8> {
+    let default = io::stdout().is_terminal().then_some(DEFAULT_FILE.as_ref());
+    let output = Output::open(args.output.as_deref().or(default))?;
+    match args.source() {
+        Some(source) => draw(args, source, output).map(|()| 0),
+        None if args.counts.unit.is_some() => Err(with_help(
+            "--unit describes a profile that is read, and none is",
+            "name a FILE, or leave out --unit",
+        )),
+        None => Job {
+            sampling: &args.sampling,
+            format: Format::Svg,
+            title: args.title.as_deref(),
+            quiet: args.quiet,
+        }
+        .run(output),
+    }
+}
+
+impl Args {
+    /// The profile to read, or `None` to record.
+    fn source(&self) -> Option<&Path> {
+        let Sampling {
+            pid, all, command, ..
+        } = &self.sampling;
+        let records = *all || !pid.is_empty() || !command.is_empty();
+        let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        let has_data = matches!(
+            kind,
+            Ok(FileType::Fifo | FileType::RegularFile | FileType::Socket)
+        );
+        let piped = has_data && !records && self.sampling.duration.is_none();
+        self.input.as_deref().or(piped.then_some("-".as_ref()))
+    }
+}
+
+fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
+    let name = input::name(source);
+    if let Some(option) = args.sampling.only_for_recording() {
+        return Err(with_help(
+            format!("{option} applies to a recording, but the profile is read from {name}"),
+            format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
+        ));
+    }
+    let mut profile = input::read(source)?;
+    args.counts.apply(&mut profile.meta);
+    profile.meta.show_lines = args.sampling.lines;
+    profile.meta.frequency_hz = args.sampling.frequency.or(profile.meta.frequency_hz);
+    if profile.total() == 0 {
+        say(format_args!(
+            "warning: no samples: {name} has none\n\
+             help: check what wrote it; to record instead, give a target (-p, -a, -- COMMAND) or -d"
+        ));
+    }
+    let title = args
+        .title
+        .clone()
+        .unwrap_or_else(|| title(source, &profile));
+    let file = output.file().map(Path::to_owned);
+    output.write(&|out| Format::Svg.write(&profile, &title, out))?;
+    if let Some(file) = file.filter(|_| !args.quiet) {
+        say(format_args!("wrote {}", file.display()));
+    }
+    Ok(())
+}
+
+/// Says only what is known: folded text has no duration or rate.
+fn title(source: &Path, profile: &Profile) -> String {
+    let mut title = match source.file_name().filter(|_| !input::is_stdin(source)) {
+        Some(name) => name.display().to_string(),
+        None => "Flame graph".to_owned(),
+    };
+    if let Some(duration) = profile.meta.duration {
+        title += &format!(", {:.1} s", duration.as_secs_f64());
+    }
+    if let Some(hz) = profile.meta.frequency_hz {
+        title += &format!(" at {hz} Hz");
+    }
+    title
+}

@@ -1,11 +1,26 @@
 //! Opened binaries.
 //!
 //! A binary is read through a descriptor that stays open, so it outlives its process and its name.
+//! Its contents are not trusted: whatever is corrupt reads as absent.
+
+mod compressed;
+pub mod debug_file;
+pub mod eh_frame;
+mod layout;
+pub mod plt;
+pub mod symbols;
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+pub use compressed::LazySection;
+use layout::Layout;
+
+use crate::sys::mapped::{self, Bytes};
 
 /// A byte position in an ELF file, the same in every process that maps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,26 +34,71 @@ pub struct ElfAddr(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BinaryId(pub u32);
 
+/// A section's contents, decompressed.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub address: ElfAddr,
+    pub bytes: Bytes,
+}
+
+/// What writing to a file changes, and unlinking or renaming it does not.
+#[derive(Debug, PartialEq, Eq)]
+struct Stamp {
+    len_bytes: u64,
+    modified: SystemTime,
+}
+
+impl Stamp {
+    fn of(file: &File) -> Option<Self> {
+        let metadata = file.metadata().ok().filter(|m| m.is_file())?;
+        Some(Self {
+            len_bytes: metadata.len(),
+            modified: metadata.modified().ok()?,
+        })
+    }
+}
+
+#[derive(Debug)]
+enum Source {
+    File(File, Option<Stamp>),
+    Memory(Bytes),
+}
+
 /// An executable file that some process maps. It may turn out not to be ELF.
 #[derive(Debug)]
 pub struct Binary {
     id: BinaryId,
     path: PathBuf,
+    root: Option<Arc<OwnedFd>>,
+    source: Source,
+    layout: OnceLock<Option<Box<Layout>>>,
+    eh_frame: OnceLock<Option<Box<eh_frame::EhFrame>>>,
 }
 
 impl Binary {
     /// Reads nothing yet. `path` is the name that the process knows; `root` is that process's root
     /// directory if it differs from ours.
-    pub fn new(_file: File, path: PathBuf, _root: Option<Arc<OwnedFd>>) -> Self {
-        Self {
-            id: BinaryId(0),
-            path,
-        }
+    pub fn new(file: File, path: PathBuf, root: Option<Arc<OwnedFd>>) -> Self {
+        let stamp = Stamp::of(&file);
+        Self::from_source(Source::File(file, stamp), path, root)
     }
 
     /// The running kernel's 64-bit vDSO, named `[vdso]`.
     pub fn vdso() -> Option<Self> {
-        None
+        let image = Source::Memory(Bytes::copy(mapped::vdso()?).ok()?);
+        Some(Self::from_source(image, "[vdso]".into(), None))
+    }
+
+    fn from_source(source: Source, path: PathBuf, root: Option<Arc<OwnedFd>>) -> Self {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        Self {
+            id: BinaryId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            path,
+            root,
+            source,
+            layout: OnceLock::new(),
+            eh_frame: OnceLock::new(),
+        }
     }
 
     pub fn id(&self) -> BinaryId {
@@ -50,6 +110,86 @@ impl Binary {
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {
-        None
+        self.layout()?.build_id.as_deref()
+    }
+
+    /// False once the file has been written to or has failed to read. Ask after reading contents:
+    /// they may then be another program's. What the headers said before remains true.
+    pub fn is_intact(&self) -> bool {
+        let unchanged = match &self.source {
+            Source::File(file, stamp) => Stamp::of(file) == *stamp,
+            Source::Memory(_) => true,
+        };
+        unchanged && !self.mapped().is_some_and(Bytes::has_faulted)
+    }
+
+    /// Where the code at `offset` is loaded.
+    pub fn elf_addr(&self, offset: FileOffset) -> Option<ElfAddr> {
+        let mut code = self.layout()?.segments.iter().filter(|s| s.is_executable);
+        code.find_map(|segment| {
+            let delta = offset.0.checked_sub(segment.offset)?;
+            let address = segment.address.checked_add(delta)?;
+            (delta < segment.len_bytes).then_some(ElfAddr(address))
+        })
+    }
+
+    /// Where execution starts. Most libraries have no such place.
+    pub fn entry(&self) -> Option<ElfAddr> {
+        Some(ElfAddr(self.layout()?.entry)).filter(|entry| entry.0 != 0)
+    }
+
+    /// A compressed section is decompressed anew at each call, so keep the result.
+    pub fn section(&self, name: &str) -> Option<Section> {
+        let mut section = self.lazy_section(name)?;
+        Some(Section {
+            address: section.address(),
+            bytes: section.whole()?,
+        })
+    }
+
+    /// A section that is decompressed only as far as it is read.
+    pub fn lazy_section(&self, name: &str) -> Option<LazySection> {
+        LazySection::find(self.layout()?, name)
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
+        let layout = self.layout()?;
+        let (offset, len) = layout.rest_of_segment(address)?;
+        Some(&layout.bytes[offset as usize..][..len as usize])
+    }
+
+    /// Gives back the resident memory that reading the file has taken.
+    pub fn release_pages(&self) {
+        if let Some(bytes) = self.mapped() {
+            bytes.release();
+        }
+    }
+
+    /// The ELF file of symbols that `.gnu_debugdata` holds (MiniDebugInfo).
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        let image = compressed::unxz(self.section(".gnu_debugdata")?.bytes)?;
+        Some(Self::from_source(
+            Source::Memory(image),
+            self.path.clone(),
+            None,
+        ))
+    }
+
+    fn mapped(&self) -> Option<&Bytes> {
+        Some(&self.layout.get()?.as_ref()?.bytes)
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        let parse = || {
+            let bytes = match &self.source {
+                Source::File(file, stamp) => Bytes::map(file, stamp.as_ref()?.len_bytes).ok()?,
+                Source::Memory(bytes) => bytes.clone(),
+            };
+            let layout = Layout::parse(bytes)?;
+            layout.bytes.release();
+            self.is_intact().then(|| Box::new(layout))
+        };
+        self.layout.get_or_init(parse).as_deref()
     }
 }

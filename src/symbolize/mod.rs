@@ -1,8 +1,29 @@
 //! Turns addresses into function names.
+//!
+//! Every address gets a name. Where the true one cannot be proved, it is a stand-in that says so,
+//! never that of a neighbour.
 
-use std::sync::Arc;
+mod dwarf;
+mod kernel;
+mod names;
+mod native;
 
-use crate::elf::{Binary, FileOffset};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use crate::elf::{Binary, BinaryId, FileOffset};
+use kernel::{Kallsyms, Lookup};
+use native::Native;
+
+/// Every kernel frame, when `/proc/kallsyms` gives no addresses.
+const HIDDEN_KERNEL: &str = "[kallsyms hidden]";
+/// Kernel code that `/proc/kallsyms` does not list.
+const UNKNOWN_KERNEL: &str = "[unknown]";
+/// File pages count as resident once read. They are given back after this many new addresses.
+const LOOKUPS_PER_RELEASE: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -33,34 +54,140 @@ pub struct Symbol {
     pub named: bool,
 }
 
-/// Resolves each address once, and remembers the result.
-#[derive(Debug)]
-pub struct Symbolizer {}
+impl Symbol {
+    fn function(name: &str, offset_bytes: u64) -> Self {
+        let function = Function {
+            name: name.into(),
+            file: None,
+            line: 0,
+        };
+        Self {
+            functions: vec![function],
+            offset_bytes,
+            named: true,
+        }
+    }
+
+    fn stand_in(name: &str, offset_bytes: u64) -> Self {
+        Self {
+            named: false,
+            ..Self::function(name, offset_bytes)
+        }
+    }
+
+    /// A stand-in for the function at `start` in `binary`.
+    fn in_file(binary: &Binary, start: u64, offset_bytes: u64) -> Self {
+        let name = binary
+            .path()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let name = name.strip_suffix(" (deleted)").unwrap_or(&name);
+        Self::stand_in(&format!("{name}+{start:#x}"), offset_bytes)
+    }
+}
+
+/// What has been learned about one binary.
+struct Known {
+    binary: Weak<Binary>,
+    /// Absent if a parser has panicked on the file.
+    native: Option<Native>,
+    symbols: HashMap<FileOffset, Arc<Symbol>>,
+}
+
+/// Resolves each address once, and remembers the result for as long as its binary lives.
+pub struct Symbolizer {
+    options: Options,
+    binaries: HashMap<BinaryId, Known>,
+    /// Dropped binaries are swept out when there are this many entries.
+    sweep_at: usize,
+    /// The binary of each look-up since pages were last released.
+    recently_read: Vec<BinaryId>,
+    kallsyms: Kallsyms,
+    kernel: HashMap<u64, Arc<Symbol>>,
+}
 
 impl Symbolizer {
-    pub fn new(_options: Options) -> Self {
-        Self {}
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            binaries: HashMap::default(),
+            sweep_at: 0,
+            recently_read: Vec::new(),
+            kallsyms: Kallsyms::new("/proc".into()),
+            kernel: HashMap::default(),
+        }
     }
 
     /// The caller has already stepped a return address back into its call.
     pub fn user(&mut self, binary: &Arc<Binary>, offset: FileOffset) -> Arc<Symbol> {
-        Self::stand_in(format!("{}+{:#x}", binary.path().display(), offset.0))
+        if self.binaries.len() >= self.sweep_at {
+            self.binaries
+                .retain(|_, known| known.binary.strong_count() > 0);
+            self.sweep_at = 2 * self.binaries.len() + 16;
+        }
+        let options = &self.options;
+        let known = self.binaries.entry(binary.id()).or_insert_with(|| Known {
+            binary: Arc::downgrade(binary),
+            native: contain(|| Native::load(binary, options)),
+            symbols: HashMap::default(),
+        });
+        if let Some(symbol) = known.symbols.get(&offset) {
+            return symbol.clone();
+        }
+        let resolved = contain(|| known.native.as_mut()?.resolve(binary, offset, options));
+        if resolved.is_none() {
+            known.native = None;
+        }
+        let symbol = Arc::new(resolved.flatten().unwrap_or_else(|| {
+            let address = binary
+                .elf_addr(offset)
+                .map_or(offset.0, |address| address.0);
+            Symbol::in_file(binary, address, 0)
+        }));
+        known.symbols.insert(offset, symbol.clone());
+        self.recently_read.push(binary.id());
+        if self.recently_read.len() == LOOKUPS_PER_RELEASE {
+            self.release_pages();
+        }
+        symbol
     }
 
     pub fn kernel(&mut self, address: u64) -> Arc<Symbol> {
-        Self::stand_in(format!("{address:#x}"))
+        let resolve = || {
+            match self.kallsyms.lookup(address) {
+                Lookup::Function { name, offset_bytes } => Symbol::function(&name, offset_bytes),
+                Lookup::Unknown => Symbol::stand_in(UNKNOWN_KERNEL, 0),
+                Lookup::Hidden => Symbol::stand_in(HIDDEN_KERNEL, 0),
+            }
+            .into()
+        };
+        self.kernel.entry(address).or_insert_with(resolve).clone()
     }
 
-    fn stand_in(name: String) -> Arc<Symbol> {
-        let functions = vec![Function {
-            name: name.into(),
-            file: None,
-            line: 0,
-        }];
-        Arc::new(Symbol {
-            functions,
-            offset_bytes: 0,
-            named: false,
-        })
+    fn release_pages(&mut self) {
+        self.recently_read.dedup();
+        for id in self.recently_read.drain(..) {
+            let Some(known) = self.binaries.get(&id) else {
+                continue;
+            };
+            if let (Some(binary), Some(native)) = (known.binary.upgrade(), &known.native) {
+                binary.release_pages();
+                native.release_pages();
+            }
+        }
     }
+}
+
+impl fmt::Debug for Symbolizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Symbolizer")
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A bug that some user's file triggers in a parser costs that file's names, not the recording.
+fn contain<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(parse)).ok()
 }

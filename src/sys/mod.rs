@@ -6,3 +6,6 @@ pub mod child;
 pub mod poll;
 pub mod signals;
 pub mod terminal;
+
+pub mod mapped;
+mod sigbus;

@@ -1,0 +1,138 @@
+//! Decompresses sections, no further than they are read.
+//!
+//! The output is bounded by the input's size, so a small file cannot claim much memory.
+
+use std::io::{self, Cursor, Read};
+use std::num::NonZeroUsize;
+
+use object::read::elf::CompressionHeader;
+use object::{LittleEndian as LE, elf};
+use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+
+use super::ElfAddr;
+use super::layout::Layout;
+use crate::sys::mapped::{Buffer, Bytes};
+
+const MAX_BYTES: usize = 1 << 30;
+/// Debug sections shrink by a factor of 2 to 20.
+const MAX_RATIO: usize = 100;
+/// That of `xz -9`.
+const MAX_XZ_DICTIONARY_BYTES: usize = 64 << 20;
+
+fn max_output_bytes(input: &[u8]) -> usize {
+    let by_ratio = input.len().saturating_mul(MAX_RATIO);
+    by_ratio.clamp(1 << 20, MAX_BYTES)
+}
+
+/// A section whose contents are produced on demand.
+pub struct LazySection {
+    address: ElfAddr,
+    len_bytes: usize,
+    available: Bytes,
+    /// Absent once there is no more to come.
+    rest: Option<(Box<dyn Read + Send>, Buffer)>,
+}
+
+impl LazySection {
+    pub(super) fn find(layout: &Layout, name: &str) -> Option<Self> {
+        let Some(header) = layout.section(name) else {
+            return Self::find_zdebug(layout, name);
+        };
+        match (header.is_compressed, layout.is_64) {
+            (true, true) => Self::with_header::<elf::CompressionHeader64<LE>>(&header.bytes),
+            (true, false) => Self::with_header::<elf::CompressionHeader32<LE>>(&header.bytes),
+            (false, _) => Some(Self {
+                address: header.address,
+                len_bytes: header.bytes.len(),
+                available: header.bytes.clone(),
+                rest: None,
+            }),
+        }
+    }
+
+    /// The older GNU form: another name, and `ZLIB` and a big-endian length before the stream.
+    fn find_zdebug(layout: &Layout, name: &str) -> Option<Self> {
+        let name = format!(".zdebug_{}", name.strip_prefix(".debug_")?);
+        let bytes = &layout.section(&name)?.bytes;
+        let len = u64::from_be_bytes(*bytes.strip_prefix(b"ZLIB")?.first_chunk()?);
+        Self::compressed(elf::ELFCOMPRESS_ZLIB, bytes, 12, len)
+    }
+
+    fn with_header<H: CompressionHeader<Endian = LE>>(bytes: &Bytes) -> Option<Self> {
+        let (header, _) = object::pod::from_bytes::<H>(bytes).ok()?;
+        let len = header.ch_size(LE).into();
+        Self::compressed(header.ch_type(LE), bytes, size_of::<H>() as u64, len)
+    }
+
+    fn compressed(format: u32, bytes: &Bytes, header_len: u64, len: u64) -> Option<Self> {
+        let len_bytes = usize::try_from(len).ok();
+        let len_bytes = len_bytes.filter(|&len| len <= max_output_bytes(bytes))?;
+        let mut input = Cursor::new(bytes.clone());
+        input.set_position(header_len);
+        let decoder: Box<dyn Read + Send> = match format {
+            elf::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(input)),
+            elf::ELFCOMPRESS_ZSTD => Box::new(ZstdFrames(StreamingDecoder::new(input).ok()?)),
+            _ => return None,
+        };
+        Some(Self {
+            // A section that is loaded is never compressed.
+            address: ElfAddr(0),
+            len_bytes,
+            available: Bytes::default(),
+            rest: Some((decoder, Buffer::new(len_bytes).ok()?)),
+        })
+    }
+
+    pub fn address(&self) -> ElfAddr {
+        self.address
+    }
+
+    /// The start of the section: at least `len_bytes` of it, unless it ends or is corrupt sooner.
+    pub fn prefix(&mut self, len_bytes: usize) -> Bytes {
+        if let Some((decoder, buffer)) = &mut self.rest {
+            let failed = buffer.fill(decoder, len_bytes).is_err();
+            self.available = buffer.filled();
+            if failed || self.available.len() == self.len_bytes {
+                self.rest = None;
+            }
+        }
+        self.available.clone()
+    }
+
+    pub fn whole(&mut self) -> Option<Bytes> {
+        Some(self.prefix(self.len_bytes)).filter(|bytes| bytes.len() == self.len_bytes)
+    }
+}
+
+/// Linkers that compress in parallel write one Zstandard frame after another.
+struct ZstdFrames(StreamingDecoder<Cursor<Bytes>, FrameDecoder>);
+
+impl Read for ZstdFrames {
+    fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
+        // The decoder holds a second copy of whatever one call asks for.
+        let len = output.len().min(1 << 17);
+        loop {
+            let count = self.0.read(&mut output[..len])?;
+            let input = self.0.get_ref();
+            if count > 0 || input.position() >= input.get_ref().len() as u64 {
+                return Ok(count);
+            }
+            self.0 = StreamingDecoder::new(input.clone()).map_err(io::Error::other)?;
+        }
+    }
+}
+
+/// Decompresses a whole xz stream.
+pub fn unxz(input: Bytes) -> Option<Bytes> {
+    let limit = max_output_bytes(&input);
+    let decoder = xz4rust::XzDecoder::in_heap_with_alloc_dict_size(
+        xz4rust::DICT_SIZE_MIN,
+        MAX_XZ_DICTIONARY_BYTES,
+    );
+    let chunk = NonZeroUsize::new(1 << 14)?;
+    let mut reader =
+        xz4rust::XzReader::new_with_buffer_size_and_decoder(Cursor::new(input), chunk, decoder);
+    let mut buffer = Buffer::new(limit).ok()?;
+    buffer.fill(&mut reader, limit).ok()?;
+    Some(buffer.filled()).filter(|output| output.len() < limit)
+}

@@ -1,0 +1,67 @@
+//! Tells which function an x86-64 PLT stub leads to.
+//!
+//! Stubs have no symbols. Each jumps through a GOT slot, and the slot's relocation names the
+//! function. Decoding the jump holds for every linker's layout; counting stubs would not.
+
+use object::{LittleEndian as LE, elf};
+
+use super::symbols::{RawTable, records};
+use super::{Binary, ElfAddr};
+
+const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+const BND_PREFIX: &[u8] = &[0xf2];
+const JMP_RIP_RELATIVE: &[u8] = &[0xff, 0x25];
+/// Relocations past this many in a section are not searched.
+const MAX_RELOCATIONS: usize = 1 << 21;
+
+pub enum Target {
+    /// A symbol, still mangled.
+    Named(Vec<u8>),
+    /// Whatever the resolver at this address picks (an IFUNC).
+    Resolver(ElfAddr),
+}
+
+/// The start and the target of the stub that holds `address`.
+pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
+    let layout = binary.layout()?;
+    if !layout.is_64 || layout.machine != elf::EM_X86_64 {
+        return None;
+    }
+    let offset = [".plt", ".plt.sec", ".plt.got", ".iplt"]
+        .iter()
+        .filter_map(|name| layout.section(name))
+        .find_map(|plt| {
+            let offset = address.0.checked_sub(plt.address.0)?;
+            (offset < plt.bytes.len() as u64).then_some(offset)
+        })?;
+    // A stub takes 8 or 16 bytes, and the section's header does not always say which.
+    let (start, slot) = [8, 16].into_iter().find_map(|stub_bytes| {
+        let start = ElfAddr(address.0 - offset % stub_bytes);
+        Some((start, got_slot(start, binary.bytes_at(start)?)?))
+    })?;
+    let relocation = [".rela.plt", ".rela.dyn"]
+        .iter()
+        .filter_map(|name| layout.section(name))
+        .flat_map(|s| {
+            records::<elf::Rela64<LE>>(&s.bytes)
+                .iter()
+                .take(MAX_RELOCATIONS)
+        })
+        .find(|relocation| relocation.r_offset.get(LE) == slot)?;
+    let target = if relocation.r_type(LE, false) == elf::R_X86_64_IRELATIVE {
+        Target::Resolver(ElfAddr(relocation.r_addend.get(LE) as u64))
+    } else {
+        let symbols = RawTable::new(binary, ".dynsym")?;
+        Target::Named(symbols.get(relocation.r_sym(LE, false))?.name.to_vec())
+    };
+    Some((start, target))
+}
+
+/// The slot that `code`, which lies at `start`, jumps through.
+fn got_slot(start: ElfAddr, code: &[u8]) -> Option<u64> {
+    let rest = code.strip_prefix(ENDBR64).unwrap_or(code);
+    let rest = rest.strip_prefix(BND_PREFIX).unwrap_or(rest);
+    let (displacement, rest) = rest.strip_prefix(JMP_RIP_RELATIVE)?.split_first_chunk()?;
+    let next_instruction = start.0.checked_add((code.len() - rest.len()) as u64)?;
+    next_instruction.checked_add_signed(i32::from_le_bytes(*displacement).into())
+}

@@ -1,0 +1,152 @@
+//! Searches an ELF symbol table by address.
+//!
+//! The index takes 16 bytes a function. Names stay in the file until one is asked for.
+
+use object::read::elf::Sym;
+use object::{LittleEndian as LE, elf};
+
+use super::layout::string_at;
+use super::{Binary, ElfAddr};
+use crate::sys::mapped::Bytes;
+
+/// A longer name is cut.
+pub const MAX_NAME_BYTES: usize = 1 << 16;
+/// Symbols past this many are ignored. The largest browsers have a quarter as many.
+const MAX_SYMBOLS: usize = 1 << 23;
+/// How many symbols are read between two releases of the file's pages.
+const SYMBOLS_PER_RELEASE: usize = 1 << 17;
+/// How far back a search looks, past aliases and nested symbols, for one that encloses an address.
+const MAX_CANDIDATES: usize = 256;
+
+#[derive(Debug)]
+struct Entry {
+    start: u64,
+    len_bytes: u32,
+    index: u32,
+}
+
+/// A function, as a symbol table gives it.
+#[derive(Clone, Copy, Debug)]
+pub struct ElfSymbol<'a> {
+    /// Still mangled, but without a version.
+    pub name: &'a [u8],
+    pub start: ElfAddr,
+    pub is_local: bool,
+}
+
+/// A table's bytes, with no index.
+#[derive(Debug)]
+pub(super) struct RawTable {
+    symbols: Bytes,
+    strings: Bytes,
+    is_64: bool,
+}
+
+impl RawTable {
+    pub(super) fn new(binary: &Binary, section: &str) -> Option<Self> {
+        let layout = binary.layout()?;
+        let header = layout.section(section).filter(|s| !s.is_compressed)?;
+        Some(Self {
+            symbols: header.bytes.clone(),
+            strings: layout.linked(header)?.bytes.clone(),
+            is_64: layout.is_64,
+        })
+    }
+
+    pub(super) fn get(&self, index: u32) -> Option<ElfSymbol<'_>> {
+        if self.is_64 {
+            self.get_as::<elf::Sym64<LE>>(index)
+        } else {
+            self.get_as::<elf::Sym32<LE>>(index)
+        }
+    }
+
+    fn get_as<S: Sym<Endian = LE>>(&self, index: u32) -> Option<ElfSymbol<'_>> {
+        let symbol: &S = records(&self.symbols).get(index as usize)?;
+        let versioned = string_at(&self.strings, symbol.st_name(LE), MAX_NAME_BYTES);
+        let name = versioned.split(|&byte| byte == b'@').next()?;
+        (!name.is_empty()).then(|| ElfSymbol {
+            name,
+            start: ElfAddr(symbol.st_value(LE).into()),
+            is_local: symbol.st_bind() == elf::STB_LOCAL,
+        })
+    }
+
+    fn functions<S: Sym<Endian = LE>>(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        let symbols = records::<S>(&self.symbols).iter().take(MAX_SYMBOLS);
+        for (index, symbol) in symbols.enumerate() {
+            let len_bytes = u32::try_from(symbol.st_size(LE).into()).unwrap_or(0);
+            let is_code = match symbol.st_type() {
+                elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+                // Assembly often has no type. Without a size either, it is a mere label.
+                elf::STT_NOTYPE => len_bytes > 0,
+                _ => false,
+            };
+            if is_code && !matches!(symbol.st_shndx(LE), elf::SHN_UNDEF | elf::SHN_ABS) {
+                entries.push(Entry {
+                    start: symbol.st_value(LE).into(),
+                    len_bytes,
+                    index: index as u32,
+                });
+            }
+            if (index + 1) % SYMBOLS_PER_RELEASE == 0 {
+                self.symbols.release();
+            }
+        }
+        self.symbols.release();
+        entries
+    }
+}
+
+/// As many whole records as `bytes` holds.
+pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
+    let parsed = object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>());
+    parsed.map_or(&[], |(records, _)| records)
+}
+
+/// The functions of one symbol table, sorted by address.
+#[derive(Debug)]
+pub struct SymbolTable {
+    raw: RawTable,
+    entries: Box<[Entry]>,
+}
+
+impl SymbolTable {
+    /// Indexes `section`, which is `.symtab` or `.dynsym`.
+    pub fn new(binary: &Binary, section: &str) -> Option<Self> {
+        let raw = RawTable::new(binary, section)?;
+        let mut entries = if raw.is_64 {
+            raw.functions::<elf::Sym64<LE>>()
+        } else {
+            raw.functions::<elf::Sym32<LE>>()
+        };
+        entries.sort_unstable_by_key(|entry| (entry.start, entry.index));
+        let entries = entries.into_boxed_slice();
+        Some(Self { raw, entries })
+    }
+
+    /// The innermost function whose size covers `address`, under each of its names.
+    pub fn covering(&self, address: ElfAddr) -> impl Iterator<Item = ElfSymbol<'_>> {
+        let covers = move |entry: &&Entry| address.0 - entry.start < u64::from(entry.len_bytes);
+        let mut covering = self.up_to(address).filter(covers).peekable();
+        let innermost = covering.peek().map(|entry| entry.start);
+        covering
+            .take_while(move |entry| Some(entry.start) == innermost)
+            .filter_map(|entry| self.raw.get(entry.index))
+    }
+
+    /// The symbols that start at `address` and do not say where they end.
+    pub fn sizeless_at(&self, address: ElfAddr) -> impl Iterator<Item = ElfSymbol<'_>> {
+        self.up_to(address)
+            .take_while(move |entry| entry.start == address.0)
+            .filter(|entry| entry.len_bytes == 0)
+            .filter_map(|entry| self.raw.get(entry.index))
+    }
+
+    /// The entries that start at or before `address`, nearest first.
+    fn up_to(&self, address: ElfAddr) -> impl Iterator<Item = &Entry> {
+        let after = self.entries.partition_point(|e| e.start <= address.0);
+        self.entries[..after].iter().rev().take(MAX_CANDIDATES)
+    }
+}

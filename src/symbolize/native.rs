@@ -1,0 +1,142 @@
+//! Names the addresses of one ELF file.
+//!
+//! The physical function comes from symbol tables alone, so it reads the same with and without
+//! DWARF. Nothing that was read from a file is used unless the file was still intact afterwards.
+
+use super::dwarf::Dwarf;
+use super::{Function, Options, Symbol, names};
+use crate::elf::plt::{self, Target};
+use crate::elf::symbols::{ElfSymbol, SymbolTable};
+use crate::elf::{Binary, ElfAddr, FileOffset, debug_file};
+
+/// What is known about a binary beyond its headers.
+pub struct Native {
+    debug_file: Option<Binary>,
+    /// The fullest table there is, and `.dynsym`, which MiniDebugInfo does not repeat.
+    tables: Vec<SymbolTable>,
+    dwarf: Option<Dwarf>,
+}
+
+impl Native {
+    pub fn load(binary: &Binary, options: &Options) -> Self {
+        let has_dwarf = |binary: &Binary| binary.lazy_section(".debug_info").is_some();
+        let symtab = |binary: &Binary| SymbolTable::new(binary, ".symtab");
+        let wants_dwarf = options.inline || options.lines;
+        let own = symtab(binary);
+        let is_complete = own.is_some() && has_dwarf(binary);
+        let debug_file = if is_complete {
+            None
+        } else {
+            debug_file::find(binary)
+        };
+        let full = debug_file.as_ref().and_then(symtab).or(own);
+        let full = full.or_else(|| symtab(&binary.mini_debug_info()?));
+        let with_dwarf = debug_file.iter().chain([binary]).find(|b| has_dwarf(b));
+        Self {
+            tables: full
+                .into_iter()
+                .chain(SymbolTable::new(binary, ".dynsym"))
+                .collect(),
+            dwarf: with_dwarf.filter(|_| wants_dwarf).and_then(Dwarf::load),
+            debug_file,
+        }
+    }
+
+    /// Returns `None` where not even the function's start is known.
+    pub fn resolve(
+        &mut self,
+        binary: &Binary,
+        offset: FileOffset,
+        options: &Options,
+    ) -> Option<Symbol> {
+        let symbol = self.read(binary, binary.elf_addr(offset)?, options);
+        if self
+            .debug_file
+            .as_ref()
+            .is_some_and(|file| !file.is_intact())
+        {
+            // Go on with what the binary itself has.
+            let tables = [".symtab", ".dynsym"].map(|name| SymbolTable::new(binary, name));
+            *self = Self {
+                debug_file: None,
+                tables: tables.into_iter().flatten().collect(),
+                dwarf: None,
+            };
+            return self.resolve(binary, offset, options);
+        }
+        symbol.filter(|_| binary.is_intact())
+    }
+
+    pub fn release_pages(&self) {
+        if let Some(file) = &self.debug_file {
+            file.release_pages();
+        }
+    }
+
+    fn read(&mut self, binary: &Binary, address: ElfAddr, options: &Options) -> Option<Symbol> {
+        let named = |name: &str, start: ElfAddr| {
+            Some(Symbol::function(name, address.0.checked_sub(start.0)?))
+        };
+        let mut symbol = if let Some(found) = self.covering(address) {
+            named(&names::readable(found.name), found.start)?
+        } else if let Some((start, name)) = self.plt_stub(binary, address) {
+            return named(&name, start);
+        } else {
+            let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
+            let start = fde.map_or(address, |fde| ElfAddr(fde.initial_address()));
+            let sizeless = self
+                .tables
+                .iter()
+                .flat_map(|table| table.sizeless_at(start));
+            match preferred(sizeless) {
+                Some(found) => named(&names::readable(found.name), start)?,
+                None => return Some(Symbol::in_file(binary, start.0, address.0 - start.0)),
+            }
+        };
+        if let Some(described) = self.dwarf.as_mut().and_then(|d| d.functions(address)) {
+            add_dwarf(&mut symbol.functions, described, options);
+        }
+        Some(symbol)
+    }
+
+    fn covering(&self, address: ElfAddr) -> Option<ElfSymbol<'_>> {
+        preferred(self.tables.iter().flat_map(|table| table.covering(address)))
+    }
+
+    fn plt_stub(&self, binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, String)> {
+        let (start, target) = plt::stub_at(binary, address)?;
+        let name = match target {
+            Target::Named(name) => names::readable(&name),
+            Target::Resolver(resolver) => names::readable(self.covering(resolver)?.name),
+        };
+        Some((start, name + "@plt"))
+    }
+}
+
+/// The innermost function, under the best of its names.
+fn preferred<'a>(symbols: impl Iterator<Item = ElfSymbol<'a>>) -> Option<ElfSymbol<'a>> {
+    symbols.min_by_key(|s| {
+        (
+            std::cmp::Reverse(s.start),
+            names::preference(s.name, s.is_local),
+        )
+    })
+}
+
+/// Adds what the options ask for to `functions`, which holds the physical function.
+fn add_dwarf(functions: &mut Vec<Function>, mut described: Vec<Function>, options: &Options) {
+    let Some(outermost) = described.first_mut() else {
+        return;
+    };
+    outermost.name = functions[0].name.clone();
+    if !options.inline {
+        described.truncate(1);
+    }
+    described.retain(|function| !function.name.is_empty());
+    if !options.lines {
+        for function in &mut described {
+            (function.file, function.line) = (None, 0);
+        }
+    }
+    *functions = described;
+}

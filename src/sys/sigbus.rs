@@ -1,0 +1,111 @@
+//! Survives reading a mapped file that has been truncated, or whose disk fails.
+//!
+//! Such a read raises SIGBUS. For a guarded range the handler maps zeros over the rest of the range
+//! and lets the read go on. Any other SIGBUS meets the action that was there before.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::{io, mem, ptr};
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// Half of the kernel's default `vm.max_map_count`, which leaves room for the allocator.
+const MAX_GUARDS: usize = 1 << 15;
+
+/// The handler can take no lock, so ranges live in a fixed table. A free slot's `end` is 0.
+struct Slot {
+    start: AtomicUsize,
+    end: AtomicUsize,
+    faulted: AtomicBool,
+}
+
+static SLOTS: [Slot; MAX_GUARDS] = [const {
+    Slot {
+        start: AtomicUsize::new(0),
+        end: AtomicUsize::new(0),
+        faulted: AtomicBool::new(false),
+    }
+}; MAX_GUARDS];
+static CLAIMING: Mutex<()> = Mutex::new(());
+static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+
+/// Guards a range of addresses until it is dropped.
+pub struct Guard(&'static Slot);
+
+impl Guard {
+    /// # Safety
+    ///
+    /// The range must be a read-only mapping of the caller's that outlives the guard.
+    pub unsafe fn new(start: usize, len: usize) -> io::Result<Self> {
+        PREVIOUS.get_or_init(install);
+        let _claiming = CLAIMING.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = SLOTS.iter().find(|slot| slot.end.load(SeqCst) == 0);
+        let slot = slot.ok_or_else(|| io::Error::other("too many mapped files"))?;
+        slot.faulted.store(false, SeqCst);
+        slot.start.store(start, SeqCst);
+        slot.end.store(start + len, SeqCst);
+        Ok(Self(slot))
+    }
+
+    pub fn has_faulted(&self) -> bool {
+        self.0.faulted.load(SeqCst)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.0.end.store(0, SeqCst);
+    }
+}
+
+fn install() -> libc::sigaction {
+    PAGE_BYTES.store(rustix::param::page_size(), SeqCst);
+    // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
+    unsafe {
+        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = mem::zeroed();
+        action.sa_sigaction = handle as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGBUS, &action, &mut previous);
+        previous
+    }
+}
+
+extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
+    // SAFETY: with SA_SIGINFO the kernel passes a valid `siginfo_t`.
+    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr() as usize) };
+    let is_fault = code > 0;
+    if is_fault && patch(address) {
+        return;
+    }
+    // SAFETY: these calls are async-signal-safe, and the action is one that the kernel gave us.
+    unsafe {
+        match PREVIOUS.get().filter(|_| is_fault) {
+            // The faulting instruction runs again, and meets that action.
+            Some(previous) => libc::sigaction(signal, previous, ptr::null_mut()),
+            None => {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal)
+            }
+        };
+    }
+}
+
+/// Puts zeros from `address` to the end of its guarded range, if it is in one.
+fn patch(address: usize) -> bool {
+    let found = SLOTS.iter().find_map(|slot| {
+        let end = slot.end.load(SeqCst);
+        // Reading `end` twice rules out a start and an end from two different claims.
+        let inside = (slot.start.load(SeqCst)..end).contains(&address);
+        (inside && slot.end.load(SeqCst) == end).then_some((slot, end))
+    });
+    let Some((slot, end)) = found else {
+        return false;
+    };
+    slot.faulted.store(true, SeqCst);
+    let page = address & !(PAGE_BYTES.load(SeqCst) - 1);
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;
+    // SAFETY: the range belongs to a guarded mapping, which the faulting reader keeps alive.
+    unsafe { mm::mmap_anonymous(page as *mut _, end - page, ProtFlags::READ, flags) }.is_ok()
+}

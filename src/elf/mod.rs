@@ -22,6 +22,8 @@ use layout::Layout;
 
 use crate::sys::mapped::{self, Bytes};
 
+const VDSO_NAME: &str = "[vdso]";
+
 /// A byte position in an ELF file, the same in every process that maps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
@@ -86,7 +88,7 @@ impl Binary {
     /// The running kernel's 64-bit vDSO, named `[vdso]`.
     pub fn vdso() -> Option<Self> {
         let image = Source::Memory(Bytes::copy(mapped::vdso()?).ok()?);
-        Some(Self::from_source(image, "[vdso]".into(), None))
+        Some(Self::from_source(image, VDSO_NAME.into(), None))
     }
 
     fn from_source(source: Source, path: PathBuf, root: Option<Arc<OwnedFd>>) -> Self {
@@ -107,6 +109,10 @@ impl Binary {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.path == Path::new(VDSO_NAME)
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {

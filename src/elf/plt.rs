@@ -1,4 +1,4 @@
-//! Tells which function an x86-64 PLT stub leads to.
+//! Tells where an x86-64 PLT stub, or a function that only jumps, leads.
 //!
 //! Stubs have no symbols. Each jumps through a GOT slot, and the slot's relocation names the
 //! function. Decoding the jump holds for every linker's layout; counting stubs would not.
@@ -10,6 +10,7 @@ use super::{Binary, ElfAddr};
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const BND_PREFIX: &[u8] = &[0xf2];
+const JMP_DIRECT: &[u8] = &[0xe9];
 const JMP_RIP_RELATIVE: &[u8] = &[0xff, 0x25];
 /// Relocations past this many in a section are not searched.
 const MAX_RELOCATIONS: usize = 1 << 21;
@@ -37,7 +38,7 @@ pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
     // A stub takes 8 or 16 bytes, and the section's header does not always say which.
     let (start, slot) = [8, 16].into_iter().find_map(|stub_bytes| {
         let start = ElfAddr(address.0 - offset % stub_bytes);
-        Some((start, got_slot(start, binary.bytes_at(start)?)?))
+        Some((start, jump_operand(binary, start, JMP_RIP_RELATIVE)?))
     })?;
     let relocation = [".rela.plt", ".rela.dyn"]
         .iter()
@@ -57,11 +58,17 @@ pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
     Some((start, target))
 }
 
-/// The slot that `code`, which lies at `start`, jumps through.
-fn got_slot(start: ElfAddr, code: &[u8]) -> Option<u64> {
+/// Where the function at `start` goes, if it begins with a jump.
+pub fn jump_target(binary: &Binary, start: ElfAddr) -> Option<ElfAddr> {
+    jump_operand(binary, start, JMP_DIRECT).map(ElfAddr)
+}
+
+/// The address that the instruction at `start` refers to, if it is the jump `opcode`.
+fn jump_operand(binary: &Binary, start: ElfAddr, opcode: &[u8]) -> Option<u64> {
+    let code = binary.bytes_at(start)?;
     let rest = code.strip_prefix(ENDBR64).unwrap_or(code);
     let rest = rest.strip_prefix(BND_PREFIX).unwrap_or(rest);
-    let (displacement, rest) = rest.strip_prefix(JMP_RIP_RELATIVE)?.split_first_chunk()?;
+    let (displacement, rest) = rest.strip_prefix(opcode)?.split_first_chunk()?;
     let next_instruction = start.0.checked_add((code.len() - rest.len()) as u64)?;
     next_instruction.checked_add_signed(i32::from_le_bytes(*displacement).into())
 }

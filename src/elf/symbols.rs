@@ -72,7 +72,7 @@ impl RawTable {
         })
     }
 
-    fn functions<S: Sym<Endian = LE>>(&self) -> Vec<Entry> {
+    fn index<S: Sym<Endian = LE>>(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         let symbols = records::<S>(&self.symbols).iter().take(MAX_SYMBOLS);
         for (index, symbol) in symbols.enumerate() {
@@ -117,9 +117,9 @@ impl SymbolTable {
     pub fn new(binary: &Binary, section: &str) -> Option<Self> {
         let raw = RawTable::new(binary, section)?;
         let mut entries = if raw.is_64 {
-            raw.functions::<elf::Sym64<LE>>()
+            raw.index::<elf::Sym64<LE>>()
         } else {
-            raw.functions::<elf::Sym32<LE>>()
+            raw.index::<elf::Sym32<LE>>()
         };
         entries.sort_unstable_by_key(|entry| (entry.start, entry.index));
         let entries = entries.into_boxed_slice();
@@ -142,6 +142,10 @@ impl SymbolTable {
             .take_while(move |entry| entry.start == address.0)
             .filter(|entry| entry.len_bytes == 0)
             .filter_map(|entry| self.raw.get(entry.index))
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = ElfSymbol<'_>> {
+        self.entries.iter().filter_map(|e| self.raw.get(e.index))
     }
 
     /// The entries that start at or before `address`, nearest first.

@@ -16,7 +16,8 @@ use crate::elf::{Binary, ElfAddr, LazySection};
 use crate::sys::mapped::Bytes;
 
 /// Parsed units are dropped, to be parsed again on demand, once they stand for this much DWARF.
-const MAX_CACHED_BYTES: usize = 32 << 20;
+/// With less than the hot units need, nearly every new address would parse one.
+const MAX_CACHED_BYTES: usize = 256 << 20;
 /// A larger unit is left out. Parsing takes memory in proportion.
 const MAX_UNIT_BYTES: usize = 256 << 20;
 /// Bounds the nesting of entries, and with it the inlined frames at one address.

@@ -198,3 +198,89 @@ fn module_range(line: &str) -> Option<Range<u64>> {
     let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
     Some(start..start.checked_add(len_bytes)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SYMBOLS: &str = "\
+0000000000001000 A cpu_number
+ffffffff81000000 T _stext
+ffffffff81000000 T startup
+ffffffff810000f0 T __pfx_vfs_read
+ffffffff81000100 T vfs_read
+ffffffff81000200 t helper.llvm.123
+ffffffff81000300 T _etext
+ffffffff82000000 D jiffies
+ffffffffc0001100 t ext4_write\t[ext4]
+ffffffffc0001000 t ext4_read\t[ext4]
+ffffffffc0100000 t bpf_prog_0123456789abcdef_first\t[bpf]
+";
+
+    fn fake_proc(symbols: &str) -> (tempfile::TempDir, Kallsyms) {
+        let proc = tempfile::tempdir().unwrap();
+        let modules = "ext4 4096 1 - Live 0xffffffffc0001000\n";
+        std::fs::write(proc.path().join("kallsyms"), symbols).unwrap();
+        std::fs::write(proc.path().join("modules"), modules).unwrap();
+        let kallsyms = Kallsyms::new(proc.path().into());
+        (proc, kallsyms)
+    }
+
+    fn function(name: &str, offset_bytes: u64) -> Lookup {
+        let name = name.into();
+        Lookup::Function { name, offset_bytes }
+    }
+
+    #[test]
+    fn any_order_of_look_ups_gives_the_same_names() {
+        let mut cases = [
+            (0xffff_ffff_8100_0004, function("startup", 4)),
+            (0xffff_ffff_8100_0100, function("vfs_read", 0)),
+            (0xffff_ffff_8100_02ff, function("helper", 0xff)),
+            (0xffff_ffff_8100_0300, Lookup::Unknown),
+            (0xffff_ffff_8200_0008, Lookup::Unknown),
+            (0xffff_ffff_c000_1010, function("ext4_read", 0x10)),
+            (0xffff_ffff_c000_1110, function("ext4_write", 0x10)),
+            (0xffff_ffff_c000_2000, Lookup::Unknown),
+            (
+                0xffff_ffff_c010_0020,
+                function("bpf_prog_0123456789abcdef_first", 0x20),
+            ),
+            (0xffff_ffff_d000_0000, Lookup::Unknown),
+            (0x1008, Lookup::Unknown),
+        ];
+        for seed in 0..30 {
+            let (_proc, mut kallsyms) = fake_proc(SYMBOLS);
+            for (address, expected) in &cases {
+                assert_eq!(kallsyms.lookup(*address), *expected, "{address:#x}");
+            }
+            fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+        }
+    }
+
+    #[test]
+    fn the_file_is_read_only_as_far_as_needed() {
+        let (_proc, mut kallsyms) = fake_proc(SYMBOLS);
+        kallsyms.lookup(0xffff_ffff_8100_0004);
+        assert_eq!(kallsyms.table.unwrap().names, b"_stextstartupvfs_read");
+    }
+
+    #[test]
+    fn code_that_was_loaded_later_is_found() {
+        let (proc, mut kallsyms) = fake_proc(SYMBOLS);
+        let start = Instant::now();
+        kallsyms.lookup_at(0xffff_ffff_c010_0020, start);
+        let more = format!("{SYMBOLS}ffffffffc0100400 t second\t[bpf]\n");
+        std::fs::write(proc.path().join("kallsyms"), more).unwrap();
+        let found = kallsyms.lookup_at(0xffff_ffff_c010_0408, start + REREAD_INTERVAL);
+        assert_eq!(found, function("second", 8));
+    }
+
+    #[test]
+    fn zeroed_or_missing_addresses_are_hidden() {
+        for symbols in ["0000000000000000 T vfs_read\n".repeat(100), String::new()] {
+            let (_proc, mut kallsyms) = fake_proc(&symbols);
+            assert_eq!(kallsyms.lookup(0xffff_ffff_8100_0100), Lookup::Hidden);
+        }
+    }
+}

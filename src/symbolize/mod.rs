@@ -7,6 +7,8 @@ mod dwarf;
 mod kernel;
 mod names;
 mod native;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};

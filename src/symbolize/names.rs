@@ -36,19 +36,45 @@ fn demangle(name: &str) -> Option<String> {
     if !name.starts_with("_Z") && !name.starts_with("_R") {
         return None;
     }
-    let mut output = Bounded::default();
-    let result = if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        write!(output, "{rust:#}")
-    } else {
-        // After a dot comes the compiler's tag for a clone, such as `.isra.0`.
-        let mangled = name.split('.').next()?;
-        let parse = ParseOptions::default().recursion_limit(MAX_CPP_NESTING);
-        let print = DemangleOptions::new().no_params().no_return_type();
-        cpp_demangle::Symbol::new_with_options(mangled, &parse)
-            .ok()?
-            .structured_demangle(&mut output, &print.recursion_limit(MAX_CPP_NESTING))
-    };
-    ((result.is_ok() || output.is_full) && !output.text.is_empty()).then_some(output.text)
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return Bounded::collect(|output| write!(output, "{rust:#}"));
+    }
+    // After a dot comes the compiler's tag for a clone, such as `.isra.0`.
+    let mangled = name.split('.').next()?;
+    let parse = ParseOptions::default().recursion_limit(MAX_CPP_NESTING);
+    let symbol = cpp_demangle::Symbol::new_with_options(mangled, &parse).ok()?;
+    let print = DemangleOptions::new().recursion_limit(MAX_CPP_NESTING);
+    let print = print
+        .no_params()
+        .no_return_type()
+        .hide_expression_literal_types();
+    let name = Bounded::collect(|output| symbol.structured_demangle(output, &print))?;
+    Some(without_enclosing_parameters(&name))
+}
+
+/// The demangler leaves parameters on the function around a lambda or a local class, and `const`
+/// on their methods: `run(int) const::{lambda()#1}::operator() const`.
+fn without_enclosing_parameters(name: &str) -> String {
+    let mut output = String::with_capacity(name.len());
+    let mut open = Vec::new();
+    let mut rest = name.strip_suffix(" const").unwrap_or(name);
+    while let Some(next) = rest.chars().next() {
+        rest = &rest[next.len_utf8()..];
+        if next == '(' {
+            open.push(output.len());
+        }
+        output.push(next);
+        if next == ')'
+            && let Some(start) = open.pop()
+        {
+            let after = rest.strip_prefix(" const").unwrap_or(rest);
+            if after.starts_with("::") && &output[start..] != "(anonymous namespace)" {
+                output.truncate(start);
+                rest = after;
+            }
+        }
+    }
+    output
 }
 
 /// Stops a demangler at the length limit: back references let a short name expand exponentially.
@@ -56,6 +82,14 @@ fn demangle(name: &str) -> Option<String> {
 struct Bounded {
     text: String,
     is_full: bool,
+}
+
+impl Bounded {
+    fn collect(demangle: impl FnOnce(&mut Self) -> fmt::Result) -> Option<String> {
+        let mut output = Self::default();
+        let is_usable = demangle(&mut output).is_ok() || output.is_full;
+        (is_usable && !output.text.is_empty()).then_some(output.text)
+    }
 }
 
 impl Write for Bounded {
@@ -66,5 +100,50 @@ impl Write for Bounded {
         }
         self.text.push_str(part);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_lose_hashes_parameters_and_return_types() {
+        for (raw, expected) in [
+            ("main", "main"),
+            ("parse.constprop.0", "parse.constprop.0"),
+            ("parse.llvm.8812734", "parse"),
+            ("ZN3foo3barE", "ZN3foo3barE"),
+            ("_Znot_mangled", "_Znot_mangled"),
+            (
+                "_ZN4core3fmt5write17h0123456789abcdefE.llvm.42",
+                "core::fmt::write",
+            ),
+            ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_ZN3app5parseEPKci.isra.0.cold", "app::parse"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZNK3app4TaskclEv", "app::Task::operator()"),
+            ("_ZN4GridILj8EE4fillEv", "Grid<8>::fill"),
+            (
+                "_ZZNK3App3runEPFviEENKUlvE_clEv",
+                "App::run::{lambda()#1}::operator()",
+            ),
+            ("_ZN12_GLOBAL__N_14workEv", "(anonymous namespace)::work"),
+        ] {
+            assert_eq!(readable(raw.as_bytes()), expected);
+        }
+        assert_eq!(readable(b"caf\xe9\xff"), "caf??");
+    }
+
+    #[test]
+    fn a_name_that_doubles_at_each_step_is_cut() {
+        let digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars();
+        let pairs: String = digits.skip(1).map(|d| format!("S0_IS{d}_S{d}_E")).collect();
+        let name = readable(format!("_Z1fI1PIiiE{pairs}Evv").as_bytes());
+        assert!(
+            name.starts_with("f<P<int, int>, P<P<int, int>, P<int, int> >"),
+            "{name:.80}"
+        );
+        assert!((MAX_NAME_BYTES / 2..=MAX_NAME_BYTES).contains(&name.len()));
     }
 }

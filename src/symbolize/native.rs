@@ -88,7 +88,7 @@ impl Native {
                 .tables
                 .iter()
                 .flat_map(|table| table.sizeless_at(start));
-            match preferred(sizeless) {
+            match preferred(sizeless).or_else(|| self.vdso_entry(binary, start)) {
                 Some(found) => named(&names::readable(found.name), start)?,
                 None => return Some(Symbol::in_file(binary, start.0, address.0 - start.0)),
             }
@@ -101,6 +101,13 @@ impl Native {
 
     fn covering(&self, address: ElfAddr) -> Option<ElfSymbol<'_>> {
         preferred(self.tables.iter().flat_map(|table| table.covering(address)))
+    }
+
+    /// In many kernels a vDSO entry only jumps to its body, which has no symbol.
+    fn vdso_entry(&self, binary: &Binary, body: ElfAddr) -> Option<ElfSymbol<'_>> {
+        let tables = self.tables.iter().filter(|_| binary.is_vdso());
+        let entries = tables.flat_map(SymbolTable::functions);
+        preferred(entries.filter(|entry| plt::jump_target(binary, entry.start) == Some(body)))
     }
 
     fn plt_stub(&self, binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, String)> {

@@ -1,21 +1,7 @@
 //! What to record, and what a recording says about itself.
 
 use crate::profile::Profile;
-
-/// Whose samples are kept. PIDs are those of the profiler's own namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    Machine,
-    Processes {
-        pids: Vec<u32>,
-        children: bool,
-    },
-    /// A child that has not yet called exec, and is sampled from when it does.
-    Command {
-        pid: u32,
-        children: bool,
-    },
-}
+use crate::sampler::Target;
 
 /// Which frames of a stack are shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

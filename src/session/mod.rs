@@ -1,30 +1,103 @@
 //! One recording: start, stop, and drain into a profile.
+//!
+//! One thread keeps up with the kernel, and another names what it collects. So a slow lookup in
+//! a large binary delays no sample, and the output is ready soon after the stop.
 
+mod builder;
+mod collector;
 mod config;
+mod frames;
+mod tally;
 
-pub use config::{Config, Notice, Recording, Side, Stats, Target, View};
+use std::thread::{self, JoinHandle};
+use std::time::{Instant, SystemTime};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::profile::Meta;
+use crate::sampler::Options;
+pub use crate::sampler::Target;
+use builder::Builder;
+use collector::Collector;
+pub use config::{Config, Notice, Recording, Side, Stats, View};
 
 /// A recording in progress. Its threads inherit the caller's signal mask.
 #[derive(Debug)]
-pub struct Recorder {}
+pub struct Recorder {
+    collector: Collector,
+    builder: JoinHandle<Builder>,
+    frequency_hz: u32,
+    started: (SystemTime, Instant),
+}
 
 impl Recorder {
     /// Returns once sampling has begun.
-    pub fn start(_config: Config) -> anyhow::Result<Self> {
-        anyhow::bail!("the sampler is not built yet")
+    pub fn start(config: Config) -> Result<Self> {
+        let Config {
+            target,
+            frequency_hz,
+            view,
+        } = config;
+        let (collector, batches) = Collector::start(&Options {
+            target,
+            frequency_hz,
+            kernel_stacks: view.side != Side::User,
+            user_stacks: view.side != Side::Kernel,
+            thread_names: view.threads,
+            idle: view.idle,
+        })?;
+        let started = (SystemTime::now(), Instant::now());
+        let build = move || {
+            let mut builder = Builder::new(view);
+            batches
+                .iter()
+                .flatten()
+                .for_each(|delivery| builder.add(&delivery));
+            builder
+        };
+        let builder = thread::Builder::new()
+            .name("ebprof-name".into())
+            .spawn(build);
+        Ok(Self {
+            collector,
+            builder: builder.context("cannot start a thread")?,
+            frequency_hz,
+            started,
+        })
     }
 
     /// The samples taken so far.
     pub fn samples(&self) -> u64 {
-        0
+        self.collector.gauge.taken()
     }
 
     /// Whether every target has exited, followed descendants included. Never for the whole machine.
     pub fn targets_gone(&self) -> bool {
-        false
+        self.collector.gauge.targets_gone()
     }
 
-    pub fn finish(self) -> anyhow::Result<Recording> {
-        anyhow::bail!("the sampler is not built yet")
+    pub fn finish(self) -> Result<Recording> {
+        let duration = self.started.1.elapsed();
+        self.collector.stop();
+        let builder = self
+            .builder
+            .join()
+            .map_err(|_| anyhow!("naming the samples failed"))?;
+        let mut recording = builder.finish(Meta {
+            frequency_hz: Some(self.frequency_hz),
+            start: Some(self.started.0),
+            duration: Some(duration),
+            ..Meta::default()
+        });
+        // The kernel lowers its limit by itself when samples take too long.
+        if let Err(error) = crate::perf::check_frequency(self.frequency_hz) {
+            recording.notices.push(Notice {
+                what: format!(
+                    "the kernel's limit fell while recording, so samples may be missing: {error}"
+                ),
+                remedy: crate::error::remedy(&error).unwrap_or_default().into(),
+            });
+        }
+        Ok(recording)
     }
 }

@@ -3,7 +3,10 @@
 
 pub mod account;
 pub mod child;
+pub mod perf_event;
 pub mod poll;
+pub mod private_proc;
+pub mod shared_memory;
 pub mod signals;
 pub mod terminal;
 

@@ -1,0 +1,118 @@
+/* The parts of the kernel that the program uses: helpers by their number in the stable ABI, and
+ * struct fields, whose offsets the loader takes from the running kernel's BTF. */
+#ifndef KERNEL_H
+#define KERNEL_H
+
+#include "shared.h"
+
+#define NULL ((void *)0)
+#define SECTION(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+#define RELOCATED __attribute__((preserve_access_index))
+/* Hides a value from the optimizer, which otherwise moves or drops the checks that the verifier
+ * needs to see on it. */
+#define OPAQUE(value) __asm__ volatile("" : "+r"(value))
+
+/* Fields of a map's definition, which the loader reads from their types. */
+#define MAP_NUMBER(name, value) int(*name)[value]
+#define MAP_TYPE(name, type) __typeof__(type) *name
+
+#define BPF_MAP_TYPE_ARRAY 2
+#define BPF_MAP_TYPE_PERCPU_ARRAY 6
+#define BPF_MAP_TYPE_LRU_HASH 9
+#define BPF_MAP_TYPE_RINGBUF 27
+#define BPF_F_MMAPABLE (1 << 10)
+#define BPF_RB_NO_WAKEUP 1
+#define BPF_RB_FORCE_WAKEUP 2
+#define BPF_RB_AVAIL_DATA 0
+
+/* include/linux/sched.h */
+#define PF_EXITING 0x00000004
+#define PF_IO_WORKER 0x00000010
+#define PF_KTHREAD 0x00200000
+/* include/linux/proc_ns.h and pid_namespace.h */
+#define PROC_PID_INIT_INO 0xEFFFFFFCU
+#define MAX_PID_NS_LEVEL 32
+
+struct ns_common {
+	u32 inum;
+} RELOCATED;
+
+struct pid_namespace {
+	struct ns_common ns;
+} RELOCATED;
+
+/* Not relocated: it is indexed at run time, and has had this layout since Linux 4.15. */
+struct upid {
+	u32 nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	u32 level;
+	struct upid numbers[1];
+} RELOCATED;
+
+struct mm_struct {
+	unsigned long exec_vm;
+	unsigned long end_code;
+	unsigned long start_stack;
+} RELOCATED;
+
+struct task_struct {
+	u32 flags;
+	int pid;
+	unsigned in_execve : 1;
+	struct mm_struct *mm;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	u64 start_time;
+	u64 parent_exec_id;
+	u64 self_exec_id;
+	char comm[16];
+} RELOCATED;
+
+static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
+static long (*const bpf_map_update_elem)(void *map, const void *key, const void *value,
+					 u64 flags) = (void *)2;
+static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
+static u32 (*const bpf_get_smp_processor_id)(void) = (void *)8;
+static long (*const bpf_get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;
+static long (*const bpf_probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
+static long (*const bpf_probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const bpf_ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
+static u64 (*const bpf_ringbuf_query)(void *ring, u64 what) = (void *)134;
+static struct task_struct *(*const bpf_get_current_task_btf)(void) = (void *)158;
+static void *(*const bpf_task_pt_regs)(struct task_struct *task) = (void *)175;
+static long (*const bpf_loop)(u32 times, void *step, void *state, u64 flags) = (void *)181;
+
+/* What a bpf_loop step returns. */
+#define LOOP_GO_ON 0
+#define LOOP_STOP 1
+
+/* Reads a field through a pointer whose type the verifier does not know. Gives 0 on a fault. */
+#define READ(field)                                                       \
+	({                                                                \
+		__typeof__(field) value_;                                 \
+		bpf_probe_read_kernel(&value_, sizeof(value_), &(field)); \
+		value_;                                                   \
+	})
+
+INLINE void *array_entry(void *map, u32 index)
+{
+	return bpf_map_lookup_elem(map, &index);
+}
+
+INLINE int is_in_execve(struct task_struct *task)
+{
+	/* A bit field is relocated as a load and two shifts (enum bpf_core_relo_kind). */
+	u32 offset = __builtin_preserve_field_info(task->in_execve, 0);
+	u32 left = __builtin_preserve_field_info(task->in_execve, 4);
+	u32 right = __builtin_preserve_field_info(task->in_execve, 5);
+	u64 bits;
+
+	bpf_probe_read_kernel(&bits, sizeof(bits), (char *)task + offset);
+	return (bits << left >> right) != 0;
+}
+
+#endif

@@ -1,0 +1,42 @@
+/* The program's settings and the maps that more than one part uses. */
+#ifndef MAPS_H
+#define MAPS_H
+
+#include "kernel.h"
+
+const volatile struct settings settings = {};
+
+/* An array that user space maps into its memory, so that neither side needs a system call. */
+#define SHARED_ARRAY(name, element, length)            \
+	struct {                                       \
+		MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);  \
+		MAP_NUMBER(map_flags, BPF_F_MMAPABLE); \
+		MAP_NUMBER(max_entries, length);       \
+		MAP_TYPE(key, u32);                    \
+		MAP_TYPE(value, element);              \
+	} name SECTION(".maps")
+
+SHARED_ARRAY(control, struct control, 1);
+/* The loader sets the length to the number of possible CPUs. */
+SHARED_ARRAY(cpus, struct cpu_state, 1);
+
+/* The loader sets the size. */
+struct {
+	MAP_NUMBER(type, BPF_MAP_TYPE_RINGBUF);
+	MAP_NUMBER(max_entries, 4096);
+} ring SECTION(".maps");
+
+/* A sample as it is built up: too large for the BPF stack. */
+struct draft {
+	struct sample sample;
+	u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
+};
+
+struct {
+	MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	MAP_NUMBER(max_entries, 1);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, struct draft);
+} drafts SECTION(".maps");
+
+#endif

@@ -1,0 +1,82 @@
+//! Reads the ring that the kernel writes a perf event's records to.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::PerfEvent;
+use crate::sys::shared_memory::{Access, SharedMemory};
+
+/// Word positions of `data_head` and `data_tail` in `struct perf_event_mmap_page`.
+const HEAD: usize = 128;
+const TAIL: usize = 129;
+/// An MMAP2 record with a path of PATH_MAX, and then some.
+const LARGEST_SIDE_BAND_RECORD_BYTES: u64 = 4352;
+
+#[derive(Debug)]
+pub struct Buffer {
+    event: PerfEvent,
+    memory: SharedMemory,
+    record: Vec<u64>,
+}
+
+impl Buffer {
+    /// `data_bytes` is a power of two, and at least a page.
+    pub fn map(event: PerfEvent, data_bytes: usize) -> io::Result<Self> {
+        let len_bytes = rustix::param::page_size() + data_bytes;
+        let memory = SharedMemory::map(&event, 0, len_bytes, Access::ReadWrite)?;
+        Ok(Self {
+            event,
+            memory,
+            record: Vec::new(),
+        })
+    }
+
+    /// Passes each waiting record, header included, to `each`. Returns whether the ring got so
+    /// full that later ones may have been dropped: the kernel itself tells of a loss only with the
+    /// next record, which may be long in coming.
+    pub fn drain(&mut self, mut each: impl FnMut(&[u64])) -> bool {
+        let (control, data) = self.memory.words().split_at(rustix::param::page_size() / 8);
+        let mut tail = control[TAIL].load(Relaxed);
+        let head = control[HEAD].load(Acquire);
+        let mut overflowed = false;
+        while tail < head {
+            let len_bytes = (data[(tail / 8) as usize % data.len()].load(Relaxed) >> 48).max(8);
+            copy_wrapping(data, tail, len_bytes as usize, &mut self.record);
+            let used_bytes = control[HEAD].load(Acquire) - tail;
+            overflowed |= used_bytes + LARGEST_SIDE_BAND_RECORD_BYTES > size_of_val(data) as u64;
+            tail += len_bytes;
+            control[TAIL].store(tail, Release);
+            each(&self.record);
+        }
+        overflowed
+    }
+}
+
+impl AsFd for Buffer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+}
+
+/// Replaces `out` with the words of `ring` that hold `len_bytes` from the byte `position` on.
+pub fn copy_wrapping(ring: &[AtomicU64], position: u64, len_bytes: usize, out: &mut Vec<u64>) {
+    let (wrapped, first) = ring.split_at((position / 8 % ring.len() as u64) as usize);
+    let words = first.iter().chain(wrapped).take(len_bytes.div_ceil(8));
+    out.clear();
+    out.extend(words.map(|word| word.load(Relaxed)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_is_read_across_the_end_of_the_ring() {
+        let ring = [10, 11, 12, 13].map(AtomicU64::new);
+        let mut out = vec![99];
+        copy_wrapping(&ring, 7 * 8, 20, &mut out);
+        assert_eq!(out, [13, 10, 11]);
+    }
+}

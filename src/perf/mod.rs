@@ -1,0 +1,124 @@
+//! Perf events: the clock that triggers samples, and the records that tell of processes.
+
+mod buffer;
+mod record;
+
+use std::fs;
+use std::io;
+
+use anyhow::{Context, Result};
+
+use crate::error::with_help;
+use crate::sys::perf_event::Attributes;
+pub use crate::sys::perf_event::PerfEvent;
+pub use buffer::{Buffer, copy_wrapping};
+pub use record::{Mmap, Record};
+
+// include/uapi/linux/perf_event.h
+const TYPE_SOFTWARE: u32 = 1;
+const SW_CPU_CLOCK: u64 = 0;
+const SW_DUMMY: u64 = 9;
+const SAMPLE_TIME: u64 = 1 << 2;
+const DISABLED: u64 = 1 << 0;
+const MMAP: u64 = 1 << 8;
+const COMM: u64 = 1 << 9;
+const TASK: u64 = 1 << 13;
+const WATERMARK: u64 = 1 << 14;
+const SAMPLE_ID_ALL: u64 = 1 << 18;
+const MMAP2: u64 = 1 << 23;
+const COMM_EXEC: u64 = 1 << 24;
+const USE_CLOCK_ID: u64 = 1 << 25;
+
+/// The kernel stretches any shorter period of cpu-clock to 10 µs, without a word.
+const MAX_CLOCK_HZ: u32 = 100_000;
+
+/// The time on the clock of BPF's samples and of perf's records.
+pub fn now_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The value of the sysctl `kernel.NAME`.
+pub fn kernel_setting(name: &str) -> Option<i64> {
+    let text = fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
+    text.trim().parse().ok()
+}
+
+/// Above its limit the kernel throttles an event, and the samples would just be missing.
+pub fn check_frequency(hz: u32) -> Result<()> {
+    let limit = kernel_setting("perf_event_max_sample_rate").unwrap_or(i64::MAX);
+    if hz == 0 || hz > MAX_CLOCK_HZ {
+        let cause =
+            format!("cannot sample at {hz} Hz: the kernel's clock does 1 to {MAX_CLOCK_HZ} Hz");
+        let most = limit.min(MAX_CLOCK_HZ.into());
+        let remedy = format!("choose {most} Hz or less, within kernel.perf_event_max_sample_rate");
+        return Err(with_help(cause, remedy));
+    }
+    if i64::from(hz) > limit {
+        return Err(with_help(
+            format!("cannot sample at {hz} Hz: kernel.perf_event_max_sample_rate is {limit}"),
+            format!(
+                "choose {limit} Hz or less, or run `sudo sysctl kernel.perf_event_max_sample_rate={hz}`"
+            ),
+        ));
+    }
+    Ok(())
+}
+
+/// A disabled clock for each online CPU, which ticks `hz` times a second.
+pub fn open_clocks(hz: u32) -> Result<Vec<PerfEvent>> {
+    let mut attributes = software(SW_CPU_CLOCK);
+    attributes.sample_period = 1_000_000_000 / u64::from(hz);
+    attributes.flags |= DISABLED;
+    on_each_cpu(attributes).context("cannot open a cpu-clock perf event")
+}
+
+/// A buffer for each online CPU, which wakes its reader on every fork, exec, exit and executable
+/// mapping.
+pub fn open_side_band(buffer_bytes: usize) -> Result<Vec<Buffer>> {
+    let mut attributes = software(SW_DUMMY);
+    attributes.flags |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL | WATERMARK;
+    attributes.sample_type = SAMPLE_TIME;
+    attributes.wakeup_watermark_bytes = 1;
+    let events = on_each_cpu(attributes).context("cannot open a perf event for process records")?;
+    let buffers = events
+        .into_iter()
+        .map(|event| Buffer::map(event, buffer_bytes));
+    buffers
+        .collect::<io::Result<_>>()
+        .context("cannot map a perf buffer")
+}
+
+fn software(config: u64) -> Attributes {
+    let mut attributes = Attributes::default();
+    attributes.kind = TYPE_SOFTWARE;
+    attributes.config = config;
+    attributes.flags = USE_CLOCK_ID;
+    attributes.clock_id = libc::CLOCK_MONOTONIC;
+    attributes
+}
+
+/// One more than the highest number that a CPU of this machine can have.
+pub fn possible_cpus() -> Result<u32> {
+    const PATH: &str = "/sys/devices/system/cpu/possible";
+    let list = fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?;
+    let last = list.trim().rsplit(['-', ',']).next().unwrap_or_default();
+    Ok(last
+        .parse::<u32>()
+        .with_context(|| format!("cannot parse {PATH}"))?
+        + 1)
+}
+
+fn on_each_cpu(attributes: Attributes) -> Result<Vec<PerfEvent>> {
+    let mut events = Vec::new();
+    for cpu in 0..possible_cpus()? {
+        match PerfEvent::open(attributes, None, cpu) {
+            Ok(event) => events.push(event),
+            // The CPU is offline.
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    anyhow::ensure!(!events.is_empty(), "no CPU accepts it");
+    Ok(events)
+}

@@ -1,0 +1,102 @@
+//! Decodes the side-band records of include/uapi/linux/perf_event.h.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const COMM: u32 = 3;
+const EXIT: u32 = 4;
+const FORK: u32 = 7;
+const MMAP2: u32 = 10;
+const MISC_COMM_EXEC: u64 = 1 << 13;
+
+/// A range of executable memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mmap<'a> {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub device: (u32, u32),
+    /// 0 if no file backs the range.
+    pub inode: u64,
+    pub path: &'a Path,
+}
+
+/// IDs are those of our PID namespace, and 0 for tasks outside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Mmap {
+        tgid: u32,
+        tid: u32,
+        mmap: Mmap<'a>,
+    },
+    Exec {
+        tgid: u32,
+    },
+    /// A new process, not a new thread.
+    Fork {
+        tgid: u32,
+        parent_tgid: u32,
+    },
+    /// The main thread has exited. Others may live on.
+    Exit {
+        tgid: u32,
+    },
+}
+
+impl<'a> Record<'a> {
+    /// Returns the record with its time, or `None` for one that does not matter to us.
+    pub fn decode(words: &'a [u64]) -> Option<(u64, Self)> {
+        let [header, ids, body @ .., time_ns] = words else {
+            return None;
+        };
+        let (tgid, second_id) = halves(*ids);
+        let record = match (*header as u32, body) {
+            (
+                MMAP2,
+                &[
+                    start,
+                    len,
+                    offset,
+                    device,
+                    inode,
+                    _generation,
+                    _flags,
+                    ref path @ ..,
+                ],
+            ) => {
+                let path = bytemuck::cast_slice::<u64, u8>(path)
+                    .split(|&b| b == 0)
+                    .next()?;
+                let path = Path::new(OsStr::from_bytes(path));
+                let (end, device) = (start.checked_add(len)?, halves(device));
+                let mmap = Mmap {
+                    start,
+                    end,
+                    offset,
+                    device,
+                    inode,
+                    path,
+                };
+                Self::Mmap {
+                    tgid,
+                    tid: second_id,
+                    mmap,
+                }
+            }
+            (COMM, _) if header >> 32 & MISC_COMM_EXEC != 0 => Self::Exec { tgid },
+            (FORK, &[tids, ..]) if halves(tids).0 == tgid => Self::Fork {
+                tgid,
+                parent_tgid: second_id,
+            },
+            (EXIT, &[tids, ..]) if halves(tids).0 == tgid => Self::Exit { tgid },
+            _ => return None,
+        };
+        Some((*time_ns, record))
+    }
+}
+
+/// The two 32-bit fields of a word, in their order in memory.
+fn halves(word: u64) -> (u32, u32) {
+    bytemuck::cast::<u64, [u32; 2]>(word).into()
+}

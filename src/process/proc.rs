@@ -1,0 +1,172 @@
+//! Reads /proc, by the PIDs of our own namespace.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use procfs::FromRead;
+use procfs::process::{Stat, Status};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::error::with_help;
+use crate::perf::Mmap;
+
+/// Far above the 65,530 mappings that a process gets by default.
+const MAX_MAPS_BYTES: u64 = 256 << 20;
+
+/// After `unshare --pid` without a new mount, /proc goes by the outer namespace's numbers, and
+/// would show us other processes than we ask for. We then use a procfs of our own.
+static ROOT: LazyLock<(Option<PathBuf>, Option<OwnedFd>)> = LazyLock::new(|| {
+    let status = Status::from_file("/proc/self/status");
+    if status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1)) {
+        return (Some("/proc".into()), None);
+    }
+    let fd = crate::sys::private_proc::mount().ok();
+    (fd.as_ref().map(descriptor_path), fd)
+});
+
+/// A path that leads to what `fd` is open on.
+pub fn descriptor_path(fd: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+pub fn check_root() -> Result<()> {
+    ROOT.0.as_ref().map(drop).ok_or_else(|| {
+        with_help(
+            "/proc does not show this PID namespace",
+            "mount it anew, as `unshare --pid --fork --mount-proc` does",
+        )
+    })
+}
+
+/// The directory of a process or thread.
+pub fn proc_dir(pid: u32) -> PathBuf {
+    // No path leads through /dev/null.
+    ROOT.0
+        .as_deref()
+        .unwrap_or(Path::new("/dev/null"))
+        .join(pid.to_string())
+}
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    Stat::from_file(proc_dir(pid).join("stat")).ok()
+}
+
+/// The processes that we can see.
+pub fn all_tgids() -> impl Iterator<Item = u32> {
+    let entries = ROOT.0.iter().flat_map(fs::read_dir).flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Whether some thread of the process has not exited.
+pub fn is_alive(tgid: u32) -> bool {
+    let Some(pid) = i32::try_from(tgid).ok().and_then(Pid::from_raw) else {
+        return false;
+    };
+    match pidfd_open(pid, PidfdFlags::empty()) {
+        Ok(fd) => {
+            poll(
+                &mut [PollFd::new(&fd, PollFlags::IN)],
+                Some(&Timespec::default()),
+            ) != Ok(1)
+        }
+        // No such process, or a thread; else an old kernel, or no descriptor is left.
+        Err(error) if [libc::ESRCH, libc::EINVAL, libc::ENOENT].contains(&error.raw_os_error()) => {
+            false
+        }
+        Err(_) => rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH),
+    }
+}
+
+/// Fails unless `pid` is a running process.
+pub fn check_pid(pid: u32) -> Result<()> {
+    check_root()?;
+    if is_alive(pid) {
+        return Ok(());
+    }
+    let tgid = Status::from_file(proc_dir(pid).join("status")).map(|status| status.tgid as u32);
+    Err(match tgid {
+        Ok(tgid) if tgid != pid => with_help(
+            format!("{pid} is a thread of process {tgid}, not a process"),
+            format!("use `-p {tgid}`; `--threads` shows its threads apart"),
+        ),
+        Ok(_) => with_help(
+            format!("process {pid} has already exited"),
+            "to profile a program from its start, put its command after `--`",
+        ),
+        Err(_) => with_help(
+            format!("no such process: PID {pid}"),
+            "find the PID with `pgrep -a NAME`, in the PID namespace that ebprof runs in",
+        ),
+    })
+}
+
+/// Passes each executable mapping of the thread's process to `each`.
+///
+/// procfs's parser is not used here, because one path that is not UTF-8 fails the whole file.
+pub fn executable_mappings(tid: u32, mut each: impl FnMut(Mmap<'_>)) -> std::io::Result<()> {
+    let maps = File::open(proc_dir(tid).join("maps"))?.take(MAX_MAPS_BYTES);
+    for line in BufReader::new(maps).split(b'\n') {
+        parse_executable(&line?).into_iter().for_each(&mut each);
+    }
+    Ok(())
+}
+
+/// Parses `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH`.
+fn parse_executable(line: &[u8]) -> Option<Mmap<'_>> {
+    let mut fields = line.splitn(6, |&b| b == b' ');
+    let mut text = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = text()?.split_once('-')?;
+    if !text()?.contains('x') {
+        return None;
+    }
+    let offset = hex(text()?)?;
+    let (major, minor) = text()?.split_once(':')?;
+    Some(Mmap {
+        start: hex(start)?,
+        end: hex(end)?,
+        offset,
+        device: (hex(major)? as u32, hex(minor)? as u32),
+        inode: text()?.parse().ok()?,
+        path: Path::new(OsStr::from_bytes(
+            fields.next().unwrap_or_default().trim_ascii_start(),
+        )),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_keeps_its_spaces_and_its_bytes() {
+        let line = b"5580-55a0 r-xp 00002000 fe:01 77      /opt/my app/\xff (deleted)";
+        let path = Path::new(OsStr::from_bytes(b"/opt/my app/\xff (deleted)"));
+        let expected = Mmap {
+            start: 0x5580,
+            end: 0x55a0,
+            offset: 0x2000,
+            device: (0xfe, 1),
+            inode: 77,
+            path,
+        };
+        assert_eq!(parse_executable(line), Some(expected));
+        assert_eq!(
+            parse_executable(b"5580-55a0 rw-p 00002000 fe:01 77 /x"),
+            None
+        );
+        assert_eq!(
+            parse_executable(b"10-20 rwxp 00000000 00:00 0 ")
+                .unwrap()
+                .path,
+            Path::new("")
+        );
+    }
+}

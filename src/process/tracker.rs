@@ -1,0 +1,194 @@
+//! Knows what each process had mapped at the time of a sample.
+//!
+//! Changes are applied only up to the time of the sample in hand, and samples come in the order in
+//! which they entered the ring. That order is enough: a thread does nothing between its sample's
+//! time and that sample's entry.
+
+use std::sync::{Arc, Weak};
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use super::watcher::{Change, Watcher};
+use super::{Mappings, PidSet, proc};
+
+/// Tells one exec of a process from the next, both in a sample and in /proc.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExecStamp {
+    pub start_stack: u64,
+    pub end_code: u64,
+}
+
+/// A sampled thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub tgid: u32,
+    pub tid: u32,
+    pub stamp: ExecStamp,
+}
+
+/// The mappings that a sample's addresses belong to. It keeps their files open.
+#[derive(Clone, Debug, Default)]
+pub struct AddressSpace {
+    pub mappings: Arc<Mappings>,
+    /// `None` if the process was gone before we saw it.
+    life: Option<Weak<()>>,
+}
+
+impl AddressSpace {
+    /// Whether the process has exited, called exec, or been reported as outdated and read anew.
+    pub fn has_ended(&self) -> bool {
+        self.life
+            .as_ref()
+            .is_some_and(|life| life.strong_count() == 0)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Process {
+    mappings: Arc<Mappings>,
+    /// Unknown from an exec until the first sample.
+    stamp: Option<ExecStamp>,
+    life: Arc<()>,
+}
+
+#[derive(Debug)]
+pub struct Tracker {
+    watcher: Watcher,
+    processes: HashMap<u32, Process>,
+    /// Processes whose main thread has exited.
+    exiting: HashSet<u32>,
+    /// Processes that were gone at the last sweep.
+    gone: HashSet<u32>,
+    outdated: Vec<u32>,
+}
+
+impl Tracker {
+    /// Tracks the processes in `followed`, or all.
+    pub fn start(followed: Option<PidSet>) -> Result<Self> {
+        proc::check_root()?;
+        let (processes, exiting, gone, outdated) = Default::default();
+        Ok(Self {
+            watcher: Watcher::start(followed)?,
+            processes,
+            exiting,
+            gone,
+            outdated,
+        })
+    }
+
+    /// Opens a running process's files now, rather than at its first sample.
+    pub fn preload(&mut self, tgid: u32) {
+        if let Some(process) = self.read_process(tgid, tgid) {
+            self.processes.insert(tgid, process);
+        }
+    }
+
+    pub fn address_space(&mut self, task: Task, time_ns: u64) -> AddressSpace {
+        self.advance(time_ns);
+        let fits = |process: &Process| process.stamp.is_none_or(|stamp| stamp == task.stamp);
+        if !self.processes.get(&task.tgid).is_some_and(fits) {
+            let read = |tid| self.read_process(task.tgid, tid).filter(fits);
+            let Some(process) = read(task.tid).or_else(|| read(task.tgid)) else {
+                return AddressSpace::default();
+            };
+            if self.processes.insert(task.tgid, process).is_some() {
+                self.outdated.push(task.tgid);
+            }
+        }
+        let process = self.processes.entry(task.tgid).or_default();
+        process.stamp = Some(task.stamp);
+        AddressSpace {
+            mappings: process.mappings.clone(),
+            life: Some(Arc::downgrade(&process.life)),
+        }
+    }
+
+    /// Applies the changes up to `time_ns`. No earlier sample may still be in the ring.
+    pub fn advance(&mut self, time_ns: u64) {
+        while let Some(change) = self.watcher.next_until(time_ns) {
+            self.apply(change);
+        }
+    }
+
+    /// The processes for which what we said before may no longer hold, although the kernel's count
+    /// of their executable pages is the same: as after an mmap straight over other code.
+    pub fn take_outdated(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.outdated)
+    }
+
+    /// Forgets the processes that were gone at the previous call. The ring must have been drained
+    /// in between.
+    pub fn sweep(&mut self) {
+        for tgid in self.gone.drain() {
+            self.processes.remove(&tgid);
+        }
+        self.gone
+            .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
+    }
+
+    fn apply(&mut self, change: Change) {
+        match change {
+            Change::Map { tgid, mapping } => {
+                if let Some(process) = self.processes.get_mut(&tgid)
+                    && !process.mappings.has(&mapping)
+                    && Arc::make_mut(&mut process.mappings).insert(mapping)
+                {
+                    self.outdated.push(tgid);
+                }
+            }
+            Change::Exec { tgid } => self.replace(tgid, Some(Process::default())),
+            Change::Fork { tgid, parent_tgid } => {
+                if !self.processes.contains_key(&parent_tgid) {
+                    self.preload(parent_tgid);
+                }
+                let child = self.processes.get(&parent_tgid).map(|parent| Process {
+                    mappings: parent.mappings.clone(),
+                    stamp: parent.stamp,
+                    life: Arc::default(),
+                });
+                self.replace(tgid, child);
+            }
+            Change::Exit { tgid } => {
+                if self.processes.contains_key(&tgid) {
+                    self.exiting.insert(tgid);
+                }
+            }
+            // Each is read from /proc again at its next sample.
+            Change::Gap => self
+                .outdated
+                .extend(self.processes.drain().map(|(tgid, _)| tgid)),
+        }
+    }
+
+    fn replace(&mut self, tgid: u32, process: Option<Process>) {
+        self.exiting.remove(&tgid);
+        self.gone.remove(&tgid);
+        match process {
+            Some(process) => self.processes.insert(tgid, process),
+            None => self.processes.remove(&tgid),
+        };
+    }
+
+    fn read_process(&self, tgid: u32, tid: u32) -> Option<Process> {
+        let stamp = || {
+            proc::stat(tid).map(|s| ExecStamp {
+                start_stack: s.startstack,
+                end_code: s.endcode,
+            })
+        };
+        let before = stamp().filter(|stamp| stamp.start_stack != 0)?;
+        let mut mappings = Mappings::default();
+        proc::executable_mappings(tid, |mmap| {
+            mappings.insert(self.watcher.open([tid, tgid], &mmap));
+        })
+        .ok()?;
+        // If it has exited meanwhile, what we got is right as far as it goes.
+        let same_exec = stamp().is_none_or(|after| after == before || after.start_stack == 0);
+        same_exec.then(|| Process {
+            mappings: Arc::new(mappings),
+            stamp: Some(before),
+            life: Arc::default(),
+        })
+    }
+}

@@ -1,0 +1,181 @@
+//! Turns the kernel's side-band records into a queue of changes, in the order of their times.
+//!
+//! A process can exit, and its binary be deleted, within a millisecond. So a thread that does
+//! nothing else wakes on every record, and opens the mapped file at once.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::PidSet;
+use super::binaries::Binaries;
+use super::mappings::Mapping;
+use crate::perf::{self, Buffer, Record};
+
+/// For each CPU: the records of about 300 short processes.
+const BUFFER_BYTES: usize = 256 << 10;
+/// Bounds the queue while its reader is held up.
+const MAX_QUEUED: usize = 1 << 18;
+
+#[derive(Debug)]
+pub enum Change {
+    Map {
+        tgid: u32,
+        mapping: Mapping,
+    },
+    Exec {
+        tgid: u32,
+    },
+    Fork {
+        tgid: u32,
+        parent_tgid: u32,
+    },
+    Exit {
+        tgid: u32,
+    },
+    /// Some changes after this time are missing.
+    Gap,
+}
+
+#[derive(Debug)]
+struct Shared {
+    buffers: Vec<Buffer>,
+    binaries: Binaries,
+    followed: Option<PidSet>,
+    /// In no order.
+    changes: Vec<(u64, Change)>,
+}
+
+impl Shared {
+    fn read_records(&mut self) {
+        let followed =
+            |tgid| tgid != 0 && self.followed.as_ref().is_none_or(|set| set.contains(tgid));
+        for buffer in &mut self.buffers {
+            let mut last_ns = None;
+            let overflowed = buffer.drain(|words| {
+                last_ns = words.last().copied();
+                let Some((time_ns, record)) = Record::decode(words) else {
+                    return;
+                };
+                let change = match record {
+                    Record::Mmap { tgid, tid, mmap } if followed(tgid) => Change::Map {
+                        tgid,
+                        mapping: self.binaries.open([tid, tgid], &mmap, time_ns),
+                    },
+                    Record::Exec { tgid } if followed(tgid) => Change::Exec { tgid },
+                    // This record comes before BPF has put the child in the set.
+                    Record::Fork { tgid, parent_tgid } if followed(parent_tgid) => {
+                        Change::Fork { tgid, parent_tgid }
+                    }
+                    Record::Exit { tgid } => Change::Exit { tgid },
+                    _ => return,
+                };
+                self.changes.push((time_ns, change));
+            });
+            if overflowed {
+                // Once when the loss may have begun, and once for the changes that follow it.
+                let times = last_ns.into_iter().chain([perf::now_ns()]);
+                self.changes
+                    .extend(times.map(|time_ns| (time_ns, Change::Gap)));
+            }
+        }
+        if self.changes.len() > MAX_QUEUED {
+            let first_ns = self
+                .changes
+                .iter()
+                .map(|(time_ns, _)| *time_ns)
+                .min()
+                .unwrap_or(0);
+            self.changes = vec![(first_ns, Change::Gap), (perf::now_ns(), Change::Gap)];
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Watcher {
+    shared: Arc<Mutex<Shared>>,
+    /// Sorted, and complete up to `complete_ns`.
+    queue: VecDeque<(u64, Change)>,
+    complete_ns: u64,
+    /// Closing it ends the thread.
+    _lifeline: OwnedFd,
+}
+
+impl Watcher {
+    /// Watches the processes in `followed`, or all.
+    pub fn start(followed: Option<PidSet>) -> Result<Self> {
+        let buffers = perf::open_side_band(BUFFER_BYTES)?;
+        let (ended, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let mut fds = vec![ended];
+        for buffer in &buffers {
+            fds.push(buffer.as_fd().try_clone_to_owned()?);
+        }
+        let (binaries, changes) = Default::default();
+        let shared = Arc::new(Mutex::new(Shared {
+            buffers,
+            binaries,
+            followed,
+            changes,
+        }));
+        let theirs = shared.clone();
+        thread::Builder::new()
+            .name("ebprof-watch".into())
+            .spawn(move || watch(&fds, &theirs))
+            .context("cannot start a thread")?;
+        Ok(Self {
+            shared,
+            queue: VecDeque::new(),
+            complete_ns: 0,
+            _lifeline: lifeline,
+        })
+    }
+
+    /// Takes the oldest change, if it happened by `time_ns`, which is not in the future.
+    pub fn next_until(&mut self, time_ns: u64) -> Option<Change> {
+        if time_ns > self.complete_ns {
+            // Whatever caused a record from before now was itself written before now. A later
+            // record may have a cause in a buffer that we have already passed.
+            self.complete_ns = perf::now_ns();
+            let mut shared = lock(&self.shared);
+            shared.read_records();
+            self.queue.extend(shared.changes.drain(..));
+            self.queue
+                .make_contiguous()
+                .sort_by_key(|(time_ns, _)| *time_ns);
+        }
+        self.queue
+            .pop_front_if(|(at_ns, _)| *at_ns <= time_ns)
+            .map(|(_, change)| change)
+    }
+
+    /// Opens the file of a mapping that was found in /proc.
+    pub fn open(&self, tids: [u32; 2], mmap: &perf::Mmap<'_>) -> Mapping {
+        lock(&self.shared).binaries.open(tids, mmap, perf::now_ns())
+    }
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `fds` are the lifeline and the buffers.
+fn watch(fds: &[OwnedFd], shared: &Mutex<Shared>) {
+    let mut polled: Vec<_> = fds
+        .iter()
+        .map(|fd| PollFd::new(fd, PollFlags::IN))
+        .collect();
+    while matches!(
+        poll(&mut polled, None),
+        Ok(_) | Err(rustix::io::Errno::INTR)
+    ) {
+        if !polled[0].revents().is_empty() {
+            return;
+        }
+        polled.retain(|fd| !fd.revents().intersects(PollFlags::HUP | PollFlags::ERR));
+        lock(shared).read_records();
+    }
+}

@@ -1,0 +1,272 @@
+//! Runs the BPF program, and turns its ring and its counters into deliveries.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use anyhow::{Context, Result};
+
+use super::counters::Counters;
+use super::layout::{self, control, cpu_state};
+use super::program::Program;
+use super::ring::Ring;
+use super::sample::TaskName;
+use super::{Cut, Delivery, Loss, Options, Route, Sample, Target, support};
+use crate::perf::{self, PerfEvent};
+use crate::process::{self, ExecStamp, PidSet, Task, Tracker};
+use crate::sys::shared_memory::SharedMemory;
+
+/// What other threads may ask while the sampler runs.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    cpus: Arc<SharedMemory>,
+    followed: Option<PidSet>,
+}
+
+impl Gauge {
+    pub fn taken(&self) -> u64 {
+        self.each_cpu(cpu_state::TAKEN)
+            .map(|n| n.load(Relaxed))
+            .sum()
+    }
+
+    pub fn targets_gone(&self) -> bool {
+        self.followed.as_ref().is_some_and(|set| !set.any_alive())
+    }
+
+    fn each_cpu(&self, field: usize) -> impl Iterator<Item = &AtomicU64> {
+        self.cpus
+            .words()
+            .iter()
+            .skip(field)
+            .step_by(cpu_state::WORDS)
+    }
+
+    /// Waits for the samples that are being handled right now.
+    fn quiesce(&self) {
+        for sequence in self.each_cpu(cpu_state::SEQUENCE) {
+            let seen = sequence.load(SeqCst);
+            while seen % 2 == 1 && sequence.load(SeqCst) == seen {
+                std::hint::spin_loop();
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Sampler {
+    clocks: Vec<PerfEvent>,
+    program: Program,
+    control: SharedMemory,
+    gauge: Gauge,
+    ring: Ring,
+    counters: Counters,
+    tracker: Tracker,
+    /// The table that BPF counts in.
+    table: usize,
+    lost: u64,
+    delivered: u64,
+    out: Vec<Delivery>,
+}
+
+impl Sampler {
+    /// Returns once sampling has begun.
+    pub fn start(options: &Options) -> Result<Self> {
+        perf::check_frequency(options.frequency_hz)?;
+        if let Target::Processes { pids, .. } = &options.target {
+            pids.iter().try_for_each(|&pid| process::check_pid(pid))?;
+        }
+        let mut program = support::load(options)?;
+        let control = program.map_array("control", control::WORDS * 8)?;
+        let followed = follow(&options.target, &program, &control)?;
+        let mut tracker = Tracker::start(followed.clone())?;
+        if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
+            set.members().for_each(|tgid| tracker.preload(tgid));
+        }
+        let clocks = perf::open_clocks(options.frequency_hz)?;
+        clocks.iter().try_for_each(|clock| program.attach(clock))?;
+        let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
+        let sampler = Self {
+            clocks,
+            control,
+            gauge: Gauge { cpus, followed },
+            ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
+                .context("cannot map the ring")?,
+            counters: Counters::new(program.map_array("counters", Counters::BYTES)?),
+            program,
+            tracker,
+            table: 0,
+            lost: 0,
+            delivered: 0,
+            out: Vec::new(),
+        };
+        sampler
+            .clocks
+            .iter()
+            .try_for_each(PerfEvent::enable)
+            .context("cannot start the clock")?;
+        Ok(sampler)
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        self.gauge.clone()
+    }
+
+    /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
+    pub fn drain(&mut self) -> Vec<Delivery> {
+        self.drain_ring();
+        if self.counters.is_crowded(self.table) {
+            self.switch_tables();
+        }
+        self.take_deliveries()
+    }
+
+    /// All samples up to now, the counted ones included.
+    pub fn harvest(&mut self) -> Vec<Delivery> {
+        self.drain_ring();
+        self.tracker.sweep();
+        // No counter of a generation that has ended may rise after this harvest.
+        self.gauge.quiesce();
+        self.counters.harvest(self.table, &mut self.out);
+        self.counters
+            .forget(self.table, |sample| sample.space.has_ended());
+        let lost = self
+            .gauge
+            .each_cpu(cpu_state::LOST)
+            .map(|n| n.load(Relaxed))
+            .sum::<u64>();
+        let weight = lost - std::mem::replace(&mut self.lost, lost);
+        self.out.extend((weight > 0).then_some(Delivery::Lost {
+            weight,
+            loss: Loss::RingFull,
+        }));
+        self.take_deliveries()
+    }
+
+    /// Ends sampling, and returns all that is left.
+    pub fn stop(&mut self) -> Vec<Delivery> {
+        for clock in &self.clocks {
+            // This fails only for a descriptor that is no perf event.
+            let _ = clock.disable();
+        }
+        self.gauge.quiesce();
+        let mut last = self.harvest();
+        let weight = self.gauge.taken().saturating_sub(self.delivered);
+        last.extend((weight > 0).then_some(Delivery::Lost {
+            weight,
+            loss: Loss::Unexplained,
+        }));
+        last
+    }
+
+    fn take_deliveries(&mut self) -> Vec<Delivery> {
+        for Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } in &self.out {
+            self.delivered += weight;
+        }
+        std::mem::take(&mut self.out)
+    }
+
+    fn switch_tables(&mut self) {
+        let old = self.table;
+        self.table = 1 - old;
+        self.control.words()[control::TABLE].store(self.table as u64, SeqCst);
+        self.gauge.quiesce();
+        self.drain_ring();
+        self.counters.harvest(old, &mut self.out);
+        self.counters.clear(old);
+    }
+
+    fn drain_ring(&mut self) {
+        let now_ns = perf::now_ns();
+        let end = self.ring.end();
+        let mut record = Vec::new();
+        while self.ring.next(end, &mut record) {
+            self.receive(&record);
+        }
+        self.tracker.advance(now_ns);
+        for tgid in self.tracker.take_outdated() {
+            self.program.end_generation(tgid);
+        }
+    }
+
+    fn receive(&mut self, record: &[u64]) -> Option<()> {
+        let (header, frames) = record.split_at_checked(size_of::<layout::Sample>() / 8)?;
+        let header: &layout::Sample = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
+        let mut sample = Sample {
+            tgid: header.tgid,
+            process_name: TaskName(header.process_name),
+            thread_name: TaskName(header.thread_name),
+            in_kernel: header.flags & layout::IN_KERNEL != 0,
+            has_user_stack: header.flags & layout::HAS_USER_STACK != 0,
+            kernel: kernel.into(),
+            kernel_cut: header.flags & layout::KERNEL_STACK_CUT != 0,
+            user: user.into(),
+            cut: match header.cut {
+                layout::CUT_NONE => None,
+                layout::CUT_TOO_DEEP => Some(Cut::TooDeep),
+                layout::CUT_32_BIT => Some(Cut::Bits32),
+                _ => Some(Cut::NoCaller),
+            },
+            ..Sample::default()
+        };
+        if !user.is_empty() {
+            let stamp = ExecStamp {
+                start_stack: header.start_stack,
+                end_code: header.end_code,
+            };
+            let task = Task {
+                tgid: header.tgid,
+                tid: header.tid,
+                stamp,
+            };
+            sample.space = self.tracker.address_space(task, header.time_ns);
+            // A chain that leaves executable memory was no chain of frame pointers from there on.
+            let stray = |&address: &u64| {
+                sample
+                    .space
+                    .mappings
+                    .find(address.wrapping_sub(1))
+                    .is_none()
+            };
+            if let Some(callers) = user[1..].iter().position(stray) {
+                (sample.user, sample.cut) = (user[..=callers].into(), Some(Cut::NoCaller));
+            }
+        }
+        let sample = Arc::new(sample);
+        self.counters
+            .remember(header.table as usize & 1, header.hash, sample.clone());
+        self.out.push(Delivery::Samples {
+            sample,
+            weight: 1,
+            route: Route::Sent,
+        });
+        Some(())
+    }
+}
+
+/// Readable when there is urgent work for [`Sampler::drain`].
+impl AsFd for Sampler {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+/// Fills BPF's list of processes, if the target has one.
+fn follow(target: &Target, program: &Program, control: &SharedMemory) -> Result<Option<PidSet>> {
+    let pids = match target {
+        Target::Machine => return Ok(None),
+        Target::Processes { pids, .. } => pids.as_slice(),
+        Target::Command { pid, .. } => {
+            control.words()[control::HELD_TGID].store((*pid).into(), SeqCst);
+            std::slice::from_ref(pid)
+        }
+    };
+    let set = PidSet::new(program.map_array("listed", layout::MAX_PIDS / 8)?);
+    pids.iter().for_each(|&pid| set.insert(pid));
+    if matches!(target, Target::Processes { children: true, .. }) {
+        set.add_descendants();
+    }
+    Ok(Some(set))
+}

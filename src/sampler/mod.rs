@@ -1,0 +1,47 @@
+//! Takes samples with BPF, and hands each on exactly once.
+
+mod bpf;
+mod counters;
+mod layout;
+mod program;
+mod ring;
+mod sample;
+mod support;
+
+pub use bpf::{Gauge, Sampler};
+pub use sample::{Cut, Delivery, Loss, Route, Sample};
+pub use support::{Check, checks};
+
+/// Whose samples are kept. PIDs are those of the profiler's own namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Machine,
+    Processes {
+        pids: Vec<u32>,
+        children: bool,
+    },
+    /// A child that has not yet called exec, and is sampled from when it does.
+    Command {
+        pid: u32,
+        children: bool,
+    },
+}
+
+impl Target {
+    fn follows_children(&self) -> bool {
+        matches!(
+            self,
+            Self::Processes { children: true, .. } | Self::Command { children: true, .. }
+        )
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub frequency_hz: u32,
+    pub kernel_stacks: bool,
+    pub user_stacks: bool,
+    pub thread_names: bool,
+    pub idle: bool,
+}

@@ -1,0 +1,117 @@
+//! Loads the BPF object, attaches its programs, and maps its arrays.
+//!
+//! Nothing is pinned: all of it goes away with this process's descriptors.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result, bail};
+use aya::maps::Map;
+use aya::programs::{self, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+
+use super::layout::{self, Settings};
+use super::{Options, Target};
+use crate::perf::{self, PerfEvent};
+use crate::sys::shared_memory::{Access, SharedMemory};
+
+#[derive(Debug)]
+pub struct Program {
+    ebpf: Ebpf,
+    pub cpus: usize,
+    pub ring_bytes: usize,
+}
+
+impl Program {
+    pub fn load(options: &Options) -> Result<Self> {
+        let cpus = perf::possible_cpus()?;
+        let settings = settings(options, cpus)?;
+        let ebpf = EbpfLoader::new()
+            .override_global("settings", bytemuck::bytes_of(&settings), true)
+            .map_max_entries("cpus", cpus)
+            .map_max_entries("ring", settings.ring_bytes)
+            .load(aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o"))?;
+        let mut program = Self {
+            ebpf,
+            cpus: cpus as usize,
+            ring_bytes: settings.ring_bytes as usize,
+        };
+        program.sampling()?.load()?;
+        if options.target != Target::Machine {
+            program.hook("on_fork", "sched_process_fork")?;
+        }
+        if options.user_stacks {
+            program.hook("on_mmap_unlock", "mmap_lock_released")?;
+        }
+        Ok(program)
+    }
+
+    pub fn attach(&mut self, event: &PerfEvent) -> Result<()> {
+        let attached = event.attach(self.sampling()?.fd()?.as_fd());
+        attached.context("cannot attach the BPF program to its perf event")
+    }
+
+    pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        match self.ebpf.map(name) {
+            Some(Map::Array(map) | Map::RingBuf(map)) => Ok(map.fd().as_fd()),
+            _ => bail!("the BPF object has no array {name}"),
+        }
+    }
+
+    pub fn map_array(&self, name: &str, len_bytes: usize) -> Result<SharedMemory> {
+        let memory = SharedMemory::map(self.map_fd(name)?, 0, len_bytes, Access::ReadWrite);
+        memory.with_context(|| format!("cannot map the BPF array {name}"))
+    }
+
+    /// Makes the process's next sample begin a generation.
+    pub fn end_generation(&mut self, tgid: u32) {
+        type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 5]>;
+        if let Some(Ok(mut spaces)) = self.ebpf.map_mut("spaces").map(Spaces::try_from) {
+            // It has no entry if it has not been sampled lately.
+            let _ = spaces.remove(&tgid);
+        }
+    }
+
+    fn named(&mut self, name: &str) -> Result<&mut programs::Program> {
+        let program = self.ebpf.program_mut(name);
+        program.with_context(|| format!("the BPF object has no program {name}"))
+    }
+
+    fn sampling(&mut self) -> Result<&mut programs::PerfEvent> {
+        Ok(self.named("on_sample")?.try_into()?)
+    }
+
+    fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut RawTracePoint = self.named(name)?.try_into()?;
+        program.load()?;
+        program
+            .attach(tracepoint)
+            .with_context(|| format!("cannot attach to {tracepoint}"))?;
+        Ok(())
+    }
+}
+
+fn settings(options: &Options, cpus: u32) -> Result<Settings> {
+    let flags = [
+        (options.target != Target::Machine, layout::ONLY_LISTED),
+        (options.target.follows_children(), layout::LIST_CHILDREN),
+        (options.idle, layout::KEEP_IDLE),
+        (options.kernel_stacks, layout::WANT_KERNEL_STACK),
+        (options.user_stacks, layout::WANT_USER_STACK),
+        (options.thread_names, layout::WANT_THREAD_NAME),
+    ];
+    let max_stack =
+        perf::kernel_setting("perf_event_max_stack").and_then(|n| u32::try_from(n).ok());
+    Ok(Settings {
+        seed: fastrand::u64(..),
+        pid_namespace: pid_namespace().context("cannot read /proc/self/ns/pid")?,
+        flags: flags.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum(),
+        max_kernel_frames: max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES),
+        ring_bytes: (cpus << 19).next_power_of_two().clamp(2 << 20, 32 << 20),
+    })
+}
+
+fn pid_namespace() -> io::Result<u32> {
+    Ok(std::fs::metadata("/proc/self/ns/pid")?.ino() as u32)
+}

@@ -1,0 +1,76 @@
+//! A sample as the sampler hands it on: still addresses, with what it takes to name them.
+
+use crate::process::AddressSpace;
+
+/// Why a user stack lacks its root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cut {
+    TooDeep,
+    NoCaller,
+    Bits32,
+}
+
+/// Why a sample never arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    RingFull,
+    /// BPF took it, and neither a record nor a counter has it. This would be a bug.
+    Unexplained,
+}
+
+/// A task's name as the kernel keeps it: any bytes, padded with zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TaskName(pub [u8; 16]);
+
+impl TaskName {
+    /// Has a `?` for each byte that is not UTF-8.
+    pub fn text(&self) -> String {
+        let bytes = self.0.split(|&b| b == 0).next().unwrap_or_default();
+        let chunks = bytes.utf8_chunks();
+        chunks
+            .map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len()))
+            .collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub tgid: u32,
+    pub process_name: TaskName,
+    /// Empty unless asked for.
+    pub thread_name: TaskName,
+    pub in_kernel: bool,
+    /// Whether there is one, even if it was not asked for.
+    pub has_user_stack: bool,
+    /// Leaf first: the interrupted instruction, then return addresses.
+    pub kernel: Box<[u64]>,
+    /// Whether the kernel stack lacks its root.
+    pub kernel_cut: bool,
+    /// Leaf first, like `kernel`.
+    pub user: Box<[u64]>,
+    pub cut: Option<Cut>,
+    pub space: AddressSpace,
+}
+
+/// How samples got to user space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// With their frames.
+    Sent,
+    /// As a counter.
+    Counted,
+}
+
+/// Each sample that is taken is in exactly one delivery.
+#[derive(Debug)]
+pub enum Delivery {
+    Samples {
+        sample: std::sync::Arc<Sample>,
+        weight: u64,
+        route: Route,
+    },
+    Lost {
+        weight: u64,
+        loss: Loss,
+    },
+}

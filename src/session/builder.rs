@@ -1,0 +1,129 @@
+//! Makes a profile from deliveries. Each sample ends up in one stack, or is counted as dropped.
+
+use super::frames::Frames;
+use super::tally::{Flaw, Tally};
+use super::{Recording, Side, View};
+use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
+use crate::sampler::{Delivery, Route, Sample};
+use crate::symbolize::{self, Symbolizer};
+
+#[derive(Debug)]
+pub struct Builder {
+    view: View,
+    frames: Frames,
+    profile: Profile,
+    tally: Tally,
+    /// The stack in hand, and what is wrong with it.
+    stack: Vec<FrameId>,
+    flaws: Vec<Flaw>,
+}
+
+impl Builder {
+    pub fn new(view: View) -> Self {
+        let symbolizer = Symbolizer::new(symbolize::Options {
+            inline: view.inline,
+            lines: view.lines,
+        });
+        Self {
+            view,
+            frames: Frames::new(symbolizer),
+            profile: Profile::new(Meta::default()),
+            tally: Tally::default(),
+            stack: Vec::new(),
+            flaws: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, delivery: &Delivery) {
+        self.stack.clear();
+        self.flaws.clear();
+        let (weight, counted) = match *delivery {
+            Delivery::Lost { weight, loss } => {
+                self.push(profile::LOST);
+                self.flaws.push(Flaw::Lost(loss));
+                (weight, false)
+            }
+            Delivery::Samples {
+                ref sample, weight, ..
+            } if self.view.drop_empty && sample.user.is_empty() && sample.kernel.is_empty() => {
+                return self.tally.drop_samples(weight);
+            }
+            Delivery::Samples {
+                ref sample,
+                weight,
+                route,
+            } => {
+                self.push_task(sample);
+                self.push_user(sample);
+                self.push_kernel(sample);
+                (weight, route == Route::Counted)
+            }
+        };
+        self.profile.add(&self.stack, weight);
+        self.tally.add(weight, counted, &mut self.flaws);
+    }
+
+    pub fn finish(mut self, meta: Meta) -> Recording {
+        self.profile.meta = meta;
+        Recording {
+            profile: self.profile,
+            notices: self.tally.notices(),
+            stats: self.tally.stats,
+        }
+    }
+
+    fn push(&mut self, name: &str) {
+        self.stack
+            .push(self.profile.named_frame(name, FrameKind::User));
+    }
+
+    fn push_task(&mut self, sample: &Sample) {
+        let process = sample.process_name.text();
+        match self.view.show_pid {
+            true => self.push(&format!("{process}-{}", sample.tgid)),
+            false => self.push(&process),
+        }
+        if self.view.threads {
+            self.push(&sample.thread_name.text());
+        }
+    }
+
+    fn push_user(&mut self, sample: &Sample) {
+        if self.view.side == Side::Kernel && sample.has_user_stack {
+            return self.push(profile::USER_SIDE);
+        }
+        if let Some(cut) = sample.cut {
+            self.push(profile::TRUNCATED);
+            self.flaws.push(Flaw::Cut(cut));
+        }
+        for address in root_first(&sample.user) {
+            let mappings = &sample.space.mappings;
+            let unnamed = self
+                .frames
+                .user(mappings, address, &mut self.profile, &mut self.stack);
+            self.flaws.extend(unnamed.map(Flaw::Unnamed));
+        }
+    }
+
+    fn push_kernel(&mut self, sample: &Sample) {
+        if self.view.side == Side::User && sample.in_kernel {
+            return self.push(profile::KERNEL_SIDE);
+        }
+        if sample.kernel_cut {
+            self.push(profile::TRUNCATED);
+            self.flaws.push(Flaw::KernelCut);
+        }
+        for address in root_first(&sample.kernel) {
+            let unnamed = self
+                .frames
+                .kernel(address, &mut self.profile, &mut self.stack);
+            self.flaws.extend(unnamed.map(Flaw::Unnamed));
+        }
+    }
+}
+
+/// A return address is stepped back into its call, which may be a function's last instruction.
+fn root_first(leaf_first: &[u64]) -> impl Iterator<Item = u64> {
+    let addresses = leaf_first.iter().enumerate().rev();
+    addresses.map(|(depth, &address)| address.wrapping_sub(u64::from(depth > 0)))
+}

@@ -1,0 +1,133 @@
+//! Turns addresses into a profile's frames, each address once.
+
+use std::ops::Range;
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use crate::elf::{Binary, BinaryId, FileOffset};
+use crate::process::{Backing, Mappings};
+use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
+use crate::symbolize::{Symbol, Symbolizer};
+
+/// Why a frame has no function's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unnamed {
+    NoSymbol,
+    NoKernelSymbol,
+    Generated,
+    Unopened,
+    Unmapped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Place {
+    Kernel(u64),
+    File(BinaryId, FileOffset),
+}
+
+#[derive(Debug)]
+pub struct Frames {
+    symbolizer: Symbolizer,
+    /// Each place's part of `ids`, and whether it has a name.
+    known: HashMap<Place, (Range<u32>, bool)>,
+    ids: Vec<FrameId>,
+}
+
+impl Frames {
+    pub fn new(symbolizer: Symbolizer) -> Self {
+        Self {
+            symbolizer,
+            known: HashMap::default(),
+            ids: Vec::new(),
+        }
+    }
+
+    /// Appends the frames at `address` to `stack`, outermost first.
+    pub fn kernel(
+        &mut self,
+        address: u64,
+        profile: &mut Profile,
+        stack: &mut Vec<FrameId>,
+    ) -> Option<Unnamed> {
+        let place = Place::Kernel(address);
+        if !self.known.contains_key(&place) {
+            let symbol = self.symbolizer.kernel(address);
+            self.learn(place, &symbol, None, profile);
+        }
+        (!self.append(place, stack)).then_some(Unnamed::NoKernelSymbol)
+    }
+
+    /// Like [`Self::kernel`].
+    pub fn user(
+        &mut self,
+        mappings: &Mappings,
+        address: u64,
+        profile: &mut Profile,
+        stack: &mut Vec<FrameId>,
+    ) -> Option<Unnamed> {
+        let mapping = mappings.find(address);
+        let (name, kind, why) = match mapping.map(|m| (&m.backing, m.file_offset(address))) {
+            Some((Backing::File(binary), offset)) => {
+                let place = Place::File(binary.id(), offset);
+                if !self.known.contains_key(&place) {
+                    let symbol = self.symbolizer.user(binary, offset);
+                    self.learn(place, &symbol, Some(binary), profile);
+                }
+                return (!self.append(place, stack)).then_some(Unnamed::NoSymbol);
+            }
+            Some((Backing::Unopened(path), _)) => {
+                (bracketed(path), FrameKind::User, Unnamed::Unopened)
+            }
+            Some((Backing::Anonymous, _)) => ("[jit]".into(), FrameKind::Jit, Unnamed::Generated),
+            None => ("[unknown]".into(), FrameKind::User, Unnamed::Unmapped),
+        };
+        stack.push(profile.named_frame(&name, kind));
+        Some(why)
+    }
+
+    fn learn(
+        &mut self,
+        place: Place,
+        symbol: &Symbol,
+        binary: Option<&Binary>,
+        profile: &mut Profile,
+    ) {
+        let (kind, path, build_id) = match binary {
+            None => (FrameKind::Kernel, StringId::default(), StringId::default()),
+            Some(binary) => {
+                let id = binary.build_id().unwrap_or_default();
+                let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+                let path = profile.intern_string(&binary.path().to_string_lossy());
+                (FrameKind::User, path, profile.intern_string(&hex))
+            }
+        };
+        let first = self.ids.len() as u32;
+        for function in &symbol.functions {
+            let name = profile.intern_string(&function.name);
+            let file = profile.intern_string(function.file.as_deref().unwrap_or_default());
+            let frame = Frame {
+                name,
+                kind,
+                file,
+                line: function.line,
+                binary: path,
+                build_id,
+            };
+            self.ids.push(profile.intern_frame(frame));
+        }
+        self.known
+            .insert(place, (first..self.ids.len() as u32, symbol.named));
+    }
+
+    fn append(&self, place: Place, stack: &mut Vec<FrameId>) -> bool {
+        let (range, named) = &self.known[&place];
+        stack.extend(&self.ids[range.start as usize..range.end as usize]);
+        *named
+    }
+}
+
+fn bracketed(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    format!("[{}]", name.trim_matches(['[', ']']))
+}

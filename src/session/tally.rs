@@ -1,0 +1,119 @@
+//! Counts what is wrong with a profile, by cause, and knows the remedy for each.
+
+use std::collections::BTreeMap;
+
+use super::frames::Unnamed;
+use super::{Notice, Stats};
+use crate::sampler::{Cut, Loss};
+
+/// In the order of the summary: the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flaw {
+    Lost(Loss),
+    Cut(Cut),
+    KernelCut,
+    Unnamed(Unnamed),
+}
+
+impl Flaw {
+    /// What happened to the samples, and what to do about it.
+    fn explain(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Lost(Loss::RingFull) => (
+                "lost: new stacks came faster than ebprof could read them",
+                "lower the rate with -F, or profile fewer processes",
+            ),
+            Self::Lost(Loss::Unexplained) => (
+                "lost for no known reason",
+                "this is a bug in ebprof: please report it",
+            ),
+            Self::Cut(Cut::TooDeep) => (
+                "truncated: the stack is deeper than 1,024 frames",
+                "the frames nearest the leaf are kept, under [truncated]",
+            ),
+            Self::Cut(Cut::NoCaller) => (
+                "truncated: a function keeps no frame pointer",
+                "build the program and its libraries with -fno-omit-frame-pointer",
+            ),
+            Self::Cut(Cut::Bits32) => (
+                "truncated: the process is a 32-bit one",
+                "only the leaf is kept; profile a 64-bit build for whole stacks",
+            ),
+            Self::KernelCut => (
+                "truncated: the kernel gave only part of its own stack",
+                "check that kernel.perf_event_max_stack is 127",
+            ),
+            Self::Unnamed(Unnamed::NoSymbol) => (
+                "with frames that have no symbol, shown as FILE+0xSTART",
+                "install that file's debug symbols, such as its -dbgsym or -debuginfo package",
+            ),
+            Self::Unnamed(Unnamed::NoKernelSymbol) => (
+                "with kernel frames that have no name",
+                "run as root, with kernel.kptr_restrict below 2",
+            ),
+            Self::Unnamed(Unnamed::Generated) => (
+                "with frames in generated code, shown as [jit]",
+                "such code has no symbols; use the runtime's own profiler for it",
+            ),
+            Self::Unnamed(Unnamed::Unopened) => (
+                "with frames in a file that could not be opened, shown as [FILE]",
+                "run as root, with a high limit on open files, and keep the file until its process has started",
+            ),
+            Self::Unnamed(Unnamed::Unmapped) => (
+                "with frames whose mapping is not known, shown as [unknown]",
+                "the process exited before ebprof could read it; name it with -p, or start it after `--`",
+            ),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Tally {
+    pub stats: Stats,
+    flaws: BTreeMap<Flaw, u64>,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            stats: Stats {
+                sampler: "bpf",
+                ..Stats::default()
+            },
+            flaws: BTreeMap::new(),
+        }
+    }
+}
+
+impl Tally {
+    /// `flaws` may repeat; a sample counts once for each kind.
+    pub fn add(&mut self, weight: u64, counted_in_kernel: bool, flaws: &mut Vec<Flaw>) {
+        flaws.sort_unstable();
+        flaws.dedup();
+        let weight_if = |test: fn(&Flaw) -> bool| weight * u64::from(flaws.iter().any(test));
+        self.stats.samples += weight;
+        self.stats.collapsed_in_kernel += weight * u64::from(counted_in_kernel);
+        self.stats.lost += weight_if(|flaw| matches!(flaw, Flaw::Lost(_)));
+        self.stats.truncated += weight_if(|flaw| matches!(flaw, Flaw::Cut(_) | Flaw::KernelCut));
+        for &flaw in flaws.iter() {
+            *self.flaws.entry(flaw).or_default() += weight;
+        }
+    }
+
+    pub fn drop_samples(&mut self, weight: u64) {
+        self.stats.dropped += weight;
+    }
+
+    pub fn notices(&self) -> Vec<Notice> {
+        let notice = |(flaw, &count): (&Flaw, &u64)| {
+            let (what, remedy) = flaw.explain();
+            let percent = 100.0 * count as f64 / self.stats.samples as f64;
+            let plural = if count == 1 { "" } else { "s" };
+            Notice {
+                what: format!("{count} sample{plural} ({percent:.1}%) {what}"),
+                remedy: remedy.into(),
+            }
+        };
+        self.flaws.iter().map(notice).collect()
+    }
+}

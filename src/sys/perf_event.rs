@@ -1,0 +1,88 @@
+//! `perf_event_open` and its ioctls.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+/// `struct perf_event_attr` as of Linux 4.1.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attributes {
+    pub kind: u32,
+    /// Set by [`PerfEvent::open`].
+    pub size: u32,
+    pub config: u64,
+    pub sample_period: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub flags: u64,
+    pub wakeup_watermark_bytes: u32,
+    pub breakpoint_type: u32,
+    /// Some kinds of event take addresses here, which we never pass.
+    unused: [u64; 3],
+    pub sample_regs_user: u64,
+    pub sample_stack_user_bytes: u32,
+    pub clock_id: i32,
+    pub sample_regs_interrupt: u64,
+}
+
+const _: () = assert!(size_of::<Attributes>() == 104);
+
+const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
+const IOC_ENABLE: libc::Ioctl = 0x2400;
+const IOC_DISABLE: libc::Ioctl = 0x2401;
+const IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
+
+#[derive(Debug)]
+pub struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// Watches the thread `tid`, or all threads, while on `cpu`.
+    pub fn open(mut attributes: Attributes, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
+        attributes.size = size_of::<Attributes>() as u32;
+        let (tid, no_group) = (tid.map_or(-1, |tid| tid as libc::c_int), -1 as libc::c_int);
+        let attributes = &raw mut attributes;
+        // SAFETY: `attributes` is as long as it says, and outlives the call.
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_perf_event_open,
+                attributes,
+                tid,
+                cpu,
+                no_group,
+                FLAG_FD_CLOEXEC,
+            )
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        self.ioctl(IOC_ENABLE, 0)
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        self.ioctl(IOC_DISABLE, 0)
+    }
+
+    /// The program stays attached until this event is closed, however the process ends.
+    pub fn attach(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        self.ioctl(IOC_SET_BPF, program.as_raw_fd())
+    }
+
+    fn ioctl(&self, request: libc::Ioctl, argument: libc::c_int) -> io::Result<()> {
+        // SAFETY: each request of this module takes a number, not a pointer.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, libc::c_long::from(argument)) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

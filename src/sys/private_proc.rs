@@ -1,0 +1,43 @@
+//! Makes a procfs that only this process can reach.
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+/// include/uapi/linux/mount.h
+const CLOEXEC: libc::c_long = 1;
+const FSCONFIG_CMD_CREATE: libc::c_long = 6;
+
+/// The root directory of a new procfs for our own PID namespace. It is mounted nowhere, and goes
+/// away with the descriptor.
+pub fn mount() -> io::Result<OwnedFd> {
+    let none: libc::c_long = 0;
+    // SAFETY: the name is a C string, and a descriptor that fsopen returns is new.
+    let context = unsafe { owned(libc::syscall(libc::SYS_fsopen, c"proc".as_ptr(), CLOEXEC)) }?;
+    let fd = context.as_raw_fd();
+    // SAFETY: this command takes no pointers.
+    if unsafe {
+        libc::syscall(
+            libc::SYS_fsconfig,
+            fd,
+            FSCONFIG_CMD_CREATE,
+            none,
+            none,
+            none,
+        )
+    } < 0
+    {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: fsmount takes no pointers, and a descriptor that it returns is new.
+    unsafe { owned(libc::syscall(libc::SYS_fsmount, fd, CLOEXEC, none)) }
+}
+
+/// # Safety
+/// `result` is negative, or a descriptor that nothing else owns.
+unsafe fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
+    if result < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
+}

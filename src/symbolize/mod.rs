@@ -84,7 +84,6 @@ impl Symbol {
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        let name = name.strip_suffix(" (deleted)").unwrap_or(&name);
         Self::stand_in(&format!("{name}+{start:#x}"), offset_bytes)
     }
 }

@@ -1,3 +1,4 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
 mod support;
+mod symbols;

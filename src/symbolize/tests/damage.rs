@@ -41,10 +41,10 @@ fn a_file_that_is_written_in_place_gives_no_more_names() {
 #[test]
 fn what_is_not_elf_is_named_by_its_offset() {
     let shop = Workshop::new();
-    shop.sh(": > empty; echo text > 'text (deleted)'; truncate -s 20G huge; mkdir directory");
-    for name in ["empty", "text (deleted)", "huge", "directory"] {
+    shop.sh(": > empty; echo text > text; truncate -s 20G huge; mkdir directory");
+    for name in ["empty", "text", "huge", "directory"] {
         let symbol = Symbolizer::new(INLINE).user(&shop.open(name), FileOffset(0x42));
-        let expected = format!("{}+0x42", name.split(' ').next().unwrap());
+        let expected = format!("{name}+0x42");
         assert_eq!(*symbol, Symbol::stand_in(&expected, 0));
     }
 }

@@ -114,6 +114,21 @@ fn plt_stubs_are_named_as_objdump_names_them() {
 }
 
 #[test]
+fn a_stub_in_a_static_program_takes_the_name_of_its_ifunc() {
+    let (shop, _) = Workshop::inlined("-static");
+    let header = shop.sh("objdump -h app | grep ' .plt '");
+    let fields: Vec<_> = header.split_whitespace().collect();
+    let chains = shop
+        .code_at("app", hex(fields[3]), hex(fields[2]))
+        .chains(&shop.open("app"));
+    assert!(chains.contains("strlen@plt"), "{chains:?}");
+    assert!(
+        chains.iter().all(|name| name.ends_with("@plt")),
+        "{chains:?}"
+    );
+}
+
+#[test]
 fn cpp_names_are_qualified_and_have_no_parameters() {
     let shop = Workshop::new();
     shop.sh("g++ -O2 -g $SOURCES/templates.cpp -o app");

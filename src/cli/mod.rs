@@ -6,8 +6,10 @@ pub mod input;
 mod launch;
 mod output;
 mod progress;
+mod push;
 mod record;
 mod sampling;
+mod server;
 mod stop;
 mod sudo;
 mod summary;
@@ -53,6 +55,8 @@ enum Command {
     /// Sample, or read a profile, and write a flame graph
     #[command(after_long_help = EXIT_STATUS)]
     Svg(svg::Args),
+    /// Upload profiles to Pyroscope
+    Push(push::Args),
 }
 
 impl Command {
@@ -60,6 +64,7 @@ impl Command {
         match self {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
+            Self::Push(args) => push::run(args).map(|()| 0),
         }
     }
 }

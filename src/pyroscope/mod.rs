@@ -1,1 +1,23 @@
-//! Uploads profiles to Pyroscope.
+//! Uploads profiles to Pyroscope by its Push API.
+//!
+//! A [`Series`] encodes a profile into [`Part`]s that are within the server's default limits, and
+//! a [`Client`] makes one attempt at one part. When to try again is up to the caller, with
+//! [`client::Failure::is_transient`] and [`Backoff`]. A part never changes, so the server counts it once
+//! however often it arrives.
+
+mod client;
+mod credentials;
+mod fit;
+mod labels;
+mod route;
+mod series;
+
+pub use client::{Backoff, Client, Config};
+pub use credentials::Credentials;
+pub use fit::{MAX_DEPTH, Shortened};
+pub use labels::{Labels, MAX_LABELS, SERVICE_LABEL};
+pub use route::{Endpoint, choose_proxy, trusted_roots};
+pub use series::{Part, Series};
+
+/// Looks up an environment variable. An empty one counts as unset.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

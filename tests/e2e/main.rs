@@ -1,4 +1,5 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
+mod push;
 mod support;
 mod symbols;

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod folded;
+pub mod pyroscope;
 pub mod workload;
 
 use std::process::{Command, Output};

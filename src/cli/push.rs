@@ -1,0 +1,308 @@
+//! `ebprof push`: uploads profiles to Pyroscope.
+//!
+//! Every option and file is checked, and encoded, before the first byte is sent. A failure after
+//! that says what was stored.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::input::{self, InputArgs};
+use super::say;
+use super::server::{ServerArgs, environment};
+use super::summary::counted;
+use crate::error::{self, with_help};
+use crate::format::{UNKNOWN, pprof};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Profile, Unit};
+use crate::pyroscope::{
+    Backoff, Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
+};
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Folded files, plain or gzip; `-`, or none, for stdin
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// How often to repeat a request whose failure may pass
+    #[arg(long, value_name = "COUNT", default_value_t = 4)]
+    retries: u16,
+
+    /// Print only warnings and errors
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    args.settle_files()?;
+    let labels = args.server.labels(&environment)?;
+    let mut client = args.server.client(&environment)?;
+    let uploads = prepare(&args, &labels)?;
+    if client.exposes_credentials() {
+        say("warning: the credentials cross the network unencrypted\nhelp: use an https:// URL");
+    }
+
+    let bar = progress_bar(uploads.iter().map(|u| u.parts.len()).sum(), args.quiet);
+    for (index, upload) in uploads.iter().enumerate() {
+        for (stored, part) in upload.parts.iter().enumerate() {
+            send(&mut client, part, args.retries, &bar)
+                .map_err(|error| explain(error, &uploads, index, stored))?;
+            bar.inc(1);
+        }
+        if !args.quiet {
+            bar.suspend(|| say(upload.summary(&client)));
+        }
+    }
+    Ok(())
+}
+
+impl Args {
+    fn settle_files(&mut self) -> anyhow::Result<()> {
+        // In `push --url app.folded` the `--url` is a bare one.
+        let is_file = |value: &mut String| {
+            let path = Path::new(value);
+            !value.contains("://") && (input::is_stdin(path) || path.exists())
+        };
+        if let Some(file) = self
+            .server
+            .url
+            .as_mut()
+            .and_then(|url| url.take_if(is_file))
+        {
+            self.files.insert(0, file.into());
+        }
+        if self.files.is_empty() {
+            self.files.push("-".into());
+        } else if self
+            .files
+            .iter()
+            .filter(|path| input::is_stdin(path))
+            .count()
+            > 1
+        {
+            return Err(with_help("cannot read stdin twice", "give `-` once"));
+        }
+        Ok(())
+    }
+}
+
+/// One file, ready to send.
+struct Upload {
+    name: String,
+    series: Series,
+    parts: Vec<Part>,
+    period_ns: u64,
+    assumptions: Vec<String>,
+    /// The time that was taken for now, if neither the file nor an option gave one.
+    assumed_end: Option<SystemTime>,
+}
+
+fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
+    // One for all files, taken once the first is read, since a pipe may stay open for hours.
+    let mut now = None;
+    let (mut uploads, mut empty) = (Vec::new(), Vec::new());
+    for (position, path) in args.files.iter().enumerate() {
+        let (name, profile) = (input::name(path), args.input.load(path)?);
+        if profile.total() == 0 {
+            empty.push(name);
+            continue;
+        }
+        let now = *now.get_or_insert_with(SystemTime::now);
+        let labels = complete(labels.clone(), &profile, (position, path));
+        let mut series = Series::new(labels);
+        let (parts, shortened) = series
+            .encode(&profile, profile.meta.start.unwrap_or(now))
+            .with_context(|| format!("cannot push {name}"))?;
+        warn_if_shortened(&name, shortened);
+        uploads.push(Upload {
+            name,
+            series,
+            parts,
+            period_ns: pprof::period_ns(&profile.meta),
+            assumptions: assumptions(&args.input, &profile),
+            assumed_end: profile.meta.start.is_none().then_some(now),
+        });
+    }
+    let empty = empty.join(", ");
+    if uploads.is_empty() {
+        return Err(with_help(
+            format!("nothing to push: no samples in {empty}"),
+            "record while the program is using the CPU",
+        ));
+    } else if !empty.is_empty() {
+        say(format_args!("warning: not pushed: no samples in {empty}"));
+    }
+    Ok(uploads)
+}
+
+/// Adds the labels that the user left out. The server silently keeps one of two profiles with
+/// equal labels and time, and separate runs cannot agree on times, so their labels must differ.
+fn complete(mut labels: Labels, profile: &Profile, source: (usize, &Path)) -> Labels {
+    if !shared_root(profile).is_some_and(|root| labels.offer(SERVICE_LABEL, root)) {
+        labels.offer(SERVICE_LABEL, "ebprof");
+    }
+    let has_room = labels.offer("upload", &fingerprint(profile, source));
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    if !has_room || !(host.is_empty() || labels.offer("hostname", &host)) {
+        say(format_args!(
+            "warning: with so many labels, another profile of the same time can hide this one\n\
+             help: give at most {}, which leaves room for `upload` and `hostname`",
+            MAX_LABELS - 2
+        ));
+    }
+    labels
+}
+
+/// The name of the root frame, if all stacks that arrived have the same.
+fn shared_root(profile: &Profile) -> Option<&str> {
+    let name = |&id| profile.string(profile.frame(id).name);
+    let roots = profile
+        .stacks()
+        .filter_map(|(frames, _)| frames.first().map(name));
+    let mut roots = roots.filter(|&root| root != LOST);
+    let first = roots.next().filter(|&root| root != UNKNOWN)?;
+    roots.all(|root| root == first).then_some(first)
+}
+
+/// The same for the same command and file, so that running it again stores nothing twice.
+fn fingerprint(profile: &Profile, source: (usize, &Path)) -> String {
+    let mut hasher = DefaultHasher::new();
+    (source, pprof::period_ns(&profile.meta)).hash(&mut hasher);
+    for frame in profile.frames() {
+        (frame, profile.string(frame.name)).hash(&mut hasher);
+    }
+    profile.stacks().for_each(|stack| stack.hash(&mut hasher));
+    format!("{:012x}", hasher.finish() >> 16)
+}
+
+fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
+    let meta = &profile.meta;
+    let mut assumptions = Vec::new();
+    if meta.unit == Unit::Samples && meta.frequency_hz.is_none() {
+        if input.counts.unit.is_none() {
+            assumptions.push("counts are samples (--unit)".to_owned());
+        }
+        assumptions.push(format!("the rate was {DEFAULT_FREQUENCY_HZ} Hz (-F)"));
+    }
+    if meta.start.is_none() {
+        assumptions.push("the time is now (--from, --until)".to_owned());
+    }
+    assumptions
+}
+
+fn warn_if_shortened(name: &str, shortened: Shortened) {
+    let deep = format!("over {MAX_DEPTH} frames deep, keeping the root and the leaf end");
+    let long = "with names too long for Pyroscope, keeping both ends of each";
+    for (count, which) in [(shortened.too_deep, &*deep), (shortened.long_names, long)] {
+        if count > 0 {
+            let stacks = counted(count as u64, "stack");
+            say(format_args!("warning: {name}: shortened {stacks} {which}"));
+        }
+    }
+}
+
+impl Upload {
+    /// The CPU time in the first `parts` parts.
+    fn seconds(&self, parts: usize) -> f64 {
+        let weight: u64 = self.parts[..parts].iter().map(|part| part.weight).sum();
+        weight as f64 * self.period_ns as f64 / 1e9
+    }
+
+    fn summary(&self, client: &Client) -> String {
+        let mut text = format!(
+            "pushed {} to {}: {:.3} s of CPU in {}\n  labels: {}",
+            self.name,
+            client.endpoint(),
+            self.seconds(self.parts.len()),
+            counted(self.parts.len() as u64, "part"),
+            self.series.labels(),
+        );
+        if !self.assumptions.is_empty() {
+            text += &format!("\n  assumed: {}", self.assumptions.join("; "));
+        }
+        text
+    }
+}
+
+fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
+    if quiet || !io::stderr().is_terminal() {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("pushing [{bar:24}] {pos}/{len} parts, {elapsed}");
+    let bar = ProgressBar::new(parts as u64)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> anyhow::Result<()> {
+    let mut backoff = Backoff::default();
+    let mut failures = 0;
+    while let Err(failure) = client.send(part) {
+        if !failure.is_transient || retries == 0 {
+            return Err(failure.error);
+        } else if failures == retries {
+            let attempts = u32::from(retries) + 1;
+            return Err(failure
+                .error
+                .context(format!("gave up after {attempts} attempts")));
+        }
+        failures += 1;
+        let pause = backoff.pause_after(&failure);
+        if !bar.is_hidden() {
+            let seconds = pause.as_secs_f64();
+            bar.suspend(|| {
+                say(format_args!(
+                    "{}; trying again in {seconds:.1} s",
+                    failure.error
+                ))
+            });
+        }
+        std::thread::sleep(pause);
+    }
+    Ok(())
+}
+
+/// Adds what was stored to the failure of `uploads[index]`, which came after `stored` parts.
+fn explain(error: anyhow::Error, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
+    let upload = &uploads[index];
+    let error = error.context(format!("cannot push {}", upload.name));
+    if index == 0 && stored == 0 {
+        return error;
+    }
+    let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
+    if stored > 0 {
+        done.push(format!(
+            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of CPU)",
+            upload.parts.len(),
+            upload.name,
+            upload.seconds(stored),
+            upload.seconds(upload.parts.len()),
+        ));
+    }
+    let same_time = match uploads.iter().find_map(|upload| upload.assumed_end) {
+        Some(end) => format!(" with `--until {}`", humantime::format_rfc3339_nanos(end)),
+        None => " with the same times".to_owned(),
+    };
+    with_help(
+        format!("{error:#}\nalready stored: {}", done.join(", ")),
+        format!(
+            "{}; then run the same command{same_time}, and nothing is counted twice",
+            error::remedy(&error).unwrap_or("see to the cause"),
+        ),
+    )
+}

@@ -1,0 +1,238 @@
+//! The options that say which Pyroscope to upload to, as whom, and under what labels.
+//!
+//! An option overrides its environment variable. No option takes a secret as its value, because
+//! every user can read a command line.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::sampling::parse_duration;
+use crate::error::{Help, with_help};
+use crate::pyroscope::{self, Client, Config, Credentials, Endpoint, Env, Labels, SERVICE_LABEL};
+
+const DEFAULT_URL: &str = "http://localhost:4040";
+const MAX_SECRET_BYTES: u64 = 64 << 10;
+
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Server")]
+pub struct ServerArgs {
+    /// Pyroscope's base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else
+    /// localhost:4040]
+    #[arg(long, value_name = "URL", value_hint = clap::ValueHint::Url)]
+    pub url: Option<Option<String>>,
+
+    /// The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from
+    /// the profile]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+
+    /// A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable
+    #[arg(long = "label", value_name = "KEY=VALUE")]
+    labels: Vec<String>,
+
+    /// The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]
+    #[arg(long, value_name = "ID")]
+    tenant: Option<String>,
+
+    /// The user for Basic authentication [default: $PYROSCOPE_BASIC_AUTH_USER]
+    #[arg(long, value_name = "NAME")]
+    auth_user: Option<String>,
+
+    /// A file with that user's password [default: $PYROSCOPE_BASIC_AUTH_PASSWORD holds it]
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// A file with a Bearer token [default: $PYROSCOPE_AUTH_TOKEN holds it]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["auth_user", "password_file"])]
+    token_file: Option<PathBuf>,
+
+    /// A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else
+    /// the machine's]
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+
+    /// An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]
+    #[arg(long, value_name = "URL", value_hint = clap::ValueHint::Url)]
+    proxy: Option<String>,
+
+    /// How long one request may take
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_request_timeout)]
+    timeout: Duration,
+}
+
+/// The process's own environment, as an [`Env`].
+pub fn environment(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}
+
+impl ServerArgs {
+    pub fn client(&self, env: Env) -> anyhow::Result<Client> {
+        let endpoint = self.endpoint(env)?;
+        let ca_cert = self.ca_cert.clone();
+        let ca_cert =
+            ca_cert.or_else(|| Some(env("SSL_CERT_FILE").filter(|_| endpoint.is_https())?.into()));
+        Client::new(Config {
+            credentials: self.credentials(&endpoint, env)?,
+            tenant: self.tenant.clone().or_else(|| env("PYROSCOPE_TENANT_ID")),
+            proxy: pyroscope::choose_proxy(self.proxy.as_deref(), &endpoint, env)?,
+            roots: pyroscope::trusted_roots(ca_cert.as_deref())?,
+            timeout: self.timeout,
+            endpoint,
+        })
+    }
+
+    fn endpoint(&self, env: Env) -> anyhow::Result<Endpoint> {
+        match (&self.url, env("PYROSCOPE_SERVER_ADDRESS")) {
+            (Some(Some(url)), _) => Endpoint::parse(url).context("cannot use --url"),
+            (_, Some(url)) => Endpoint::parse(&url).context("cannot use PYROSCOPE_SERVER_ADDRESS"),
+            (Some(None), None) => Endpoint::parse(DEFAULT_URL),
+            (None, None) => Err(with_help(
+                "no server to push to",
+                format!(
+                    "pass --url URL or set PYROSCOPE_SERVER_ADDRESS; a bare --url is {DEFAULT_URL}"
+                ),
+            )),
+        }
+    }
+
+    /// Options win over the URL, the URL over the environment, and there Basic over Bearer.
+    fn credentials(&self, endpoint: &Endpoint, env: Env) -> anyhow::Result<Option<Credentials>> {
+        if let Some(path) = &self.token_file {
+            return Credentials::bearer(&read_secret(path)?).map(Some);
+        }
+        let has_option = self.auth_user.is_some() || self.password_file.is_some();
+        if !has_option && endpoint.credentials.is_some() {
+            return Ok(endpoint.credentials.clone());
+        }
+        let user = self
+            .auth_user
+            .clone()
+            .or_else(|| env("PYROSCOPE_BASIC_AUTH_USER"));
+        let password = match &self.password_file {
+            Some(path) => Some(read_secret(path)?),
+            None => env("PYROSCOPE_BASIC_AUTH_PASSWORD"),
+        };
+        let credentials = match (user, password, env("PYROSCOPE_AUTH_TOKEN")) {
+            (Some(user), Some(password), _) => Credentials::basic(&user, &password),
+            (_, _, Some(token)) if !has_option => Credentials::bearer(&token),
+            (None, None, _) => return Ok(None),
+            (Some(_), None, _) => Err(with_help(
+                "Basic authentication has a user but no password",
+                "set PYROSCOPE_BASIC_AUTH_PASSWORD, or pass --password-file",
+            )),
+            (None, Some(_), _) => Err(with_help(
+                "Basic authentication has a password but no user",
+                "set PYROSCOPE_BASIC_AUTH_USER, or pass --auth-user",
+            )),
+        };
+        credentials.map(Some)
+    }
+
+    /// The labels that the user gave, with the service if that was given too.
+    pub fn labels(&self, env: Env) -> anyhow::Result<Labels> {
+        let mut labels = Labels::default();
+        if let Some(service) = &self.service {
+            labels.insert(SERVICE_LABEL, service)?;
+        }
+        for pair in &self.labels {
+            let (name, value) = split_label(pair, &['='])?;
+            labels.insert(name, value)?;
+        }
+        add_inherited(&mut labels, env).context("cannot use the labels in the environment")?;
+        Ok(labels)
+    }
+}
+
+fn add_inherited(labels: &mut Labels, env: Env) -> anyhow::Result<()> {
+    let mut inherited = Labels::default();
+    if let Some(service) = env("PYROSCOPE_APPLICATION_NAME") {
+        inherited.insert(SERVICE_LABEL, &service)?;
+    }
+    let pairs = env("PYROSCOPE_LABELS").unwrap_or_default();
+    for pair in pairs.split(',').filter(|pair| !pair.trim().is_empty()) {
+        // Pyroscope's Java client writes `k=v`, and its .NET client `k:v`.
+        let (name, value) = split_label(pair, &['=', ':'])?;
+        inherited.insert(name.trim(), value.trim())?;
+    }
+    for (name, value) in inherited.iter() {
+        if labels.get(name).is_none() {
+            labels.insert(name, value)?;
+        }
+    }
+    Ok(())
+}
+
+fn split_label<'a>(pair: &'a str, separators: &[char]) -> anyhow::Result<(&'a str, &'a str)> {
+    pair.split_once(separators).ok_or_else(|| {
+        with_help(
+            format!("label `{pair:.60}` has no `=`"),
+            "write it like env=prod",
+        )
+    })
+}
+
+fn read_secret(path: &Path) -> anyhow::Result<String> {
+    let read = || {
+        let mut text = String::new();
+        File::open(path)?
+            .take(MAX_SECRET_BYTES + 1)
+            .read_to_string(&mut text)?;
+        anyhow::ensure!(text.len() as u64 <= MAX_SECRET_BYTES, "it is over 64 KiB");
+        let secret = text
+            .trim_start_matches('\u{feff}')
+            .trim_matches(['\r', '\n']);
+        anyhow::ensure!(
+            secret.lines().count() == 1,
+            "it does not hold exactly one line"
+        );
+        Ok(secret.to_owned())
+    };
+    read()
+        .with_context(|| format!("cannot read a secret from {}", path.display()))
+        .help("give a file that holds the password or the token, and nothing else")
+}
+
+fn parse_request_timeout(text: &str) -> Result<Duration, String> {
+    // The server refuses a profile that is older.
+    match parse_duration(text)? {
+        timeout if timeout > Duration::from_hours(1) => Err("expected at most 1h".to_owned()),
+        timeout => Ok(timeout),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        server: ServerArgs,
+    }
+
+    #[test]
+    fn the_url_comes_from_the_option_then_the_environment_then_the_default() {
+        for (args, variable, expected) in [
+            (
+                "x --url http://a.test",
+                Some("http://b.test"),
+                Some("http://a.test"),
+            ),
+            ("x --url", Some("http://b.test"), Some("http://b.test")),
+            ("x", Some("http://b.test"), Some("http://b.test")),
+            ("x --url", None, Some("http://localhost:4040")),
+            ("x", None, None),
+        ] {
+            let server = Command::parse_from(args.split(' ')).server;
+            let endpoint = server.endpoint(&|_| variable.map(String::from));
+            assert_eq!(endpoint.ok().map(|e| e.to_string()).as_deref(), expected);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Basic and Bearer credentials. They have no `Debug` or `Display`, so no message can hold them.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ureq::http::HeaderValue;
+
+use crate::error::with_help;
+
+#[derive(Clone)]
+pub struct Credentials {
+    header: HeaderValue,
+    /// The forms in which a server might echo them.
+    secrets: Vec<String>,
+}
+
+impl Credentials {
+    pub fn basic(user: &str, password: &str) -> anyhow::Result<Self> {
+        if user.contains(':') {
+            return Err(with_help(
+                "the user name for Basic authentication has a `:` in it",
+                "give the user name and the password separately",
+            ));
+        }
+        let encoded = STANDARD.encode(format!("{user}:{password}"));
+        let mut credentials = Self::new("Basic", &encoded)?;
+        credentials.secrets.push(password.to_owned());
+        Ok(credentials)
+    }
+
+    pub fn bearer(token: &str) -> anyhow::Result<Self> {
+        Self::new("Bearer", token.trim())
+    }
+
+    fn new(scheme: &str, secret: &str) -> anyhow::Result<Self> {
+        let is_one_word = !secret.is_empty() && secret.bytes().all(|b| b.is_ascii_graphic());
+        let header = HeaderValue::from_str(&format!("{scheme} {secret}"));
+        let Some(mut header) = header.ok().filter(|_| is_one_word) else {
+            return Err(with_help(
+                "the token is not one word of printable ASCII",
+                "give the token alone, without `Bearer`",
+            ));
+        };
+        header.set_sensitive(true);
+        Ok(Self {
+            header,
+            secrets: vec![secret.to_owned()],
+        })
+    }
+
+    pub(super) fn header(&self) -> HeaderValue {
+        self.header.clone()
+    }
+
+    /// `text`, which a server wrote, without the secrets.
+    pub(super) fn redact(&self, text: String) -> String {
+        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
+        secrets.fold(text, |text, secret| text.replace(secret, "***"))
+    }
+}

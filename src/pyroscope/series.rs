@@ -1,0 +1,127 @@
+//! Encodes profiles as push requests.
+//!
+//! The server keeps one profile for each set of labels and millisecond, and answers 200 to the
+//! rest. So a series never stamps two parts with the same millisecond.
+
+use std::time::{Duration, SystemTime};
+
+use prost::Message;
+
+use super::fit::{self, Shortened};
+use super::labels::Labels;
+use crate::format::pprof::{self, Values};
+use crate::profile::Profile;
+
+/// One request, which holds one profile, because the server may store some of several and fail.
+pub struct Part {
+    pub(super) body: Vec<u8>,
+    /// What the server's rate limit counts: the uncompressed profile and the labels.
+    pub(super) charged_bytes: usize,
+    /// The weight of its stacks, in the unit of the profile.
+    pub weight: u64,
+    pub time: SystemTime,
+}
+
+pub struct Series {
+    labels: Labels,
+    /// The earliest time that is still unused.
+    free_from: SystemTime,
+}
+
+impl Series {
+    /// `labels` should name the service, or the server files the profiles under a name of its own.
+    pub fn new(labels: Labels) -> Self {
+        Self {
+            labels,
+            free_from: SystemTime::UNIX_EPOCH,
+        }
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// The parts of a profile that began at `start`; none if it has no samples.
+    pub fn encode(
+        &mut self,
+        profile: &Profile,
+        start: SystemTime,
+    ) -> anyhow::Result<(Vec<Part>, Shortened)> {
+        let labels = [("__name__", "process_cpu")]
+            .into_iter()
+            .chain(self.labels.iter());
+        let labels: Vec<_> = labels
+            .map(|(name, value)| LabelPair {
+                name: name.to_owned(),
+                value: value.to_owned(),
+            })
+            .collect();
+        let label_bytes: usize = labels.iter().map(Message::encoded_len).sum();
+
+        let (fitted, shortened) = fit::shorten(profile);
+        let mut parts = Vec::new();
+        for stacks in fit::split(&fitted) {
+            let time = start.max(self.free_from);
+            self.free_from = time + Duration::from_millis(1);
+            let encoded = pprof::encode(&fitted, stacks.iter().copied(), Values::Time, Some(time))?;
+            let series = RawProfileSeries {
+                labels: labels.clone(),
+                samples: vec![RawSample {
+                    raw_profile: pprof::gzip(&encoded)?,
+                }],
+            };
+            parts.push(Part {
+                body: PushRequest {
+                    series: vec![series],
+                }
+                .encode_to_vec(),
+                charged_bytes: encoded.len() + label_bytes,
+                weight: stacks.iter().map(|(_, weight)| weight).sum(),
+                time,
+            });
+        }
+        Ok((parts, shortened))
+    }
+}
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<RawProfileSeries>,
+}
+
+#[derive(Message)]
+struct RawProfileSeries {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}
+
+#[derive(Clone, Message)]
+struct LabelPair {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct RawSample {
+    #[prost(bytes = "vec", tag = "1")]
+    raw_profile: Vec<u8>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::testing::parse;
+
+    #[test]
+    fn a_millisecond_is_not_reused_even_if_the_clock_steps_back() {
+        let at = |ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms);
+        let mut series = Series::new(Labels::default());
+        let mut stamp = |ms| series.encode(&parse("a 1"), at(ms)).unwrap().0[0].time;
+        assert_eq!([50, 50, 10, 90].map(&mut stamp), [50, 51, 52, 90].map(at));
+    }
+}

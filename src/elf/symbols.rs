@@ -72,20 +72,22 @@ impl RawTable {
         })
     }
 
-    fn index<S: Sym<Endian = LE>>(&self) -> Vec<Entry> {
+    fn index<S: Sym<Endian = LE>>(&self, entry: Option<ElfAddr>) -> Vec<Entry> {
         let mut entries = Vec::new();
         let symbols = records::<S>(&self.symbols).iter().take(MAX_SYMBOLS);
         for (index, symbol) in symbols.enumerate() {
+            let start = symbol.st_value(LE).into();
             let len_bytes = u32::try_from(symbol.st_size(LE).into()).unwrap_or(0);
             let is_code = match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                // Assembly often has no type. Without a size either, it is a mere label.
-                elf::STT_NOTYPE => len_bytes > 0,
+                // Assembly often has no type. Without a size either, it is a mere label,
+                // unless execution starts there.
+                elf::STT_NOTYPE => len_bytes > 0 || entry == Some(ElfAddr(start)),
                 _ => false,
             };
             if is_code && !matches!(symbol.st_shndx(LE), elf::SHN_UNDEF | elf::SHN_ABS) {
                 entries.push(Entry {
-                    start: symbol.st_value(LE).into(),
+                    start,
                     len_bytes,
                     index: index as u32,
                 });
@@ -117,9 +119,9 @@ impl SymbolTable {
     pub fn new(binary: &Binary, section: &str) -> Option<Self> {
         let raw = RawTable::new(binary, section)?;
         let mut entries = if raw.is_64 {
-            raw.index::<elf::Sym64<LE>>()
+            raw.index::<elf::Sym64<LE>>(binary.entry())
         } else {
-            raw.index::<elf::Sym32<LE>>()
+            raw.index::<elf::Sym32<LE>>(binary.entry())
         };
         entries.sort_unstable_by_key(|entry| (entry.start, entry.index));
         let entries = entries.into_boxed_slice();

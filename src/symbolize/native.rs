@@ -9,6 +9,9 @@ use crate::elf::plt::{self, Target};
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, FileOffset, debug_file};
 
+/// Reaches past the last call in the entry stub of glibc's ld.so.
+const ENTRY_STUB_BYTES: u64 = 64;
+
 /// What is known about a binary beyond its headers.
 pub struct Native {
     debug_file: Option<Binary>,
@@ -83,12 +86,14 @@ impl Native {
             return named(&name, start);
         } else {
             let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
-            let start = fde.map_or(address, |fde| ElfAddr(fde.initial_address()));
-            let sizeless = self
-                .tables
-                .iter()
-                .flat_map(|table| table.sizeless_at(start));
-            match preferred(sizeless).or_else(|| self.vdso_entry(binary, start)) {
+            let start = fde.map(|fde| ElfAddr(fde.initial_address()));
+            let start = start
+                .or_else(|| self.entry_stub(binary, address))
+                .unwrap_or(address);
+            match self
+                .sizeless_at(start)
+                .or_else(|| self.vdso_entry(binary, start))
+            {
                 Some(found) => named(&names::readable(found.name), start)?,
                 None => return Some(Symbol::in_file(binary, start.0, address.0 - start.0)),
             }
@@ -101,6 +106,22 @@ impl Native {
 
     fn covering(&self, address: ElfAddr) -> Option<ElfSymbol<'_>> {
         preferred(self.tables.iter().flat_map(|table| table.covering(address)))
+    }
+
+    fn sizeless_at(&self, start: ElfAddr) -> Option<ElfSymbol<'_>> {
+        preferred(
+            self.tables
+                .iter()
+                .flat_map(|table| table.sizeless_at(start)),
+        )
+    }
+
+    /// The start of the entry stub, if `address` is in it. That of ld.so has neither a size nor an
+    /// FDE, and is the root of every stack before `main`.
+    fn entry_stub(&self, binary: &Binary, address: ElfAddr) -> Option<ElfAddr> {
+        let entry = binary.entry()?;
+        let is_near = address.0.checked_sub(entry.0)? < ENTRY_STUB_BYTES;
+        (is_near && self.sizeless_at(entry).is_some()).then_some(entry)
     }
 
     /// In many kernels a vDSO entry only jumps to its body, which has no symbol.

@@ -171,6 +171,15 @@ fn libc_aliases_read_the_same_with_and_without_its_full_symbol_table() {
 }
 
 #[test]
+fn the_entry_stub_of_the_dynamic_linker_is_named() {
+    let shop = Workshop::new();
+    shop.sh("cp /lib64/ld-linux-x86-64.so.2 ld.so");
+    let entry = shop.sh("readelf -h ld.so | sed -n 's/.*Entry point address://p'");
+    shop.code_at("ld.so", hex(&entry), 48)
+        .assert_only(&shop.open("ld.so"), "_start");
+}
+
+#[test]
 fn the_vdso_is_named() {
     let vdso = Arc::new(Binary::vdso().unwrap());
     let whole = Code {

@@ -26,7 +26,7 @@ impl Stopped {
     fn reader_grace(self) -> Duration {
         let grace = match self.reason {
             // sudo relays a Ctrl-C from the terminal outside its own as an ordinary signal.
-            Reason::Signal(signal) if signal.from_terminal || sudo::invoker().is_some() => {
+            Reason::Signal(signal) if signal.from_terminal || sudo::is_in_use() => {
                 READER_DIES_AT_CTRL_C
             }
             Reason::Signal(_) => READER_DIES_AT_SIGNAL,

@@ -1,7 +1,10 @@
 //! Turns arguments into checked configurations, and runs the commands.
 
 mod deliver;
+mod doctor;
 mod encoding;
+#[cfg(test)]
+mod generated;
 pub mod input;
 mod launch;
 mod output;
@@ -57,6 +60,8 @@ enum Command {
     Svg(svg::Args),
     /// Upload profiles to Pyroscope
     Push(push::Args),
+    /// Say what works on this machine, and how to fix what does not
+    Doctor,
 }
 
 impl Command {
@@ -65,6 +70,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
             Self::Push(args) => push::run(args).map(|()| 0),
+            Self::Doctor => doctor::run(),
         }
     }
 }

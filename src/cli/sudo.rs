@@ -17,3 +17,8 @@ pub fn invoker() -> Option<Invoker> {
     let (uid, gid) = (id("SUDO_UID")?, id("SUDO_GID")?);
     (rustix::process::geteuid().is_root() && uid != 0).then_some(Invoker { uid, gid })
 }
+
+/// Whether sudo started ebprof, for whichever user.
+pub fn is_in_use() -> bool {
+    std::env::var_os("SUDO_UID").is_some()
+}

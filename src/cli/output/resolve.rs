@@ -63,6 +63,12 @@ pub fn resolve(path: &Path) -> anyhow::Result<Place> {
                 pending.extend(names_in_reverse(OsStr::from_bytes(target.as_bytes())));
             }
             _ if !last => directory = node,
+            FileType::RegularFile | FileType::Fifo if is_planted(&stat, &fstat(&directory)?) => {
+                return Err(with_help(
+                    format!("it belongs to user {}, in a shared directory", stat.st_uid),
+                    "remove it, or choose another name",
+                ));
+            }
             FileType::RegularFile => return Ok(entry(directory, name, Some(stat))),
             _ => return stream(&directory, &name, OFlags::NOFOLLOW),
         }
@@ -83,8 +89,7 @@ fn names_in_reverse(path: &OsStr) -> Vec<OsString> {
 /// The user who ran sudo may redirect a directory but not the file itself, or any program of
 /// theirs could have root hand them a system file.
 fn check_link(name: &OsStr, owner: u32, last: bool) -> anyhow::Result<()> {
-    let ours = owner == 0 || owner == rustix::process::geteuid().as_raw();
-    if ours || (!last && sudo::invoker().is_some_and(|user| user.uid == owner)) {
+    if is_ours(owner) || (!last && is_invokers(owner)) {
         return Ok(());
     }
     Err(with_help(
@@ -94,6 +99,20 @@ fn check_link(name: &OsStr, owner: u32, last: bool) -> anyhow::Result<()> {
         ),
         "remove the link, or name the place that it points to",
     ))
+}
+
+/// Whoever takes a name in /tmp first must not receive what is written to it.
+fn is_planted(file: &Stat, directory: &Stat) -> bool {
+    let shared = Mode::from_raw_mode(directory.st_mode).contains(Mode::SVTX);
+    shared && !is_ours(file.st_uid) && !is_invokers(file.st_uid)
+}
+
+fn is_ours(owner: u32) -> bool {
+    owner == 0 || owner == rustix::process::geteuid().as_raw()
+}
+
+fn is_invokers(owner: u32) -> bool {
+    sudo::invoker().is_some_and(|user| user.uid == owner)
 }
 
 fn handle(at: impl std::os::fd::AsFd, name: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {

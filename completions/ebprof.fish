@@ -1,0 +1,81 @@
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_ebprof_global_optspecs
+    string join \n h/help V/version
+end
+
+function __fish_ebprof_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_ebprof_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_ebprof_using_subcommand
+    set -l cmd (__fish_ebprof_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c ebprof -n "__fish_ebprof_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print version'
+complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
+svg\t'A flame graph'
+pprof\t'Gzipped protobuf, for pprof and Pyroscope'"
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s q -l quiet -d 'Show no progress and no summary'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s a -l all -d 'Record the whole machine, as without a target'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-children -d 'Leave out the descendants of the processes or the command'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s U -l user -d 'Show user frames only; the kernel\'s become one [kernel] frame'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s K -l kernel -d 'Show kernel frames only; user frames become one [user] frame'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l drop-empty -d 'Drop the samples that have no frame on the side asked for, and report how many'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l threads -d 'Add the thread\'s name below the process'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l show-pid -d 'Add the PID to the process\'s name'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l lines -d 'Add the source file and line to each function'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-inline -d 'Leave out inlined functions'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l idle -d 'Keep the samples of idle CPUs'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l title -d 'The graph\'s title [default: what was recorded, for how long and at what rate]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+ns\t''
+us\t''
+ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s q -l quiet -d 'Show no progress and no summary'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s a -l all -d 'Record the whole machine, as without a target'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-children -d 'Leave out the descendants of the processes or the command'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s U -l user -d 'Show user frames only; the kernel\'s become one [kernel] frame'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s K -l kernel -d 'Show kernel frames only; user frames become one [user] frame'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l drop-empty -d 'Drop the samples that have no frame on the side asked for, and report how many'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l threads -d 'Add the thread\'s name below the process'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l show-pid -d 'Add the PID to the process\'s name'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l lines -d 'Add the source file and line to each function'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-inline -d 'Leave out inlined functions'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the samples of idle CPUs'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,6 +1,10 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
+mod command;
 mod formats;
+mod interface;
+mod output_files;
 mod push;
+mod stopping;
 mod support;
 mod symbols;

@@ -1,0 +1,130 @@
+//! Runs one profiler once, and measures it from outside.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use wait4::Wait4;
+
+use crate::scenario::Scenario;
+use crate::tool::Tool;
+
+const START_LIMIT: Duration = Duration::from_secs(60);
+const MB: f64 = 1e6;
+
+#[derive(Default)]
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub peak_mb: f64,
+    pub bpf_maps_mb: f64,
+    pub stop_ms: f64,
+    pub samples: f64,
+}
+
+/// A process that does not outlive the benchmark's use of it.
+pub struct Spawned {
+    pub child: Child,
+    reaped: bool,
+}
+
+impl Spawned {
+    pub fn new(command: &mut Command) -> anyhow::Result<Self> {
+        let child = command.stdin(Stdio::null()).spawn();
+        Ok(Self {
+            child: child.with_context(|| format!("cannot run {command:?}"))?,
+            reaped: false,
+        })
+    }
+
+    /// Waits for the end, and adds what the process used to `cost`.
+    fn charge(mut self, cost: &mut Cost) -> anyhow::Result<()> {
+        let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), ended)?;
+        let used = self.child.try_wait4()?.context("it has not ended")?;
+        self.reaped = true;
+        // perf ends by the signal that stopped it.
+        let status = used.status;
+        let interrupted = status.signal() == Some(Signal::INT.as_raw());
+        ensure!(status.success() || interrupted, "{status}");
+        cost.cpu_seconds += (used.rusage.utime + used.rusage.stime).as_secs_f64();
+        cost.peak_mb = cost.peak_mb.max(used.rusage.maxrss as f64 / MB);
+        Ok(())
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        if !self.reaped {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}
+
+/// Profiles `pid` with `tool`, which keeps its files in `directory`.
+pub fn run(tool: Tool, scenario: &Scenario, pid: u32, directory: &Path) -> anyhow::Result<Cost> {
+    attempt(tool, scenario, pid, directory).with_context(|| {
+        let stderr = fs::read_to_string(directory.join("stderr")).unwrap_or_default();
+        format!("{} failed\n{stderr}", tool.name())
+    })
+}
+
+fn attempt(tool: Tool, scenario: &Scenario, pid: u32, directory: &Path) -> anyhow::Result<Cost> {
+    let stdout = directory.join("stdout");
+    let spawn = |mut command: Command| {
+        command.stdout(File::create(&stdout)?);
+        command.stderr(File::create(directory.join("stderr"))?);
+        Spawned::new(command.current_dir(directory))
+    };
+    let mut recorder = spawn(tool.record(scenario, pid))?;
+    let start = Instant::now();
+    while !has_perf_event(recorder.child.id()) {
+        ensure!(recorder.child.try_wait()?.is_none(), "it exited early");
+        ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
+        sleep(Duration::from_millis(2));
+    }
+    sleep(Duration::from_secs(scenario.seconds));
+
+    let mut cost = Cost {
+        bpf_maps_mb: bpf_map_bytes(recorder.child.id()) as f64 / MB,
+        ..Cost::default()
+    };
+    let stop = Instant::now();
+    kill_process(Pid::from_child(&recorder.child), Signal::INT)?;
+    recorder.charge(&mut cost)?;
+    if let Some(report) = tool.report() {
+        spawn(report)?.charge(&mut cost)?;
+    }
+    cost.stop_ms = stop.elapsed().as_secs_f64() * 1000.0;
+    cost.samples = tool.samples(&String::from_utf8_lossy(&fs::read(&stdout)?)) as f64;
+    ensure!(cost.samples > 0.0, "it printed no samples");
+    Ok(cost)
+}
+
+fn descriptors(pid: u32, table: &str) -> impl Iterator<Item = std::path::PathBuf> {
+    let entries = fs::read_dir(format!("/proc/{pid}/{table}"));
+    entries.into_iter().flatten().flatten().map(|e| e.path())
+}
+
+fn has_perf_event(pid: u32) -> bool {
+    let mut targets = descriptors(pid, "fd").filter_map(|fd| fs::read_link(fd).ok());
+    targets.any(|target| target.as_os_str() == "anon_inode:[perf_event]")
+}
+
+/// Kernel memory, which the resident size shows only in part.
+fn bpf_map_bytes(pid: u32) -> u64 {
+    let field = |info: &str, name: &str| -> Option<u64> {
+        let value = info.lines().find_map(|line| line.strip_prefix(name))?;
+        value.trim().parse().ok()
+    };
+    let by_id: std::collections::HashMap<_, _> = descriptors(pid, "fdinfo")
+        .filter_map(|path| fs::read_to_string(path).ok())
+        .filter_map(|info| field(&info, "map_id:").zip(field(&info, "memlock:")))
+        .collect();
+    by_id.values().sum()
+}

@@ -1,0 +1,74 @@
+//! A scenario: a file in `benches/scenarios` that says what to profile, and how.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+
+use crate::measure::Spawned;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    #[serde(skip)]
+    pub name: String,
+    pub description: String,
+    /// A source in `fixtures/workloads`. The program prints a line when it is at work, and runs
+    /// until it is killed.
+    workload: String,
+    flags: Vec<String>,
+    #[serde(default)]
+    arguments: Vec<String>,
+    pub frequency_hz: u32,
+    pub seconds: u64,
+    /// What perf needs to get whole stacks: `fp` or `dwarf`.
+    pub perf_call_graph: String,
+}
+
+impl Scenario {
+    /// The scenarios of these names, or all if there are none.
+    pub fn load(mut names: Vec<String>) -> anyhow::Result<Vec<Self>> {
+        let directory = Path::new(ROOT).join("benches/scenarios");
+        if names.is_empty() {
+            for entry in fs::read_dir(&directory)? {
+                let file = entry?.file_name().display().to_string();
+                names.extend(file.strip_suffix(".json").map(String::from));
+            }
+            names.sort();
+        }
+        let load = |name: String| {
+            let path = directory.join(format!("{name}.json"));
+            let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
+            let scenario = read().with_context(|| format!("cannot read {}", path.display()))?;
+            Ok(Self { name, ..scenario })
+        };
+        names.into_iter().map(load).collect()
+    }
+
+    /// Builds the workload in `directory`, and returns once it is at work.
+    pub fn start(&self, directory: &Path) -> anyhow::Result<Spawned> {
+        let source = Path::new(ROOT)
+            .join("fixtures/workloads")
+            .join(&self.workload);
+        let program = directory.join(&self.name);
+        let compiler = match self.workload.rsplit('.').next() {
+            Some("cpp") => "g++",
+            Some("rs") => "rustc",
+            _ => "gcc",
+        };
+        let mut build = Command::new(compiler);
+        build.arg(source).arg("-o").arg(&program).args(&self.flags);
+        ensure!(build.status()?.success(), "{build:?} failed");
+
+        let mut command = Command::new(program);
+        let mut workload = Spawned::new(command.args(&self.arguments).stdout(Stdio::piped()))?;
+        let stdout = workload.child.stdout.as_mut().context("no stdout")?;
+        let length = BufReader::new(stdout).read_line(&mut String::new())?;
+        ensure!(length > 0, "{command:?} ended before it was ready");
+        Ok(workload)
+    }
+}

@@ -1,0 +1,93 @@
+# shellcheck shell=bash
+# Set-up steps for the other scripts, which source this file from the top of the checkout.
+#
+# A script may be run by root, by a user who can use sudo, or through sudo. In each case Rust and
+# target/ belong to whoever owns the checkout, and only what needs root gets it.
+
+fail() {
+	printf 'error: %s\nhelp: %s\n' "$1" "$2" >&2
+	exit 2
+}
+
+as_root() {
+	if ((EUID == 0)); then
+		"$@"
+	elif command -v sudo >/dev/null; then
+		sudo "$@"
+	else
+		fail "root is needed to run: $*" "run this script as root, or install sudo"
+	fi
+}
+
+if ((EUID == 0)) && [[ ${SUDO_UID:-0} != 0 && $(stat -c %u .) == "$SUDO_UID" ]]; then
+	HOME=$(getent passwd "$SUDO_UID" | cut -d: -f6)
+	as_builder() { setpriv --reuid "$SUDO_UID" --regid "$SUDO_GID" --init-groups "$@"; }
+else
+	as_builder() { "$@"; }
+fi
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+# Installs those of the given Debian packages that are missing.
+need_packages() {
+	if ! command -v apt-get >/dev/null; then
+		echo "warning: no apt-get here; install the equivalents of these yourself: $*" >&2
+		return
+	fi
+	local package missing=()
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	# One broken source fails the update, though the others may well have the packages.
+	as_root apt-get update -qq || true
+	# A machine that has just booted is often busy with its own upgrades.
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+		-o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null
+}
+
+rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+rust_is_recent() {
+	local found
+	found=$(as_builder cargo --version 2>/dev/null | cut -d' ' -f2) || return
+	printf '%s\n' "$rust_version" "$found" | sort -C -V
+}
+
+# Provides a recent enough Rust, and the C compiler that it links with. An older default toolchain
+# stays the default.
+need_rust() {
+	command -v cc >/dev/null && [[ -e /usr/include/stdio.h ]] || need_packages gcc libc6-dev
+	rust_is_recent && return
+	# The distribution's cargo may be hiding rustup's.
+	PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+	rust_is_recent && return
+	if ! command -v rustup >/dev/null; then
+		need_packages ca-certificates curl
+		curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
+			as_builder sh -s -- -y --profile minimal --default-toolchain "$rust_version" ||
+			fail "cannot install Rust" "install Rust $rust_version or later from https://rustup.rs"
+		hash -r
+	fi
+	export RUSTUP_TOOLCHAIN=$rust_version
+	rust_is_recent || as_builder rustup toolchain install --profile minimal "$rust_version"
+}
+
+# usage: run_as_root test|bench [ARGUMENT...]
+# Builds the tests or the benchmark as the builder, and runs them as root.
+run_as_root() {
+	local kind=$1 selection=() built programs program status=0
+	shift
+	[[ $kind == bench ]] && selection=(--bench '*')
+	built=$(as_builder cargo "$kind" "${selection[@]}" --locked --no-run \
+		--message-format json-render-diagnostics)
+	mapfile -t programs < <(sed -n 's|.*"executable":"\([^"]*/deps/[^"]*\)".*|\1|p' <<<"$built")
+	((${#programs[@]})) || fail "cargo built nothing to run" "try \`cargo $kind\` by itself"
+	# Workloads are compiled with rustc, and root may have none of its own.
+	local path
+	path=$(as_builder rustc --print sysroot)/bin:$PATH:/usr/sbin:/sbin
+	for program in "${programs[@]}"; do
+		as_root env -u SUDO_UID -u SUDO_GID -u SUDO_USER PATH="$path" "$program" "$@" || status=1
+	done
+	return "$status"
+}

@@ -28,6 +28,7 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -s h -l help -d 'Print help 
 complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print version'
 complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "push" -d 'Upload profiles to Pyroscope'
 complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
 complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
@@ -74,8 +75,29 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-inline -d 'Leav
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+ns\t''
+us\t''
+ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l until -d 'When the profile ended, written like --from [default: now]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l retries -d 'How often to repeat a request whose failure may pass' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l service -d 'The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from the profile]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l label -d 'A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l tenant -d 'The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l auth-user -d 'The user for Basic authentication [default: $PYROSCOPE_BASIC_AUTH_USER]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l password-file -d 'A file with that user\'s password [default: $PYROSCOPE_BASIC_AUTH_PASSWORD holds it]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l token-file -d 'A file with a Bearer token [default: $PYROSCOPE_AUTH_TOKEN holds it]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l ca-cert -d 'A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else the machine\'s]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -2,6 +2,7 @@
 
 pub mod folded;
 pub mod pyroscope;
+pub mod recording;
 pub mod scene;
 pub mod workload;
 

@@ -31,6 +31,25 @@ pub fn build(name: &str, output: &Path, flags: &[&str]) -> PathBuf {
     output.to_owned()
 }
 
+/// A workload in a directory of its own, named after its source.
+pub struct Built {
+    pub dir: tempfile::TempDir,
+    path: PathBuf,
+}
+
+impl Built {
+    #[track_caller]
+    pub fn new(name: &str, flags: &[&str]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let path = build(name, &dir.path().join(name).with_extension(""), flags);
+        Self { dir, path }
+    }
+
+    pub fn path(&self) -> &str {
+        self.path.to_str().unwrap()
+    }
+}
+
 /// A process that is killed when the test ends.
 pub struct Running(pub Child);
 
@@ -50,6 +69,23 @@ impl Running {
             .unwrap();
         assert!(!line.is_empty(), "{command:?} ended before it was ready");
         running
+    }
+
+    /// Waits until the process has used this much more CPU time.
+    pub fn await_cpu(&mut self, seconds: f64) {
+        let process = procfs::process::Process::new(self.0.id() as i32).unwrap();
+        let used = || {
+            let stat = process.stat().unwrap();
+            (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+        };
+        let goal = used() + seconds;
+        while used() < goal {
+            assert!(
+                self.0.try_wait().unwrap().is_none(),
+                "the workload ended early"
+            );
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
     }
 
     pub fn pid(&self) -> String {

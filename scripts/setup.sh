@@ -57,7 +57,9 @@ rust_is_recent() {
 # Provides a recent enough Rust, and the C compiler that it links with. An older default toolchain
 # stays the default.
 need_rust() {
-	command -v cc >/dev/null && [[ -e /usr/include/stdio.h ]] || need_packages gcc libc6-dev
+	if ! command -v cc >/dev/null || [[ ! -e /usr/include/stdio.h ]]; then
+		need_packages gcc libc6-dev
+	fi
 	rust_is_recent && return
 	# The distribution's cargo may be hiding rustup's.
 	PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH

@@ -8,6 +8,5 @@ mod push;
 mod sampler;
 mod stopping;
 mod support;
-mod support;
 mod symbols;
 mod targets;

@@ -150,14 +150,25 @@ impl Job<'_> {
         let title = self.title.unwrap_or(&description);
         let render = |out: &mut dyn Write| self.format.write(&recording.profile, title, out);
         let file = output.file().map(ToOwned::to_owned);
+        let summarize = || {
+            if !self.quiet {
+                summary::print(&description, &recording);
+            }
+            summary::warn_if_empty(&recording, config);
+        };
+        // After a pipe's data, the summary would overwrite a pager's screen. Before a terminal's,
+        // it would scroll away.
+        let summary_first = output.is_pipe();
+        if summary_first {
+            summarize();
+        }
         let delivered = match recording.stats.samples {
             0 => output.write(&render).map(drop),
             _ => deliver(output, stopped, self.format.extension(), &render),
         };
-        if !self.quiet {
-            summary::print(&description, &recording);
+        if !summary_first {
+            summarize();
         }
-        summary::warn_if_empty(&recording, config);
         delivered?;
         if let Some(file) = file.filter(|_| !self.quiet) {
             say(format_args!("wrote {}", file.display()));

@@ -14,8 +14,8 @@
 #define OPAQUE(value) __asm__ volatile("" : "+r"(value))
 
 /* Fields of a map's definition, which the loader reads from their types. */
-#define MAP_NUMBER(name, value) int(*name)[value]
-#define MAP_TYPE(name, type) __typeof__(type) *name
+#define MAP_NUMBER(name, value) int(*(name))[value]
+#define MAP_TYPE(name, type) __typeof__(__typeof__(type) *) name
 
 #define BPF_MAP_TYPE_ARRAY 2
 #define BPF_MAP_TYPE_PERCPU_ARRAY 6
@@ -91,11 +91,11 @@ static long (*const bpf_loop)(u32 times, void *step, void *state, u64 flags) = (
 #define LOOP_STOP 1
 
 /* Reads a field through a pointer whose type the verifier does not know. Gives 0 on a fault. */
-#define READ(field)                                                       \
-	({                                                                \
-		__typeof__(field) value_;                                 \
-		bpf_probe_read_kernel(&value_, sizeof(value_), &(field)); \
-		value_;                                                   \
+#define READ(field)                                                                  \
+	({                                                                           \
+		__typeof__(field) value_;                                            \
+		bpf_probe_read_kernel(&value_, sizeof(__typeof__(field)), &(field)); \
+		value_;                                                              \
 	})
 
 INLINE void *array_entry(void *map, u32 index)

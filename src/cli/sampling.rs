@@ -151,7 +151,7 @@ impl Sampling {
 }
 
 fn process_name(pid: u32) -> String {
-    match std::fs::read(format!("/proc/{pid}/comm")) {
+    match std::fs::read(crate::process::proc_dir(pid).join("comm")) {
         Ok(name) => format!("{} (PID {pid})", String::from_utf8_lossy(&name).trim_end()),
         Err(_) => format!("PID {pid}"),
     }

@@ -10,7 +10,7 @@ mod support;
 
 pub use bpf::{Gauge, Sampler};
 pub use sample::{Cut, Delivery, Loss, Route, Sample};
-pub use support::{Check, checks};
+pub use support::checks;
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]

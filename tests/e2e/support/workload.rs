@@ -33,7 +33,7 @@ pub fn build(name: &str, output: &Path, flags: &[&str]) -> PathBuf {
 
 /// A workload in a directory of its own, named after its source.
 pub struct Built {
-    pub dir: tempfile::TempDir,
+    _dir: tempfile::TempDir,
     path: PathBuf,
 }
 
@@ -42,7 +42,7 @@ impl Built {
     pub fn new(name: &str, flags: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let path = build(name, &dir.path().join(name).with_extension(""), flags);
-        Self { dir, path }
+        Self { _dir: dir, path }
     }
 
     pub fn path(&self) -> &str {

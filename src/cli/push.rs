@@ -3,6 +3,7 @@
 //! Every option and file is checked, and encoded, before the first byte is sent. A failure after
 //! that says what was stored.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
@@ -99,7 +100,7 @@ impl Args {
 /// One file, ready to send.
 struct Upload {
     name: String,
-    series: Series,
+    labels: Labels,
     parts: Vec<Part>,
     period_ns: u64,
     assumptions: Vec<String>,
@@ -108,33 +109,47 @@ struct Upload {
 }
 
 fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
-    // One for all files, taken once the first is read, since a pipe may stay open for hours.
-    let mut now = None;
-    let (mut uploads, mut empty) = (Vec::new(), Vec::new());
-    for (position, path) in args.files.iter().enumerate() {
-        let (name, profile) = (input::name(path), args.input.load(path)?);
-        if profile.total() == 0 {
-            empty.push(name);
-            continue;
-        }
-        let now = *now.get_or_insert_with(SystemTime::now);
-        let labels = complete(labels.clone(), &profile, (position, path));
-        let mut series = Series::new(labels);
+    let mut files = load(args)?;
+    // Taken after reading, since a pipe may stay open for hours.
+    let now = SystemTime::now();
+    let start = |profile: &Profile| profile.meta.start.unwrap_or(now);
+    // A series only moves forward in time.
+    files.sort_by_key(|(_, profile)| start(profile));
+    let fingerprint = fingerprint(&files);
+    let mut all_series = HashMap::new();
+    let mut uploads = Vec::new();
+    for (name, profile) in files {
+        let series = all_series
+            .entry(complete(labels.clone(), &profile, &fingerprint))
+            .or_insert_with_key(|labels| Series::new(labels.clone()));
         let (parts, shortened) = series
-            .encode(&profile, profile.meta.start.unwrap_or(now))
+            .encode(&profile, start(&profile))
             .with_context(|| format!("cannot push {name}"))?;
         warn_if_shortened(&name, shortened);
         uploads.push(Upload {
             name,
-            series,
+            labels: series.labels().clone(),
             parts,
             period_ns: pprof::period_ns(&profile.meta),
             assumptions: assumptions(&args.input, &profile),
             assumed_end: profile.meta.start.is_none().then_some(now),
         });
     }
+    Ok(uploads)
+}
+
+/// The files that have samples, with their names.
+fn load(args: &Args) -> anyhow::Result<Vec<(String, Profile)>> {
+    let (mut files, mut empty) = (Vec::new(), Vec::new());
+    for path in &args.files {
+        let (name, profile) = (input::name(path), args.input.load(path)?);
+        match profile.total() {
+            0 => empty.push(name),
+            _ => files.push((name, profile)),
+        }
+    }
     let empty = empty.join(", ");
-    if uploads.is_empty() {
+    if files.is_empty() {
         return Err(with_help(
             format!("nothing to push: no samples in {empty}"),
             "record while the program is using the CPU",
@@ -142,16 +157,16 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
     } else if !empty.is_empty() {
         say(format_args!("warning: not pushed: no samples in {empty}"));
     }
-    Ok(uploads)
+    Ok(files)
 }
 
 /// Adds the labels that the user left out. The server silently keeps one of two profiles with
 /// equal labels and time, and separate runs cannot agree on times, so their labels must differ.
-fn complete(mut labels: Labels, profile: &Profile, source: (usize, &Path)) -> Labels {
+fn complete(mut labels: Labels, profile: &Profile, fingerprint: &str) -> Labels {
     if !shared_root(profile).is_some_and(|root| labels.offer(SERVICE_LABEL, root)) {
         labels.offer(SERVICE_LABEL, "ebprof");
     }
-    let has_room = labels.offer("upload", &fingerprint(profile, source));
+    let has_room = labels.offer("upload", fingerprint);
     let host = rustix::system::uname()
         .nodename()
         .to_string_lossy()
@@ -177,14 +192,16 @@ fn shared_root(profile: &Profile) -> Option<&str> {
     roots.all(|root| root == first).then_some(first)
 }
 
-/// The same for the same command and file, so that running it again stores nothing twice.
-fn fingerprint(profile: &Profile, source: (usize, &Path)) -> String {
+/// The same for the same command and files, so that running it again stores nothing twice.
+fn fingerprint(files: &[(String, Profile)]) -> String {
     let mut hasher = DefaultHasher::new();
-    (source, pprof::period_ns(&profile.meta)).hash(&mut hasher);
-    for frame in profile.frames() {
-        (frame, profile.string(frame.name)).hash(&mut hasher);
+    for (name, profile) in files {
+        (name, pprof::period_ns(&profile.meta)).hash(&mut hasher);
+        for frame in profile.frames() {
+            (frame, profile.string(frame.name)).hash(&mut hasher);
+        }
+        profile.stacks().for_each(|stack| stack.hash(&mut hasher));
     }
-    profile.stacks().for_each(|stack| stack.hash(&mut hasher));
     format!("{:012x}", hasher.finish() >> 16)
 }
 
@@ -228,7 +245,7 @@ impl Upload {
             client.endpoint(),
             self.seconds(self.parts.len()),
             counted(self.parts.len() as u64, "part"),
-            self.series.labels(),
+            self.labels,
         );
         if !self.assumptions.is_empty() {
             text += &format!("\n  assumed: {}", self.assumptions.join("; "));

@@ -153,6 +153,9 @@ impl Client {
             401 | 403 => {
                 "check --tenant, and PYROSCOPE_BASIC_AUTH_USER with PYROSCOPE_BASIC_AUTH_PASSWORD, or PYROSCOPE_AUTH_TOKEN"
             }
+            429 if answer.body.contains("series") => {
+                "raise the tenant's limit on series, or keep all pushes in one with a constant such as `--label upload=cron`"
+            }
             429 => "try again later, or raise the tenant's ingestion limits",
             408 | 500 | 502.. => "look at the server's log, and try again later",
             _ => CHECK_URL,

@@ -158,6 +158,19 @@ fn files_runs_and_hosts_with_the_same_service_and_time_are_all_stored() {
 }
 
 #[test]
+fn the_files_of_one_command_are_all_stored_in_one_series() {
+    for options in [&[][..], &["--label", "upload=cron"]] {
+        let server = Pyroscope::start();
+        Push::new(&server.url, &["a 1", "a 1", "a;b 2"])
+            .args(options)
+            .succeeds();
+        assert_eq!(total_ns(&server), 4 * PERIOD_NS);
+        let profiles = server.profiles();
+        assert!(profiles.iter().all(|p| p.labels == profiles[0].labels));
+    }
+}
+
+#[test]
 fn labels_come_from_the_options_before_the_environment() {
     let server = Pyroscope::start();
     Push::one_line(&server)

@@ -55,6 +55,14 @@ fn retries_are_bounded_and_end_with_the_servers_message() {
 }
 
 #[test]
+fn a_limit_on_series_names_the_label_that_makes_them() {
+    let server = Pyroscope::scripted(&[Reply::Error(429, "too many active series")]);
+    let push = Push::one_line(&server).args(&["--retries", "0"]);
+    let stderr = push.fails("too many active series");
+    assert!(stderr.contains("--label upload="), "{stderr}");
+}
+
+#[test]
 fn a_stalled_server_times_out() {
     let server = Pyroscope::scripted(&[Reply::Stall]);
     let push = Push::one_line(&server).args(&["--timeout", "200ms", "--retries", "1"]);

@@ -7,9 +7,8 @@
 /* One bit a tgid. Unlike a hash map it cannot fill up, so no child is ever missed. */
 SHARED_ARRAY(listed, u64, MAX_PIDS / 64);
 
-/* Gives 0 for a task that the profiler's namespace cannot see. A global function, which the
- * verifier checks once for all callers; so the pointer comes as a number. */
-__attribute__((noinline)) u32 visible_pid(u64 task_address)
+/* Gives 0 for a task that the profiler's namespace cannot see. */
+GLOBAL u32 visible_pid(u64 task_address)
 {
 	struct task_struct *task = (struct task_struct *)task_address;
 	struct upid *numbers;

@@ -8,6 +8,8 @@
 #define NULL ((void *)0)
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
+/* A global function, which the verifier checks once for all callers. It takes only numbers. */
+#define GLOBAL __attribute__((noinline))
 #define RELOCATED __attribute__((preserve_access_index))
 /* Hides a value from the optimizer, which otherwise moves or drops the checks that the verifier
  * needs to see on it. */
@@ -57,6 +59,11 @@ struct mm_struct {
 	unsigned long exec_vm;
 	unsigned long end_code;
 	unsigned long start_stack;
+	unsigned long env_end;
+} RELOCATED;
+
+struct thread_struct {
+	unsigned long fsbase;
 } RELOCATED;
 
 struct task_struct {
@@ -70,6 +77,7 @@ struct task_struct {
 	u64 parent_exec_id;
 	u64 self_exec_id;
 	char comm[16];
+	struct thread_struct thread;
 } RELOCATED;
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
@@ -81,6 +89,8 @@ static long (*const bpf_get_stack)(void *context, void *to, u32 size, u64 flags)
 static long (*const bpf_probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const bpf_probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static long (*const bpf_ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
+static void *(*const bpf_ringbuf_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
+static void (*const bpf_ringbuf_submit)(void *record, u64 flags) = (void *)132;
 static u64 (*const bpf_ringbuf_query)(void *ring, u64 what) = (void *)134;
 static struct task_struct *(*const bpf_get_current_task_btf)(void) = (void *)158;
 static void *(*const bpf_task_pt_regs)(struct task_struct *task) = (void *)175;

@@ -30,6 +30,11 @@ struct {
 struct draft {
 	struct sample sample;
 	u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
+	struct cursor cursor;
+	/* If not 0, the cursor's bp is still to be read from here. Few frames need it. */
+	u64 bp_address;
+	/* Whether the last step trusted a frame pointer. */
+	u64 after_generated;
 };
 
 struct {

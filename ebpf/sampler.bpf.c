@@ -2,6 +2,7 @@
 #include "count.h"
 #include "filter.h"
 #include "generation.h"
+#include "handover.h"
 #include "walk.h"
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -49,6 +50,7 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 
 	sample = &draft->sample;
 	*sample = (struct sample){ .tgid = tgid, .table = state->table & 1 };
+	sample->cpu = bpf_get_smp_processor_id();
 	sample->tid = visible_tid(task);
 	name_task(task, sample);
 	if (!IN_USER_MODE(interrupted->cs)) {
@@ -63,13 +65,17 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 			sample->end_code = task->mm->end_code;
 			sample->generation = current_generation(task, tgid, cpu, &new_generation);
 			walk_user_stack(task, draft);
+			if (sample->cut == CUT_HANDED_OVER && !hand_over(task, draft)) {
+				add_frame(draft, draft->cursor.ip - !draft->cursor.interrupted);
+				sample->cut = CUT_OVERLOAD;
+			}
 		}
 	}
 	/* After the generation, so that every mapping of the generation is older than this. */
 	sample->time_ns = bpf_ktime_get_ns();
 
 	/* User space may not know this process yet, and must look while it lives. */
-	if (!count(draft, new_generation))
+	if (!(sample->cut == CUT_HANDED_OVER ? send(draft, 1) : count(draft, new_generation)))
 		cpu->lost++;
 	__sync_fetch_and_add(&cpu->sequence, 1);
 	/* The perf event has no buffer to write the sample to. */

@@ -72,16 +72,28 @@ ASSERT_SIZE(counter, 16);
 /* Values of sample.cut: why the user stack lacks its root. */
 #define CUT_NONE 0
 #define CUT_TOO_DEEP 1
-#define CUT_NO_CALLER 2
-#define CUT_32_BIT 3
+#define CUT_NO_RULE 2
+#define CUT_NO_FRAME_POINTER 3
+#define CUT_STACK_MISSING 4
+#define CUT_OVERLOAD 5
+#define CUT_32_BIT 6
+/* Not a cut: user space is to finish the walk, from the records that came before this one. */
+#define CUT_HANDED_OVER 7
 
 /* Bits of sample.flags. */
 #define IN_KERNEL (1 << 0)
 #define HAS_USER_STACK (1 << 1)
 #define KERNEL_STACK_CUT (1 << 2)
 
-/* A ring record. The kernel frames and then the user frames follow it, each leaf first. */
+/* Every ring record starts with one of these kinds, and the CPU that wrote it. */
+#define RECORD_SAMPLE 0
+#define RECORD_HANDOVER 1
+#define RECORD_PAGE 2
+
+/* The kernel frames and then the user frames follow it, each leaf first. */
 struct sample {
+	u32 kind;
+	u32 cpu;
 	u64 hash;
 	u64 time_ns;
 	/* From the mm. Together they tell one exec of a process from the next. */
@@ -100,8 +112,110 @@ struct sample {
 	char process_name[16];
 	char thread_name[16];
 };
-ASSERT_SIZE(sample, 96);
-ASSERT_OFFSET(sample, generation, 40);
-ASSERT_OFFSET(sample, process_name, 64);
+ASSERT_SIZE(sample, 104);
+ASSERT_OFFSET(sample, generation, 48);
+ASSERT_OFFSET(sample, process_name, 72);
+
+/* Where a walk stands. */
+struct cursor {
+	u64 ip, sp, bp;
+	/* Whether ip is not a return address. */
+	u64 interrupted;
+};
+ASSERT_SIZE(cursor, 32);
+
+/* Begins a hand-over. Pages of the stack follow, and then the sample. */
+struct handover {
+	u32 kind;
+	u32 cpu;
+	/* The thread's struct pt_regs. */
+	u64 registers[21];
+	struct cursor stuck;
+	/* Whether the copy starts at `stuck`, rather than at the registers. */
+	u32 resumes;
+	/* The start of the interrupted instruction; zeros if it cannot be read. */
+	u8 code[4];
+};
+ASSERT_SIZE(handover, 216);
+ASSERT_OFFSET(handover, stuck, 176);
+
+#define PAGE_BYTES 4096
+
+struct stack_page {
+	u32 kind;
+	u32 cpu;
+	u64 address;
+	u64 len_bytes;
+	u8 bytes[PAGE_BYTES];
+};
+ASSERT_SIZE(stack_page, 4120);
+
+/* Values of rule.kind. src/unwind/x86_64.rs gives their equations. */
+#define RULE_UNKNOWN 0
+#define RULE_STOP 1
+#define RULE_ROOT 2
+#define RULE_SIGNAL 3
+#define RULE_GENERATED 4
+#define RULE_SP 5
+#define RULE_BP 6
+#define RULE_AT_SP 7
+#define RULE_AT_BP 8
+/* Never in the table: the answer for an address outside executable memory. */
+#define RULE_UNMAPPED 9
+
+/* Values of rule.bp_offset that are no offsets from the CFA. */
+#define BP_UNCHANGED (-32768)
+#define BP_AT_BP (-32767)
+
+struct rule {
+	u8 kind;
+	u8 cfa_plus;
+	s16 bp_offset;
+	int cfa_offset;
+};
+ASSERT_SIZE(rule, 8);
+
+/* Values of mapping.file that are no files. */
+#define FILE_GENERATED 0
+#define FILE_UNREADABLE 1
+
+struct mapping {
+	u64 start, end;
+	/* In the file, of `start`. */
+	u64 offset;
+	u64 file;
+};
+ASSERT_SIZE(mapping, 32);
+
+/* A key of 0 marks a free entry. Keys and their values:
+ *   a generation                      its mappings, as first | count << 32
+ *   KEY_CHUNK | file << 40 | chunk    its rows, likewise
+ *   KEY_POINT | file << 40 | offset   the rule at one address that no row knows */
+struct entry {
+	u64 key, value;
+};
+#define KEY_CHUNK (1ULL << 62)
+#define KEY_POINT (1ULL << 63)
+#define FILE_SHIFT 40
+#define CHUNK_BITS 16
+
+#define DIRECTORY_BITS 15
+#define DIRECTORY_PROBES 16
+#define DIRECTORY_HASH 0x9e3779b97f4a7c15ULL
+#define MAX_MAPPINGS (1 << 14)
+#define MAX_RULES (1 << 12)
+#define MAX_ROWS (1 << 19)
+
+/* What BPF needs to walk alone. Only user space writes it, and only by adding, until it is full
+ * and starts over. */
+struct unwind_table {
+	struct entry directory[1 << DIRECTORY_BITS];
+	struct mapping mappings[MAX_MAPPINGS];
+	struct rule rules[MAX_RULES];
+	/* The position in the chunk << 16 | the index of the rule. */
+	u32 rows[MAX_ROWS];
+};
+ASSERT_SIZE(unwind_table, 3178496);
+ASSERT_OFFSET(unwind_table, rows, 1081344);
 
 #endif

@@ -1,54 +1,152 @@
-/* Walks the user stack by frame pointers. */
+/* Walks the user stack by the table's rules. It must find the same frames as src/unwind/walk.rs. */
 #ifndef WALK_H
 #define WALK_H
 
-#include "maps.h"
+#include "rules.h"
 #include "x86_64.h"
 
-struct walk {
-	struct draft *draft;
-	u64 ip, sp, bp;
-};
+/* As in src/unwind/x86_64.rs. */
+#define MAX_GENERATED_FRAME_BYTES (1 << 20)
+/* What a step gives when there is a caller. */
+#define GO_ON 0xff
 
-static long step(u32 depth, struct walk *walk)
+INLINE int read_word(u64 *word, u64 address)
 {
-	struct draft *draft = walk->draft;
-	u64 index = (u64)draft->sample.kernel_frames + depth;
-	u64 saved[2];
-
-	OPAQUE(index);
-	if (index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
-		return LOOP_STOP;
-	draft->frames[index] = walk->ip;
-	draft->sample.user_frames = depth + 1;
-	/* The ABI has the outermost frame clear its frame pointer. */
-	if (walk->bp == 0) {
-		draft->sample.cut = CUT_NONE;
-		return LOOP_STOP;
-	}
-	if (walk->bp < walk->sp || bpf_probe_read_user(saved, sizeof(saved), walk->bp)) {
-		draft->sample.cut = CUT_NO_CALLER;
-		return LOOP_STOP;
-	}
-	walk->sp = walk->bp + sizeof(saved);
-	walk->bp = saved[0];
-	walk->ip = saved[1];
-	return LOOP_GO_ON;
+	return !bpf_probe_read_user(word, sizeof(*word), address);
 }
 
+INLINE int load_bp(struct draft *draft)
+{
+	u64 address = draft->bp_address;
+
+	draft->bp_address = 0;
+	return !address || read_word(&draft->cursor.bp, address);
+}
+
+INLINE void add_frame(struct draft *draft, u64 inside)
+{
+	u64 depth = draft->sample.user_frames;
+	u64 index = draft->sample.kernel_frames + depth;
+
+	OPAQUE(index);
+	if (index < MAX_KERNEL_FRAMES + MAX_USER_FRAMES) {
+		draft->frames[index] = inside + (depth > 0);
+		draft->sample.user_frames = depth + 1;
+	}
+}
+
+INLINE u8 leave_signal_frame(struct draft *draft)
+{
+	struct cursor *cursor = &draft->cursor;
+	u64 context = cursor->sp;
+
+	draft->bp_address = context + SIGNAL_BP;
+	cursor->interrupted = 1;
+	if (read_word(&cursor->ip, context + SIGNAL_IP) &&
+	    read_word(&cursor->sp, context + SIGNAL_SP))
+		return GO_ON;
+	return CUT_STACK_MISSING;
+}
+
+/* For a rule with a CFA. */
+INLINE u8 leave_frame(struct draft *draft, struct rule rule)
+{
+	struct cursor *cursor = &draft->cursor;
+	int from_bp = rule.kind == RULE_BP || rule.kind == RULE_AT_BP;
+	u64 cfa;
+
+	if ((from_bp || rule.bp_offset == BP_AT_BP) && !load_bp(draft))
+		return CUT_STACK_MISSING;
+	cfa = (from_bp ? cursor->bp : cursor->sp) + rule.cfa_offset;
+	if (rule.kind >= RULE_AT_SP && !read_word(&cfa, cfa))
+		return CUT_STACK_MISSING;
+	cfa += rule.cfa_plus;
+	if (cfa <= cursor->sp)
+		return CUT_NO_RULE;
+
+	if (rule.bp_offset == BP_AT_BP)
+		draft->bp_address = cursor->bp;
+	else if (rule.bp_offset != BP_UNCHANGED)
+		draft->bp_address = cfa + rule.bp_offset;
+	cursor->sp = cfa;
+	cursor->interrupted = 0;
+	return read_word(&cursor->ip, cfa - 8) ? GO_ON : CUT_STACK_MISSING;
+}
+
+INLINE struct rule rule_for_generated(struct draft *draft)
+{
+	struct cursor *cursor = &draft->cursor;
+	u32 code = 0;
+
+	if (draft->sample.user_frames == 1)
+		bpf_probe_read_user(&code, sizeof(code), cursor->ip);
+	if (frameless_cfa(code))
+		return (struct rule){ RULE_SP, 0, BP_UNCHANGED, frameless_cfa(code) };
+	if (!load_bp(draft) || cursor->bp % 8 ||
+	    cursor->bp - cursor->sp >= MAX_GENERATED_FRAME_BYTES)
+		return (struct rule){ .kind = RULE_STOP };
+	return (struct rule){ RULE_BP, 0, BP_AT_BP, 16 };
+}
+
+/* Adds the cursor's frame and moves on to its caller. Gives GO_ON, or the sample's cut. */
+GLOBAL int step(void)
+{
+	struct draft *draft = array_entry(&drafts, 0);
+	struct rule rule;
+	u64 inside;
+
+	if (!draft)
+		return CUT_NO_RULE;
+	inside = draft->cursor.ip - !draft->cursor.interrupted;
+	rule = find_rule(draft->sample.generation, inside);
+	if (rule.kind == RULE_UNMAPPED && draft->after_generated)
+		return CUT_NO_FRAME_POINTER;
+	if (rule.kind == RULE_UNKNOWN || rule.kind == RULE_UNMAPPED)
+		return CUT_HANDED_OVER;
+
+	add_frame(draft, rule.kind == RULE_SIGNAL ? draft->cursor.ip : inside);
+	draft->after_generated = rule.kind == RULE_GENERATED;
+	if (rule.kind == RULE_GENERATED)
+		rule = rule_for_generated(draft);
+	switch (rule.kind) {
+	case RULE_STOP:
+		return draft->after_generated ? CUT_NO_FRAME_POINTER : CUT_NO_RULE;
+	case RULE_ROOT:
+		return CUT_NONE;
+	case RULE_SIGNAL:
+		return leave_signal_frame(draft);
+	default:
+		return leave_frame(draft, rule);
+	}
+}
+
+static long step_or_stop(__attribute__((unused)) u32 depth, struct draft **draft)
+{
+	int outcome = step();
+
+	if (outcome == GO_ON)
+		return LOOP_GO_ON;
+	(*draft)->sample.cut = outcome;
+	return LOOP_STOP;
+}
+
+/* Leaves the cut at CUT_HANDED_OVER, and the cursor where it is stuck, if the table lacks a rule.
+ */
 INLINE void walk_user_stack(struct task_struct *task, struct draft *draft)
 {
 	struct registers *user = bpf_task_pt_regs(task);
-	struct walk walk = { draft, READ(user->ip), READ(user->sp), READ(user->bp) };
+	struct draft *state = draft;
 
+	draft->cursor = (struct cursor){ READ(user->ip), READ(user->sp), READ(user->bp), 1 };
+	draft->bp_address = 0;
+	draft->after_generated = 0;
 	if (IS_32_BIT(READ(user->cs))) {
-		walk.bp = 0;
-		bpf_loop(1, step, &walk, 0);
+		add_frame(draft, draft->cursor.ip);
 		draft->sample.cut = CUT_32_BIT;
 		return;
 	}
 	draft->sample.cut = CUT_TOO_DEEP;
-	bpf_loop(MAX_USER_FRAMES, step, &walk, 0);
+	bpf_loop(MAX_USER_FRAMES, step_or_stop, &state, 0);
 }
 
 #endif

@@ -11,6 +11,25 @@ struct registers {
 };
 ASSERT_SIZE(registers, 168);
 
+/* Signal handlers leave this much below sp alone (System V ABI, 3.2.2). */
+#define RED_ZONE_BYTES 128
+/* Offsets in ucontext_t. */
+#define SIGNAL_BP 120
+#define SIGNAL_SP 160
+#define SIGNAL_IP 168
+
+/* As Rule::for_generated in src/unwind/x86_64.rs: the offset of the CFA from sp where generated
+ * code, about to run `code`, has no frame; else 0. */
+static inline int frameless_cfa(u32 code)
+{
+	u8 first = code;
+
+	if (first == 0x55 || first == 0xc3 || first == 0xc2)
+		return 8;
+	code &= 0xffffff;
+	return code == 0xe58948 || code == 0xec8b48 ? 16 : 0;
+}
+
 #define IN_USER_MODE(cs) (((cs)&3) != 0)
 /* __USER32_CS. With FRED, the bits above the selector hold other state. */
 #define IS_32_BIT(cs) (((cs)&0xffff) == 0x23)

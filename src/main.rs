@@ -12,6 +12,7 @@ mod sampler;
 mod session;
 mod symbolize;
 mod sys;
+mod unwind;
 
 fn main() -> std::process::ExitCode {
     cli::run().into()

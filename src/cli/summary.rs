@@ -76,6 +76,7 @@ pub fn write_stats(
         "lost": stats.lost,
         "truncated": stats.truncated,
         "collapsed_in_kernel": stats.collapsed_in_kernel,
+        "copied": stats.copied,
         "dropped": stats.dropped,
         "frequency_hz": config.frequency_hz,
         "duration_seconds": seconds(recording),

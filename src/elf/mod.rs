@@ -5,12 +5,13 @@
 
 mod compressed;
 pub mod debug_file;
-pub mod eh_frame;
+pub mod frames;
 mod layout;
 pub mod plt;
 pub mod symbols;
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -74,7 +75,8 @@ pub struct Binary {
     root: Option<Arc<OwnedFd>>,
     source: Source,
     layout: OnceLock<Option<Box<Layout>>>,
-    eh_frame: OnceLock<Option<Box<eh_frame::EhFrame>>>,
+    eh_frame: OnceLock<Option<Box<frames::FrameSection>>>,
+    debug_frame: OnceLock<Option<Box<frames::FrameSection>>>,
 }
 
 impl Binary {
@@ -100,6 +102,7 @@ impl Binary {
             source,
             layout: OnceLock::new(),
             eh_frame: OnceLock::new(),
+            debug_frame: OnceLock::new(),
         }
     }
 
@@ -137,6 +140,30 @@ impl Binary {
             let address = segment.address.checked_add(delta)?;
             (delta < segment.len_bytes).then_some(ElfAddr(address))
         })
+    }
+
+    /// The parts of the file that hold code, each with the address of its start.
+    pub fn code_segments(&self) -> impl Iterator<Item = (Range<FileOffset>, ElfAddr)> {
+        let segments = self
+            .layout()
+            .into_iter()
+            .flat_map(|layout| &layout.segments);
+        let code = segments.filter(|segment| segment.is_executable);
+        code.map(|s| {
+            (
+                FileOffset(s.offset)..FileOffset(s.offset + s.len_bytes),
+                ElfAddr(s.address),
+            )
+        })
+    }
+
+    /// Whether this is memory that a JIT compiler maps twice, to write it and to run it.
+    pub fn is_generated(&self) -> bool {
+        self.path
+            .as_os_str()
+            .as_encoded_bytes()
+            .starts_with(b"/memfd:")
+            && self.layout().is_none()
     }
 
     /// Where execution starts. Most libraries have no such place.

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::elf::{Binary, FileOffset};
+use crate::unwind::Code;
 
 #[derive(Clone, Debug)]
 pub enum Backing {
@@ -49,6 +50,20 @@ impl Mappings {
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let mapping = self.0.get(self.0.partition_point(|m| m.end <= address))?;
         (mapping.start <= address).then_some(mapping)
+    }
+
+    /// `None` outside executable memory.
+    pub fn code_at(&self, address: u64) -> Option<Code<'_>> {
+        let mapping = self.find(address)?;
+        Some(match &mapping.backing {
+            Backing::File(binary) => Code::File(binary, mapping.file_offset(address)),
+            Backing::Unopened(_) => Code::Unreadable,
+            Backing::Anonymous => Code::Generated,
+        })
+    }
+
+    pub fn as_slice(&self) -> &[Mapping] {
+        &self.0
     }
 
     /// Whether `insert` would change nothing.

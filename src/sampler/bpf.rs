@@ -2,57 +2,22 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 
 use super::counters::Counters;
+use super::handover::Handovers;
 use super::layout::{self, control, cpu_state};
 use super::program::Program;
 use super::ring::Ring;
 use super::sample::TaskName;
-use super::{Cut, Delivery, Loss, Options, Route, Sample, Target, support};
+use super::table::Table;
+use super::{Delivery, Gauge, Loss, Options, Route, Sample, Target, support};
 use crate::perf::{self, PerfEvent};
 use crate::process::{self, ExecStamp, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
-
-/// What other threads may ask while the sampler runs.
-#[derive(Clone, Debug)]
-pub struct Gauge {
-    cpus: Arc<SharedMemory>,
-    followed: Option<PidSet>,
-}
-
-impl Gauge {
-    pub fn taken(&self) -> u64 {
-        self.each_cpu(cpu_state::TAKEN)
-            .map(|n| n.load(Relaxed))
-            .sum()
-    }
-
-    pub fn targets_gone(&self) -> bool {
-        self.followed.as_ref().is_some_and(|set| !set.any_alive())
-    }
-
-    fn each_cpu(&self, field: usize) -> impl Iterator<Item = &AtomicU64> {
-        self.cpus
-            .words()
-            .iter()
-            .skip(field)
-            .step_by(cpu_state::WORDS)
-    }
-
-    /// Waits for the samples that are being handled right now.
-    fn quiesce(&self) {
-        for sequence in self.each_cpu(cpu_state::SEQUENCE) {
-            let seen = sequence.load(SeqCst);
-            while seen % 2 == 1 && sequence.load(SeqCst) == seen {
-                std::hint::spin_loop();
-            }
-        }
-    }
-}
+use crate::unwind::Cut;
 
 #[derive(Debug)]
 pub struct Sampler {
@@ -62,6 +27,7 @@ pub struct Sampler {
     gauge: Gauge,
     ring: Ring,
     counters: Counters,
+    handovers: Handovers,
     tracker: Tracker,
     /// The table that BPF counts in.
     table: usize,
@@ -87,10 +53,13 @@ impl Sampler {
         let clocks = perf::open_clocks(options.frequency_hz)?;
         clocks.iter().try_for_each(|clock| program.attach(clock))?;
         let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
+        let gauge = Gauge { cpus, followed };
+        let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
         let sampler = Self {
+            handovers: Handovers::new(table, gauge.clone()),
             clocks,
             control,
-            gauge: Gauge { cpus, followed },
+            gauge,
             ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
                 .context("cannot map the ring")?,
             counters: Counters::new(program.map_array("counters", Counters::BYTES)?),
@@ -126,16 +95,13 @@ impl Sampler {
     pub fn harvest(&mut self) -> Vec<Delivery> {
         self.drain_ring();
         self.tracker.sweep();
+        self.handovers.release_files();
         // No counter of a generation that has ended may rise after this harvest.
         self.gauge.quiesce();
         self.counters.harvest(self.table, &mut self.out);
         self.counters
             .forget(self.table, |sample| sample.space.has_ended());
-        let lost = self
-            .gauge
-            .each_cpu(cpu_state::LOST)
-            .map(|n| n.load(Relaxed))
-            .sum::<u64>();
+        let lost = self.gauge.lost();
         let weight = lost - std::mem::replace(&mut self.lost, lost);
         self.out.extend((weight > 0).then_some(Delivery::Lost {
             weight,
@@ -191,8 +157,17 @@ impl Sampler {
     }
 
     fn receive(&mut self, record: &[u64]) -> Option<()> {
-        let (header, frames) = record.split_at_checked(size_of::<layout::Sample>() / 8)?;
-        let header: &layout::Sample = bytemuck::from_bytes(bytemuck::cast_slice(header));
+        match *record.first()? as u32 {
+            layout::RECORD_HANDOVER => self.handovers.begin(layout::split(record)?.0),
+            layout::RECORD_PAGE => self.handovers.add_page(layout::split(record)?.0),
+            layout::RECORD_SAMPLE => self.receive_sample(record)?,
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn receive_sample(&mut self, record: &[u64]) -> Option<()> {
+        let (header, frames) = layout::split::<layout::Sample>(record)?;
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
         let mut sample = Sample {
             tgid: header.tgid,
@@ -206,12 +181,15 @@ impl Sampler {
             cut: match header.cut {
                 layout::CUT_NONE => None,
                 layout::CUT_TOO_DEEP => Some(Cut::TooDeep),
+                layout::CUT_NO_FRAME_POINTER => Some(Cut::NoFramePointer),
+                layout::CUT_STACK_MISSING => Some(Cut::StackMissing),
+                layout::CUT_OVERLOAD => Some(Cut::Overload),
                 layout::CUT_32_BIT => Some(Cut::Bits32),
-                _ => Some(Cut::NoCaller),
+                _ => Some(Cut::NoRule),
             },
             ..Sample::default()
         };
-        if !user.is_empty() {
+        if header.generation != 0 {
             let stamp = ExecStamp {
                 start_stack: header.start_stack,
                 end_code: header.end_code,
@@ -222,25 +200,20 @@ impl Sampler {
                 stamp,
             };
             sample.space = self.tracker.address_space(task, header.time_ns);
-            // A chain that leaves executable memory was no chain of frame pointers from there on.
-            let stray = |&address: &u64| {
-                sample
-                    .space
-                    .mappings
-                    .find(address.wrapping_sub(1))
-                    .is_none()
-            };
-            if let Some(callers) = user[1..].iter().position(stray) {
-                (sample.user, sample.cut) = (user[..=callers].into(), Some(Cut::NoCaller));
-            }
         }
-        let sample = Arc::new(sample);
-        self.counters
-            .remember(header.table as usize & 1, header.hash, sample.clone());
+        let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
+            self.handovers.finish(header, &mut sample);
+            (Arc::new(sample), Route::Copied)
+        } else {
+            let sample = Arc::new(sample);
+            self.counters
+                .remember(header.table as usize & 1, header.hash, sample.clone());
+            (sample, Route::Sent)
+        };
         self.out.push(Delivery::Samples {
             sample,
             weight: 1,
-            route: Route::Sent,
+            route,
         });
         Some(())
     }

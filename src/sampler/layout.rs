@@ -43,15 +43,34 @@ pub mod cpu_state {
 
 pub const CUT_NONE: u8 = 0;
 pub const CUT_TOO_DEEP: u8 = 1;
-pub const CUT_32_BIT: u8 = 3;
+pub const CUT_NO_FRAME_POINTER: u8 = 3;
+pub const CUT_STACK_MISSING: u8 = 4;
+pub const CUT_OVERLOAD: u8 = 5;
+pub const CUT_32_BIT: u8 = 6;
+pub const CUT_HANDED_OVER: u8 = 7;
 
 pub const IN_KERNEL: u32 = 1 << 0;
 pub const HAS_USER_STACK: u32 = 1 << 1;
 pub const KERNEL_STACK_CUT: u32 = 1 << 2;
 
+pub const RECORD_SAMPLE: u32 = 0;
+pub const RECORD_HANDOVER: u32 = 1;
+pub const RECORD_PAGE: u32 = 2;
+
+/// Splits a ring record into its struct and what follows.
+pub fn split<T: Pod>(record: &[u64]) -> Option<(&T, &[u64])> {
+    let (head, rest) = record.split_at_checked(size_of::<T>() / 8)?;
+    Some((
+        bytemuck::try_from_bytes(bytemuck::cast_slice(head)).ok()?,
+        rest,
+    ))
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
+    pub kind: u32,
+    pub cpu: u32,
     pub hash: u64,
     pub time_ns: u64,
     pub start_stack: u64,
@@ -68,6 +87,84 @@ pub struct Sample {
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }
-const _: () = assert!(size_of::<Sample>() == 96);
+const _: () = assert!(size_of::<Sample>() == 104);
 const _: () =
-    assert!(offset_of!(Sample, generation) == 40 && offset_of!(Sample, process_name) == 64);
+    assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 72);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cursor {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    pub interrupted: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Handover {
+    pub kind: u32,
+    pub cpu: u32,
+    pub registers: [u64; 21],
+    pub stuck: Cursor,
+    pub resumes: u32,
+    pub code: [u8; 4],
+}
+const _: () = assert!(size_of::<Handover>() == 216 && offset_of!(Handover, stuck) == 176);
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct StackPage {
+    pub kind: u32,
+    pub cpu: u32,
+    pub address: u64,
+    pub len_bytes: u64,
+    pub bytes: [u8; 4096],
+}
+const _: () = assert!(size_of::<StackPage>() == 4120);
+
+/// `struct unwind_table` and what it holds. Positions are in words.
+pub mod table {
+    pub const RULE_UNKNOWN: u8 = 0;
+    pub const RULE_STOP: u8 = 1;
+    pub const RULE_ROOT: u8 = 2;
+    pub const RULE_SIGNAL: u8 = 3;
+    pub const RULE_GENERATED: u8 = 4;
+    pub const RULE_SP: u8 = 5;
+    pub const RULE_BP: u8 = 6;
+    pub const RULE_AT_SP: u8 = 7;
+    pub const RULE_AT_BP: u8 = 8;
+
+    pub const BP_UNCHANGED: i16 = -32768;
+    pub const BP_AT_BP: i16 = -32767;
+
+    #[repr(C)]
+    #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+    pub struct Rule {
+        pub kind: u8,
+        pub cfa_plus: u8,
+        pub bp_offset: i16,
+        pub cfa_offset: i32,
+    }
+
+    pub const FILE_GENERATED: u64 = 0;
+    pub const FILE_UNREADABLE: u64 = 1;
+
+    pub const KEY_CHUNK: u64 = 1 << 62;
+    pub const KEY_POINT: u64 = 1 << 63;
+    pub const FILE_SHIFT: u32 = 40;
+
+    pub const DIRECTORY_BITS: u32 = 15;
+    pub const DIRECTORY_PROBES: usize = 16;
+    pub const DIRECTORY_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
+    pub const MAX_ENTRIES: usize = 1 << DIRECTORY_BITS;
+    pub const MAX_MAPPINGS: usize = 1 << 14;
+    pub const MAX_RULES: usize = 1 << 12;
+    pub const MAX_ROWS: usize = 1 << 19;
+
+    pub const MAPPINGS: usize = 2 * MAX_ENTRIES;
+    pub const RULES: usize = MAPPINGS + 4 * MAX_MAPPINGS;
+    pub const ROWS: usize = RULES + MAX_RULES;
+    pub const BYTES: usize = 8 * ROWS + 4 * MAX_ROWS;
+    const _: () = assert!(BYTES == 3_178_496 && 8 * ROWS == 1_081_344 && size_of::<Rule>() == 8);
+}

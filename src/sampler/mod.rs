@@ -2,14 +2,18 @@
 
 mod bpf;
 mod counters;
+mod gauge;
+mod handover;
 mod layout;
 mod program;
 mod ring;
 mod sample;
 mod support;
+mod table;
 
-pub use bpf::{Gauge, Sampler};
-pub use sample::{Cut, Delivery, Loss, Route, Sample};
+pub use bpf::Sampler;
+pub use gauge::Gauge;
+pub use sample::{Delivery, Loss, Route, Sample};
 pub use support::checks;
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.

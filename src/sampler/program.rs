@@ -108,7 +108,7 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         pid_namespace: pid_namespace().context("cannot read /proc/self/ns/pid")?,
         flags: flags.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum(),
         max_kernel_frames: max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES),
-        ring_bytes: (cpus << 19).next_power_of_two().clamp(2 << 20, 32 << 20),
+        ring_bytes: (cpus << 19).next_power_of_two().clamp(4 << 20, 32 << 20),
     })
 }
 

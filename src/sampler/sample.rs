@@ -1,14 +1,7 @@
 //! A sample as the sampler hands it on: still addresses, with what it takes to name them.
 
 use crate::process::AddressSpace;
-
-/// Why a user stack lacks its root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cut {
-    TooDeep,
-    NoCaller,
-    Bits32,
-}
+use crate::unwind::Cut;
 
 /// Why a sample never arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +48,8 @@ pub struct Sample {
 /// How samples got to user space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
+    /// As registers and stack bytes.
+    Copied,
     /// With their frames.
     Sent,
     /// As a counter.

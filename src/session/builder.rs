@@ -4,7 +4,7 @@ use super::frames::Frames;
 use super::tally::{Flaw, Tally};
 use super::{Recording, Side, View};
 use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
-use crate::sampler::{Delivery, Route, Sample};
+use crate::sampler::{Delivery, Sample};
 use crate::symbolize::{self, Symbolizer};
 
 #[derive(Debug)]
@@ -37,11 +37,11 @@ impl Builder {
     pub fn add(&mut self, delivery: &Delivery) {
         self.stack.clear();
         self.flaws.clear();
-        let (weight, counted) = match *delivery {
+        let (weight, route) = match *delivery {
             Delivery::Lost { weight, loss } => {
                 self.push(profile::LOST);
                 self.flaws.push(Flaw::Lost(loss));
-                (weight, false)
+                (weight, None)
             }
             Delivery::Samples {
                 ref sample, weight, ..
@@ -56,11 +56,11 @@ impl Builder {
                 self.push_task(sample);
                 self.push_user(sample);
                 self.push_kernel(sample);
-                (weight, route == Route::Counted)
+                (weight, Some(route))
             }
         };
         self.profile.add(&self.stack, weight);
-        self.tally.add(weight, counted, &mut self.flaws);
+        self.tally.add(weight, route, &mut self.flaws);
     }
 
     pub fn finish(mut self, meta: Meta) -> Recording {

@@ -41,6 +41,8 @@ pub struct Stats {
     pub truncated: u64,
     /// Only raised a counter in the kernel.
     pub collapsed_in_kernel: u64,
+    /// Were unwound in user space, from a copy of the stack.
+    pub copied: u64,
     /// Left out by `drop_empty`, and not part of `samples`.
     pub dropped: u64,
     /// `bpf` or `perf`.

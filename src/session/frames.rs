@@ -68,7 +68,7 @@ impl Frames {
     ) -> Option<Unnamed> {
         let mapping = mappings.find(address);
         let (name, kind, why) = match mapping.map(|m| (&m.backing, m.file_offset(address))) {
-            Some((Backing::File(binary), offset)) => {
+            Some((Backing::File(binary), offset)) if !binary.is_generated() => {
                 let place = Place::File(binary.id(), offset);
                 if !self.known.contains_key(&place) {
                     let symbol = self.symbolizer.user(binary, offset);
@@ -79,7 +79,9 @@ impl Frames {
             Some((Backing::Unopened(path), _)) => {
                 (bracketed(path), FrameKind::User, Unnamed::Unopened)
             }
-            Some((Backing::Anonymous, _)) => ("[jit]".into(), FrameKind::Jit, Unnamed::Generated),
+            Some((Backing::Anonymous | Backing::File(_), _)) => {
+                ("[jit]".into(), FrameKind::Jit, Unnamed::Generated)
+            }
             None => ("[unknown]".into(), FrameKind::User, Unnamed::Unmapped),
         };
         stack.push(profile.named_frame(&name, kind));

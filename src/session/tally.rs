@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::frames::Unnamed;
 use super::{Notice, Stats};
-use crate::sampler::{Cut, Loss};
+use crate::sampler::{Loss, Route};
+use crate::unwind::Cut;
 
 /// In the order of the summary: the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,9 +32,21 @@ impl Flaw {
                 "truncated: the stack is deeper than 1,024 frames",
                 "the frames nearest the leaf are kept, under [truncated]",
             ),
-            Self::Cut(Cut::NoCaller) => (
-                "truncated: a function keeps no frame pointer",
-                "build the program and its libraries with -fno-omit-frame-pointer",
+            Self::Cut(Cut::NoRule) => (
+                "truncated: a function has no unwind information that leads to its caller",
+                "it is the frame after [truncated]; build it with -fasynchronous-unwind-tables",
+            ),
+            Self::Cut(Cut::NoFramePointer) => (
+                "truncated: generated code keeps no frame pointer",
+                "have the runtime keep one, as -XX:+PreserveFramePointer does for Java",
+            ),
+            Self::Cut(Cut::StackMissing) => (
+                "truncated: part of the stack was swapped out, or too far away to copy",
+                "record for longer: copies are needed only until the code has been seen",
+            ),
+            Self::Cut(Cut::Overload) => (
+                "truncated: new code came faster than ebprof could learn it",
+                "lower the rate with -F, or profile fewer processes",
             ),
             Self::Cut(Cut::Bits32) => (
                 "truncated: the process is a 32-bit one",
@@ -87,12 +100,13 @@ impl Default for Tally {
 
 impl Tally {
     /// `flaws` may repeat; a sample counts once for each kind.
-    pub fn add(&mut self, weight: u64, counted_in_kernel: bool, flaws: &mut Vec<Flaw>) {
+    pub fn add(&mut self, weight: u64, route: Option<Route>, flaws: &mut Vec<Flaw>) {
         flaws.sort_unstable();
         flaws.dedup();
         let weight_if = |test: fn(&Flaw) -> bool| weight * u64::from(flaws.iter().any(test));
         self.stats.samples += weight;
-        self.stats.collapsed_in_kernel += weight * u64::from(counted_in_kernel);
+        self.stats.collapsed_in_kernel += weight * u64::from(route == Some(Route::Counted));
+        self.stats.copied += weight * u64::from(route == Some(Route::Copied));
         self.stats.lost += weight_if(|flaw| matches!(flaw, Flaw::Lost(_)));
         self.stats.truncated += weight_if(|flaw| matches!(flaw, Flaw::Cut(_) | Flaw::KernelCut));
         for &flaw in flaws.iter() {

@@ -86,7 +86,7 @@ impl Native {
             return named(&name, start);
         } else {
             let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
-            let start = fde.map(|fde| ElfAddr(fde.initial_address()));
+            let start = fde.map(|fde| ElfAddr(fde.range().start.0));
             let start = start
                 .or_else(|| self.entry_stub(binary, address))
                 .unwrap_or(address);

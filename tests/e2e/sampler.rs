@@ -29,13 +29,17 @@ fn shares_and_total_are_those_of_the_workload() {
 }
 
 #[track_caller]
-fn assert_no_stack_is_mixed_up(recorded: &Recorded) {
+fn assert_no_stack_is_mixed_up(recorded: &Recorded, depth: usize) {
     let mut checked = 0;
     for (frames, _) in &recorded.folded.stacks {
         let count = |name| frames.iter().filter(|frame| *frame == name).count();
-        // A walk by frame pointers skips the caller while a function sets up or leaves its frame.
-        if count("even") + count("odd") == 1 && (count("left") + count("right")).is_multiple_of(10)
-        {
+        if count("even") + count("odd") == 1 && count("main") == 1 {
+            assert_eq!(
+                count("left") + count("right"),
+                depth,
+                "{}",
+                frames.join(";")
+            );
             assert_eq!(count("left") % 2, count("odd"), "{}", frames.join(";"));
             checked += 1;
         }
@@ -49,7 +53,7 @@ fn more_stacks_than_a_table_holds_are_all_kept() {
     let recorded = record(&["-F", "10000", "--", distinct.path(), "4", "30"]);
     assert!(recorded.folded.stacks.len() > 32_768, "{recorded}");
     assert_near(recorded.folded.total() as f64, 40_000.0, 4000.0, &recorded);
-    assert_no_stack_is_mixed_up(&recorded);
+    assert_no_stack_is_mixed_up(&recorded, 30);
 }
 
 #[test]
@@ -74,7 +78,7 @@ fn samples_that_find_the_ring_full_are_counted_as_lost() {
         recorded.stderr.contains("lost: new stacks came faster"),
         "{recorded}"
     );
-    assert_no_stack_is_mixed_up(&recorded);
+    assert_no_stack_is_mixed_up(&recorded, 900);
 }
 
 #[test]

@@ -1,0 +1,108 @@
+/* Sends registers and stack bytes to user space, for a walk that the table could not finish.
+ *
+ * Each page is read straight into a ring record of its own, so there is no buffer to size. */
+#ifndef HANDOVER_H
+#define HANDOVER_H
+
+#include "walk.h"
+
+/* A copy takes about 1 µs a page, with interrupts off; so does finding that a page is not there. */
+#define MAX_COPIED_PAGES 128
+#define MAX_TRIED_PAGES 512
+/* For a stack whose end is not known, such as a coroutine's. */
+#define BLIND_PAGES 32
+/* A thread's control block lies just above its stack, in glibc and in musl. */
+#define MAX_THREAD_STACK_BYTES (64 << 20)
+/* A walk that is stuck further up than this is resumed there, with fewer registers known. */
+#define MAX_REPEATED_BYTES (64 << 10)
+
+struct copy {
+	u64 next, end, pages;
+};
+
+/* Half of the ring is kept for samples without a copy. */
+INLINE int ring_has_room(void)
+{
+	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 2;
+}
+
+/* Gives 1 if the bytes, which lie in one page, were sent; 0 for a hole; -1 if there is no room. */
+GLOBAL int send_page(u64 address, u64 len_bytes)
+{
+	struct stack_page *page;
+	u8 first;
+
+	if (len_bytes > PAGE_BYTES || bpf_probe_read_user(&first, sizeof(first), address))
+		return 0;
+	page = ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*page), 0) : NULL;
+	if (!page)
+		return -1;
+	page->kind = RECORD_PAGE;
+	page->cpu = bpf_get_smp_processor_id();
+	page->address = address;
+	page->len_bytes = bpf_probe_read_user(page->bytes, len_bytes, address) ? 0 : len_bytes;
+	bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+	return 1;
+}
+
+static long copy_page(__attribute__((unused)) u32 tried, struct copy *copy)
+{
+	u64 start = copy->next, end = (start | (PAGE_BYTES - 1)) + 1;
+	int sent;
+
+	if (start >= copy->end)
+		return LOOP_STOP;
+	copy->next = end;
+	sent = send_page(start, (end < copy->end ? end : copy->end) - start);
+	copy->pages += sent;
+	OPAQUE(copy->pages);
+	return sent < 0 || copy->pages >= MAX_COPIED_PAGES ? LOOP_STOP : LOOP_GO_ON;
+}
+
+INLINE u64 stack_end(struct task_struct *task, u64 sp)
+{
+	u64 control_block = task->thread.fsbase;
+	u64 start_stack = task->mm->start_stack;
+	u64 end = sp + BLIND_PAGES * (u64)PAGE_BYTES;
+
+	if (control_block - sp < MAX_THREAD_STACK_BYTES)
+		end = control_block;
+	else if (start_stack - sp < MAX_THREAD_STACK_BYTES)
+		end = start_stack;
+	/* The arguments and the environment lie above start_stack, and are never read. */
+	if (sp - RED_ZONE_BYTES < task->mm->env_end && end > start_stack)
+		end = start_stack;
+	return end;
+}
+
+/* Gives 0 if there is no room. */
+INLINE int hand_over(struct task_struct *task, struct draft *draft)
+{
+	struct handover *record =
+		ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : NULL;
+	struct registers *user;
+	struct copy copy = {};
+	u64 sp;
+
+	if (!record)
+		return 0;
+	record->kind = RECORD_HANDOVER;
+	record->cpu = bpf_get_smp_processor_id();
+	user = (struct registers *)record->registers;
+	bpf_probe_read_kernel(user, sizeof(*user), bpf_task_pt_regs(task));
+	bpf_probe_read_user(record->code, sizeof(record->code), user->ip);
+	load_bp(draft);
+	record->stuck = draft->cursor;
+	/* Starting over is better where it is cheap: some rules need registers that BPF has not
+	 * kept. */
+	record->resumes = draft->cursor.sp - user->sp > MAX_REPEATED_BYTES;
+	sp = record->resumes ? draft->cursor.sp : user->sp;
+	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+
+	copy.next = sp - RED_ZONE_BYTES;
+	copy.end = stack_end(task, sp);
+	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);
+	return 1;
+}
+
+#endif

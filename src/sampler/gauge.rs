@@ -1,0 +1,52 @@
+//! Reads the state that BPF keeps for each CPU.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::layout::cpu_state;
+use crate::process::PidSet;
+use crate::sys::shared_memory::SharedMemory;
+
+/// What other threads may ask while the sampler runs.
+#[derive(Clone, Debug)]
+pub struct Gauge {
+    pub(super) cpus: Arc<SharedMemory>,
+    pub(super) followed: Option<PidSet>,
+}
+
+impl Gauge {
+    pub fn taken(&self) -> u64 {
+        self.each_cpu(cpu_state::TAKEN)
+            .map(|n| n.load(Relaxed))
+            .sum()
+    }
+
+    pub(super) fn lost(&self) -> u64 {
+        self.each_cpu(cpu_state::LOST)
+            .map(|n| n.load(Relaxed))
+            .sum()
+    }
+
+    pub fn targets_gone(&self) -> bool {
+        self.followed.as_ref().is_some_and(|set| !set.any_alive())
+    }
+
+    fn each_cpu(&self, field: usize) -> impl Iterator<Item = &AtomicU64> {
+        self.cpus
+            .words()
+            .iter()
+            .skip(field)
+            .step_by(cpu_state::WORDS)
+    }
+
+    /// Waits for the samples that are being handled right now.
+    pub(super) fn quiesce(&self) {
+        for sequence in self.each_cpu(cpu_state::SEQUENCE) {
+            let seen = sequence.load(SeqCst);
+            while seen % 2 == 1 && sequence.load(SeqCst) == seen {
+                std::hint::spin_loop();
+            }
+        }
+    }
+}

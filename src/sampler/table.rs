@@ -1,0 +1,233 @@
+//! Writes the table by which BPF walks stacks (`struct unwind_table`).
+//!
+//! BPF reads while we write. So data is written before the directory entry that leads to it, and
+//! is never changed afterwards. A full table is emptied whole, and what is still in use comes back
+//! with the next hand-overs.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::layout::table::*;
+use crate::elf::frames::RowContext;
+use crate::elf::{Binary, BinaryId};
+use crate::process::{Backing, Mappings};
+use crate::sys::shared_memory::SharedMemory;
+use crate::unwind::{self, CHUNK_BITS, Cfa, Lesson, SavedBp};
+
+/// A file that has needed this many chunks is likely to need more, each of which would cost a copy.
+const CHUNKS_BEFORE_READ_AHEAD: usize = 4;
+/// A file with no more code than this then gets all of its rows, which takes a few milliseconds.
+const MAX_READ_AHEAD_CHUNKS: usize = 64;
+
+#[derive(Debug)]
+pub struct Full;
+
+#[derive(Debug, Default)]
+struct Contents {
+    entries: usize,
+    mappings: usize,
+    rows: usize,
+    rules: HashMap<u64, u16>,
+    /// Each file's number, and how many of its chunks there are.
+    files: HashMap<BinaryId, (u64, usize)>,
+    generations: HashMap<u64, Weak<Mappings>>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    memory: SharedMemory,
+    contents: Contents,
+}
+
+impl Table {
+    pub fn new(memory: SharedMemory) -> Self {
+        Self {
+            memory,
+            contents: Contents::default(),
+        }
+    }
+
+    /// `quiesce` waits for the walks that are in progress.
+    pub fn start_over(&mut self, quiesce: impl FnOnce()) {
+        self.directory()
+            .iter()
+            .for_each(|[key, _]| key.store(0, SeqCst));
+        quiesce();
+        self.contents = Contents::default();
+    }
+
+    pub fn set_mappings(&mut self, generation: u64, mappings: &Arc<Mappings>) -> Result<(), Full> {
+        let known = self.contents.generations.get(&generation);
+        let list = mappings.as_slice();
+        if list.is_empty() || known.is_some_and(|known| known.as_ptr() == Arc::as_ptr(mappings)) {
+            return Ok(());
+        }
+        let first = take(&mut self.contents.mappings, list.len(), MAX_MAPPINGS)?;
+        for (index, mapping) in list.iter().enumerate() {
+            let end_offset = mapping.offset.0.saturating_add(mapping.end - mapping.start);
+            let file = match &mapping.backing {
+                Backing::Anonymous => FILE_GENERATED,
+                Backing::File(binary) if end_offset >> FILE_SHIFT == 0 => self.file(binary).0,
+                _ => FILE_UNREADABLE,
+            };
+            self.write(
+                MAPPINGS + 4 * (first + index),
+                [mapping.start, mapping.end, mapping.offset.0, file],
+            );
+        }
+        self.set(generation, range(first, list.len()))?;
+        self.contents
+            .generations
+            .insert(generation, Arc::downgrade(mappings));
+        Ok(())
+    }
+
+    pub fn learn(&mut self, lesson: &Lesson<'_>, context: &mut RowContext) -> Result<(), Full> {
+        let Lesson {
+            binary,
+            offset,
+            inferred,
+        } = *lesson;
+        if offset.0 >> FILE_SHIFT != 0 {
+            return Ok(());
+        }
+        if let Some(rule) = inferred {
+            let key = KEY_POINT | self.file(binary).0 << FILE_SHIFT | offset.0;
+            self.set(key, encode(Some(rule)))?;
+        }
+        if self.add_chunk(binary, offset.0 >> CHUNK_BITS, context)?
+            && self.file(binary).1 == CHUNKS_BEFORE_READ_AHEAD
+        {
+            let code = binary.code_segments().map(|(offsets, _)| offsets);
+            let chunks =
+                code.flat_map(|o| o.start.0 >> CHUNK_BITS..o.end.0.div_ceil(1 << CHUNK_BITS));
+            let chunks: Vec<u64> = chunks.take(MAX_READ_AHEAD_CHUNKS + 1).collect();
+            if chunks.len() <= MAX_READ_AHEAD_CHUNKS && self.contents.rows < MAX_ROWS / 2 {
+                for chunk in chunks {
+                    self.add_chunk(binary, chunk, context)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the chunk is new.
+    fn add_chunk(
+        &mut self,
+        binary: &Binary,
+        chunk: u64,
+        context: &mut RowContext,
+    ) -> Result<bool, Full> {
+        let key = KEY_CHUNK | self.file(binary).0 << FILE_SHIFT | chunk;
+        if self.entry(key)?[0].load(Relaxed) == key {
+            return Ok(false);
+        }
+        let mut rows = Vec::new();
+        for (position, rule) in unwind::chunk_rows(binary, chunk, context) {
+            rows.push(u64::from(position) << 16 | u64::from(self.rule_index(encode(rule))?));
+        }
+        let first = take(
+            &mut self.contents.rows,
+            rows.len().next_multiple_of(2),
+            MAX_ROWS,
+        )?;
+        let pairs = rows
+            .chunks(2)
+            .map(|pair| pair[0] | pair.get(1).unwrap_or(&0) << 32);
+        self.write(ROWS + first / 2, pairs);
+        self.set(key, range(first, rows.len()))?;
+        self.file(binary).1 += 1;
+        Ok(true)
+    }
+
+    fn rule_index(&mut self, rule: u64) -> Result<u16, Full> {
+        if let Some(&index) = self.contents.rules.get(&rule) {
+            return Ok(index);
+        }
+        let index = take(&mut self.contents.rules.len(), 1, MAX_RULES)?;
+        self.write(RULES + index, [rule]);
+        self.contents.rules.insert(rule, index as u16);
+        Ok(index as u16)
+    }
+
+    fn file(&mut self, binary: &Binary) -> &mut (u64, usize) {
+        let next = FILE_UNREADABLE + 1 + self.contents.files.len() as u64;
+        self.contents.files.entry(binary.id()).or_insert((next, 0))
+    }
+
+    fn write(&self, position: usize, words: impl IntoIterator<Item = u64>) {
+        let slots = self.memory.words()[position..].iter();
+        slots
+            .zip(words)
+            .for_each(|(slot, word)| slot.store(word, Relaxed));
+    }
+
+    fn set(&mut self, key: u64, value: u64) -> Result<(), Full> {
+        if self.entry(key)?[0].load(Relaxed) != key {
+            take(&mut self.contents.entries, 1, MAX_ENTRIES / 2)?;
+        }
+        let entry = self.entry(key)?;
+        entry[1].store(value, Release);
+        entry[0].store(key, Release);
+        Ok(())
+    }
+
+    /// The entry that has `key`, or else the free one where BPF would look for it.
+    fn entry(&self, key: u64) -> Result<&[AtomicU64; 2], Full> {
+        let home = (key.wrapping_mul(DIRECTORY_HASH) >> (64 - DIRECTORY_BITS)) as usize;
+        let mut probes =
+            (home..home + DIRECTORY_PROBES).map(|at| &self.directory()[at % MAX_ENTRIES]);
+        probes
+            .find(|[found, _]| [0, key].contains(&found.load(Relaxed)))
+            .ok_or(Full)
+    }
+
+    fn directory(&self) -> &[[AtomicU64; 2]] {
+        self.memory.words()[..MAPPINGS].as_chunks().0
+    }
+}
+
+/// Takes `count` of `most` elements, and returns the first.
+fn take(used: &mut usize, count: usize, most: usize) -> Result<usize, Full> {
+    if *used + count > most {
+        return Err(Full);
+    }
+    Ok(std::mem::replace(used, *used + count))
+}
+
+fn range(first: usize, count: usize) -> u64 {
+    first as u64 | (count as u64) << 32
+}
+
+fn encode(rule: Option<unwind::Rule>) -> u64 {
+    let (cfa, bp) = match rule {
+        Some(unwind::Rule::Step(_, SavedBp::AtCfa(BP_UNCHANGED | BP_AT_BP))) | None => {
+            return RULE_UNKNOWN.into();
+        }
+        Some(unwind::Rule::Stop) => return RULE_STOP.into(),
+        Some(unwind::Rule::Root) => return RULE_ROOT.into(),
+        Some(unwind::Rule::Signal) => return RULE_SIGNAL.into(),
+        Some(unwind::Rule::Generated) => return RULE_GENERATED.into(),
+        Some(unwind::Rule::Step(cfa, bp)) => (cfa, bp),
+    };
+    let (kind, cfa_offset, cfa_plus) = match cfa {
+        Cfa::Sp(offset) => (RULE_SP, offset, 0),
+        Cfa::Bp(offset) => (RULE_BP, offset, 0),
+        Cfa::AtSp { offset, plus } => (RULE_AT_SP, offset, plus),
+        Cfa::AtBp(offset) => (RULE_AT_BP, offset, 0),
+    };
+    let bp_offset = match bp {
+        SavedBp::Unchanged => BP_UNCHANGED,
+        SavedBp::AtBp => BP_AT_BP,
+        SavedBp::AtCfa(offset) => offset,
+    };
+    bytemuck::cast(Rule {
+        kind,
+        cfa_plus,
+        bp_offset,
+        cfa_offset,
+    })
+}

@@ -1,0 +1,44 @@
+//! A copy of part of a thread's stack, which may have holes.
+
+#[derive(Clone, Debug, Default)]
+pub struct StackCopy {
+    /// Each run's address and bytes, in rising order.
+    runs: Vec<(u64, Vec<u8>)>,
+}
+
+impl StackCopy {
+    /// Pieces come in rising order.
+    pub fn push(&mut self, address: u64, bytes: &[u8]) {
+        match self.runs.last_mut() {
+            Some((start, run)) if start.wrapping_add(run.len() as u64) == address => {
+                run.extend(bytes)
+            }
+            _ => self.runs.push((address, bytes.to_vec())),
+        }
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let before = self.runs.partition_point(|(start, _)| *start <= address);
+        let (start, run) = self.runs[..before].last()?;
+        let bytes = run.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
+        Some(u64::from_le_bytes(*bytes.first_chunk()?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_may_span_pieces_but_not_a_hole() {
+        let mut stack = StackCopy::default();
+        stack.push(100, &[1, 0, 0, 0]);
+        stack.push(104, &[2, 0, 0, 0, 0]);
+        stack.push(200, &[7; 8]);
+        assert_eq!(stack.word(100), Some(2 << 32 | 1));
+        assert_eq!(stack.word(200), Some(0x0707_0707_0707_0707));
+        for missing in [0, 99, 102, 150, 201, u64::MAX] {
+            assert_eq!(stack.word(missing), None);
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Steps from frame to frame.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{CodeAddress, Cut, MAX_FRAMES, Registers, Rule, StackCopy, cfi, infer};
+use crate::elf::frames::RowContext;
+use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
+
+/// Pages of a file count as resident once read. They are given back after this many steps.
+const STEPS_PER_RELEASE: usize = 2000;
+
+/// What is at an address of executable memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Code<'a> {
+    File(&'a Arc<Binary>, FileOffset),
+    Generated,
+    Unreadable,
+}
+
+/// Where a walk stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor {
+    pub registers: Registers,
+    /// Whether the instruction pointer is not a return address.
+    pub interrupted: bool,
+    /// The first bytes of the next instruction, if known.
+    pub code: Option<[u8; 4]>,
+}
+
+impl Cursor {
+    pub fn at(&self) -> CodeAddress {
+        match self.interrupted {
+            true => CodeAddress::Interrupted(self.registers.ip()),
+            false => CodeAddress::Return(self.registers.ip()),
+        }
+    }
+}
+
+/// A place that a walk passed, and that BPF should know next time.
+#[derive(Clone, Copy, Debug)]
+pub struct Lesson<'a> {
+    pub binary: &'a Arc<Binary>,
+    pub offset: FileOffset,
+    /// The rule at this one address, if no FDE covers it.
+    pub inferred: Option<Rule>,
+}
+
+#[derive(Debug, Default)]
+pub struct Unwinder {
+    pub context: RowContext,
+    /// The files that have been read since pages were last given back.
+    read: HashMap<BinaryId, Arc<Binary>>,
+    steps: usize,
+}
+
+impl Unwinder {
+    /// Appends the frame at `cursor` and its callers to `frames`. `locate` gives `None` outside
+    /// executable memory.
+    ///
+    /// The first of `frames` is the interrupted instruction. Each other one is one past an address
+    /// in its instruction: a return address, unless a signal is involved.
+    pub fn walk<'a>(
+        &mut self,
+        mut cursor: Cursor,
+        stack: &StackCopy,
+        locate: impl Fn(u64) -> Option<Code<'a>>,
+        frames: &mut Vec<u64>,
+        mut learn: impl FnMut(Lesson<'a>),
+    ) -> Option<Cut> {
+        if self.steps >= STEPS_PER_RELEASE {
+            self.release_pages();
+        }
+        while frames.len() < MAX_FRAMES {
+            let at = cursor.at();
+            let code = locate(at.lookup());
+            if code.is_none() && !frames.is_empty() {
+                return Some(Cut::NoRule);
+            }
+            let step = match code {
+                Some(Code::File(binary, offset)) if !binary.is_generated() => {
+                    let step = self.step_in_file(binary, offset, &cursor, stack);
+                    let step = step.checked(&locate);
+                    // A rule whose result was refuted, or could not be checked, is not passed on.
+                    let inferred = step
+                        .inferred
+                        .filter(|&rule| step.caller.is_ok() || rule == Rule::Stop);
+                    learn(Lesson {
+                        binary,
+                        offset,
+                        inferred,
+                    });
+                    step
+                }
+                Some(Code::File(binary, offset)) => {
+                    learn(Lesson {
+                        binary,
+                        offset,
+                        inferred: None,
+                    });
+                    Step::in_generated(&cursor, stack, &locate)
+                }
+                Some(Code::Generated) => Step::in_generated(&cursor, stack, &locate),
+                Some(Code::Unreadable) | None => Step::by_rule(Rule::Stop, &cursor, stack),
+            };
+            // A handler returns to the first instruction of the trampoline, with no call before it.
+            let inside = if step.is_signal {
+                at.value()
+            } else {
+                at.lookup()
+            };
+            frames.push(inside.wrapping_add(u64::from(!frames.is_empty())));
+            match step.caller {
+                Ok(Some(registers)) => {
+                    cursor = Cursor {
+                        registers,
+                        interrupted: step.is_signal,
+                        code: None,
+                    }
+                }
+                Ok(None) => return None,
+                Err(cut) => return Some(cut),
+            }
+        }
+        Some(Cut::TooDeep)
+    }
+
+    /// Also lets go of the files.
+    pub fn release_pages(&mut self) {
+        self.read
+            .drain()
+            .for_each(|(_, binary)| binary.release_pages());
+        self.steps = 0;
+    }
+
+    fn step_in_file(
+        &mut self,
+        binary: &Arc<Binary>,
+        offset: FileOffset,
+        cursor: &Cursor,
+        stack: &StackCopy,
+    ) -> Step {
+        self.steps += 1;
+        self.read
+            .entry(binary.id())
+            .or_insert_with(|| binary.clone());
+        let address = binary.elf_addr(offset);
+        let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
+        let Some((address, fde)) = fde else {
+            let rule =
+                address.and_then(|address| infer::rule(binary, cursor.at().moved_to(address.0)));
+            let rule = rule.unwrap_or(Rule::Stop);
+            return Step {
+                inferred: Some(rule),
+                ..Step::by_rule(rule, cursor, stack)
+            };
+        };
+        let frame = cfi::Frame {
+            fde: &fde,
+            registers: &cursor.registers,
+            stack,
+        };
+        let caller = fde.rows(&mut self.context, |row| match row.contains(address.0) {
+            true => ControlFlow::Break(frame.caller(row)),
+            false => ControlFlow::Continue(()),
+        });
+        let is_signal = fde.entry.is_signal_trampoline();
+        Step {
+            caller: caller.unwrap_or(Err(Cut::NoRule)),
+            is_signal,
+            inferred: None,
+        }
+    }
+}
+
+struct Step {
+    /// `None` above the outermost frame.
+    caller: Result<Option<Registers>, Cut>,
+    is_signal: bool,
+    inferred: Option<Rule>,
+}
+
+impl Step {
+    fn by_rule(rule: Rule, cursor: &Cursor, stack: &StackCopy) -> Self {
+        Self {
+            caller: rule.apply(&cursor.registers, stack),
+            is_signal: rule == Rule::Signal,
+            inferred: None,
+        }
+    }
+
+    fn in_generated<'a>(
+        cursor: &Cursor,
+        stack: &StackCopy,
+        locate: impl Fn(u64) -> Option<Code<'a>>,
+    ) -> Self {
+        let rule = cursor.code.map_or(Rule::Generated, Rule::for_generated);
+        let mut step = Self::by_rule(rule, cursor, stack);
+        if step
+            .return_address()
+            .is_some_and(|address| locate(address.lookup()).is_none())
+        {
+            step.caller = Err(Cut::NoFramePointer);
+        }
+        step
+    }
+
+    fn return_address(&self) -> Option<CodeAddress> {
+        let caller = self.caller.ok()?.filter(|_| !self.is_signal)?;
+        Some(CodeAddress::Return(caller.ip()))
+    }
+
+    /// An inferred rule must lead to a place that a frame can return to.
+    fn checked<'a>(mut self, locate: impl Fn(u64) -> Option<Code<'a>>) -> Self {
+        let Some(address) = self.return_address().filter(|_| self.inferred.is_some()) else {
+            return self;
+        };
+        let plausible = match locate(address.lookup()) {
+            Some(Code::File(binary, offset)) if !binary.is_generated() => {
+                let after = binary
+                    .elf_addr(offset)
+                    .map(|at| ElfAddr(at.0.wrapping_add(1)));
+                after.is_some_and(|after| infer::is_return_address(binary, after))
+            }
+            other => other.is_some(),
+        };
+        if !plausible {
+            self.caller = Err(Cut::NoRule);
+        }
+        self
+    }
+}

@@ -1,0 +1,248 @@
+//! The registers of x86-64, and the rules that need no others than sp and bp.
+
+use gimli::{CfaRule, Register, RegisterRule, X86_64};
+
+use super::{Cut, StackCopy};
+use crate::elf::frames::{Fde, Row};
+
+pub const SP: Register = X86_64::RSP;
+pub const BP: Register = X86_64::RBP;
+pub const RETURN_ADDRESS: Register = X86_64::RA;
+/// What a function gives back to its caller as it got it (System V ABI, figure 3.4).
+pub const CALLEE_SAVED: [Register; 6] = [
+    X86_64::RBX,
+    X86_64::RBP,
+    X86_64::R12,
+    X86_64::R13,
+    X86_64::R14,
+    X86_64::R15,
+];
+
+/// Where `ucontext_t` has each register, in DWARF's order, in words from its start.
+const SIGNAL_CONTEXT_WORDS: [u64; 17] = [
+    18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
+];
+/// No frame of generated code is this large, so a bp so far above sp holds something else.
+const MAX_GENERATED_FRAME_BYTES: u64 = 1 << 20;
+
+/// The general registers and the instruction pointer, by DWARF number. Any may be unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers([Option<u64>; 17]);
+
+impl Registers {
+    /// From the kernel's `struct pt_regs`.
+    pub fn from_pt_regs(words: &[u64; 21]) -> Self {
+        Self(
+            [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]
+                .map(|index| Some(words[index])),
+        )
+    }
+
+    pub fn minimal(ip: u64, sp: u64, bp: Option<u64>) -> Self {
+        let mut registers = Self::default();
+        registers.set(RETURN_ADDRESS, Some(ip));
+        registers.set(SP, Some(sp));
+        registers.set(BP, bp);
+        registers
+    }
+
+    pub fn get(&self, register: Register) -> Option<u64> {
+        *self.0.get(usize::from(register.0))?
+    }
+
+    /// Ignores the registers that no rule needs, such as the vector ones.
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
+            *slot = value;
+        }
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.get(RETURN_ADDRESS).unwrap_or(0)
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.get(SP).unwrap_or(0)
+    }
+
+    /// A register that was saved at `address`.
+    pub fn restore(&self, register: Register, address: u64, stack: &StackCopy) -> Option<u64> {
+        // An epilogue has already popped a slot below sp, whether or not the copy reaches there.
+        stack
+            .word(address)
+            .or_else(|| self.get(register).filter(|_| address < self.sp()))
+    }
+}
+
+/// The canonical frame address: the caller's sp, just above the return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cfa {
+    /// `sp + offset`
+    Sp(i32),
+    /// `bp + offset`
+    Bp(i32),
+    /// `*(sp + offset) + plus`: assembly that aligns its stack, as OpenSSL's.
+    AtSp { offset: i32, plus: u8 },
+    /// `*(bp + offset)`: a function that GCC has made align its stack.
+    AtBp(i32),
+}
+
+/// The caller's bp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SavedBp {
+    Unchanged,
+    /// `*(cfa + offset)`
+    AtCfa(i16),
+    /// `*bp`
+    AtBp,
+}
+
+/// How to get from a frame to its caller's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    /// The return address is at `cfa - 8`.
+    Step(Cfa, SavedBp),
+    /// The kernel's signal frame: sp points at a `ucontext_t`.
+    Signal,
+    /// The outermost frame.
+    Root,
+    /// Generated code, which is trusted to keep a frame pointer as far as checks bear that out.
+    Generated,
+    /// The caller cannot be known.
+    Stop,
+}
+
+impl Rule {
+    /// `None` for a row that needs more than a `Rule` can say. `address` is one in the row.
+    pub fn from_row(fde: &Fde<'_>, row: &Row, address: u64) -> Option<Self> {
+        match row.register(RETURN_ADDRESS)? {
+            RegisterRule::Undefined => return Some(Self::Root),
+            // DW_OP_breg7 168
+            RegisterRule::Expression(at) if fde.expression(at)? == [0x77, 0xa8, 0x01] => {
+                return fde.entry.is_signal_trampoline().then_some(Self::Signal);
+            }
+            RegisterRule::Offset(-8) if !fde.entry.is_signal_trampoline() => {}
+            _ => return None,
+        }
+        let cfa = match *row.cfa() {
+            CfaRule::RegisterAndOffset {
+                register: SP,
+                offset,
+            } => Cfa::Sp(offset.try_into().ok()?),
+            CfaRule::RegisterAndOffset {
+                register: BP,
+                offset,
+            } => Cfa::Bp(offset.try_into().ok()?),
+            CfaRule::RegisterAndOffset { .. } => return None,
+            CfaRule::Expression(expression) => cfa_of(fde.expression(expression)?, address)?,
+        };
+        let bp = match row.register(BP) {
+            None | Some(RegisterRule::SameValue) => SavedBp::Unchanged,
+            Some(RegisterRule::Offset(offset)) => SavedBp::AtCfa(offset.try_into().ok()?),
+            // DW_OP_breg6 0
+            Some(RegisterRule::Expression(at)) if fde.expression(at)? == [0x76, 0] => SavedBp::AtBp,
+            Some(_) => return None,
+        };
+        row.register(SP).is_none().then_some(Self::Step(cfa, bp))
+    }
+
+    /// Whether [`Self::from_row`] depends on the address.
+    pub fn varies_in(fde: &Fde<'_>, row: &Row) -> bool {
+        matches!(*row.cfa(), CfaRule::Expression(e) if fde.expression(e).and_then(plt_push_end).is_some())
+    }
+
+    /// The rule for generated code that is about to run `code`. Until it has set up its frame, and
+    /// once it has left it, bp is still or again its caller's.
+    pub fn for_generated(code: [u8; 4]) -> Self {
+        match code {
+            // push %rbp; ret; ret $n
+            [0x55 | 0xc3 | 0xc2, ..] => Self::Step(Cfa::Sp(8), SavedBp::Unchanged),
+            // mov %rsp,%rbp, in both encodings
+            [0x48, 0x89, 0xe5, _] | [0x48, 0x8b, 0xec, _] => {
+                Self::Step(Cfa::Sp(16), SavedBp::Unchanged)
+            }
+            _ => Self::Generated,
+        }
+    }
+
+    /// The caller's registers, or `None` for the outermost frame.
+    pub fn apply(self, registers: &Registers, stack: &StackCopy) -> Result<Option<Registers>, Cut> {
+        let word = |address| stack.word(address).ok_or(Cut::StackMissing);
+        let (sp, bp) = (registers.sp(), registers.get(BP).ok_or(Cut::NoRule));
+        let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
+        let (cfa, saved_bp) = match self {
+            Self::Root => return Ok(None),
+            Self::Stop => return Err(Cut::NoRule),
+            Self::Signal => {
+                let saved =
+                    Registers(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(sp.wrapping_add(at * 8))));
+                return saved
+                    .get(RETURN_ADDRESS)
+                    .map(|_| Some(saved))
+                    .ok_or(Cut::StackMissing);
+            }
+            Self::Generated => {
+                let sound = |bp: &u64| {
+                    bp.is_multiple_of(8) && bp.wrapping_sub(sp) < MAX_GENERATED_FRAME_BYTES
+                };
+                let frame = bp.ok().filter(sound).ok_or(Cut::NoFramePointer)?;
+                (plus(frame, 16), SavedBp::AtBp)
+            }
+            Self::Step(Cfa::Sp(offset), saved) => (plus(sp, offset), saved),
+            Self::Step(Cfa::Bp(offset), saved) => (plus(bp?, offset), saved),
+            Self::Step(Cfa::AtBp(offset), saved) => (word(plus(bp?, offset))?, saved),
+            Self::Step(Cfa::AtSp { offset, plus: more }, saved) => {
+                (plus(word(plus(sp, offset))?, more.into()), saved)
+            }
+        };
+        if cfa <= sp {
+            return Err(Cut::NoRule);
+        }
+        let bp = match saved_bp {
+            SavedBp::Unchanged => bp.ok(),
+            SavedBp::AtCfa(offset) => registers.restore(BP, plus(cfa, offset.into()), stack),
+            SavedBp::AtBp => bp.ok().and_then(|bp| stack.word(bp)),
+        };
+        Ok(Some(Registers::minimal(word(plus(cfa, -8))?, cfa, bp)))
+    }
+}
+
+/// GNU ld describes all of a PLT by `sp + 8 + ((ip & 15) >= N ? 8 : 0)`. Gives N: where in each
+/// entry the push has been done.
+fn plt_push_end(expression: &[u8]) -> Option<u64> {
+    match *expression {
+        [
+            0x77,
+            8,
+            0x80,
+            0,
+            0x3f,
+            0x1a,
+            literal @ 0x30..=0x3f,
+            0x2a,
+            0x33,
+            0x24,
+            0x22,
+        ] => Some((literal - 0x30).into()),
+        _ => None,
+    }
+}
+
+fn cfa_of(expression: &[u8], address: u64) -> Option<Cfa> {
+    if let Some(push_end) = plt_push_end(expression) {
+        return Some(Cfa::Sp(if address % 16 >= push_end { 16 } else { 8 }));
+    }
+    let (base, rest) = expression.split_first()?;
+    let mut rest = gimli::EndianSlice::new(rest, gimli::LittleEndian);
+    let offset = gimli::leb128::read::signed(&mut rest)
+        .ok()?
+        .try_into()
+        .ok()?;
+    // DW_OP_breg6 or DW_OP_breg7, DW_OP_deref, and perhaps DW_OP_plus_uconst.
+    match (base, rest.slice()) {
+        (0x76, [0x06]) => Some(Cfa::AtBp(offset)),
+        (0x77, [0x06]) => Some(Cfa::AtSp { offset, plus: 0 }),
+        (0x77, &[0x06, 0x23, plus @ ..0x80]) => Some(Cfa::AtSp { offset, plus }),
+        _ => None,
+    }
+}

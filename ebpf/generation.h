@@ -6,6 +6,7 @@
 #define GENERATION_H
 
 #include "filter.h"
+#include "x86_64.h"
 
 /* Processes on a CPU lately. One that is evicted merely starts a new generation. */
 #define MAX_SPACES 4096
@@ -59,6 +60,7 @@ INLINE u64 current_generation(struct task_struct *task, u32 tgid, struct cpu_sta
 INLINE void note_mappings(struct mm_struct *mm)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct registers *user;
 	struct space *known;
 	u32 tgid;
 
@@ -66,7 +68,12 @@ INLINE void note_mappings(struct mm_struct *mm)
 		return;
 	tgid = visible_tgid(task);
 	known = bpf_map_lookup_elem(&spaces, &tgid);
-	if (known && known->exec_vm_at_release != task->mm->exec_vm) {
+	if (!known)
+		return;
+	/* Code that is mapped straight over other code leaves exec_vm as it was. */
+	user = bpf_task_pt_regs(task);
+	if (known->exec_vm_at_release != task->mm->exec_vm ||
+	    MAPS_OVER_CODE(READ(user->orig_ax), READ(user->dx), READ(user->r10))) {
 		known->exec_vm_at_release = task->mm->exec_vm;
 		known->generation = 0;
 	}

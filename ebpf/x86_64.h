@@ -30,6 +30,9 @@ static inline int frameless_cfa(u32 code)
 	return code == 0xe58948 || code == 0xec8b48 ? 16 : 0;
 }
 
+/* Whether these registers are those of mmap(..., PROT_EXEC, MAP_FIXED, ...). */
+#define MAPS_OVER_CODE(orig_ax, dx, r10) ((orig_ax) == 9 && ((dx)&0x4) && ((r10)&0x10))
+
 #define IN_USER_MODE(cs) (((cs)&3) != 0)
 /* __USER32_CS. With FRED, the bits above the selector hold other state. */
 #define IS_32_BIT(cs) (((cs)&0xffff) == 0x23)

@@ -4,17 +4,18 @@
 mod measure;
 mod scenario;
 mod tool;
+mod whole;
 
 use anyhow::Context;
 use clap::Parser;
 
-use measure::Cost;
+use measure::{Cost, Job};
 use scenario::Scenario;
 use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json [default: all]
+    /// Names of files in benches/scenarios, without .json, or `whole` [default: all]
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -48,11 +49,20 @@ const ROWS: [Row; 5] = [
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    let scenarios = Scenario::load(args.scenarios)?;
+    let mut names = if args.scenarios.is_empty() {
+        Scenario::names()?
+    } else {
+        args.scenarios.clone()
+    };
+    names.retain(|name| name != whole::NAME);
+    let scenarios = names
+        .into_iter()
+        .map(Scenario::load)
+        .collect::<anyhow::Result<Vec<_>>>()?;
     let kernel = rustix::system::uname();
     let cpus = std::thread::available_parallelism()?;
     println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
-    for tool in Tool::ALL {
+    for tool in &Tool::ALL[..3] {
         let version = tool.command().arg("--version").output();
         let version = version.with_context(|| format!("cannot run {}", tool.name()))?;
         print!("{}", String::from_utf8_lossy(&version.stdout));
@@ -62,32 +72,50 @@ fn main() -> anyhow::Result<()> {
             "\n{}: {}; {} s at {} Hz; medians of {} runs\n",
             scenario.name, scenario.description, scenario.seconds, scenario.frequency_hz, args.runs
         );
-        print_table(&compare(scenario, args.runs)?);
+        print_table(&compare(scenario, args.runs)?, tools(scenario));
+    }
+    if args.scenarios.is_empty() || args.scenarios.iter().any(|name| name == whole::NAME) {
+        whole::run()?;
     }
     Ok(())
+}
+
+/// Each with the cheapest options that give whole stacks, where it has such.
+fn tools(scenario: &Scenario) -> [Tool; 3] {
+    let perf = if scenario.frame_pointers {
+        Tool::PerfFp
+    } else {
+        Tool::PerfDwarf
+    };
+    [Tool::Ebprof, Tool::Bpftrace, perf]
 }
 
 /// The tools take turns, so that a change in the machine's load meets them all.
 fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<[Vec<Cost>; 3]> {
     let directory = tempfile::tempdir()?;
     let workload = scenario.start(directory.path())?;
-    let pid = workload.child.id();
+    let job = Job {
+        pid: workload.child.id(),
+        frequency_hz: scenario.frequency_hz,
+        directory: directory.path(),
+    };
+    let wait = || std::thread::sleep(std::time::Duration::from_secs(scenario.seconds));
     let mut costs: [Vec<Cost>; 3] = Default::default();
     for _ in 0..runs {
-        for (tool, costs) in Tool::ALL.into_iter().zip(&mut costs) {
-            costs.push(measure::run(tool, scenario, pid, directory.path())?);
+        for (tool, costs) in tools(scenario).into_iter().zip(&mut costs) {
+            costs.push(measure::run(tool, job, wait)?);
         }
     }
     Ok(costs)
 }
 
 /// In Markdown, for the docs.
-fn print_table(costs: &[Vec<Cost>; 3]) {
+fn print_table(costs: &[Vec<Cost>; 3], tools: [Tool; 3]) {
     let line = |heading: &str, cells: [String; 5]| {
         let cells = cells.map(|cell| format!(" {cell:>17} |")).concat();
         println!("| {heading:<19} |{cells}");
     };
-    let [ours, first, second] = Tool::ALL.map(|tool| tool.name().to_owned());
+    let [ours, first, second] = tools.map(|tool| tool.name().to_owned());
     let [to_first, to_second] = [&first, &second].map(|peer| format!("{ours} / {peer}"));
     line("", [ours, first, second, to_first, to_second]);
     line("---", ["---:"; 5].map(String::from));

@@ -11,7 +11,6 @@ use anyhow::{Context, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use wait4::Wait4;
 
-use crate::scenario::Scenario;
 use crate::tool::Tool;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -24,6 +23,7 @@ pub struct Cost {
     pub bpf_maps_mb: f64,
     pub stop_ms: f64,
     pub samples: f64,
+    pub output: String,
 }
 
 /// A process that does not outlive the benchmark's use of it.
@@ -34,7 +34,7 @@ pub struct Spawned {
 
 impl Spawned {
     pub fn new(command: &mut Command) -> anyhow::Result<Self> {
-        let child = command.stdin(Stdio::null()).spawn();
+        let child = command.stdin(Stdio::piped()).spawn();
         Ok(Self {
             child: child.with_context(|| format!("cannot run {command:?}"))?,
             reaped: false,
@@ -66,29 +66,38 @@ impl Drop for Spawned {
     }
 }
 
-/// Profiles `pid` with `tool`, which keeps its files in `directory`.
-pub fn run(tool: Tool, scenario: &Scenario, pid: u32, directory: &Path) -> anyhow::Result<Cost> {
-    attempt(tool, scenario, pid, directory).with_context(|| {
-        let stderr = fs::read_to_string(directory.join("stderr")).unwrap_or_default();
+/// What to profile. The tool keeps its files in `directory`.
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub pid: u32,
+    pub frequency_hz: u32,
+    pub directory: &'a Path,
+}
+
+/// Profiles for as long as `during` takes.
+pub fn run(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Cost> {
+    attempt(tool, job, during).with_context(|| {
+        let stderr = fs::read_to_string(job.directory.join("stderr")).unwrap_or_default();
         format!("{} failed\n{stderr}", tool.name())
     })
 }
 
-fn attempt(tool: Tool, scenario: &Scenario, pid: u32, directory: &Path) -> anyhow::Result<Cost> {
+fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Cost> {
+    let directory = job.directory;
     let stdout = directory.join("stdout");
     let spawn = |mut command: Command| {
         command.stdout(File::create(&stdout)?);
         command.stderr(File::create(directory.join("stderr"))?);
         Spawned::new(command.current_dir(directory))
     };
-    let mut recorder = spawn(tool.record(scenario, pid))?;
+    let mut recorder = spawn(tool.record(job.frequency_hz, job.pid))?;
     let start = Instant::now();
     while !has_perf_event(recorder.child.id()) {
         ensure!(recorder.child.try_wait()?.is_none(), "it exited early");
         ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
         sleep(Duration::from_millis(2));
     }
-    sleep(Duration::from_secs(scenario.seconds));
+    during();
 
     let mut cost = Cost {
         bpf_maps_mb: bpf_map_bytes(recorder.child.id()) as f64 / MB,
@@ -101,7 +110,8 @@ fn attempt(tool: Tool, scenario: &Scenario, pid: u32, directory: &Path) -> anyho
         spawn(report)?.charge(&mut cost)?;
     }
     cost.stop_ms = stop.elapsed().as_secs_f64() * 1000.0;
-    cost.samples = tool.samples(&String::from_utf8_lossy(&fs::read(&stdout)?)) as f64;
+    cost.output = String::from_utf8_lossy(&fs::read(&stdout)?).into_owned();
+    cost.samples = tool.samples(&cost.output) as f64;
     ensure!(cost.samples > 0.0, "it printed no samples");
     Ok(cost)
 }

@@ -25,28 +25,26 @@ pub struct Scenario {
     arguments: Vec<String>,
     pub frequency_hz: u32,
     pub seconds: u64,
-    /// What perf needs to get whole stacks: `fp` or `dwarf`.
-    pub perf_call_graph: String,
+    /// Whether perf gets whole stacks without DWARF.
+    pub frame_pointers: bool,
 }
 
 impl Scenario {
-    /// The scenarios of these names, or all if there are none.
-    pub fn load(mut names: Vec<String>) -> anyhow::Result<Vec<Self>> {
-        let directory = Path::new(ROOT).join("benches/scenarios");
-        if names.is_empty() {
-            for entry in fs::read_dir(&directory)? {
-                let file = entry?.file_name().display().to_string();
-                names.extend(file.strip_suffix(".json").map(String::from));
-            }
-            names.sort();
+    pub fn names() -> anyhow::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(Path::new(ROOT).join("benches/scenarios"))? {
+            let file = entry?.file_name().display().to_string();
+            names.extend(file.strip_suffix(".json").map(String::from));
         }
-        let load = |name: String| {
-            let path = directory.join(format!("{name}.json"));
-            let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
-            let scenario = read().with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(Self { name, ..scenario })
-        };
-        names.into_iter().map(load).collect()
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn load(name: String) -> anyhow::Result<Self> {
+        let path = Path::new(ROOT).join(format!("benches/scenarios/{name}.json"));
+        let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
+        let scenario = read().with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { name, ..scenario })
     }
 
     /// Builds the workload in `directory`, and returns once it is at work.

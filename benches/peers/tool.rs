@@ -2,55 +2,65 @@
 
 use std::process::Command;
 
-use crate::scenario::Scenario;
-
 #[derive(Clone, Copy)]
 pub enum Tool {
     Ebprof,
     Bpftrace,
-    Perf,
+    PerfFp,
+    PerfDwarf,
 }
 
 impl Tool {
     /// ebprof comes first.
-    pub const ALL: [Self; 3] = [Self::Ebprof, Self::Bpftrace, Self::Perf];
+    pub const ALL: [Self; 4] = [Self::Ebprof, Self::Bpftrace, Self::PerfFp, Self::PerfDwarf];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Ebprof => "ebprof",
             Self::Bpftrace => "bpftrace",
-            Self::Perf => "perf",
+            Self::PerfFp => "perf -g",
+            Self::PerfDwarf => "perf dwarf",
         }
     }
 
     pub fn command(self) -> Command {
         Command::new(match self {
             Self::Ebprof => env!("CARGO_BIN_EXE_ebprof"),
-            _ => self.name(),
+            Self::Bpftrace => "bpftrace",
+            Self::PerfFp | Self::PerfDwarf => "perf",
         })
     }
 
     /// Records until SIGINT.
-    pub fn record(self, scenario: &Scenario, pid: u32) -> Command {
-        let (hz, pid) = (scenario.frequency_hz.to_string(), pid.to_string());
+    pub fn record(self, hz: u32, pid: u32) -> Command {
+        let (hz, pid) = (hz.to_string(), pid.to_string());
         let mut command = self.command();
         match self {
-            Self::Ebprof => command.args(["record", "-F", &hz, "-p", &pid]),
+            Self::Ebprof => {
+                command.args(["record", "-F", &hz, "-p", &pid, "--stats", "stats.json"])
+            }
             Self::Bpftrace => command.arg("-e").arg(format!(
                 "profile:hz:{hz} /pid == {pid}/ {{ @[kstack, ustack, comm] = count(); }}"
             )),
-            Self::Perf => command
+            Self::PerfFp | Self::PerfDwarf => command
                 .args(["record", "-e", "cpu-clock", "-F", &hz, "-p", &pid])
                 // Otherwise it copies binaries to ~/.debug, and spends up to a second in leaving.
                 .args(["--no-buildid-cache", "--no-bpf-event", "-o", "perf.data"])
-                .args(["--call-graph", &scenario.perf_call_graph]),
+                .args([
+                    "--call-graph",
+                    if matches!(self, Self::PerfFp) {
+                        "fp"
+                    } else {
+                        "dwarf"
+                    },
+                ]),
         };
         command
     }
 
     /// Prints the stacks, if recording did not.
     pub fn report(self) -> Option<Command> {
-        let mut command = matches!(self, Self::Perf).then(|| self.command())?;
+        let mut command = matches!(self, Self::PerfFp | Self::PerfDwarf).then(|| self.command())?;
         command.args(["script", "-i", "perf.data"]);
         Some(command)
     }
@@ -60,8 +70,45 @@ impl Tool {
         let count = |line: &str| match self {
             Self::Ebprof => line.rsplit_once(' ')?.1.parse::<u64>().ok(),
             Self::Bpftrace => line.rsplit_once("]: ")?.1.parse().ok(),
-            Self::Perf => line.contains(" cpu-clock").then_some(1),
+            Self::PerfFp | Self::PerfDwarf => line.contains(" cpu-clock").then_some(1),
         };
         output.lines().filter_map(count).sum()
+    }
+
+    /// The user frames of each stack in what the tool printed, with its count.
+    pub fn user_stacks(self, output: &str) -> Vec<(Vec<&str>, u64)> {
+        let stacks = output.split_terminator(match self {
+            Self::Ebprof => "\n",
+            Self::Bpftrace => "@[",
+            Self::PerfFp | Self::PerfDwarf => "\n\n",
+        });
+        let frames = |stack| -> Vec<&str> {
+            match self {
+                Self::Ebprof => {
+                    let frames = str::rsplit_once(stack, ' ')
+                        .unwrap_or_default()
+                        .0
+                        .split(';');
+                    frames
+                        .skip(1)
+                        .filter(|frame| !frame.ends_with("_[k]"))
+                        .collect()
+                }
+                Self::Bpftrace => {
+                    let user = str::split(stack, ", \n").nth(1).unwrap_or_default();
+                    user.lines()
+                        .filter_map(|line| line.strip_prefix("    "))
+                        .collect()
+                }
+                Self::PerfFp | Self::PerfDwarf => {
+                    let frames = str::lines(stack).skip(1);
+                    frames
+                        .filter(|line| !line.trim().starts_with("ffff"))
+                        .collect()
+                }
+            }
+        };
+        let stacks = stacks.map(|stack| (frames(stack), self.samples(stack)));
+        stacks.filter(|(frames, _)| !frames.is_empty()).collect()
     }
 }

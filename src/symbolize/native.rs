@@ -86,6 +86,10 @@ impl Native {
             return named(&name, start);
         } else {
             let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
+            // glibc's symbol for it has no size, and is gone from a stripped library.
+            if let Some(fde) = fde.as_ref().filter(|fde| fde.entry.is_signal_trampoline()) {
+                return named("__restore_rt", fde.range().start);
+            }
             let start = fde.map(|fde| ElfAddr(fde.range().start.0));
             let start = start
                 .or_else(|| self.entry_stub(binary, address))

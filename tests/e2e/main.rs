@@ -3,6 +3,7 @@
 mod command;
 mod formats;
 mod interface;
+mod lifetimes;
 mod output_files;
 mod push;
 mod sampler;
@@ -10,3 +11,4 @@ mod stopping;
 mod support;
 mod symbols;
 mod targets;
+mod unwinding;

@@ -1,0 +1,162 @@
+//! Processes and libraries come and go, and reuse each other's PIDs and addresses.
+
+use std::process::Command;
+
+use crate::support::ebprof;
+use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::workload::Built;
+
+#[test]
+fn a_library_at_the_address_of_another_has_its_own_names_and_rules() {
+    let plugin = |name: &str, bytes: u32| {
+        let defines = [format!("-DNAME={name}"), format!("-DFRAME_BYTES={bytes}")];
+        Built::new(
+            "plugin.c",
+            &["-O2", "-shared", "-fPIC", &defines[0], &defines[1]],
+        )
+    };
+    let (first, second) = (plugin("in_one", 1000), plugin("in_two", 2000));
+    let host = Built::new("plugin_host.c", &["-O2"]);
+    // Each stays for less than the time between two samples, and then for many times that.
+    for calls in ["3", "200"] {
+        let recorded = record(&[
+            "-F",
+            "997",
+            "--",
+            host.path(),
+            "1",
+            first.path(),
+            second.path(),
+            calls,
+        ]);
+        for (user, function) in [("use_first", "in_one"), ("use_second", "in_two")] {
+            let right = recorded
+                .folded
+                .under(&format!("main;{user};run;{function}"));
+            assert!(
+                right > 200 && right == recorded.folded.under(function),
+                "{calls}: {recorded}"
+            );
+        }
+    }
+}
+
+#[test]
+fn code_that_is_mapped_over_other_code_has_its_own_names() {
+    let overlay = Built::new("overlay.c", &["-O2"]);
+    let recorded = record(&["-F", "999", "--no-inline", "--", overlay.path(), "1"]);
+    assert_near(recorded.folded.percent("main;rare"), 10.0, 4.0, &recorded);
+    assert_near(recorded.folded.percent("main;common"), 90.0, 6.0, &recorded);
+}
+
+/// `command` runs ebprof. The spawner alternates two programs that share their addresses.
+fn record_spawner(mut command: Command, count: &str, seconds: &str, pid: &str) -> Recorded {
+    let spawner = Built::new("spawner.c", &["-O2"]);
+    let [shares, distinct] =
+        ["shares.c", "distinct.c"].map(|name| Built::new(name, &["-O2", "-no-pie"]));
+    let directory = tempfile::tempdir().unwrap();
+    command.current_dir(&directory);
+    let spawn = [
+        spawner.path(),
+        count,
+        seconds,
+        pid,
+        shares.path(),
+        distinct.path(),
+    ];
+    let recorded = Recording::start_with(
+        command,
+        &[&["-F", "999", "--no-inline", "--"][..], &spawn].concat(),
+    )
+    .finish();
+
+    let has =
+        |frames: &[String], names: &[&str]| frames.iter().any(|f| names.contains(&f.as_str()));
+    let (of_shares, of_distinct) = (
+        ["sixty", "thirty", "ten", "spin"],
+        ["left", "right", "even", "odd"],
+    );
+    let mixed_up = |f: &[String]| {
+        has(f, &of_shares) && f[0] != "shares" || has(f, &of_distinct) && f[0] != "distinct"
+    };
+    assert_eq!(recorded.folded.count(mixed_up), 0, "{recorded}");
+    for names in [of_shares, of_distinct] {
+        let whole = recorded
+            .folded
+            .count(|f| has(f, &names) && f[1] == "_start" && has(f, &["main"]));
+        assert!(
+            whole > 100 && whole == recorded.folded.count(|f| has(f, &names)),
+            "{recorded}"
+        );
+    }
+    assert_near(
+        recorded.stat("truncated") as f64,
+        0.0,
+        0.01 * recorded.stat("samples") as f64,
+        &recorded,
+    );
+    recorded
+}
+
+#[test]
+fn thousands_of_short_processes_with_deleted_binaries_are_whole() {
+    // Fewer descriptors than there are binaries.
+    let mut limited = Command::new("prlimit");
+    limited.arg("--nofile=1024").arg(ebprof().get_program());
+    record_spawner(limited, "2000", "0.002", "0");
+}
+
+#[test]
+fn a_reused_pid_is_another_process() {
+    let mut unshare = Command::new("unshare");
+    unshare
+        .args(["--pid", "--fork", "--kill-child", "--mount-proc"])
+        .arg(ebprof().get_program());
+    record_spawner(unshare, "100", "0.01", "500");
+}
+
+#[test]
+fn a_forked_child_is_whole_without_an_exec() {
+    let script =
+        "for n in 1 2 3 4 5 6 7 8; do (i=0; while [ $i -lt 9000 ]; do i=$((i+1)); done); done";
+    let recorded = record(&["-F", "1999", "--", "sh", "-c", script]);
+    let whole = recorded
+        .folded
+        .count(|f| f.iter().any(|f| f.starts_with("__libc_start_main")));
+    assert!(
+        whole > 50 && whole * 10 > recorded.stat("samples") * 8,
+        "{recorded}"
+    );
+    assert!(
+        recorded.stat("truncated") * 100 <= recorded.stat("samples"),
+        "{recorded}"
+    );
+}
+
+#[test]
+fn a_binary_with_broken_unwind_information_costs_only_its_own_callers() {
+    let (shares, broken) = (
+        Built::new("shares.c", &["-O2"]),
+        Built::new("distinct.c", &["-O2"]),
+    );
+    let mut bytes = std::fs::read(broken.path()).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let frames = object::Object::section_by_name(&file, ".eh_frame").unwrap();
+    let (start, len) = object::ObjectSection::file_range(&frames).unwrap();
+    fastrand::Rng::with_seed(3).fill(&mut bytes[start as usize..][..len as usize]);
+    std::fs::write(broken.path(), bytes).unwrap();
+
+    let script = format!("{} 0.3; {} 0.3", broken.path(), shares.path());
+    let recorded = record(&["-F", "999", "--no-inline", "--", "sh", "-c", &script]);
+    assert!(recorded.folded.under("main;sixty;spin") > 100, "{recorded}");
+    let in_leaf = |f: &[String]| f.iter().any(|f| f == "even" || f == "odd");
+    let right = |f: &[String]| {
+        f[1] == "[truncated]" || f.iter().filter(|f| *f == "left" || *f == "right").count() == 30
+    };
+    assert!(recorded.folded.count(in_leaf) > 100, "{recorded}");
+    assert_eq!(
+        recorded.folded.count(|f| in_leaf(f) && !right(f)),
+        0,
+        "{recorded}"
+    );
+}

@@ -2,6 +2,7 @@
 #ifndef FILTER_H
 #define FILTER_H
 
+#include "cgroup.h"
 #include "maps.h"
 
 /* One bit a tgid. Unlike a hash map it cannot fill up, so no child is ever missed. */
@@ -57,11 +58,14 @@ INLINE int is_wanted(struct task_struct *task, u32 tgid, const struct control *s
 	struct task_struct *leader = task->group_leader;
 
 	if (task->pid == 0)
-		return (settings.flags & (KEEP_IDLE | ONLY_LISTED)) == KEEP_IDLE;
+		return (settings.flags & (KEEP_IDLE | ONLY_LISTED)) == KEEP_IDLE &&
+		       !settings.cgroup_id;
 	if (tgid == 0)
 		return 0;
 	if (tgid == state->held_tgid && leader->self_exec_id == leader->parent_exec_id)
 		return 0;
+	if (settings.cgroup_id)
+		return is_in_wanted_cgroup(task);
 	return !(settings.flags & ONLY_LISTED) || is_listed(tgid);
 }
 

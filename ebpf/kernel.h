@@ -66,6 +66,39 @@ struct thread_struct {
 	unsigned long fsbase;
 } RELOCATED;
 
+struct list_head {
+	struct list_head *next;
+} RELOCATED;
+
+struct kernfs_node {
+	u64 id;
+} RELOCATED;
+
+struct cgroup_root {
+	int hierarchy_id;
+} RELOCATED;
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+} RELOCATED;
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+	struct cgroup_root *root;
+} RELOCATED;
+
+struct cgrp_cset_link {
+	struct cgroup *cgrp;
+	struct list_head cgrp_link;
+} RELOCATED;
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+	struct list_head cgrp_links;
+} RELOCATED;
+
 struct task_struct {
 	u32 flags;
 	int pid;
@@ -73,6 +106,7 @@ struct task_struct {
 	struct mm_struct *mm;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
+	struct css_set *cgroups;
 	u64 start_time;
 	u64 parent_exec_id;
 	u64 self_exec_id;

@@ -37,8 +37,11 @@ struct settings {
 	u32 flags;
 	u32 max_kernel_frames;
 	u32 ring_bytes;
+	/* Unless 0, only this cgroup and those below it are sampled. Hierarchy 0 is v2. */
+	u64 cgroup_id;
+	u64 cgroup_hierarchy;
 };
-ASSERT_SIZE(settings, 24);
+ASSERT_SIZE(settings, 40);
 ASSERT_OFFSET(settings, flags, 12);
 
 /* Changes while the program runs. */

@@ -76,7 +76,7 @@ impl Job<'_> {
 
         let subject = self.sampling.subject();
         let held = launch.as_ref().map(Launch::pid);
-        let config = self.sampling.config(held, self.format == Format::Pprof);
+        let config = self.sampling.config(held, self.format == Format::Pprof)?;
         let recorder = Recorder::start(config.clone())?;
         let mut command = launch.map(Launch::release).transpose()?;
         let stopped = self.wait(&stopper, &recorder, &output, command.as_mut());

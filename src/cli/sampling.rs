@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{ValueHint, value_parser};
 
+use crate::process::{Cgroup, find_container};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::session::{Config, Side, Target, View};
 
@@ -16,6 +17,17 @@ pub struct Sampling {
     #[arg(short, long, value_name = "PID", value_delimiter = ',',
           value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pub pid: Vec<u32>,
+
+    /// Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path
+    /// or line of /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath,
+          conflicts_with_all = ["pid", "all", "no_children", "container"])]
+    cgroup: Option<PathBuf>,
+
+    /// Record everything in this container of Docker, containerd, CRI-O or Podman; the start of
+    /// its ID is enough
+    #[arg(long, value_name = "ID", conflicts_with_all = ["pid", "all", "no_children"])]
+    container: Option<String>,
 
     /// Record the whole machine, as without a target
     #[arg(short, long, conflicts_with_all = ["pid", "no_children"])]
@@ -74,16 +86,22 @@ pub struct Sampling {
     #[arg(long, requires = "command")]
     pub as_root: bool,
 
-    /// Start this command and record it until it exits; with -p or -a, record those meanwhile
+    /// Start this command and record it until it exits; with another target, record that meanwhile
     #[arg(last = true, value_name = "COMMAND", value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
 }
 
 impl Sampling {
+    pub fn names_cgroup(&self) -> bool {
+        self.cgroup.is_some() || self.container.is_some()
+    }
+
     /// `command` is the PID of the held COMMAND, if there is one.
-    pub fn config(&self, command: Option<u32>, format_has_lines: bool) -> Config {
+    pub fn config(&self, command: Option<u32>, format_has_lines: bool) -> anyhow::Result<Config> {
         let children = !self.no_children;
         let target = match command {
+            _ if let Some(path) = &self.cgroup => Target::Cgroup(Cgroup::find(path)?),
+            _ if let Some(id) = &self.container => Target::Cgroup(find_container(id)?),
             _ if !self.pid.is_empty() => Target::Processes {
                 pids: self.pid.clone(),
                 children,
@@ -96,7 +114,7 @@ impl Sampling {
             (_, true) => Side::Kernel,
             _ => Side::Both,
         };
-        Config {
+        Ok(Config {
             target,
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
             view: View {
@@ -108,7 +126,7 @@ impl Sampling {
                 inline: !self.no_inline,
                 idle: self.idle,
             },
-        }
+        })
     }
 
     /// An option that was given and that would do nothing to a profile that is read.
@@ -134,6 +152,10 @@ impl Sampling {
         let words = if !self.pid.is_empty() {
             let names: Vec<_> = self.pid.iter().map(|&pid| process_name(pid)).collect();
             names.join(", ")
+        } else if let Some(path) = &self.cgroup {
+            format!("cgroup {}", path.display())
+        } else if let Some(id) = &self.container {
+            format!("container {id}")
         } else if self.all || self.command.is_empty() {
             "the whole machine".to_owned()
         } else {

@@ -78,6 +78,7 @@ pub fn write_stats(
         "collapsed_in_kernel": stats.collapsed_in_kernel,
         "copied": stats.copied,
         "dropped": stats.dropped,
+        "unseen": stats.unseen,
         "frequency_hz": config.frequency_hz,
         "duration_seconds": seconds(recording),
         "sampler": stats.sampler,

@@ -33,6 +33,10 @@ impl Buffer {
         })
     }
 
+    pub fn data_bytes(&self) -> usize {
+        size_of_val(self.memory.words()) - rustix::param::page_size()
+    }
+
     /// Passes each waiting record, header included, to `each`. Returns whether the ring got so
     /// full that later ones may have been dropped: the kernel itself tells of a loss only with the
     /// next record, which may be long in coming.

@@ -1,7 +1,9 @@
 //! Perf events: the clock that triggers samples, and the records that tell of processes.
 
 mod buffer;
+mod inherited;
 mod record;
+mod sample;
 
 use std::fs;
 use std::io;
@@ -12,7 +14,9 @@ use crate::error::with_help;
 use crate::sys::perf_event::Attributes;
 pub use crate::sys::perf_event::PerfEvent;
 pub use buffer::{Buffer, copy_wrapping};
-pub use record::{Mmap, Record};
+pub use inherited::{Inheritance, Stream, may_sample_kernel};
+pub use record::{Mmap, Naming, Record};
+pub use sample::{StackSample, Tick};
 
 // include/uapi/linux/perf_event.h
 const TYPE_SOFTWARE: u32 = 1;
@@ -65,28 +69,37 @@ pub fn check_frequency(hz: u32) -> Result<()> {
     Ok(())
 }
 
+pub fn period_ns(hz: u32) -> u64 {
+    1_000_000_000 / u64::from(hz)
+}
+
 /// A disabled clock for each online CPU, which ticks `hz` times a second.
 pub fn open_clocks(hz: u32) -> Result<Vec<PerfEvent>> {
     let mut attributes = software(SW_CPU_CLOCK);
-    attributes.sample_period = 1_000_000_000 / u64::from(hz);
+    attributes.sample_period = period_ns(hz);
     attributes.flags |= DISABLED;
-    on_each_cpu(attributes).context("cannot open a cpu-clock perf event")
+    on_each_cpu(attributes, None).context("cannot open a cpu-clock perf event")
 }
 
 /// A buffer for each online CPU, which wakes its reader on every fork, exec, exit and executable
 /// mapping.
 pub fn open_side_band(buffer_bytes: usize) -> Result<Vec<Buffer>> {
-    let mut attributes = software(SW_DUMMY);
-    attributes.flags |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL | WATERMARK;
-    attributes.sample_type = SAMPLE_TIME;
-    attributes.wakeup_watermark_bytes = 1;
-    let events = on_each_cpu(attributes).context("cannot open a perf event for process records")?;
+    let events =
+        on_each_cpu(side_band(), None).context("cannot open a perf event for process records")?;
     let buffers = events
         .into_iter()
         .map(|event| Buffer::map(event, buffer_bytes));
     buffers
         .collect::<io::Result<_>>()
         .context("cannot map a perf buffer")
+}
+
+fn side_band() -> Attributes {
+    let mut attributes = software(SW_DUMMY);
+    attributes.flags |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL | WATERMARK;
+    attributes.sample_type = SAMPLE_TIME;
+    attributes.wakeup_watermark_bytes = 1;
+    attributes
 }
 
 fn software(config: u64) -> Attributes {
@@ -109,10 +122,10 @@ pub fn possible_cpus() -> Result<u32> {
         + 1)
 }
 
-fn on_each_cpu(attributes: Attributes) -> Result<Vec<PerfEvent>> {
+fn on_each_cpu(attributes: Attributes, tid: Option<u32>) -> Result<Vec<PerfEvent>> {
     let mut events = Vec::new();
     for cpu in 0..possible_cpus()? {
-        match PerfEvent::open(attributes, None, cpu) {
+        match PerfEvent::open(attributes, tid, cpu) {
             Ok(event) => events.push(event),
             // The CPU is offline.
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}

@@ -96,7 +96,44 @@ impl<'a> Record<'a> {
     }
 }
 
+/// What a record says about the name of a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Naming {
+    Set {
+        tid: u32,
+        name: [u8; 16],
+    },
+    Inherited {
+        tid: u32,
+        parent_tid: u32,
+    },
+    /// Not the main one, whose name stays that of the process.
+    ThreadExited {
+        tid: u32,
+    },
+}
+
+impl Naming {
+    pub fn decode(words: &[u64]) -> Option<(u64, Self)> {
+        let [header, ids, body @ .., time_ns] = words else {
+            return None;
+        };
+        let (tgid, second_id) = halves(*ids);
+        let (tid, parent_tid) = halves(*body.first()?);
+        let naming = match *header as u32 {
+            COMM => Self::Set {
+                tid: second_id,
+                name: bytemuck::cast([body[0], body.get(1).copied().unwrap_or(0)]),
+            },
+            FORK => Self::Inherited { tid, parent_tid },
+            EXIT if tid != tgid => Self::ThreadExited { tid },
+            _ => return None,
+        };
+        Some((*time_ns, naming))
+    }
+}
+
 /// The two 32-bit fields of a word, in their order in memory.
-fn halves(word: u64) -> (u32, u32) {
+pub fn halves(word: u64) -> (u32, u32) {
     bytemuck::cast::<u64, [u32; 2]>(word).into()
 }

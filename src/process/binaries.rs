@@ -217,7 +217,9 @@ fn through_map_files(dir: &Path, mmap: &Mmap<'_>) -> Option<(OwnedFd, Metadata)>
     let link = dir.join(format!("map_files/{:x}-{:x}", mmap.start, mmap.end));
     let (fd, metadata) = reach(&link)?;
     // The range may hold another file by now. Overlayfs can show another inode number than perf's.
-    let same_path = || fs::read_link(descriptor_path(&fd)).is_ok_and(|path| path == mmap.path);
+    // In a chroot, the process knows only the end of the path that we see.
+    let inside = mmap.path.strip_prefix("/").unwrap_or(mmap.path);
+    let same_path = || fs::read_link(descriptor_path(&fd)).is_ok_and(|path| path.ends_with(inside));
     let overlay = || rustix::fs::fstatfs(&fd).is_ok_and(|fs| fs.f_type == 0x794c_7630);
     (metadata.ino() == mmap.inode || overlay() && same_path()).then_some((fd, metadata))
 }

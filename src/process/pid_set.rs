@@ -45,26 +45,13 @@ impl PidSet {
     pub fn add_descendants(&self) {
         // A process that is not yet in the set can fork while we look, hence the repeats.
         loop {
-            let mut children = foldhash::HashMap::<u32, Vec<u32>>::default();
-            for tgid in proc::all_tgids().filter(|&tgid| !self.contains(tgid)) {
-                if let Some(stat) = proc::stat(tgid) {
-                    children.entry(stat.ppid as u32).or_default().push(tgid);
-                }
-            }
-            let mut parents: Vec<u32> = children
-                .keys()
-                .copied()
-                .filter(|&p| self.contains(p))
-                .collect();
-            if parents.is_empty() {
+            let mut found = proc::descendants(&self.members().collect::<Vec<_>>());
+            // BPF has added those that were forked meanwhile.
+            found.retain(|&tgid| !self.contains(tgid));
+            if found.is_empty() {
                 return;
             }
-            while let Some(parent) = parents.pop() {
-                for child in children.remove(&parent).unwrap_or_default() {
-                    self.insert(child);
-                    parents.push(child);
-                }
-            }
+            found.into_iter().for_each(|tgid| self.insert(tgid));
         }
     }
 

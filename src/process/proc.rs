@@ -60,8 +60,34 @@ pub fn stat(pid: u32) -> Option<Stat> {
 
 /// The processes that we can see.
 pub fn all_tgids() -> impl Iterator<Item = u32> {
-    let entries = ROOT.0.iter().flat_map(fs::read_dir).flatten().flatten();
+    ROOT.0.clone().into_iter().flat_map(numbered_entries)
+}
+
+pub fn tids(tgid: u32) -> impl Iterator<Item = u32> {
+    numbered_entries(proc_dir(tgid).join("task"))
+}
+
+fn numbered_entries(directory: PathBuf) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The present descendants of `tgids` that are not among them.
+pub fn descendants(tgids: &[u32]) -> Vec<u32> {
+    let known: foldhash::HashSet<u32> = tgids.iter().copied().collect();
+    let mut children = foldhash::HashMap::<u32, Vec<u32>>::default();
+    for tgid in all_tgids().filter(|tgid| !known.contains(tgid)) {
+        if let Some(stat) = stat(tgid) {
+            children.entry(stat.ppid as u32).or_default().push(tgid);
+        }
+    }
+    let (mut parents, mut found) = (tgids.to_vec(), Vec::new());
+    while let Some(parent) = parents.pop() {
+        let theirs = children.remove(&parent).unwrap_or_default();
+        parents.extend(&theirs);
+        found.extend(theirs);
+    }
+    found
 }
 
 /// Whether some thread of the process has not exited.
@@ -112,8 +138,17 @@ pub fn check_pid(pid: u32) -> Result<()> {
 /// procfs's parser is not used here, because one path that is not UTF-8 fails the whole file.
 pub fn executable_mappings(tid: u32, mut each: impl FnMut(Mmap<'_>)) -> std::io::Result<()> {
     let maps = File::open(proc_dir(tid).join("maps"))?.take(MAX_MAPS_BYTES);
+    // This file has the paths as we see them, but perf has them as a process in a chroot does.
+    let root = fs::read_link(proc_dir(tid).join("root")).unwrap_or_else(|_| "/".into());
     for line in BufReader::new(maps).split(b'\n') {
-        parse_executable(&line?).into_iter().for_each(&mut each);
+        if let Some(mmap) = parse_executable(&line?) {
+            let inside = mmap
+                .path
+                .strip_prefix(&root)
+                .map(|path| Path::new("/").join(path));
+            let path = inside.as_deref().unwrap_or(mmap.path);
+            each(Mmap { path, ..mmap });
+        }
     }
     Ok(())
 }

@@ -9,8 +9,10 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use super::watcher::{Change, Watcher};
+use super::names::Names;
+use super::watcher::{BUFFER_BYTES, Change, Watcher};
 use super::{Mappings, PidSet, proc};
+use crate::perf::{self, Buffer};
 
 /// Tells one exec of a process from the next, both in a sample and in /proc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +26,8 @@ pub struct ExecStamp {
 pub struct Task {
     pub tgid: u32,
     pub tid: u32,
-    pub stamp: ExecStamp,
+    /// Only BPF can tell it.
+    pub stamp: Option<ExecStamp>,
 }
 
 /// The mappings that a sample's addresses belong to. It keeps their files open.
@@ -61,20 +64,37 @@ pub struct Tracker {
     /// Processes that were gone at the last sweep.
     gone: HashSet<u32>,
     outdated: Vec<u32>,
+    names: Names,
 }
 
 impl Tracker {
     /// Tracks the processes in `followed`, or all.
     pub fn start(followed: Option<PidSet>) -> Result<Self> {
         proc::check_root()?;
-        let (processes, exiting, gone, outdated) = Default::default();
-        Ok(Self {
-            watcher: Watcher::start(followed)?,
+        let buffers = perf::open_side_band(BUFFER_BYTES)?;
+        Watcher::start(buffers, followed, false).map(Self::new)
+    }
+
+    /// Tracks the processes that the side-band `buffers` tell of, and the names of their threads.
+    pub fn with_names(buffers: Vec<Buffer>) -> Result<Self> {
+        Watcher::start(buffers, None, true).map(Self::new)
+    }
+
+    fn new(watcher: Watcher) -> Self {
+        let (processes, exiting, gone, outdated, names) = Default::default();
+        Self {
+            watcher,
+            names,
             processes,
             exiting,
             gone,
             outdated,
-        })
+        }
+    }
+
+    /// A thread's name at the time of the last sample, if names are tracked.
+    pub fn name(&mut self, tid: u32) -> [u8; 16] {
+        self.names.of(tid)
     }
 
     /// Opens a running process's files now, rather than at its first sample.
@@ -86,7 +106,12 @@ impl Tracker {
 
     pub fn address_space(&mut self, task: Task, time_ns: u64) -> AddressSpace {
         self.advance(time_ns);
-        let fits = |process: &Process| process.stamp.is_none_or(|stamp| stamp == task.stamp);
+        let fits = |process: &Process| {
+            process
+                .stamp
+                .zip(task.stamp)
+                .is_none_or(|(known, sampled)| known == sampled)
+        };
         if !self.processes.get(&task.tgid).is_some_and(fits) {
             let read = |tid| self.read_process(task.tgid, tid).filter(fits);
             let Some(process) = read(task.tid).or_else(|| read(task.tgid)) else {
@@ -97,7 +122,7 @@ impl Tracker {
             }
         }
         let process = self.processes.entry(task.tgid).or_default();
-        process.stamp = Some(task.stamp);
+        process.stamp = task.stamp;
         AddressSpace {
             mappings: process.mappings.clone(),
             life: Some(Arc::downgrade(&process.life)),
@@ -122,6 +147,7 @@ impl Tracker {
     pub fn sweep(&mut self) {
         for tgid in self.gone.drain() {
             self.processes.remove(&tgid);
+            self.names.forget(tgid);
         }
         self.gone
             .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
@@ -154,10 +180,13 @@ impl Tracker {
                     self.exiting.insert(tgid);
                 }
             }
+            Change::Name(naming) => self.names.apply(naming),
             // Each is read from /proc again at its next sample.
-            Change::Gap => self
-                .outdated
-                .extend(self.processes.drain().map(|(tgid, _)| tgid)),
+            Change::Gap => {
+                self.names = Names::default();
+                self.outdated
+                    .extend(self.processes.drain().map(|(tgid, _)| tgid));
+            }
         }
     }
 

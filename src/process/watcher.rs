@@ -14,10 +14,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::PidSet;
 use super::binaries::Binaries;
 use super::mappings::Mapping;
-use crate::perf::{self, Buffer, Record};
+use crate::perf::{self, Buffer, Naming, Record};
 
 /// For each CPU: the records of about 300 short processes.
-const BUFFER_BYTES: usize = 256 << 10;
+pub const BUFFER_BYTES: usize = 256 << 10;
 /// Bounds the queue while its reader is held up.
 const MAX_QUEUED: usize = 1 << 18;
 
@@ -37,6 +37,7 @@ pub enum Change {
     Exit {
         tgid: u32,
     },
+    Name(Naming),
     /// Some changes after this time are missing.
     Gap,
 }
@@ -46,6 +47,7 @@ struct Shared {
     buffers: Vec<Buffer>,
     binaries: Binaries,
     followed: Option<PidSet>,
+    wants_names: bool,
     /// In no order.
     changes: Vec<(u64, Change)>,
 }
@@ -58,6 +60,11 @@ impl Shared {
             let mut last_ns = None;
             let overflowed = buffer.drain(|words| {
                 last_ns = words.last().copied();
+                if self.wants_names
+                    && let Some((time_ns, naming)) = Naming::decode(words)
+                {
+                    self.changes.push((time_ns, Change::Name(naming)));
+                }
                 let Some((time_ns, record)) = Record::decode(words) else {
                     return;
                 };
@@ -106,9 +113,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Watches the processes in `followed`, or all.
-    pub fn start(followed: Option<PidSet>) -> Result<Self> {
-        let buffers = perf::open_side_band(BUFFER_BYTES)?;
+    /// Watches the processes in `followed`, or all that `buffers` tell of.
+    pub fn start(
+        buffers: Vec<Buffer>,
+        followed: Option<PidSet>,
+        wants_names: bool,
+    ) -> Result<Self> {
         let (ended, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let mut fds = vec![ended];
         for buffer in &buffers {
@@ -119,6 +129,7 @@ impl Watcher {
             buffers,
             binaries,
             followed,
+            wants_names,
             changes,
         }));
         let theirs = shared.clone();

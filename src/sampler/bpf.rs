@@ -13,9 +13,9 @@ use super::program::Program;
 use super::ring::Ring;
 use super::sample::TaskName;
 use super::table::Table;
-use super::{Delivery, Gauge, Loss, Options, Route, Sample, Target, support};
+use super::{Delivery, Gauge, Loss, Options, Route, Sample, Target};
 use crate::perf::{self, PerfEvent};
-use crate::process::{self, ExecStamp, PidSet, Task, Tracker};
+use crate::process::{ExecStamp, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
 use crate::unwind::Cut;
 
@@ -38,12 +38,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// Returns once sampling has begun.
-    pub fn start(options: &Options) -> Result<Self> {
-        perf::check_frequency(options.frequency_hz)?;
-        if let Target::Processes { pids, .. } = &options.target {
-            pids.iter().try_for_each(|&pid| process::check_pid(pid))?;
-        }
-        let mut program = support::load(options)?;
+    pub fn start(options: &Options, mut program: Program) -> Result<Self> {
         let control = program.map_array("control", control::WORDS * 8)?;
         let followed = follow(&options.target, &program, &control)?;
         let mut tracker = Tracker::start(followed.clone())?;
@@ -197,7 +192,7 @@ impl Sampler {
             let task = Task {
                 tgid: header.tgid,
                 tid: header.tid,
-                stamp,
+                stamp: Some(stamp),
             };
             sample.space = self.tracker.address_space(task, header.time_ns);
         }
@@ -229,7 +224,7 @@ impl AsFd for Sampler {
 /// Fills BPF's list of processes, if the target has one.
 fn follow(target: &Target, program: &Program, control: &SharedMemory) -> Result<Option<PidSet>> {
     let pids = match target {
-        Target::Machine => return Ok(None),
+        Target::Machine | Target::Cgroup(_) => return Ok(None),
         Target::Processes { pids, .. } => pids.as_slice(),
         Target::Command { pid, .. } => {
             control.words()[control::HELD_TGID].store((*pid).into(), SeqCst);

@@ -23,8 +23,10 @@ pub struct Settings {
     pub flags: u32,
     pub max_kernel_frames: u32,
     pub ring_bytes: u32,
+    pub cgroup_id: u64,
+    pub cgroup_hierarchy: u64,
 }
-const _: () = assert!(size_of::<Settings>() == 24 && offset_of!(Settings, flags) == 12);
+const _: () = assert!(size_of::<Settings>() == 40 && offset_of!(Settings, flags) == 12);
 
 /// `struct control`, as word positions.
 pub mod control {

@@ -1,7 +1,10 @@
-//! Takes samples with BPF, and hands each on exactly once.
+//! Takes samples with BPF or else with perf events, and hands each on exactly once.
 
+mod attach;
 mod bpf;
+mod choice;
 mod counters;
+mod fallback;
 mod gauge;
 mod handover;
 mod layout;
@@ -11,8 +14,10 @@ mod sample;
 mod support;
 mod table;
 
-pub use bpf::Sampler;
-pub use gauge::Gauge;
+use crate::process::Cgroup;
+pub use choice::{Progress, Sampler};
+pub use fallback::Status as FallbackStatus;
+use gauge::Gauge;
 pub use sample::{Delivery, Loss, Route, Sample};
 pub use support::checks;
 
@@ -20,6 +25,8 @@ pub use support::checks;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Machine,
+    /// With the cgroups below it.
+    Cgroup(Cgroup),
     Processes {
         pids: Vec<u32>,
         children: bool,
@@ -32,6 +39,10 @@ pub enum Target {
 }
 
 impl Target {
+    fn lists_processes(&self) -> bool {
+        matches!(self, Self::Processes { .. } | Self::Command { .. })
+    }
+
     fn follows_children(&self) -> bool {
         matches!(
             self,

@@ -38,7 +38,7 @@ impl Program {
             ring_bytes: settings.ring_bytes as usize,
         };
         program.sampling()?.load()?;
-        if options.target != Target::Machine {
+        if options.target.lists_processes() {
             program.hook("on_fork", "sched_process_fork")?;
         }
         if options.user_stacks {
@@ -94,7 +94,7 @@ impl Program {
 
 fn settings(options: &Options, cpus: u32) -> Result<Settings> {
     let flags = [
-        (options.target != Target::Machine, layout::ONLY_LISTED),
+        (options.target.lists_processes(), layout::ONLY_LISTED),
         (options.target.follows_children(), layout::LIST_CHILDREN),
         (options.idle, layout::KEEP_IDLE),
         (options.kernel_stacks, layout::WANT_KERNEL_STACK),
@@ -103,7 +103,13 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
     ];
     let max_stack =
         perf::kernel_setting("perf_event_max_stack").and_then(|n| u32::try_from(n).ok());
+    let (cgroup_id, cgroup_hierarchy) = match &options.target {
+        Target::Cgroup(cgroup) => (cgroup.id, cgroup.hierarchy.into()),
+        _ => (0, 0),
+    };
     Ok(Settings {
+        cgroup_id,
+        cgroup_hierarchy,
         seed: fastrand::u64(..),
         pid_namespace: pid_namespace().context("cannot read /proc/self/ns/pid")?,
         flags: flags.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum(),

@@ -12,6 +12,7 @@ use crate::perf;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+const LOWER_PARANOID: &str = "run `sudo sysctl kernel.perf_event_paranoid=2`";
 
 /// One thing that sampling needs: how it stands, or why it fails.
 #[derive(Debug)]
@@ -59,8 +60,23 @@ pub fn checks() -> Vec<Check> {
             clocks.map(|clocks| format!("cpu-clock on {} CPUs", clocks.len())),
         ),
     ];
+    let no_bpf = outcomes
+        .iter()
+        .find_map(|(_, outcome)| outcome.as_ref().err());
+    let without_bpf = no_bpf.filter(|_| architecture().is_ok()).map(|no_bpf| {
+        let describe = |sees_kernel| {
+            let side = if sees_kernel {
+                ""
+            } else {
+                ", but not their time in the kernel"
+            };
+            format!("-p and `-- COMMAND` record this user's processes with perf events{side}")
+        };
+        ("fallback", fallback(no_bpf).map(describe))
+    });
     outcomes
         .into_iter()
+        .chain(without_bpf)
         .map(|(name, outcome)| Check {
             name: name.into(),
             outcome,
@@ -70,7 +86,6 @@ pub fn checks() -> Vec<Check> {
 
 /// Loads the program, or names the first thing that it lacks.
 pub fn load(options: &Options) -> Result<Program> {
-    architecture()?;
     privileges()?;
     btf()?;
     Program::load(options).map_err(|error| {
@@ -90,7 +105,44 @@ pub fn load(options: &Options) -> Result<Program> {
     })
 }
 
-fn architecture() -> Result<()> {
+/// Whether the fallback sees the kernel's side. Fails if it is forbidden too.
+pub fn fallback(no_bpf: &anyhow::Error) -> Result<bool> {
+    let level = perf::kernel_setting("perf_event_paranoid");
+    perf::may_sample_kernel().map_err(|error| forbidden(no_bpf, &error, level))
+}
+
+fn forbidden(no_bpf: &anyhow::Error, error: &anyhow::Error, level: Option<i64>) -> anyhow::Error {
+    let (cause, other) = match level {
+        Some(level @ 3..) => (
+            format!("kernel.perf_event_paranoid is {level}"),
+            LOWER_PARANOID,
+        ),
+        _ => (
+            error.to_string(),
+            "allow the perf_event_open call in the seccomp profile",
+        ),
+    };
+    let remedy = crate::error::remedy(no_bpf).unwrap_or_default();
+    with_help(
+        format!("{no_bpf}; nor can perf events be used: {cause}"),
+        format!("{remedy}; or, to record your own processes, {other}"),
+    )
+}
+
+/// The error for a target that the fallback cannot record.
+pub fn needs_bpf(no_bpf: &anyhow::Error) -> anyhow::Error {
+    let remedy = crate::error::remedy(no_bpf).unwrap_or_default();
+    let first = match perf::kernel_setting("perf_event_paranoid") {
+        Some(3..) if perf::may_sample_kernel().is_err() => format!("{LOWER_PARANOID} and "),
+        _ => String::new(),
+    };
+    with_help(
+        format!("cannot record the whole machine or a cgroup: {no_bpf}"),
+        format!("{remedy}; or {first}record your own processes, with -p PID or `-- COMMAND`"),
+    )
+}
+
+pub fn architecture() -> Result<()> {
     if cfg!(target_arch = "x86_64") {
         return Ok(());
     }
@@ -108,7 +160,7 @@ fn privileges() -> Result<()> {
         return Ok(());
     }
     Err(with_help(
-        "no permission to sample: it takes root, or CAP_BPF and CAP_PERFMON",
+        "no permission to use BPF: it takes root, or CAP_BPF and CAP_PERFMON",
         rerun_with_sudo(),
     ))
 }
@@ -123,7 +175,7 @@ fn btf() -> Result<()> {
     ))
 }
 
-fn rerun_with_sudo() -> String {
+pub fn rerun_with_sudo() -> String {
     if rustix::process::geteuid().is_root() {
         return "give the container these capabilities, as `docker run --privileged` does".into();
     }
@@ -132,4 +184,21 @@ fn rerun_with_sudo() -> String {
         "run `sudo {} …`, with the full path: sudo's PATH lacks ~/.cargo/bin",
         program.display()
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_paranoid_kernel_gets_both_remedies() {
+        let no_bpf = with_help("no BPF", "use sudo");
+        let error = forbidden(&no_bpf, &anyhow::anyhow!("denied"), Some(4));
+        let text = crate::error::render(&error);
+        assert!(text.contains("paranoid is 4\nhelp: use sudo; or"), "{text}");
+        assert!(
+            text.contains("sysctl kernel.perf_event_paranoid=2"),
+            "{text}"
+        );
+    }
 }

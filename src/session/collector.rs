@@ -1,6 +1,6 @@
 //! The thread that keeps the sampler drained.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
-use crate::sampler::{Delivery, Gauge, Options, Sampler};
+use crate::sampler::{Delivery, Options, Progress, Sampler};
 
 /// How long a new stack may wait in the ring.
 const DRAIN_EVERY: Timespec = Timespec {
@@ -22,7 +22,7 @@ const MAX_BATCHES: usize = 1024;
 
 #[derive(Debug)]
 pub struct Collector {
-    pub gauge: Gauge,
+    pub progress: Progress,
     /// Closing it stops the thread.
     lifeline: OwnedFd,
 }
@@ -33,13 +33,13 @@ impl Collector {
         claim_resources();
         let (stopped, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let sampler = Sampler::start(options)?;
-        let gauge = sampler.gauge();
+        let progress = sampler.progress();
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
         thread
             .spawn(move || collect(sampler, &stopped, sender))
             .context("cannot start a thread")?;
-        Ok((Self { gauge, lifeline }, receiver))
+        Ok((Self { progress, lifeline }, receiver))
     }
 
     pub fn stop(self) {
@@ -47,28 +47,25 @@ impl Collector {
     }
 }
 
-/// Both are best efforts, and pass to the threads that start later.
+/// These are best efforts, and pass to the threads that start later.
 fn claim_resources() {
     // Among 200 busy threads we would get 1% of a core, just when we are needed.
     let _ = rustix::process::setpriority_process(None, -20);
-    // Every binary in use is held open.
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    // Every binary in use is held open, and an ordinary user's perf buffers count as locked.
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = rustix::process::getrlimit(resource).maximum;
+        let current = maximum;
+        let _ = rustix::process::setrlimit(resource, Rlimit { current, maximum });
+    }
 }
 
 fn collect(mut sampler: Sampler, stopped: &OwnedFd, out: Sender<Vec<Delivery>>) {
     let mut harvested = Instant::now();
     loop {
-        let mut fds = [
-            PollFd::new(stopped, PollFlags::IN),
-            PollFd::new(&sampler, PollFlags::IN),
-        ];
+        let wakers = [stopped.as_fd()].into_iter().chain(sampler.wakers());
+        let mut fds: Vec<_> = wakers
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
         // After an error, such as EINTR, draining early does no harm.
         let _ = poll(&mut fds, Some(&DRAIN_EVERY));
         if !fds[0].revents().is_empty() {

@@ -45,6 +45,8 @@ pub struct Stats {
     pub copied: u64,
     /// Left out by `drop_empty`, and not part of `samples`.
     pub dropped: u64,
+    /// CPU time for which the fallback took no sample. Not part of `samples`.
+    pub unseen: u64,
     /// `bpf` or `perf`.
     pub sampler: &'static str,
 }

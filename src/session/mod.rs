@@ -7,6 +7,7 @@ mod builder;
 mod collector;
 mod config;
 mod frames;
+mod shortfall;
 mod tally;
 
 use std::thread::{self, JoinHandle};
@@ -15,8 +16,8 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result, anyhow};
 
 use crate::profile::Meta;
-use crate::sampler::Options;
 pub use crate::sampler::Target;
+use crate::sampler::{Options, Progress};
 use builder::Builder;
 use collector::Collector;
 pub use config::{Config, Notice, Recording, Side, Stats, View};
@@ -26,6 +27,7 @@ pub use config::{Config, Notice, Recording, Side, Stats, View};
 pub struct Recorder {
     collector: Collector,
     builder: JoinHandle<Builder>,
+    target: Target,
     frequency_hz: u32,
     started: (SystemTime, Instant),
 }
@@ -39,7 +41,7 @@ impl Recorder {
             view,
         } = config;
         let (collector, batches) = Collector::start(&Options {
-            target,
+            target: target.clone(),
             frequency_hz,
             kernel_stacks: view.side != Side::User,
             user_stacks: view.side != Side::Kernel,
@@ -61,6 +63,7 @@ impl Recorder {
         Ok(Self {
             collector,
             builder: builder.context("cannot start a thread")?,
+            target,
             frequency_hz,
             started,
         })
@@ -68,16 +71,21 @@ impl Recorder {
 
     /// The samples taken so far.
     pub fn samples(&self) -> u64 {
-        self.collector.gauge.taken()
+        self.collector.progress.taken()
     }
 
-    /// Whether every target has exited, followed descendants included. Never for the whole machine.
+    /// Whether every target has exited, followed descendants included, or the cgroup has been
+    /// removed. Never for the whole machine.
     pub fn targets_gone(&self) -> bool {
-        self.collector.gauge.targets_gone()
+        match &self.target {
+            Target::Cgroup(cgroup) => cgroup.is_removed(),
+            _ => self.collector.progress.targets_gone(),
+        }
     }
 
     pub fn finish(self) -> Result<Recording> {
         let duration = self.started.1.elapsed();
+        let progress = self.collector.progress.clone();
         self.collector.stop();
         let builder = self
             .builder
@@ -89,6 +97,17 @@ impl Recorder {
             duration: Some(duration),
             ..Meta::default()
         });
+        if let Progress::Perf(status) = progress {
+            shortfall::report(&status, self.frequency_hz, &mut recording);
+        }
+        if matches!(&self.target, Target::Cgroup(cgroup) if cgroup.has_unseen_processes()) {
+            recording.notices.push(Notice {
+                what: "the cgroup has processes outside ebprof's PID namespace, which are left out"
+                    .into(),
+                remedy: "run ebprof in the host's PID namespace, as `docker run --pid=host` does"
+                    .into(),
+            });
+        }
         // The kernel lowers its limit by itself when samples take too long.
         if let Err(error) = crate::perf::check_frequency(self.frequency_hz) {
             recording.notices.push(Notice {

@@ -42,7 +42,7 @@ impl Flaw {
             ),
             Self::Cut(Cut::StackMissing) => (
                 "truncated: part of the stack was swapped out, or too far away to copy",
-                "record for longer: copies are needed only until the code has been seen",
+                "record with BPF, and for longer: its copies are needed only until the code has been seen",
             ),
             Self::Cut(Cut::Overload) => (
                 "truncated: new code came faster than ebprof could learn it",

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 /// `struct perf_event_attr` as of Linux 4.1.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,10 +32,14 @@ const _: () = assert!(size_of::<Attributes>() == 104);
 const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
 const IOC_ENABLE: libc::Ioctl = 0x2400;
 const IOC_DISABLE: libc::Ioctl = 0x2401;
+const IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
 const IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
 
 #[derive(Debug)]
-pub struct PerfEvent(OwnedFd);
+pub struct PerfEvent {
+    fd: OwnedFd,
+    cpu: u32,
+}
 
 impl PerfEvent {
     /// Watches the thread `tid`, or all threads, while on `cpu`.
@@ -56,7 +62,30 @@ impl PerfEvent {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+        let fd = unsafe { OwnedFd::from_raw_fd(fd as i32) };
+        Ok(Self { fd, cpu })
+    }
+
+    pub fn cpu(&self) -> u32 {
+        self.cpu
+    }
+
+    /// Sends the records to the buffer of another event on the same CPU.
+    pub fn write_to(&self, owner: impl AsFd) -> io::Result<()> {
+        self.ioctl(IOC_SET_OUTPUT, owner.as_fd().as_raw_fd())
+    }
+
+    /// The count of this event and all its inherited copies: for a clock, nanoseconds.
+    pub fn count(&self) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        rustix::io::read(&self.fd, &mut bytes)?;
+        Ok(u64::from_ne_bytes(bytes))
+    }
+
+    /// Whether the thread has exited, and all that inherited the event. It must have a buffer.
+    pub fn has_hung_up(&self) -> bool {
+        let mut fds = [PollFd::new(&self.fd, PollFlags::empty())];
+        poll(&mut fds, Some(&Timespec::default())) == Ok(1)
     }
 
     pub fn enable(&self) -> io::Result<()> {
@@ -74,7 +103,7 @@ impl PerfEvent {
 
     fn ioctl(&self, request: libc::Ioctl, argument: libc::c_int) -> io::Result<()> {
         // SAFETY: each request of this module takes a number, not a pointer.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, libc::c_long::from(argument)) } {
+        match unsafe { libc::ioctl(self.fd.as_raw_fd(), request, libc::c_long::from(argument)) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         }
@@ -83,6 +112,6 @@ impl PerfEvent {
 
 impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }

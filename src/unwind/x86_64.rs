@@ -38,6 +38,11 @@ impl Registers {
         )
     }
 
+    /// From a perf sample: ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
+    pub fn from_perf(words: &[u64; 17]) -> Self {
+        Self([0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8].map(|i| Some(words[i])))
+    }
+
     pub fn minimal(ip: u64, sp: u64, bp: Option<u64>) -> Self {
         let mut registers = Self::default();
         registers.set(RETURN_ADDRESS, Some(ip));

@@ -1,6 +1,8 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
 mod command;
+mod containers;
+mod fallback;
 mod formats;
 mod interface;
 mod lifetimes;

@@ -35,6 +35,8 @@ impl std::fmt::Display for Recorded {
 pub struct Recording {
     child: Child,
     stats: NamedTempFile,
+    /// Checked, because the fallback would hide a BPF program that does not load.
+    sampler: &'static str,
 }
 
 impl Recording {
@@ -43,8 +45,23 @@ impl Recording {
     }
 
     /// `command` runs ebprof with the arguments that are added to it.
-    pub fn start_with(mut command: Command, arguments: &[impl AsRef<OsStr>]) -> Self {
+    pub fn start_with(command: Command, arguments: &[impl AsRef<OsStr>]) -> Self {
+        Self::spawn("bpf", 0, command, arguments)
+    }
+
+    /// The same, for a `command` that runs as the user `uid` and cannot use BPF.
+    pub fn start_fallback(uid: u32, command: Command, arguments: &[impl AsRef<OsStr>]) -> Self {
+        Self::spawn("perf", uid, command, arguments)
+    }
+
+    fn spawn(
+        sampler: &'static str,
+        uid: u32,
+        mut command: Command,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Self {
         let stats = NamedTempFile::new().unwrap();
+        std::os::unix::fs::chown(stats.path(), Some(uid), None).unwrap();
         command
             .args(["record", "--stats"])
             .arg(stats.path())
@@ -56,6 +73,7 @@ impl Recording {
             .spawn();
         Self {
             child: child.unwrap(),
+            sampler,
             stats,
         }
     }
@@ -109,6 +127,7 @@ impl Recording {
             recorded.stat("truncated"),
             "{recorded}"
         );
+        assert_eq!(recorded.stats["sampler"], self.sampler, "{recorded}");
         assert!(!recorded.stderr.contains("no known reason"), "{recorded}");
         recorded
     }

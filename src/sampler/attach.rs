@@ -1,0 +1,63 @@
+//! Puts perf events on each thread of the targets.
+
+use std::io::ErrorKind;
+
+use anyhow::Result;
+use foldhash::HashSet;
+
+use super::support;
+use crate::error::with_help;
+use crate::perf::Stream;
+use crate::process;
+
+/// A thread can start another before it has events to pass on, so we look again. The bound is for
+/// a target that never stops starting them: by then the new ones have inherited theirs.
+const MAX_ROUNDS: usize = 4;
+
+#[derive(Debug, Default)]
+pub struct Attached {
+    pub tgids: HashSet<u32>,
+    pub tids: HashSet<u32>,
+    /// Descendants that we may not watch, such as another user's.
+    pub refused: HashSet<u32>,
+}
+
+pub fn attach(pids: &[u32], descendants: bool, mut streams: [&mut Stream; 2]) -> Result<Attached> {
+    let mut attached = Attached::default();
+    for _ in 0..MAX_ROUNDS {
+        let known = attached.tids.len();
+        let mut tgids = pids.to_vec();
+        if descendants {
+            tgids.extend(process::descendants(pids));
+        }
+        tgids.retain(|&tgid| tgid != std::process::id());
+        for tgid in tgids {
+            for tid in process::tids(tgid).filter(|&tid| attached.tids.insert(tid)) {
+                match streams.iter_mut().try_for_each(|s| s.attach(tid)) {
+                    Ok(()) => drop(attached.tgids.insert(tgid)),
+                    Err(e) if e.raw_os_error() == Some(libc::ESRCH) => {}
+                    Err(e) if e.kind() == ErrorKind::PermissionDenied && !pids.contains(&tgid) => {
+                        attached.refused.insert(tgid);
+                    }
+                    Err(error) => return Err(explain(tgid, &error)),
+                }
+            }
+        }
+        if attached.tids.len() == known {
+            break;
+        }
+    }
+    Ok(attached)
+}
+
+fn explain(tgid: u32, error: &std::io::Error) -> anyhow::Error {
+    let remedy = match error.raw_os_error() {
+        Some(libc::EMFILE) => "raise `ulimit -Hn`: each thread takes two descriptors a CPU".into(),
+        Some(libc::EINVAL) => "leave out --no-children, which needs Linux 5.13".into(),
+        _ => format!(
+            "without privilege only your own processes can be recorded; {}",
+            support::rerun_with_sudo()
+        ),
+    };
+    with_help(format!("cannot sample process {tgid}: {error}"), remedy)
+}

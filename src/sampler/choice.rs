@@ -1,0 +1,94 @@
+//! Chooses between BPF and the fallback, and gives both one interface.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+
+use super::fallback::{Fallback, Status};
+use super::{Delivery, Gauge, Options, Target, bpf, support};
+use crate::{perf, process};
+
+#[derive(Debug)]
+pub enum Sampler {
+    Bpf(Box<bpf::Sampler>),
+    Perf(Box<Fallback>),
+}
+
+impl Sampler {
+    /// Returns once sampling has begun.
+    pub fn start(options: &Options) -> Result<Self> {
+        perf::check_frequency(options.frequency_hz)?;
+        if let Target::Processes { pids, .. } = &options.target {
+            pids.iter().try_for_each(|&pid| process::check_pid(pid))?;
+        }
+        support::architecture()?;
+        Ok(match support::load(options) {
+            Ok(program) => Self::Bpf(Box::new(bpf::Sampler::start(options, program)?)),
+            Err(no_bpf) => Self::Perf(Box::new(Fallback::start(options, &no_bpf)?)),
+        })
+    }
+
+    pub fn progress(&self) -> Progress {
+        match self {
+            Self::Bpf(sampler) => Progress::Bpf(sampler.gauge()),
+            Self::Perf(sampler) => Progress::Perf(sampler.status.clone()),
+        }
+    }
+
+    /// One of them is readable when there is urgent work for [`Self::drain`].
+    pub fn wakers(&self) -> Vec<BorrowedFd<'_>> {
+        match self {
+            Self::Bpf(sampler) => vec![sampler.as_fd()],
+            Self::Perf(sampler) => sampler.wakers(),
+        }
+    }
+
+    /// The new stacks. Also to be called on a timer.
+    pub fn drain(&mut self) -> Vec<Delivery> {
+        match self {
+            Self::Bpf(sampler) => sampler.drain(),
+            Self::Perf(sampler) => sampler.drain(),
+        }
+    }
+
+    /// All samples up to now. It also frees what has ended.
+    pub fn harvest(&mut self) -> Vec<Delivery> {
+        match self {
+            Self::Bpf(sampler) => sampler.harvest(),
+            Self::Perf(sampler) => sampler.harvest(),
+        }
+    }
+
+    /// Ends sampling, and returns all that is left.
+    pub fn stop(&mut self) -> Vec<Delivery> {
+        match self {
+            Self::Bpf(sampler) => sampler.stop(),
+            Self::Perf(sampler) => sampler.stop(),
+        }
+    }
+}
+
+/// What other threads may ask while a sampler runs.
+#[derive(Clone, Debug)]
+pub enum Progress {
+    Bpf(Gauge),
+    Perf(Arc<Status>),
+}
+
+impl Progress {
+    pub fn taken(&self) -> u64 {
+        match self {
+            Self::Bpf(gauge) => gauge.taken(),
+            Self::Perf(status) => status.taken.load(Relaxed),
+        }
+    }
+
+    pub fn targets_gone(&self) -> bool {
+        match self {
+            Self::Bpf(gauge) => gauge.targets_gone(),
+            Self::Perf(status) => status.targets_gone.load(Relaxed),
+        }
+    }
+}

@@ -36,6 +36,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l format -d 'What
 svg\t'A flame graph'
 pprof\t'Gzipped protobuf, for pprof and Pyroscope'"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l cgroup -d 'Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path or line of /proc/PID/cgroup' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
@@ -59,6 +61,8 @@ ns\t''
 us\t''
 ms\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path or line of /proc/PID/cgroup' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F

@@ -171,6 +171,12 @@ impl Binary {
         Some(ElfAddr(self.layout()?.entry)).filter(|entry| entry.0 != 0)
     }
 
+    /// Whether this is a program that was linked for one address (not PIE).
+    pub fn has_fixed_addresses(&self) -> bool {
+        let first = self.layout().and_then(|layout| layout.segments.first());
+        first.is_some_and(|segment| segment.address != 0)
+    }
+
     /// A compressed section is decompressed anew at each call, so keep the result.
     pub fn section(&self, name: &str) -> Option<Section> {
         let mut section = self.lazy_section(name)?;

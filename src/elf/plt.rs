@@ -5,7 +5,8 @@
 
 use object::{LittleEndian as LE, elf};
 
-use super::symbols::{RawTable, records};
+use super::layout::Layout;
+use super::symbols::{ElfSymbol, RawTable, records};
 use super::{Binary, ElfAddr};
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
@@ -40,15 +41,7 @@ pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
         let start = ElfAddr(address.0 - offset % stub_bytes);
         Some((start, jump_operand(binary, start, JMP_RIP_RELATIVE)?))
     })?;
-    let relocation = [".rela.plt", ".rela.dyn"]
-        .iter()
-        .filter_map(|name| layout.section(name))
-        .flat_map(|s| {
-            records::<elf::Rela64<LE>>(&s.bytes)
-                .iter()
-                .take(MAX_RELOCATIONS)
-        })
-        .find(|relocation| relocation.r_offset.get(LE) == slot)?;
+    let relocation = relocations(layout).find(|relocation| relocation.r_offset.get(LE) == slot)?;
     let target = if relocation.r_type(LE, false) == elf::R_X86_64_IRELATIVE {
         Target::Resolver(ElfAddr(relocation.r_addend.get(LE) as u64))
     } else {
@@ -71,4 +64,27 @@ fn jump_operand(binary: &Binary, start: ElfAddr, opcode: &[u8]) -> Option<u64> {
     let (displacement, rest) = rest.strip_prefix(opcode)?.split_first_chunk()?;
     let next_instruction = start.0.checked_add((code.len() - rest.len()) as u64)?;
     next_instruction.checked_add_signed(i32::from_le_bytes(*displacement).into())
+}
+
+/// Each GOT slot that `read` makes something of, given the symbol that the slot is bound to.
+pub fn slots<T>(binary: &Binary, read: impl Fn(ElfSymbol<'_>) -> Option<T>) -> Vec<(u64, T)> {
+    let Some((layout, symbols)) = binary.layout().zip(RawTable::new(binary, ".dynsym")) else {
+        return Vec::new();
+    };
+    let bound = relocations(layout).filter(|relocation| {
+        let kind = relocation.r_type(LE, false);
+        matches!(kind, elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT)
+    });
+    let slots = bound.filter_map(|relocation| {
+        let symbol = symbols.get(relocation.r_sym(LE, false))?;
+        Some((relocation.r_offset.get(LE), read(symbol)?))
+    });
+    slots.collect()
+}
+
+fn relocations(layout: &Layout) -> impl Iterator<Item = &elf::Rela64<LE>> {
+    let sections = [".rela.plt", ".rela.dyn"]
+        .iter()
+        .filter_map(|name| layout.section(name));
+    sections.flat_map(|section| records(&section.bytes).iter().take(MAX_RELOCATIONS))
 }

@@ -9,6 +9,8 @@ pub mod private_proc;
 pub mod shared_memory;
 pub mod signals;
 pub mod terminal;
+#[cfg(test)]
+pub mod tracee;
 
 pub mod mapped;
 mod sigbus;

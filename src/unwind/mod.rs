@@ -7,6 +7,8 @@ mod cfi;
 mod infer;
 mod rows;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod x86_64;
 
@@ -34,7 +36,7 @@ pub enum Cut {
 }
 
 /// Where a thread is in its code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CodeAddress {
     /// The next instruction to run: of a sample, or under a signal handler.
     Interrupted(u64),

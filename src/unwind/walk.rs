@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{CodeAddress, Cut, MAX_FRAMES, Registers, Rule, StackCopy, cfi, infer};
+use super::infer::{self, Inference, Inferred};
+use super::x86_64::SYSCALL_RESULT;
+use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
 
@@ -54,6 +56,7 @@ pub struct Unwinder {
     /// The files that have been read since pages were last given back.
     read: HashMap<BinaryId, Arc<Binary>>,
     steps: usize,
+    inference: Inference,
 }
 
 impl Unwinder {
@@ -81,8 +84,7 @@ impl Unwinder {
             }
             let step = match code {
                 Some(Code::File(binary, offset)) if !binary.is_generated() => {
-                    let step = self.step_in_file(binary, offset, &cursor, stack);
-                    let step = step.checked(&locate);
+                    let step = self.step_in_file(binary, offset, &cursor, stack, &locate);
                     // A rule whose result was refuted, or could not be checked, is not passed on.
                     let inferred = step
                         .inferred
@@ -135,12 +137,13 @@ impl Unwinder {
         self.steps = 0;
     }
 
-    fn step_in_file(
+    fn step_in_file<'a>(
         &mut self,
         binary: &Arc<Binary>,
         offset: FileOffset,
         cursor: &Cursor,
         stack: &StackCopy,
+        locate: impl Fn(u64) -> Option<Code<'a>>,
     ) -> Step {
         self.steps += 1;
         self.read
@@ -149,13 +152,10 @@ impl Unwinder {
         let address = binary.elf_addr(offset);
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
-            let rule =
-                address.and_then(|address| infer::rule(binary, cursor.at().moved_to(address.0)));
-            let rule = rule.unwrap_or(Rule::Stop);
-            return Step {
-                inferred: Some(rule),
-                ..Step::by_rule(rule, cursor, stack)
-            };
+            let at = address.map(|address| cursor.at().moved_to(address.0));
+            let inferred = at.and_then(|at| self.inference.at(binary, at));
+            let inferred = inferred.unwrap_or(Inferred::Rule(Rule::Stop));
+            return Step::by_inference(inferred, cursor, stack).checked(locate);
         };
         let frame = cfi::Frame {
             fde: &fde,
@@ -191,6 +191,39 @@ impl Step {
         }
     }
 
+    /// What depends on other registers than sp and bp is no lesson for BPF.
+    fn by_inference(inferred: Inferred, cursor: &Cursor, stack: &StackCopy) -> Self {
+        let registers = &cursor.registers;
+        let by_rule = |rule| Self::by_rule(rule, cursor, stack);
+        match inferred {
+            Inferred::Rule(rule) => Self {
+                inferred: Some(rule),
+                ..by_rule(rule)
+            },
+            Inferred::AfterClone => by_rule(match registers.get(SYSCALL_RESULT) {
+                Some(0) => Rule::Root,
+                Some(_) => Rule::Step(Cfa::Sp(8), SavedBp::Unchanged),
+                None => Rule::Stop,
+            }),
+            Inferred::Computed { cfa, bp, ip } => {
+                let caller = cfa
+                    .of(registers, stack)
+                    .filter(|&cfa| cfa >= registers.sp())
+                    .and_then(|cfa| {
+                        let ip = ip.map_or_else(
+                            || stack.word(cfa.wrapping_sub(8)),
+                            |ip| ip.of(registers, stack),
+                        );
+                        Some(Registers::minimal(ip?, cfa, bp.of(registers, stack)))
+                    });
+                Self {
+                    caller: caller.map(Some).ok_or(Cut::NoRule),
+                    ..by_rule(Rule::Stop)
+                }
+            }
+        }
+    }
+
     fn in_generated<'a>(
         cursor: &Cursor,
         stack: &StackCopy,
@@ -214,7 +247,7 @@ impl Step {
 
     /// An inferred rule must lead to a place that a frame can return to.
     fn checked<'a>(mut self, locate: impl Fn(u64) -> Option<Code<'a>>) -> Self {
-        let Some(address) = self.return_address().filter(|_| self.inferred.is_some()) else {
+        let Some(address) = self.return_address() else {
             return self;
         };
         let plausible = match locate(address.lookup()) {

@@ -7,6 +7,7 @@ use crate::elf::frames::{Fde, Row};
 
 pub const SP: Register = X86_64::RSP;
 pub const BP: Register = X86_64::RBP;
+pub const SYSCALL_RESULT: Register = X86_64::RAX;
 pub const RETURN_ADDRESS: Register = X86_64::RA;
 /// What a function gives back to its caller as it got it (System V ABI, figure 3.4).
 pub const CALLEE_SAVED: [Register; 6] = [

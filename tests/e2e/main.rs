@@ -14,3 +14,4 @@ mod support;
 mod symbols;
 mod targets;
 mod unwinding;
+mod without_cfi;

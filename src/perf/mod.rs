@@ -78,7 +78,7 @@ pub fn open_clocks(hz: u32) -> Result<Vec<PerfEvent>> {
     let mut attributes = software(SW_CPU_CLOCK);
     attributes.sample_period = period_ns(hz);
     attributes.flags |= DISABLED;
-    on_each_cpu(attributes, None).context("cannot open a cpu-clock perf event")
+    on_each_cpu(attributes, None).context("cannot open a cpu-clock perf event for all processes")
 }
 
 /// A buffer for each online CPU, which wakes its reader on every fork, exec, exit and executable

@@ -50,6 +50,27 @@ pub fn attach(pids: &[u32], descendants: bool, mut streams: [&mut Stream; 2]) ->
     Ok(attached)
 }
 
+/// A thread that started while we attached has its own clock and an inherited one, of which only
+/// one may count.
+#[derive(Debug, Default)]
+pub struct ChosenClock {
+    /// The chosen clock, and the others that have ticked since it did.
+    round: Vec<u64>,
+}
+
+impl ChosenClock {
+    /// A clock that ticks twice while the chosen one is silent takes over: a thread that calls exec
+    /// gets the main thread's ID, but keeps its own clock.
+    pub fn accepts(&mut self, event_id: u64) -> bool {
+        let starts_round = self.round.is_empty() || self.round.contains(&event_id);
+        if starts_round {
+            self.round.clear();
+        }
+        self.round.push(event_id);
+        starts_round
+    }
+}
+
 fn explain(tgid: u32, error: &std::io::Error) -> anyhow::Error {
     let remedy = match error.raw_os_error() {
         Some(libc::EMFILE) => "raise `ulimit -Hn`: each thread takes two descriptors a CPU".into(),
@@ -60,4 +81,17 @@ fn explain(tgid: u32, error: &std::io::Error) -> anyhow::Error {
         ),
     };
     with_help(format!("cannot sample process {tgid}: {error}"), remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_clock_counts_until_it_falls_silent() {
+        let mut chosen = ChosenClock::default();
+        let mut ticks = vec![1, 2, 3, 1, 2, 3, 1, 4, 4, 4];
+        ticks.retain(|&id| chosen.accepts(id));
+        assert_eq!(ticks, [1, 1, 1, 4, 4]);
+    }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use anyhow::{Context, Result};
 use foldhash::{HashMap, HashSet};
 
-use super::attach::attach;
+use super::attach::{ChosenClock, attach};
 use super::sample::TaskName;
 use super::{Delivery, Loss, Options, Route, Sample, Target, layout, support};
 use crate::error::with_help;
@@ -45,9 +45,8 @@ pub struct Fallback {
     max_kernel_frames: usize,
     /// Read, but newer than samples that other CPUs may still hold.
     waiting: Vec<StackSample>,
-    /// A thread that started while we attached has its own clock and an inherited one. For each
-    /// thread and CPU, this has the one that counts.
-    chosen: HashMap<(u32, usize), u64>,
+    /// For each thread and CPU.
+    chosen: HashMap<(u32, usize), ChosenClock>,
     /// The samples of all clocks, chosen or not.
     ticks: u64,
 }
@@ -169,7 +168,8 @@ impl Fallback {
                 Some(Tick::Lost(count)) => lost += count,
                 Some(Tick::Sample(raw)) => {
                     self.ticks += 1;
-                    if *self.chosen.entry((raw.tid, cpu)).or_insert(raw.event_id) == raw.event_id {
+                    let chosen = self.chosen.entry((raw.tid, cpu)).or_default();
+                    if chosen.accepts(raw.event_id) {
                         self.waiting.push(*raw);
                     }
                 }

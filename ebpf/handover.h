@@ -9,6 +9,8 @@
 /* A copy takes about 1 µs a page, with interrupts off; so does finding that a page is not there. */
 #define MAX_COPIED_PAGES 128
 #define MAX_TRIED_PAGES 512
+/* Of a longer stack, this many pages come from the top: a huge frame is usually near the root. */
+#define TOP_PAGES 24
 /* For a stack whose end is not known, such as a coroutine's. */
 #define BLIND_PAGES 32
 /* A thread's control block lies just above its stack, in glibc and in musl. */
@@ -18,6 +20,8 @@
 
 struct copy {
 	u64 next, end, pages;
+	/* The inside of a huge frame, which holds no return address. */
+	u64 skip_start, skip_end;
 };
 
 /* Half of the ring is kept for samples without a copy. */
@@ -45,18 +49,23 @@ GLOBAL int send_page(u64 address, u64 len_bytes)
 	return 1;
 }
 
-static long copy_page(__attribute__((unused)) u32 tried, struct copy *copy)
+static long copy_page(u32 tried, struct copy *copy)
 {
-	u64 start = copy->next, end = (start | (PAGE_BYTES - 1)) + 1;
+	u64 top = copy->end - (TOP_PAGES - 1) * (u64)PAGE_BYTES;
+	u64 start = copy->next, end;
 	int sent;
 
+	if (start == copy->skip_start)
+		start = copy->skip_end;
+	if (copy->pages >= MAX_COPIED_PAGES - TOP_PAGES || tried >= MAX_TRIED_PAGES - TOP_PAGES)
+		start = start > top ? start : top;
 	if (start >= copy->end)
 		return LOOP_STOP;
+	end = (start | (PAGE_BYTES - 1)) + 1;
 	copy->next = end;
 	sent = send_page(start, (end < copy->end ? end : copy->end) - start);
 	copy->pages += sent;
-	OPAQUE(copy->pages);
-	return sent < 0 || copy->pages >= MAX_COPIED_PAGES ? LOOP_STOP : LOOP_GO_ON;
+	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
 }
 
 INLINE u64 stack_end(struct task_struct *task, u64 sp)
@@ -82,7 +91,7 @@ INLINE int hand_over(struct task_struct *task, struct draft *draft)
 		ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : NULL;
 	struct registers *user;
 	struct copy copy = {};
-	u64 sp;
+	u64 sp, skip;
 
 	if (!record)
 		return 0;
@@ -101,6 +110,9 @@ INLINE int hand_over(struct task_struct *task, struct draft *draft)
 
 	copy.next = sp - RED_ZONE_BYTES;
 	copy.end = stack_end(task, sp);
+	skip = look_up(KEY_SKIP | draft->sample.generation);
+	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
+	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
 	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);
 	return 1;
 }

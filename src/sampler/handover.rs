@@ -6,6 +6,11 @@ use super::table::{Full, Table};
 use super::{Gauge, Sample, layout};
 use crate::unwind::{Code, Cursor, Cut, Lesson, Registers, StackCopy, Unwinder};
 
+/// A frame this large is left out of later copies. rustc has one of 600 KB under all its work.
+const HUGE_FRAME_BYTES: u64 = 128 << 10;
+/// What is still copied at each end of it, for the registers that other walks may need.
+const FRAME_MARGIN_BYTES: u64 = 4 << 10;
+
 #[derive(Debug)]
 pub struct Handovers {
     /// For each CPU, what has arrived ahead of its next sample.
@@ -90,11 +95,21 @@ impl Handovers {
             });
         }
 
+        let unread = stack.widest_unread();
+        let unneeded = match unread.end.saturating_sub(unread.start) >= HUGE_FRAME_BYTES {
+            true => Some(unread.start + FRAME_MARGIN_BYTES..unread.end - FRAME_MARGIN_BYTES),
+            // The frame that was left out may have returned since.
+            false => (sample.cut == Some(Cut::StackMissing)).then_some(0..0),
+        };
+
         let context = &mut self.unwinder.context;
         let mut teach = |table: &mut Table| -> Result<(), Full> {
             lessons
                 .iter()
                 .try_for_each(|lesson| table.learn(lesson, context))?;
+            if let Some(unneeded) = unneeded.clone() {
+                table.set_skipped(header.generation, unneeded)?;
+            }
             table.set_mappings(header.generation, mappings)
         };
         if teach(&mut self.table).is_err() {

@@ -55,6 +55,8 @@ pub const IN_KERNEL: u32 = 1 << 0;
 pub const HAS_USER_STACK: u32 = 1 << 1;
 pub const KERNEL_STACK_CUT: u32 = 1 << 2;
 
+pub const PAGE_BYTES: u64 = 4096;
+
 pub const RECORD_SAMPLE: u32 = 0;
 pub const RECORD_HANDOVER: u32 = 1;
 pub const RECORD_PAGE: u32 = 2;
@@ -121,7 +123,7 @@ pub struct StackPage {
     pub cpu: u32,
     pub address: u64,
     pub len_bytes: u64,
-    pub bytes: [u8; 4096],
+    pub bytes: [u8; PAGE_BYTES as usize],
 }
 const _: () = assert!(size_of::<StackPage>() == 4120);
 
@@ -154,6 +156,8 @@ pub mod table {
 
     pub const KEY_CHUNK: u64 = 1 << 62;
     pub const KEY_POINT: u64 = 1 << 63;
+    pub const KEY_SKIP: u64 = KEY_CHUNK | KEY_POINT;
+    pub const SKIP_LENGTH_BITS: u32 = 20;
     pub const FILE_SHIFT: u32 = 40;
 
     pub const DIRECTORY_BITS: u32 = 15;

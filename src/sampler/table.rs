@@ -4,12 +4,14 @@
 //! is never changed afterwards. A full table is emptied whole, and what is still in use comes back
 //! with the next hand-overs.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
+use super::layout::PAGE_BYTES;
 use super::layout::table::*;
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId};
@@ -83,6 +85,16 @@ impl Table {
             .generations
             .insert(generation, Arc::downgrade(mappings));
         Ok(())
+    }
+
+    /// Has later copies leave out the pages within `unneeded`, in place of any named before.
+    pub fn set_skipped(&mut self, generation: u64, unneeded: Range<u64>) -> Result<(), Full> {
+        let first = unneeded.start.div_ceil(PAGE_BYTES);
+        let count = (unneeded.end / PAGE_BYTES).saturating_sub(first);
+        self.set(
+            KEY_SKIP | generation,
+            first << SKIP_LENGTH_BITS | count.min((1 << SKIP_LENGTH_BITS) - 1),
+        )
     }
 
     pub fn learn(&mut self, lesson: &Lesson<'_>, context: &mut RowContext) -> Result<(), Full> {

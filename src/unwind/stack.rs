@@ -1,9 +1,14 @@
 //! A copy of part of a thread's stack, which may have holes.
 
+use std::cell::RefCell;
+use std::ops::Range;
+
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {
     /// Each run's address and bytes, in rising order.
     runs: Vec<(u64, Vec<u8>)>,
+    /// The addresses that have been asked for.
+    asked: RefCell<Vec<u64>>,
 }
 
 impl StackCopy {
@@ -17,7 +22,19 @@ impl StackCopy {
         }
     }
 
+    /// The longest stretch that lies between two words that have been asked for.
+    pub fn widest_unread(&self) -> Range<u64> {
+        let mut asked = self.asked.borrow_mut();
+        asked.sort_unstable();
+        let gaps = asked
+            .windows(2)
+            .map(|pair| pair[0].saturating_add(8)..pair[1]);
+        gaps.max_by_key(|gap| gap.end.saturating_sub(gap.start))
+            .unwrap_or_default()
+    }
+
     pub fn word(&self, address: u64) -> Option<u64> {
+        self.asked.borrow_mut().push(address);
         let before = self.runs.partition_point(|(start, _)| *start <= address);
         let (start, run) = self.runs[..before].last()?;
         let bytes = run.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;

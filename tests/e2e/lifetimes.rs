@@ -100,10 +100,10 @@ fn record_spawner(mut command: Command, count: &str, seconds: &str, pid: &str) -
 
 #[test]
 fn thousands_of_short_processes_with_deleted_binaries_are_whole() {
-    // Fewer descriptors than there are binaries.
+    // There are more binaries than descriptors, and more mappings than BPF's table holds.
     let mut limited = Command::new("prlimit");
     limited.arg("--nofile=1024").arg(ebprof().get_program());
-    record_spawner(limited, "2000", "0.002", "0");
+    record_spawner(limited, "4000", "0.002", "0");
 }
 
 #[test]

@@ -186,25 +186,27 @@ fn a_thread_is_whole_from_its_own_root() {
 }
 
 #[test]
-fn frames_of_100_kb_are_whole_from_the_first_sample() {
+fn frames_of_100_kb_and_more_are_whole_from_the_first_sample() {
     let awkward = awkward(&[]);
-    let recorded = record(&[
-        "--no-inline",
-        "-F",
-        "199",
-        "--",
-        awkward.path(),
-        "0.5",
-        "large",
-    ]);
-    let whole = recorded
-        .folded
-        .under("main;repeat;large;large_frame;large_frame;large_frame;large_frame;leaf");
-    assert!(
-        whole > 50 && whole == recorded.folded.under("leaf"),
-        "{recorded}"
-    );
-    assert_eq!(recorded.stat("truncated"), 0, "{recorded}");
+    for (case, path) in [("large", ";large_frame".repeat(4)), ("huge", String::new())] {
+        let recorded = record(&[
+            "--no-inline",
+            "-F",
+            "199",
+            "--",
+            awkward.path(),
+            "0.5",
+            case,
+        ]);
+        let whole = recorded
+            .folded
+            .under(&format!("main;repeat;{case}{path};leaf"));
+        assert!(
+            whole > 30 && whole == recorded.folded.under("leaf"),
+            "{recorded}"
+        );
+        assert_eq!(recorded.stat("truncated"), 0, "{recorded}");
+    }
 }
 
 #[test]

@@ -243,7 +243,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -296,6 +296,21 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --debug-dir)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --debuginfod)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debuginfod-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --stats)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -308,7 +323,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -362,6 +377,21 @@ _ebprof() {
                     return 0
                     ;;
                 -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debug-dir)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --debuginfod)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debuginfod-timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -40,6 +40,9 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l cgroup -d 'Reco
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in all [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s q -l quiet -d 'Show no progress and no summary'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s a -l all -d 'Record the whole machine, as without a target'
@@ -65,6 +68,9 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in all [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s q -l quiet -d 'Show no progress and no summary'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s a -l all -d 'Record the whole machine, as without a target'

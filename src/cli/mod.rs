@@ -17,6 +17,7 @@ mod stop;
 mod sudo;
 mod summary;
 mod svg;
+mod symbols;
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{ValueHint, value_parser};
 
+use super::symbols::Symbols;
 use crate::process::{Cgroup, find_container};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::session::{Config, Side, Target, View};
@@ -78,6 +79,9 @@ pub struct Sampling {
     #[arg(long)]
     idle: bool,
 
+    #[command(flatten)]
+    symbols: Symbols,
+
     /// Write where the samples went to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
@@ -125,6 +129,7 @@ impl Sampling {
                 lines: self.lines || format_has_lines,
                 inline: !self.no_inline,
                 idle: self.idle,
+                sources: self.symbols.sources()?,
             },
         })
     }
@@ -143,7 +148,7 @@ impl Sampling {
             (self.stats.is_some(), "--stats"),
         ];
         let mut given = options.into_iter().filter(|(given, _)| *given);
-        given.next().map(|(_, name)| name)
+        given.next().map(|(_, name)| name).or(self.symbols.given())
     }
 
     /// What is recorded, in words. Call it while the processes still exist.

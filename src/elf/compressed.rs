@@ -33,6 +33,23 @@ pub struct LazySection {
     rest: Option<(Box<dyn Read + Send>, Buffer)>,
 }
 
+impl From<Bytes> for LazySection {
+    fn from(bytes: Bytes) -> Self {
+        Self {
+            address: ElfAddr(0),
+            len_bytes: bytes.len(),
+            available: bytes,
+            rest: None,
+        }
+    }
+}
+
+impl Default for LazySection {
+    fn default() -> Self {
+        Bytes::default().into()
+    }
+}
+
 impl LazySection {
     pub(super) fn find(layout: &Layout, name: &str) -> Option<Self> {
         let Some(header) = layout.section(name) else {
@@ -43,9 +60,7 @@ impl LazySection {
             (true, false) => Self::with_header::<elf::CompressionHeader32<LE>>(&header.bytes),
             (false, _) => Some(Self {
                 address: header.address,
-                len_bytes: header.bytes.len(),
-                available: header.bytes.clone(),
-                rest: None,
+                ..header.bytes.clone().into()
             }),
         }
     }
@@ -83,6 +98,10 @@ impl LazySection {
         })
     }
 
+    pub(super) fn len_bytes(&self) -> usize {
+        self.len_bytes
+    }
+
     pub fn address(&self) -> ElfAddr {
         self.address
     }
@@ -97,6 +116,10 @@ impl LazySection {
             }
         }
         self.available.clone()
+    }
+
+    pub fn release_pages(&self) {
+        self.available.release();
     }
 
     pub fn whole(&mut self) -> Option<Bytes> {

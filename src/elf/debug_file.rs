@@ -1,4 +1,4 @@
-//! Finds a binary's separate debug file, in the places where gdb looks.
+//! Finds a binary's separate debug files, in the places where gdb looks.
 //!
 //! A file is used only if its build ID or checksum proves that it belongs to the binary. The names
 //! come from other users, so only regular files are opened for reading, and no symbolic link leads
@@ -7,13 +7,14 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 
-use super::layout::string_at;
+use super::layout::{MAX_BUILD_ID_BYTES, string_at};
 use super::{Binary, Source};
 
 /// Only the administrator can write here, so its links are followed.
@@ -21,6 +22,7 @@ const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// A larger file needs a build ID: checksumming it would hold up every other name.
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 const NAME_MAX: usize = 255;
+const PATH_MAX: usize = 4096;
 /// Finds a file without opening it, so a FIFO does not block and a device is not touched.
 const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
@@ -51,48 +53,151 @@ impl DebugLink {
     }
 }
 
-/// Looks under the process's root, then under ours.
-pub fn find(binary: &Binary) -> Option<Binary> {
-    let theirs = binary.root.as_ref().map(|root| Root(Some(root.as_fd())));
-    let mut roots = theirs.into_iter().chain([Root(None)]);
-    roots.find_map(|root| by_build_id(binary, root).or_else(|| by_debug_link(binary, root)))
+/// The separate file of `binary`'s symbols and DWARF. `directories` are the user's own.
+pub fn find(binary: &Binary, directories: &[PathBuf]) -> Option<Binary> {
+    let by_id = binary.build_id().and_then(|id| {
+        let mut trees = trees(binary, directories);
+        trees.find_map(|tree| tree.by_build_id(id).filter(|f| f.build_id() == Some(id)))
+    });
+    by_id.or_else(|| {
+        let link = DebugLink::of(binary)?;
+        // The link may name the binary itself, which has the right build ID and nothing to add.
+        named(binary, directories, &link.name).find(|candidate| {
+            let adds = |name| has_section(candidate, name) && !has_section(binary, name);
+            let sections = [".symtab", ".debug_info", ".zdebug_info"];
+            sections.into_iter().any(adds) && link.matches(binary, candidate)
+        })
+    })
 }
 
-fn by_build_id(binary: &Binary, root: Root<'_>) -> Option<Binary> {
-    let id = binary.build_id()?;
-    let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-    let (directory, name) = hex.split_at(2);
-    let path = PathBuf::from(format!(
-        "{DEBUG_DIRECTORY}/.build-id/{directory}/{name}.debug"
-    ));
-    open(root.locate(&path, ResolveFlags::empty())?, path).filter(|f| f.build_id() == Some(id))
+/// The files that may be `binary`'s package of split DWARF. The caller checks the units' IDs.
+pub fn packages(binary: &Binary, directories: &[PathBuf]) -> Vec<Binary> {
+    let mut name = binary.path.file_name().unwrap_or_default().to_owned();
+    name.push(".dwp");
+    named(binary, directories, Path::new(&name)).collect()
 }
 
-fn by_debug_link(binary: &Binary, root: Root<'_>) -> Option<Binary> {
-    let link = DebugLink::of(binary)?;
-    let directory = binary.path.parent()?;
-    // The link may name the binary itself, which has the right build ID and nothing to add.
-    let accept = |candidate: &Binary| {
-        let adds = |name| has_section(candidate, name) && !has_section(binary, name);
-        [".symtab", ".debug_info", ".zdebug_info"]
-            .into_iter()
-            .any(adds)
-            && link.matches(binary, candidate)
-    };
-    let beside = |name: PathBuf| {
-        // The kernel reports paths with links resolved, so a link in one was put there since.
-        let parent = root.locate(directory, ResolveFlags::NO_SYMLINKS)?;
-        let found = fs::openat2(parent, &name, LOCATE, Mode::empty(), ResolveFlags::BENEATH);
-        open(found.ok()?, directory.join(name)).filter(accept)
-    };
-    let central = || {
-        let mirror = Path::new(DEBUG_DIRECTORY).join(directory.strip_prefix("/").ok()?);
-        let path = mirror.join(&link.name);
-        open(root.locate(&path, ResolveFlags::empty())?, path).filter(accept)
-    };
-    beside(link.name.clone())
-        .or_else(|| beside(Path::new(".debug").join(&link.name)))
-        .or_else(central)
+/// Offers `accept` each file that may be the `.dwo` file `name`, written by a compiler that ran in
+/// `built_in`. It must check the unit's ID.
+pub fn split_file<T>(
+    binary: &Binary,
+    directories: &[PathBuf],
+    built_in: &Path,
+    name: &Path,
+    accept: impl FnMut(Binary) -> Option<T>,
+) -> Option<T> {
+    let recorded = Root::of(binary).open_recorded(binary, &built_in.join(name));
+    let moved = named(binary, directories, Path::new(name.file_name()?));
+    recorded.into_iter().chain(moved).find_map(accept)
+}
+
+/// Names the file that holds what dwz found in several files' DWARF.
+pub struct SharedLink {
+    path: PathBuf,
+    pub id: Box<[u8]>,
+}
+
+impl SharedLink {
+    pub fn of(holder: &Binary) -> Option<Self> {
+        let Some(section) = holder.section(".gnu_debugaltlink") else {
+            return Self::standard(holder, false);
+        };
+        let path = string_at(&section.bytes, 0, PATH_MAX);
+        Self::new(path, section.bytes.get(path.len() + 1..)?)
+    }
+
+    /// DWARF 5's `.debug_sup`, which both files have: a version, which of the two this is, a path,
+    /// and a checksum after its length.
+    fn standard(file: &Binary, is_shared: bool) -> Option<Self> {
+        let bytes = file.section(".debug_sup")?.bytes;
+        let rest = bytes.strip_prefix(&[5, 0, u8::from(is_shared)])?;
+        let path = string_at(rest, 0, PATH_MAX);
+        let (&len, rest) = rest.get(path.len() + 1..)?.split_first()?;
+        Self::new(path, rest.get(..len.into())?)
+    }
+
+    fn new(path: &[u8], id: &[u8]) -> Option<Self> {
+        (1..=MAX_BUILD_ID_BYTES).contains(&id.len()).then(|| Self {
+            path: OsStr::from_bytes(path).into(),
+            id: id.into(),
+        })
+    }
+
+    pub fn find(&self, holder: &Binary, directories: &[PathBuf]) -> Option<Binary> {
+        let matches = |file: &Binary| {
+            file.build_id() == Some(&self.id)
+                || Self::standard(file, true).is_some_and(|own| own.id == self.id)
+        };
+        // Distributions keep these files under `.dwz`, in a tree that may have been unpacked anywhere.
+        let parts = self.path.iter().skip_while(|&part| part != ".dwz");
+        let in_tree: PathBuf = parts.filter(|&part| part != "..").collect();
+        let in_trees = trees(holder, directories)
+            .flat_map(|tree| [tree.by_build_id(&self.id), tree.open(&in_tree)]);
+        let recorded = Root::of(holder).open_recorded(holder, &self.path);
+        let moved = named(holder, directories, Path::new(self.path.file_name()?));
+        let found = recorded.into_iter().chain(in_trees.flatten());
+        found.chain(moved).find(matches)
+    }
+}
+
+/// Opens `path`, which is in `directory` with no symbolic link between the two.
+pub fn open_entry(directory: &Path, path: &Path) -> Option<Binary> {
+    let is_link = |part: &Path| part.is_symlink();
+    let mut parts = path.ancestors().take_while(|&part| part != directory);
+    let located = Root(None).locate(path, ResolveFlags::empty());
+    Root(None).open(located.filter(|_| !parts.any(is_link))?, path.into())
+}
+
+/// A build ID as it is written in paths.
+pub fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The files called `name` beside `binary`, and in each tree under its directory's path or at the top.
+fn named<'a>(
+    binary: &'a Binary,
+    directories: &'a [PathBuf],
+    name: &'a Path,
+) -> impl Iterator<Item = Binary> {
+    let directory = binary.path.parent().unwrap_or(Path::new(""));
+    let beside = Root::both(binary).flat_map(move |root| {
+        let names = [name.to_owned(), Path::new(".debug").join(name)];
+        names.into_iter().filter_map(move |name| {
+            // The kernel reports paths with links resolved, so a link in one was put there since.
+            let parent = root.locate(directory, ResolveFlags::NO_SYMLINKS)?;
+            let found = fs::openat2(parent, &name, LOCATE, Mode::empty(), ResolveFlags::BENEATH);
+            root.open(found.ok()?, directory.join(name))
+        })
+    });
+    let in_trees = trees(binary, directories).flat_map(move |tree| {
+        let mirrored = directory.strip_prefix("/").map(|path| path.join(name));
+        let paths = mirrored.into_iter().chain([name.to_owned()]);
+        paths.filter_map(move |path| tree.open(&path))
+    });
+    beside.chain(in_trees)
+}
+
+/// A directory of debug files that the user or an administrator vouches for, links included.
+#[derive(Clone, Copy)]
+struct Tree<'a>(Root<'a>, &'a Path);
+
+fn trees<'a>(binary: &'a Binary, directories: &'a [PathBuf]) -> impl Iterator<Item = Tree<'a>> {
+    let given = directories.iter().map(|path| Tree(Root(None), path));
+    given.chain(Root::both(binary).map(|root| Tree(root, Path::new(DEBUG_DIRECTORY))))
+}
+
+impl Tree<'_> {
+    fn by_build_id(self, id: &[u8]) -> Option<Binary> {
+        let hex = hex(id);
+        let (directory, name) = hex.split_at_checked(2)?;
+        self.open(Path::new(&format!(".build-id/{directory}/{name}.debug")))
+    }
+
+    fn open(self, relative: &Path) -> Option<Binary> {
+        let Self(root, top) = self;
+        let path = std::path::absolute(top.join(relative)).ok()?;
+        root.open(root.locate(&path, ResolveFlags::empty())?, path)
+    }
 }
 
 fn has_section(binary: &Binary, name: &str) -> bool {
@@ -101,12 +206,22 @@ fn has_section(binary: &Binary, name: &str) -> bool {
 
 /// Another process's root directory, or ours.
 #[derive(Clone, Copy)]
-struct Root<'a>(Option<BorrowedFd<'a>>);
+struct Root<'a>(Option<&'a Arc<OwnedFd>>);
 
-impl Root<'_> {
+impl<'a> Root<'a> {
+    fn of(binary: &'a Binary) -> Self {
+        Self(binary.root.as_ref())
+    }
+
+    /// That of the binary's process, then ours.
+    fn both(binary: &'a Binary) -> impl Iterator<Item = Self> {
+        let theirs = Some(Self::of(binary)).filter(|root| root.0.is_some());
+        theirs.into_iter().chain([Self(None)])
+    }
+
     fn locate(self, path: &Path, resolve: ResolveFlags) -> Option<OwnedFd> {
         let (start, resolve) = match self.0 {
-            Some(root) => (root, resolve | ResolveFlags::IN_ROOT),
+            Some(root) => (root.as_fd(), resolve | ResolveFlags::IN_ROOT),
             // Plain `open` also works before Linux 5.6.
             None if resolve.is_empty() => return fs::open(path, LOCATE, Mode::empty()).ok(),
             None => (CWD, resolve),
@@ -114,17 +229,24 @@ impl Root<'_> {
         let resolve = resolve | ResolveFlags::NO_MAGICLINKS;
         fs::openat2(start, path, LOCATE, Mode::empty(), resolve).ok()
     }
-}
 
-fn open(located: OwnedFd, path: PathBuf) -> Option<Binary> {
-    if FileType::from_raw_mode(fs::fstat(&located).ok()?.st_mode) != FileType::RegularFile {
-        return None;
+    /// Opens a path that `holder`'s DWARF gives. Whoever built it chose the path, so no link in it
+    /// is followed.
+    fn open_recorded(self, holder: &Binary, path: &Path) -> Option<Binary> {
+        let path = holder.path.parent()?.join(path);
+        self.open(self.locate(&path, ResolveFlags::NO_SYMLINKS)?, path)
     }
-    // Without O_NONBLOCK, the file's owner could stall us by holding a lease on it.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let same_file = format!("/proc/self/fd/{}", located.as_raw_fd());
-    let file = File::from(fs::open(same_file, flags, Mode::empty()).ok()?);
-    Some(Binary::new(file, path, None))
+
+    fn open(self, located: OwnedFd, path: PathBuf) -> Option<Binary> {
+        if FileType::from_raw_mode(fs::fstat(&located).ok()?.st_mode) != FileType::RegularFile {
+            return None;
+        }
+        // Without O_NONBLOCK, the file's owner could stall us by holding a lease on it.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let same_file = format!("/proc/self/fd/{}", located.as_raw_fd());
+        let file = File::from(fs::open(same_file, flags, Mode::empty()).ok()?);
+        Some(Binary::new(file, path, self.0.cloned()))
+    }
 }
 
 /// Reads through the descriptor, so that the file never becomes resident.

@@ -62,7 +62,7 @@ impl Binary {
     pub fn debug_frame(&self) -> Option<&FrameSection> {
         let load = || {
             let section = |binary: &Binary| binary.section(".debug_frame");
-            let frames = section(self).or_else(|| section(&debug_file::find(self)?))?;
+            let frames = section(self).or_else(|| section(&debug_file::find(self, &[])?))?;
             FrameSection::new(self, frames, true, None).map(Box::new)
         };
         self.debug_frame.get_or_init(load).as_deref()

@@ -6,13 +6,13 @@
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
-use super::ElfAddr;
+use super::{ElfAddr, dynamic};
 use crate::sys::mapped::Bytes;
 
 /// Linked programs have tens of each; only object files come near this.
 const MAX_HEADERS: usize = 4096;
 const MAX_SECTION_NAME_BYTES: usize = 64;
-const MAX_BUILD_ID_BYTES: usize = 64;
+pub const MAX_BUILD_ID_BYTES: usize = 64;
 const MAX_NOTES_BYTES: u64 = 1 << 16;
 
 /// The part of a `PT_LOAD` segment that comes from the file.
@@ -68,7 +68,26 @@ impl Layout {
         };
         layout.read_segments(header, bytes);
         layout.read_sections(header, bytes);
+        if layout.sections.is_empty() {
+            layout.add_dynamic_symbols(header);
+        }
         Some(layout)
+    }
+
+    fn add_dynamic_symbols<H: FileHeader<Endian = LE>>(&mut self, header: &H) -> Option<()> {
+        let (symbols, strings) = dynamic::symbols(header, self)?;
+        let tables = [(".dynstr", strings), (".dynsym", symbols)];
+        for (index, (name, bytes)) in tables.into_iter().enumerate() {
+            self.sections.push(SectionHeader {
+                name: name.as_bytes().into(),
+                index,
+                link: 0,
+                address: ElfAddr(0),
+                is_compressed: false,
+                bytes,
+            });
+        }
+        Some(())
     }
 
     fn read_segments<H: FileHeader<Endian = LE>>(&mut self, header: &H, data: &[u8]) {
@@ -133,6 +152,11 @@ impl Layout {
 
     pub fn section(&self, name: &str) -> Option<&SectionHeader> {
         self.sections.iter().find(|s| *s.name == *name.as_bytes())
+    }
+
+    pub fn compressed_sections(&self) -> impl Iterator<Item = &str> {
+        let compressed = self.sections.iter().filter(|s| s.is_compressed);
+        compressed.filter_map(|s| str::from_utf8(&s.name).ok())
     }
 
     /// The section that `section` refers to, such as a symbol table's strings.

@@ -5,6 +5,7 @@
 
 mod compressed;
 pub mod debug_file;
+mod dynamic;
 pub mod frames;
 mod layout;
 pub mod plt;
@@ -189,6 +190,16 @@ impl Binary {
     /// A section that is decompressed only as far as it is read.
     pub fn lazy_section(&self, name: &str) -> Option<LazySection> {
         LazySection::find(self.layout()?, name)
+    }
+
+    /// How much memory the compressed sections take once they are all read.
+    pub fn decompressed_bytes(&self) -> usize {
+        let Some(layout) = self.layout() else {
+            return 0;
+        };
+        let sections = layout.compressed_sections();
+        let sections = sections.filter_map(|name| LazySection::find(layout, name));
+        sections.map(|section| section.len_bytes()).sum()
     }
 
     /// The file's bytes from `address` to the end of its segment.

@@ -47,7 +47,7 @@ impl Credentials {
         })
     }
 
-    pub(super) fn header(&self) -> HeaderValue {
+    pub fn header(&self) -> HeaderValue {
         self.header.clone()
     }
 

@@ -2,7 +2,7 @@
 
 use super::frames::Frames;
 use super::tally::{Flaw, Tally};
-use super::{Recording, Side, View};
+use super::{Notice, Recording, Side, View};
 use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
 use crate::sampler::{Delivery, Sample};
 use crate::symbolize::{self, Symbolizer};
@@ -23,6 +23,7 @@ impl Builder {
         let symbolizer = Symbolizer::new(symbolize::Options {
             inline: view.inline,
             lines: view.lines,
+            sources: view.sources.clone(),
         });
         Self {
             view,
@@ -65,9 +66,17 @@ impl Builder {
 
     pub fn finish(mut self, meta: Meta) -> Recording {
         self.profile.meta = meta;
+        let mut notices = self
+            .tally
+            .notices(&self.frames.files_without_symbols(&self.profile));
+        let debuginfod = self.view.sources.debuginfod;
+        notices.extend(debuginfod.and_then(|d| d.trouble()).map(|what| Notice {
+            what,
+            remedy: "check the server, or raise --debuginfod-timeout or DEBUGINFOD_MAXSIZE".into(),
+        }));
         Recording {
             profile: self.profile,
-            notices: self.tally.notices(),
+            notices,
             stats: self.tally.stats,
         }
     }

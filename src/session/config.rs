@@ -2,6 +2,7 @@
 
 use crate::profile::Profile;
 use crate::sampler::Target;
+use crate::symbolize::Sources;
 
 /// Which frames of a stack are shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,6 +24,7 @@ pub struct View {
     pub lines: bool,
     pub inline: bool,
     pub idle: bool,
+    pub sources: Sources,
 }
 
 #[derive(Clone, Debug)]

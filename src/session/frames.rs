@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use crate::elf::{Binary, BinaryId, FileOffset};
+use crate::elf::{Binary, BinaryId, FileOffset, debug_file};
 use crate::process::{Backing, Mappings};
 use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
 use crate::symbolize::{Symbol, Symbolizer};
@@ -32,6 +32,8 @@ pub struct Frames {
     /// Each place's part of `ids`, and whether it has a name.
     known: HashMap<Place, (Range<u32>, bool)>,
     ids: Vec<FrameId>,
+    /// The frames that read `FILE+0xSTART`.
+    stand_ins: HashSet<FrameId>,
 }
 
 impl Frames {
@@ -40,6 +42,7 @@ impl Frames {
             symbolizer,
             known: HashMap::default(),
             ids: Vec::new(),
+            stand_ins: HashSet::default(),
         }
     }
 
@@ -88,6 +91,26 @@ impl Frames {
         Some(why)
     }
 
+    /// The names of the few files whose frames lack a symbol in the most samples, worst first.
+    pub fn files_without_symbols(&self, profile: &Profile) -> Vec<String> {
+        const MAX_FILES: usize = 3;
+        let mut samples: HashMap<&str, u64> = HashMap::default();
+        for (stack, weight) in profile.stacks() {
+            let unnamed = stack.iter().filter(|id| self.stand_ins.contains(id));
+            let paths = unnamed.map(|&id| profile.string(profile.frame(id).binary));
+            let names: HashSet<_> = paths.filter_map(|path| path.rsplit('/').next()).collect();
+            for name in names {
+                *samples.entry(name).or_default() += weight;
+            }
+        }
+        let mut files = Vec::from_iter(samples);
+        files.sort_unstable_by_key(|&(name, count)| (std::cmp::Reverse(count), name));
+        let worst = files.iter().take(MAX_FILES);
+        worst
+            .map(|(name, _)| name.replace(char::is_control, "?"))
+            .collect()
+    }
+
     fn learn(
         &mut self,
         place: Place,
@@ -98,8 +121,7 @@ impl Frames {
         let (kind, path, build_id) = match binary {
             None => (FrameKind::Kernel, StringId::default(), StringId::default()),
             Some(binary) => {
-                let id = binary.build_id().unwrap_or_default();
-                let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
+                let hex = debug_file::hex(binary.build_id().unwrap_or_default());
                 let path = profile.intern_string(&binary.path().to_string_lossy());
                 (FrameKind::User, path, profile.intern_string(&hex))
             }
@@ -117,6 +139,9 @@ impl Frames {
                 build_id,
             };
             self.ids.push(profile.intern_frame(frame));
+        }
+        if binary.is_some() && !symbol.named {
+            self.stand_ins.extend(&self.ids[first as usize..]);
         }
         self.known
             .insert(place, (first..self.ids.len() as u32, symbol.named));

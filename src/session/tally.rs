@@ -58,7 +58,7 @@ impl Flaw {
             ),
             Self::Unnamed(Unnamed::NoSymbol) => (
                 "with frames that have no symbol, shown as FILE+0xSTART",
-                "install that file's debug symbols, such as its -dbgsym or -debuginfo package",
+                "install their -dbgsym or -debuginfo packages, or use --debug-dir DIR or --debuginfod",
             ),
             Self::Unnamed(Unnamed::NoKernelSymbol) => (
                 "with kernel frames that have no name",
@@ -118,13 +118,18 @@ impl Tally {
         self.stats.dropped += weight;
     }
 
-    pub fn notices(&self) -> Vec<Notice> {
+    /// `stripped` names the files that lack symbols most.
+    pub fn notices(&self, stripped: &[String]) -> Vec<Notice> {
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
             let percent = 100.0 * count as f64 / self.stats.samples as f64;
             let plural = if count == 1 { "" } else { "s" };
+            let place = match flaw {
+                Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
+                _ => String::new(),
+            };
             Notice {
-                what: format!("{count} sample{plural} ({percent:.1}%) {what}"),
+                what: format!("{count} sample{plural} ({percent:.1}%) {what}{place}"),
                 remedy: remedy.into(),
             }
         };

@@ -3,10 +3,12 @@
 //! Every address gets a name. Where the true one cannot be proved, it is a stand-in that says so,
 //! never that of a neighbour.
 
+mod debuginfod;
 mod dwarf;
 mod kernel;
 mod names;
 mod native;
+mod sources;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +19,10 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use crate::elf::{Binary, BinaryId, FileOffset};
+pub use debuginfod::Debuginfod;
 use kernel::{Kallsyms, Lookup};
 use native::Native;
+pub use sources::Sources;
 
 /// Every kernel frame, when `/proc/kallsyms` gives no addresses.
 const HIDDEN_KERNEL: &str = "[kallsyms hidden]";
@@ -33,6 +37,7 @@ pub struct Options {
     pub inline: bool,
     /// Look up files and lines.
     pub lines: bool,
+    pub sources: Sources,
 }
 
 /// One function at an address.

@@ -7,7 +7,7 @@ use super::dwarf::Dwarf;
 use super::{Function, Options, Symbol, names};
 use crate::elf::plt::{self, Target};
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
-use crate::elf::{Binary, ElfAddr, FileOffset, debug_file};
+use crate::elf::{Binary, ElfAddr, FileOffset};
 
 /// Reaches past the last call in the entry stub of glibc's ld.so.
 const ENTRY_STUB_BYTES: u64 = 64;
@@ -30,7 +30,9 @@ impl Native {
         let debug_file = if is_complete {
             None
         } else {
-            debug_file::find(binary)
+            options
+                .sources
+                .debug_file(binary, own.is_none() || wants_dwarf)
         };
         let full = debug_file.as_ref().and_then(symtab).or(own);
         let full = full.or_else(|| symtab(&binary.mini_debug_info()?));
@@ -40,7 +42,9 @@ impl Native {
                 .into_iter()
                 .chain(SymbolTable::new(binary, ".dynsym"))
                 .collect(),
-            dwarf: with_dwarf.filter(|_| wants_dwarf).and_then(Dwarf::load),
+            dwarf: with_dwarf
+                .filter(|_| wants_dwarf)
+                .map(|holder| Dwarf::load(holder, options)),
             debug_file,
         }
     }
@@ -74,6 +78,9 @@ impl Native {
         if let Some(file) = &self.debug_file {
             file.release_pages();
         }
+        if let Some(dwarf) = &self.dwarf {
+            dwarf.release_pages();
+        }
     }
 
     fn read(&mut self, binary: &Binary, address: ElfAddr, options: &Options) -> Option<Symbol> {
@@ -102,7 +109,11 @@ impl Native {
                 None => return Some(Symbol::in_file(binary, start.0, address.0 - start.0)),
             }
         };
-        if let Some(described) = self.dwarf.as_mut().and_then(|d| d.functions(address)) {
+        if let Some(described) = self
+            .dwarf
+            .as_mut()
+            .and_then(|d| d.functions(binary, address, options))
+        {
             add_dwarf(&mut symbol.functions, described, options);
         }
         Some(symbol)
@@ -165,10 +176,5 @@ fn add_dwarf(functions: &mut Vec<Function>, mut described: Vec<Function>, option
         described.truncate(1);
     }
     described.retain(|function| !function.name.is_empty());
-    if !options.lines {
-        for function in &mut described {
-            (function.file, function.line) = (None, 0);
-        }
-    }
     *functions = described;
 }

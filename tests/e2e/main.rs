@@ -2,6 +2,7 @@
 
 mod command;
 mod containers;
+mod debuginfod;
 mod fallback;
 mod formats;
 mod interface;

@@ -69,8 +69,8 @@ fn survives_damage(prepare: &str, seed: u64) {
     shop.sh(prepare);
     let original = std::fs::read(shop.path("app")).unwrap();
     let options = Options {
-        inline: true,
         lines: true,
+        ..INLINE
     };
     let word = prop_oneof![
         vec(any::<u8>(), 1..4),

@@ -6,14 +6,14 @@ const SPLIT: &str = "objcopy --only-keep-debug --compress-debug-sections app app
 const LINK: &str = "objcopy --add-gnu-debuglink=app.debug app";
 
 /// A stripped `app` with a link to `app.debug` beside it.
-fn linked(flags: &str) -> (Workshop, Code) {
+pub fn linked(flags: &str) -> (Workshop, Code) {
     let (shop, outer) = Workshop::inlined(flags);
     shop.sh(&format!("{SPLIT}; {LINK}"));
     (shop, outer)
 }
 
 /// Opens `app` as `/opt/app` of a process whose root directory is `root`.
-fn contained(shop: &Workshop) -> Arc<Binary> {
+pub fn contained(shop: &Workshop) -> Arc<Binary> {
     let root = Arc::new(File::open(shop.path("root")).unwrap().into());
     let file = File::open(shop.path("app")).unwrap();
     Arc::new(Binary::new(file, "/opt/app".into(), Some(root)))

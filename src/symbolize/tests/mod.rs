@@ -2,6 +2,7 @@
 
 mod damage;
 mod debug_files;
+mod dwarf_files;
 mod programs;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,10 @@ use super::*;
 const INLINE: Options = Options {
     inline: true,
     lines: false,
+    sources: Sources {
+        directories: Vec::new(),
+        debuginfod: None,
+    },
 };
 const INLINE_CHAIN: &str = "outer;middle;inner;burn";
 

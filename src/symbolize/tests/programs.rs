@@ -41,7 +41,16 @@ fn each_function_gets_the_line_that_it_is_executing() {
         shop.sh(&script).trim().parse::<u32>().unwrap()
     };
     let app = shop.open("app");
-    let symbols = |inline, lines| outer.symbols(&app, Options { inline, lines });
+    let symbols = |inline, lines| {
+        outer.symbols(
+            &app,
+            Options {
+                inline,
+                lines,
+                ..INLINE
+            },
+        )
+    };
     let full = symbols(true, true);
     let deepest = full.iter().position(|s| chain(s) == INLINE_CHAIN).unwrap();
     let functions = &full[deepest].functions;

@@ -1,0 +1,68 @@
+//! The options that say where debug files are, shared by every command that names addresses.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueHint;
+
+use super::sampling::parse_duration;
+use crate::error::{Help, with_help};
+use crate::symbolize::{Debuginfod, Sources};
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args, Debug)]
+pub struct Symbols {
+    /// Also look for debug files in DIR: by build ID, by the binary's path, or by name; repeatable
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    debug_dir: Vec<PathBuf>,
+
+    /// Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]
+    // Plain text, because clap would quote a URL that it rejects, password and all.
+    #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true,
+          default_missing_value = "")]
+    debuginfod: Vec<String>,
+
+    /// Wait for debuginfod no longer than TIME in all [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "debuginfod")]
+    debuginfod_timeout: Option<Duration>,
+}
+
+impl Symbols {
+    pub fn sources(&self) -> Result<Sources> {
+        for directory in &self.debug_dir {
+            std::fs::read_dir(directory)
+                .with_context(|| format!("cannot look for debug files in {}", directory.display()))
+                .help("give --debug-dir a directory that ebprof can read")?;
+        }
+        let debuginfod = (!self.debuginfod.is_empty()).then(|| self.client());
+        Ok(Sources {
+            directories: self.debug_dir.clone(),
+            debuginfod: debuginfod.transpose()?.map(Arc::new),
+        })
+    }
+
+    /// One of these options, if any was given.
+    pub fn given(&self) -> Option<&'static str> {
+        let directory = self.debug_dir.first().map(|_| "--debug-dir");
+        directory.or(self.debuginfod.first().map(|_| "--debuginfod"))
+    }
+
+    fn client(&self) -> Result<Debuginfod> {
+        let env = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let usual = env("DEBUGINFOD_URLS").unwrap_or_default();
+        let lists = self.debuginfod.iter();
+        let lists = lists.map(|list| if list.is_empty() { &usual } else { list });
+        let urls: Vec<_> = lists.flat_map(|list| list.split_whitespace()).collect();
+        if urls.is_empty() {
+            return Err(with_help(
+                "--debuginfod has no server to ask: DEBUGINFOD_URLS is not set",
+                "write --debuginfod=URL, or keep the variable with `sudo --preserve-env=DEBUGINFOD_URLS`",
+            ));
+        }
+        let time_limit = self.debuginfod_timeout.unwrap_or(DEFAULT_TIME_LIMIT);
+        Debuginfod::new(&urls, time_limit, &env)
+    }
+}

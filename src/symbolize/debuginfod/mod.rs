@@ -1,0 +1,195 @@
+//! Downloads debug files by build ID from debuginfod servers.
+//!
+//! All requests share one allowance of time, and a server that fails is not asked again, so a bad
+//! server costs a bounded wait and some names. A file is kept only if it has the build ID that was
+//! asked for. No message holds credentials, or any text that a server wrote.
+
+mod cache;
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::{self, Read};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ureq::Agent;
+use ureq::tls::TlsConfig;
+
+use crate::elf::{Binary, debug_file};
+use crate::pyroscope::{Endpoint, Env, choose_proxy, trusted_roots};
+use cache::Cache;
+
+/// Leaves time for the next server when one does not answer at all.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_MAX_BYTES: u64 = 2 << 30;
+
+struct Server {
+    endpoint: Endpoint,
+    agent: Agent,
+}
+
+/// Why a server gave no file.
+enum Failure {
+    NotFound,
+    /// The server may still have other files.
+    File(String),
+    Server(String),
+}
+
+struct Progress {
+    time_left: Duration,
+    /// Indexes of the servers that are no longer asked.
+    given_up: HashSet<usize>,
+    missing: HashSet<Box<[u8]>>,
+    /// How many files a failure may have cost.
+    failed_files: usize,
+    first_failure: Option<String>,
+}
+
+pub struct Debuginfod {
+    servers: Vec<Server>,
+    cache: Cache,
+    max_bytes: u64,
+    progress: Mutex<Progress>,
+}
+
+impl Debuginfod {
+    /// Sends nothing yet.
+    pub fn new(urls: &[&str], time_limit: Duration, env: Env) -> Result<Self> {
+        let roots = trusted_roots(None)?;
+        let server = |url: &&str| -> Result<Server> {
+            let endpoint = Endpoint::parse(url).map_err(|error| {
+                let remedy =
+                    "write it like https://debuginfod.example.com, and put spaces between several";
+                crate::error::with_help(format!("cannot use debuginfod: {error}"), remedy)
+            })?;
+            let config = Agent::config_builder()
+                .user_agent(concat!("ebprof/", env!("CARGO_PKG_VERSION")))
+                .proxy(choose_proxy(None, &endpoint, env)?)
+                .tls_config(TlsConfig::builder().root_certs(roots.clone()).build())
+                .timeout_connect(Some(CONNECT_TIMEOUT));
+            let agent = config.build().into();
+            Ok(Server { endpoint, agent })
+        };
+        let max_bytes = env("DEBUGINFOD_MAXSIZE").map(|text| text.trim().parse());
+        let max_bytes = max_bytes.transpose();
+        let max_bytes = max_bytes.context("DEBUGINFOD_MAXSIZE is not a number of bytes")?;
+        Ok(Self {
+            servers: urls.iter().map(server).collect::<Result<_>>()?,
+            cache: Cache::open(env)?,
+            max_bytes: max_bytes.filter(|&n| n > 0).unwrap_or(DEFAULT_MAX_BYTES),
+            progress: Mutex::new(Progress {
+                time_left: time_limit,
+                given_up: HashSet::new(),
+                missing: HashSet::new(),
+                failed_files: 0,
+                first_failure: None,
+            }),
+        })
+    }
+
+    pub(super) fn find(&self, build_id: &[u8]) -> Option<Binary> {
+        if let Some(file) = self.cache.get(build_id) {
+            return Some(file);
+        }
+        let mut progress = self.progress();
+        if progress.missing.contains(build_id) {
+            return None;
+        }
+        let mut has_failed = false;
+        for (index, server) in self.servers.iter().enumerate() {
+            if progress.given_up.contains(&index) {
+                has_failed = true;
+                continue;
+            }
+            let started = Instant::now();
+            let outcome = self.download(server, build_id, progress.time_left);
+            progress.time_left = progress.time_left.saturating_sub(started.elapsed());
+            let cause = match outcome {
+                Ok(()) => return self.cache.get(build_id),
+                Err(Failure::NotFound) => continue,
+                Err(Failure::File(cause)) => cause,
+                Err(Failure::Server(cause)) => {
+                    progress.given_up.insert(index);
+                    cause
+                }
+            };
+            has_failed = true;
+            let failure = format!("{}: {cause}", server.endpoint);
+            progress.first_failure.get_or_insert(failure);
+        }
+        progress.failed_files += usize::from(has_failed);
+        progress.missing.insert(build_id.into());
+        None
+    }
+
+    /// One line on what went wrong, if that may have cost names.
+    pub fn trouble(&self) -> Option<String> {
+        let progress = self.progress();
+        let count = Some(progress.failed_files).filter(|&count| count > 0)?;
+        let plural = if count == 1 { "" } else { "s" };
+        let failure = progress.first_failure.as_ref()?;
+        Some(format!(
+            "debuginfod gave no debug info for {count} file{plural}, so names may be missing: {failure}"
+        ))
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn download(&self, server: &Server, build_id: &[u8], time: Duration) -> Result<(), Failure> {
+        if time.is_zero() {
+            return Err(ureq::Error::Timeout(ureq::Timeout::Global).into());
+        }
+        let hex = debug_file::hex(build_id);
+        let url = format!("{}/buildid/{hex}/debuginfo", server.endpoint);
+        let request = server.agent.get(url).config().timeout_global(Some(time));
+        let mut request = request.build();
+        if let Some(credentials) = &server.endpoint.credentials {
+            request = request.header("Authorization", credentials.header());
+        }
+        let body = request.call()?.into_body();
+        let too_large = || Failure::File(format!("a file is over {} bytes", self.max_bytes));
+        if body.content_length().is_some_and(|n| n > self.max_bytes) {
+            return Err(too_large());
+        }
+        let unwritable = |error: &dyn fmt::Display| {
+            Failure::Server(format!("cannot write to the cache: {error}"))
+        };
+        let mut file = self.cache.scratch().map_err(|e| unwritable(&e))?;
+        let mut body = body.into_reader().take(self.max_bytes.saturating_add(1));
+        if io::copy(&mut body, file.as_file_mut()).map_err(ureq::Error::from)? > self.max_bytes {
+            return Err(too_large());
+        }
+        let copy = file.as_file().try_clone().map_err(|e| unwritable(&e))?;
+        if Binary::new(copy, file.path().into(), None).build_id() != Some(build_id) {
+            return Err(Failure::File("it sent a file with another build ID".into()));
+        }
+        self.cache.put(build_id, file).map_err(|e| unwritable(&e))
+    }
+}
+
+impl From<ureq::Error> for Failure {
+    /// ureq's own messages can quote a URL or a response.
+    fn from(error: ureq::Error) -> Self {
+        use ureq::Error::{HostNotFound, Io, Rustls, StatusCode, Timeout, Tls};
+        Self::Server(match error {
+            StatusCode(404) => return Self::NotFound,
+            StatusCode(status) => format!("HTTP status {status}"),
+            Timeout(_) => "out of time".into(),
+            HostNotFound => "no such host".into(),
+            Tls(_) | Rustls(_) => "TLS failed".into(),
+            Io(error) => error.to_string(),
+            _ => "the request failed".into(),
+        })
+    }
+}
+
+impl fmt::Debug for Debuginfod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let servers = self.servers.iter().map(|s| s.endpoint.to_string());
+        f.debug_list().entries(servers).finish()
+    }
+}

@@ -1,0 +1,272 @@
+//! Finds inlined functions and source lines in DWARF.
+//!
+//! A file has thousands of units, of which samples touch a dozen. So a unit is indexed at its first
+//! address and a function at its first, names are read when they are needed, and line tables only
+//! on request. A reference to another unit opens that unit alone.
+
+mod file;
+mod functions;
+mod lines;
+mod split;
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{AttributeValue, EndianReader, LittleEndian, SectionId, UnitOffset};
+
+use super::{Function, Options, names};
+use crate::elf::{Binary, ElfAddr};
+use crate::sys::mapped::Bytes;
+use file::{DwarfFile, Unit};
+use functions::Functions;
+use lines::Lines;
+use split::{SplitFiles, SplitUnit};
+
+/// Indexes are dropped, to be built again on demand, once they take this much memory.
+const MAX_CACHED_BYTES: usize = 32 << 20;
+const MAX_RANGES: usize = 1 << 22;
+/// How far back a search looks among ranges that overlap.
+const MAX_OVERLAP: usize = 16;
+/// From an inlined call to its abstract instance to its declaration is two steps.
+const MAX_NAME_STEPS: usize = 16;
+
+type Reader = EndianReader<LittleEndian, Bytes>;
+
+fn reader(bytes: Bytes) -> Reader {
+    Reader::new(bytes, LittleEndian)
+}
+
+/// Ranges of code, each with the offset of the unit or entry that describes it.
+#[derive(Default)]
+struct RangeIndex(Vec<(Range<u64>, usize)>);
+
+impl RangeIndex {
+    fn add(&mut self, offset: usize, ranges: impl Iterator<Item = gimli::Range>) {
+        let ranges = ranges.take(MAX_RANGES - self.0.len());
+        let live = ranges.filter(|range| !is_discarded(range.begin) && range.begin < range.end);
+        self.0
+            .extend(live.map(|range| (range.begin..range.end, offset)));
+    }
+
+    /// Call it between `add` and `find`.
+    fn sort(&mut self) {
+        self.0.sort_by_key(|(code, _)| code.start);
+        self.0.shrink_to_fit();
+    }
+
+    fn find(&self, address: ElfAddr) -> Option<usize> {
+        let after = self.0.partition_point(|(code, _)| code.start <= address.0);
+        let mut nearest = self.0[..after].iter().rev().take(MAX_OVERLAP);
+        Some(nearest.find(|(code, _)| code.contains(&address.0))?.1)
+    }
+}
+
+/// Linkers move the DWARF of a function that they dropped to address 0 or 1, where a long one
+/// overlaps the real code of a position-independent file.
+fn is_discarded(start: u64) -> bool {
+    start <= 1
+}
+
+/// A unit that an address has fallen in.
+struct Indexed {
+    unit: Arc<Unit>,
+    /// Where its entries are, if `unit` is only a skeleton.
+    split: Option<SplitUnit>,
+    functions: Functions,
+    lines: Option<Lines>,
+}
+
+pub struct Dwarf {
+    main: DwarfFile,
+    /// What dwz moved out of several files, and the file that holds it.
+    shared: Option<(DwarfFile, Binary)>,
+    split_files: SplitFiles,
+    ranges: RangeIndex,
+    /// The units in `.debug_aranges`, until the ranges of the others have been added too.
+    listed: Option<HashSet<usize>>,
+    units: HashMap<usize, Option<Indexed>>,
+    cached_bytes: usize,
+}
+
+impl Dwarf {
+    /// `holder` is the binary or its debug file.
+    pub fn load(holder: &Binary, options: &Options) -> Self {
+        let mut main = DwarfFile::load(holder, |id| Some(id.name()));
+        let shared = options.sources.shared_file(holder).map(|binary| {
+            let file = DwarfFile::load(&binary, |id| Some(id.name()));
+            main.take_strings_from(&file);
+            (file, binary)
+        });
+        let mut dwarf = Self {
+            main,
+            shared,
+            split_files: SplitFiles::default(),
+            ranges: RangeIndex::default(),
+            listed: None,
+            units: HashMap::new(),
+            cached_bytes: 0,
+        };
+        let aranges = holder.section(SectionId::DebugAranges.name());
+        dwarf.add_listed_units(aranges.map(|section| section.bytes).unwrap_or_default());
+        dwarf
+    }
+
+    /// The functions at `address` of `binary`, outermost first, each with the line that it is
+    /// executing if `options` ask for lines. The first has no name, nor has any that DWARF leaves
+    /// without one.
+    pub fn functions(
+        &mut self,
+        binary: &Binary,
+        address: ElfAddr,
+        options: &Options,
+    ) -> Option<Vec<Function>> {
+        let offset = self.ranges.find(address).or_else(|| {
+            self.add_unlisted_units()?;
+            self.ranges.find(address)
+        })?;
+        // The unit in hand survives, so that one above the limit is not indexed for each address.
+        let kept = self.units.remove(&offset);
+        let shared_bytes = self.shared.as_ref().map_or(0, |(f, _)| f.cached_bytes());
+        if self.cached_bytes + self.main.cached_bytes() + shared_bytes > MAX_CACHED_BYTES {
+            self.units.clear();
+            self.main.forget_units();
+            self.shared.iter_mut().for_each(|(f, _)| f.forget_units());
+            self.cached_bytes = 0;
+        }
+        let mut indexed = kept.unwrap_or_else(|| self.index(binary, offset, options));
+        let functions = indexed.as_mut().and_then(|i| self.describe(i, address));
+        self.units.insert(offset, indexed);
+        functions
+    }
+
+    pub fn release_pages(&self) {
+        if let Some((_, binary)) = &self.shared {
+            binary.release_pages();
+        }
+    }
+
+    fn index(&mut self, binary: &Binary, offset: usize, options: &Options) -> Option<Indexed> {
+        let unit = self.main.unit(offset)?;
+        let directories = &options.sources.directories;
+        let split = self
+            .split_files
+            .find(binary, directories, &self.main, &unit);
+        let functions = match &split {
+            Some(split) => Functions::index(&split.file, &split.unit),
+            None => Functions::index(&self.main, &unit),
+        }?;
+        let lines = options.lines.then(|| Lines::read(&mut self.main, &unit));
+        let lines = lines.flatten();
+        self.cached_bytes += functions.held_bytes()
+            + lines.as_ref().map_or(0, Lines::held_bytes)
+            + split.as_ref().map_or(0, SplitUnit::held_bytes);
+        Some(Indexed {
+            unit,
+            split,
+            functions,
+            lines,
+        })
+    }
+
+    fn describe(&mut self, indexed: &mut Indexed, address: ElfAddr) -> Option<Vec<Function>> {
+        let (file, unit) = match &mut indexed.split {
+            Some(split) => (&mut split.file, &split.unit),
+            None => (&mut self.main, &indexed.unit),
+        };
+        let held_before = indexed.functions.held_bytes();
+        let calls = indexed.functions.calls_at(file, unit, address);
+        self.cached_bytes += indexed.functions.held_bytes() - held_before;
+        let mut names = vec![String::new()];
+        for call in &calls {
+            let shared = self.shared.as_mut().map(|(file, _)| file);
+            names.push(name_of(file, shared, unit.clone(), call.entry).unwrap_or_default());
+        }
+        // Each function is at its call of the next, and the last at the address itself.
+        let lines = indexed.lines.as_ref();
+        let last = lines.and_then(|lines| lines.at(address));
+        let places = calls.iter().map(|call| call.place).chain([last]);
+        let function = |(name, place): (String, Option<lines::Place>)| Function {
+            name: name.into(),
+            file: place.and_then(|place| lines?.path(&self.main, &indexed.unit, place.file)),
+            line: place.filter(|_| lines.is_some()).map_or(0, |p| p.line),
+        };
+        let functions = names.into_iter().zip(places).map(function).collect();
+        let shared = self.shared.iter().map(|(_, binary)| binary);
+        let split = indexed.split.iter().map(|split| &*split.binary);
+        split.clone().for_each(Binary::release_pages);
+        let is_intact = shared.chain(split).all(Binary::is_intact);
+        is_intact.then_some(functions)
+    }
+
+    fn add_listed_units(&mut self, aranges: Bytes) {
+        let mut listed = HashSet::new();
+        let mut headers = gimli::DebugAranges::from(reader(aranges)).headers();
+        while let Ok(Some(header)) = headers.next() {
+            let unit = header.debug_info_offset().0;
+            listed.insert(unit);
+            let entries = header.entries().take(MAX_RANGES).filter_map(Result::ok);
+            self.ranges.add(unit, entries.map(|entry| entry.range()));
+        }
+        self.ranges.sort();
+        self.listed = Some(listed);
+    }
+
+    /// clang writes no `.debug_aranges`, so its units must be asked one by one.
+    fn add_unlisted_units(&mut self) -> Option<()> {
+        let listed = self.listed.take()?;
+        for offset in self.main.unit_offsets() {
+            if !listed.contains(&offset)
+                && let Some(unit) = self.main.unit(offset)
+                && let Ok(mut ranges) = self.main.sections().unit_ranges(&unit)
+            {
+                let ranges = std::iter::from_fn(|| ranges.next().ok().flatten());
+                self.ranges.add(offset, ranges);
+                self.main.release_pages();
+            }
+            if self.main.cached_bytes() > MAX_CACHED_BYTES / 8 {
+                self.main.forget_units();
+            }
+        }
+        self.ranges.sort();
+        Some(())
+    }
+}
+
+/// The name of the function that `entry` is an instance of: the linkage name, which is qualified,
+/// if any entry on the way to its declaration has one.
+fn name_of<'a>(
+    mut file: &'a mut DwarfFile,
+    mut shared: Option<&'a mut DwarfFile>,
+    mut unit: Arc<Unit>,
+    mut entry: UnitOffset,
+) -> Option<String> {
+    let mut bare = None;
+    for _ in 0..MAX_NAME_STEPS {
+        let found = unit.entry(entry).ok()?;
+        let text = |name| {
+            let value = found.attr_value(name)?;
+            let text = file.sections().attr_string(&unit, value).ok()?;
+            Some(names::readable(text.bytes()))
+        };
+        let linkage = text(gimli::DW_AT_linkage_name);
+        if let Some(name) = linkage.or_else(|| text(gimli::DW_AT_MIPS_linkage_name)) {
+            return Some(name);
+        }
+        bare = bare.or_else(|| text(gimli::DW_AT_name));
+        let origin = found.attr_value(gimli::DW_AT_abstract_origin);
+        let next = match origin.or_else(|| found.attr_value(gimli::DW_AT_specification)) {
+            Some(AttributeValue::UnitRef(offset)) => Some((unit.clone(), offset)),
+            Some(AttributeValue::DebugInfoRef(offset)) => file.entry_at(offset),
+            Some(AttributeValue::DebugInfoRefSup(offset)) => {
+                let Some(other) = shared.take() else { break };
+                file = other;
+                file.entry_at(offset)
+            }
+            _ => None,
+        };
+        let Some(next) = next else { break };
+        (unit, entry) = next;
+    }
+    bare
+}

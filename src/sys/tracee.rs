@@ -50,10 +50,8 @@ impl Tracee {
     fn wait(&self) -> Result<i32, i32> {
         let mut status = 0;
         // SAFETY: `status` outlives the call.
-        assert_eq!(
-            unsafe { libc::waitpid(self.pid(), &mut status, 0) },
-            self.pid()
-        );
+        let waited = unsafe { libc::waitpid(self.pid(), &mut status, 0) };
+        assert_eq!(waited, self.pid());
         match libc::WIFSTOPPED(status) {
             true => Ok(libc::WSTOPSIG(status)),
             false => Err(status),

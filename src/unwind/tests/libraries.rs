@@ -5,7 +5,7 @@ use std::path::Path;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
-use super::open;
+use super::{build, open};
 use crate::elf::frames::{Fde, Row, RowContext};
 use crate::elf::{Binary, ElfAddr, FileOffset};
 use crate::unwind::infer::{Inference, Inferred};
@@ -96,6 +96,34 @@ fn rows_give_the_callers_that_full_evaluation_gives() {
         gaps > 100 && compared > 100 * left_out,
         "{compared} {gaps} {left_out}"
     );
+}
+
+#[test]
+fn debug_frame_gives_rows_where_eh_frame_has_none() {
+    let dir = tempfile::tempdir().unwrap();
+    let binary = open(&build(
+        dir.path(),
+        "gcc -O2 -g -fno-asynchronous-unwind-tables",
+    ));
+    let all = ElfAddr(0)..ElfAddr(1 << CHUNK_BITS);
+    let starts: Vec<_> = binary
+        .debug_frame()
+        .unwrap()
+        .fdes(all)
+        .map(|fde| fde.range().start)
+        .collect();
+    assert!(starts.len() >= 10, "{starts:?}");
+    let rows = chunk_rows(&binary, 0, &mut RowContext::new());
+    for start in starts {
+        assert!(binary.eh_frame().unwrap().fde(start).is_none() && binary.fde(start).is_some());
+        let offset = |row: &(u16, _)| binary.elf_addr(FileOffset(row.0.into()));
+        let rule = rows
+            .iter()
+            .rfind(|row| offset(row).is_some_and(|at| at <= start))
+            .unwrap()
+            .1;
+        assert_eq!(rule, Some(Rule::Step(Cfa::Sp(8), SavedBp::Unchanged)));
+    }
 }
 
 /// `None` where the rules are of different forms, and both may be true.

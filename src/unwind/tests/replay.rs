@@ -203,6 +203,17 @@ fn program_and_plt_without_cfi() {
     );
 }
 
+/// lld describes no PLT. Rust comes with it.
+#[test]
+fn lazy_binding_through_the_plt_of_lld() {
+    let rustc = Command::new("rustc")
+        .args(["--print", "target-libdir"])
+        .output();
+    let libraries = String::from_utf8(rustc.unwrap().stdout).unwrap();
+    let linkers = format!("{}/../bin/gcc-ld", libraries.trim());
+    replay(&format!("gcc -O2 -B{linkers} -fuse-ld=lld -Wl,-z,lazy"), 0);
+}
+
 #[test]
 fn musl_dynamic() {
     // The dynamic linker drops its frames one instruction before it jumps to the program.

@@ -131,3 +131,11 @@ fn damaged_mini_debug_info_never_panics() {
                  objcopy --add-section .gnu_debugdata=mini.xz app";
     survives_damage(embed, 4);
 }
+
+#[test]
+fn damaged_references_to_other_files_never_panic() {
+    survives_damage("cp app twin; dwz -m common app twin", 5);
+    let split = "gcc -O2 -g -gsplit-dwarf -Wl,-z,noseparate-code $SOURCES/named_library.c \\
+                 $SOURCES/inlined.c -o app";
+    survives_damage(split, 6);
+}

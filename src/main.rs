@@ -4,6 +4,7 @@ mod cli;
 mod elf;
 mod error;
 mod format;
+mod http;
 mod perf;
 mod process;
 mod profile;

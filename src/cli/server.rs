@@ -12,7 +12,8 @@ use anyhow::Context;
 
 use super::sampling::parse_duration;
 use crate::error::{Help, with_help};
-use crate::pyroscope::{self, Client, Config, Credentials, Endpoint, Env, Labels, SERVICE_LABEL};
+use crate::http::{self, Credentials, Endpoint, Env};
+use crate::pyroscope::{Client, Config, Labels, SERVICE_LABEL};
 
 const DEFAULT_URL: &str = "http://localhost:4040";
 const MAX_SECRET_BYTES: u64 = 64 << 10;
@@ -79,8 +80,8 @@ impl ServerArgs {
         Client::new(Config {
             credentials: self.credentials(&endpoint, env)?,
             tenant: self.tenant.clone().or_else(|| env("PYROSCOPE_TENANT_ID")),
-            proxy: pyroscope::choose_proxy(self.proxy.as_deref(), &endpoint, env)?,
-            roots: pyroscope::trusted_roots(ca_cert.as_deref())?,
+            proxy: http::choose_proxy(self.proxy.as_deref(), &endpoint, env)?,
+            roots: http::trusted_roots(ca_cert.as_deref())?,
             timeout: self.timeout,
             endpoint,
         })

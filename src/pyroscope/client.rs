@@ -7,9 +7,11 @@ use ureq::http::{HeaderValue, Response, StatusCode, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
-use super::{Credentials, Endpoint, Part};
+use super::Part;
 use crate::error::with_help;
+use crate::http::{Credentials, Endpoint};
 
+const PUSH_PATH: &str = "/push.v1.PusherService/Push";
 /// Under the 4 MiB/s that the server grants a tenant.
 const BYTES_PER_SECOND: f64 = (3 << 20) as f64;
 const MAX_TENANT_BYTES: usize = 150;
@@ -62,7 +64,7 @@ impl Client {
             .build();
         Ok(Self {
             agent: agent.into(),
-            endpoint: config.endpoint,
+            endpoint: config.endpoint.without_suffix(PUSH_PATH),
             credentials: config.credentials,
             tenant: config.tenant.as_deref().map(tenant_header).transpose()?,
             ready_at: Instant::now(),
@@ -86,7 +88,7 @@ impl Client {
 
         let mut request = self
             .agent
-            .post(self.endpoint.push_url())
+            .post(format!("{}{PUSH_PATH}", self.endpoint))
             .content_type("application/proto")
             .header("Connect-Protocol-Version", "1");
         if let Some(credentials) = &self.credentials {

@@ -6,18 +6,11 @@
 //! however often it arrives.
 
 mod client;
-mod credentials;
 mod fit;
 mod labels;
-mod route;
 mod series;
 
 pub use client::{Backoff, Client, Config};
-pub use credentials::Credentials;
 pub use fit::{MAX_DEPTH, Shortened};
 pub use labels::{Labels, MAX_LABELS, SERVICE_LABEL};
-pub use route::{Endpoint, choose_proxy, trusted_roots};
 pub use series::{Part, Series};
-
-/// Looks up an environment variable. An empty one counts as unset.
-pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

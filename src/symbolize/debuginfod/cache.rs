@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use crate::elf::{Binary, debug_file};
 use crate::error::Help;
-use crate::pyroscope::Env;
+use crate::http::Env;
 use crate::sys::account;
 
 const NAME: &str = "debuginfod_client";

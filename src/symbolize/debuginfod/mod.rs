@@ -17,7 +17,7 @@ use ureq::Agent;
 use ureq::tls::TlsConfig;
 
 use crate::elf::{Binary, debug_file};
-use crate::pyroscope::{Endpoint, Env, choose_proxy, trusted_roots};
+use crate::http::{Endpoint, Env, choose_proxy, trusted_roots};
 use cache::Cache;
 
 /// Leaves time for the next server when one does not answer at all.

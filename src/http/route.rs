@@ -1,4 +1,4 @@
-//! How the server is reached: its URL, the proxy on the way and the certificates to trust.
+//! How a server is reached: its URL, the proxy on the way and the certificates to trust.
 //!
 //! A URL may hold a password, so no error here quotes one.
 
@@ -17,7 +17,6 @@ use ureq::tls::{PemItem, RootCerts};
 use super::{Credentials, Env};
 use crate::error::{Help, with_help};
 
-const PUSH_PATH: &str = "/push.v1.PusherService/Push";
 /// Where Debian, Fedora, openSUSE and Alpine keep the authorities that the machine trusts.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -58,7 +57,6 @@ impl Endpoint {
         }
         let (user_info, address) = authority.rsplit_once('@').unwrap_or(("", authority));
         let path = path.trim_end_matches('/');
-        let path = path.strip_suffix(PUSH_PATH).unwrap_or(path);
         let base = format!("{scheme}://{address}{path}");
         let uri: Uri = base.parse().map_err(|_| invalid("is malformed"))?;
         let host = uri.host().filter(|host| !host.is_empty());
@@ -76,8 +74,12 @@ impl Endpoint {
         })
     }
 
-    pub(super) fn push_url(&self) -> String {
-        format!("{}{PUSH_PATH}", self.base)
+    /// For a user who has given the URL of a request, ending in `path`, instead of the base.
+    pub fn without_suffix(mut self, path: &str) -> Self {
+        if let Some(base) = self.base.strip_suffix(path).filter(|b| b.contains("://")) {
+            self.base = base.to_owned();
+        }
+        self
     }
 
     pub fn is_https(&self) -> bool {
@@ -189,10 +191,9 @@ mod tests {
             ("https://me:p%40ss@[::1]/a/b/", "https://[::1]/a/b"),
             ("http://host/a/push.v1.PusherService/Push", "http://host/a"),
         ] {
-            assert_eq!(
-                Endpoint::parse(url).unwrap().push_url(),
-                format!("{base}{PUSH_PATH}")
-            );
+            let endpoint = Endpoint::parse(url).unwrap();
+            let endpoint = endpoint.without_suffix("/push.v1.PusherService/Push");
+            assert_eq!(endpoint.to_string(), base);
         }
         for url in [
             "me:hush@host",

@@ -52,7 +52,7 @@ impl Credentials {
     }
 
     /// `text`, which a server wrote, without the secrets.
-    pub(super) fn redact(&self, text: String) -> String {
+    pub fn redact(&self, text: String) -> String {
         let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
         secrets.fold(text, |text, secret| text.replace(secret, "***"))
     }

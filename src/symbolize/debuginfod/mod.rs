@@ -1,8 +1,9 @@
 //! Downloads debug files by build ID from debuginfod servers.
 //!
-//! All requests share one allowance of time, and a server that fails is not asked again, so a bad
-//! server costs a bounded wait and some names. A file is kept only if it has the build ID that was
-//! asked for. No message holds credentials, or any text that a server wrote.
+//! All requests of a period share one allowance of time, and a server that fails is not asked again
+//! in that period, so a bad server costs a bounded wait and some names. A file is kept only if it
+//! has the build ID that was asked for. No message holds credentials, or any text that a server
+//! wrote.
 
 mod cache;
 
@@ -22,6 +23,8 @@ use cache::Cache;
 
 /// Leaves time for the next server when one does not answer at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long an allowance, and what servers have answered, holds.
+const PERIOD: Duration = Duration::from_mins(10);
 const DEFAULT_MAX_BYTES: u64 = 2 << 30;
 
 struct Server {
@@ -38,6 +41,8 @@ enum Failure {
 }
 
 struct Progress {
+    /// Set by the first request after the last period.
+    period_end: Option<Instant>,
     time_left: Duration,
     /// Indexes of the servers that are no longer asked.
     given_up: HashSet<usize>,
@@ -51,6 +56,7 @@ pub struct Debuginfod {
     servers: Vec<Server>,
     cache: Cache,
     max_bytes: u64,
+    allowance: Duration,
     progress: Mutex<Progress>,
 }
 
@@ -79,7 +85,9 @@ impl Debuginfod {
             servers: urls.iter().map(server).collect::<Result<_>>()?,
             cache: Cache::open(env)?,
             max_bytes: max_bytes.filter(|&n| n > 0).unwrap_or(DEFAULT_MAX_BYTES),
+            allowance: time_limit,
             progress: Mutex::new(Progress {
+                period_end: None,
                 time_left: time_limit,
                 given_up: HashSet::new(),
                 missing: HashSet::new(),
@@ -90,10 +98,20 @@ impl Debuginfod {
     }
 
     pub(super) fn find(&self, build_id: &[u8]) -> Option<Binary> {
+        self.find_at(build_id, Instant::now())
+    }
+
+    fn find_at(&self, build_id: &[u8], now: Instant) -> Option<Binary> {
         if let Some(file) = self.cache.get(build_id) {
             return Some(file);
         }
         let mut progress = self.progress();
+        if progress.period_end.is_none_or(|end| now >= end) {
+            progress.period_end = Some(now + PERIOD);
+            progress.time_left = self.allowance;
+            progress.given_up.clear();
+            progress.missing.clear();
+        }
         if progress.missing.contains(build_id) {
             return None;
         }
@@ -191,5 +209,33 @@ impl fmt::Debug for Debuginfod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let servers = self.servers.iter().map(|s| s.endpoint.to_string());
         f.debug_list().entries(servers).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_server_that_used_up_the_allowance_is_asked_again_in_the_next_period() {
+        // Connections complete in its backlog, and get no answer.
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        silent.set_nonblocking(true).unwrap();
+        let url = format!("http://{}", silent.local_addr().unwrap());
+        let cache = tempfile::tempdir().unwrap();
+        let path = cache.path().display().to_string();
+        let env = |name: &str| (name == "DEBUGINFOD_CACHE_PATH").then(|| path.clone());
+        let client = Debuginfod::new(&[&url], Duration::from_secs(1), &env).unwrap();
+        let start = Instant::now();
+        let is_asked = |build_id: &[u8], after: Duration| {
+            assert!(client.find_at(build_id, start + after).is_none());
+            silent.accept().is_ok()
+        };
+        assert!(is_asked(b"first", Duration::ZERO));
+        assert!(!is_asked(b"second", PERIOD / 2));
+        assert!(is_asked(b"first", PERIOD));
+        assert!(!is_asked(b"third", PERIOD + PERIOD / 2));
     }
 }

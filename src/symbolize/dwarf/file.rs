@@ -180,32 +180,46 @@ impl DwarfFile {
 
     fn abbreviations(&mut self, offset: DebugAbbrevOffset) -> Option<Arc<Abbreviations>> {
         if !self.abbreviations.contains_key(&offset) {
-            let end = offset.0.checked_add(MAX_ABBREVIATIONS_BYTES)?;
-            let bytes = self.abbrev.prefix(end);
-            let bytes = bytes.slice(0, end.min(bytes.len()) as u64)?;
-            let table = gimli::DebugAbbrev::from(reader(bytes));
-            let table = table.abbreviations(offset).ok()?;
-            let count = (1..).map_while(|code| table.get(code)).count();
-            // Twice, for the spare room in the table and for long lists of attributes.
-            self.cached_bytes += 2 * count * size_of::<gimli::Abbreviation>();
+            let table = gimli::DebugAbbrev::from(reader(self.abbreviation_bytes(offset)?));
+            let table = table.abbreviations(DebugAbbrevOffset(0)).ok()?;
+            self.cached_bytes += table_bytes(&table);
             self.abbreviations.insert(offset, Arc::new(table));
         }
         self.abbreviations.get(&offset).cloned()
     }
 
-    pub fn line_program(&mut self, unit: &Unit) -> Option<gimli::IncompleteLineProgram<Reader>> {
+    /// The table at `offset`, and perhaps what follows it.
+    pub fn abbreviation_bytes(&mut self, offset: DebugAbbrevOffset) -> Option<Bytes> {
+        let end = offset.0.checked_add(MAX_ABBREVIATIONS_BYTES)?;
+        let bytes = self.abbrev.prefix(end);
+        let len = end.min(bytes.len()).checked_sub(offset.0)?;
+        bytes.slice(offset.0 as u64, len as u64)
+    }
+
+    pub fn unit_bytes(&mut self, unit: &Unit) -> Option<Reader> {
+        let offset = unit.header.debug_info_offset()?.0;
+        let mut bytes = through_unit(&mut self.info, offset)?;
+        bytes.skip(offset).ok()?;
+        bytes.split(unit.header.length_including_self()).ok()
+    }
+
+    /// `.debug_line` through the unit's table, and where that starts.
+    pub fn line_table(&mut self, unit: &Unit) -> Option<(Reader, gimli::DebugLineOffset)> {
         let root = unit.entry(unit.header.root_offset()).ok()?;
         let AttributeValue::DebugLineRef(offset) = root.attr_value(gimli::DW_AT_stmt_list)? else {
             return None;
         };
-        let section = gimli::DebugLine::from(through_unit(&mut self.line, offset.0)?);
-        let (directory, name) = (unit.comp_dir.clone(), unit.name.clone());
-        let program = section.program(offset, unit.header.address_size(), directory, name);
-        program.ok()
+        Some((through_unit(&mut self.line, offset.0)?, offset))
     }
 }
 
-fn sections_of(contents: impl Fn(SectionId) -> Option<Bytes>) -> Sections {
+pub fn table_bytes(table: &Abbreviations) -> usize {
+    let count = (1..).map_while(|code| table.get(code)).count();
+    // Twice, for the spare room in the table and for long lists of attributes.
+    2 * count * size_of::<gimli::Abbreviation>()
+}
+
+pub fn sections_of(contents: impl Fn(SectionId) -> Option<Bytes>) -> Sections {
     let load = |id| Ok::<_, std::convert::Infallible>(reader(contents(id).unwrap_or_default()));
     let Ok(sections) = Sections::load(load);
     sections

@@ -1,13 +1,14 @@
 //! Finds inlined functions and source lines in DWARF.
 //!
-//! A file has thousands of units, of which samples touch a dozen. So a unit is indexed at its first
-//! address and a function at its first, names are read when they are needed, and line tables only
-//! on request. A reference to another unit opens that unit alone.
+//! A file has thousands of units, of which samples touch a dozen. So the unit is found here, and
+//! addr2line is shown that unit alone. The frames that it finds are named here too, because a name
+//! can be in another unit or in dwz's file, and then only that unit is opened.
 
+mod cost;
 mod file;
-mod functions;
-mod lines;
+mod frames;
 mod split;
+mod view;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -19,9 +20,8 @@ use super::{Function, Options, names};
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::mapped::Bytes;
 use file::{DwarfFile, Unit};
-use functions::Functions;
-use lines::Lines;
-use split::{SplitFiles, SplitUnit};
+use frames::UnitFrames;
+use split::SplitFiles;
 
 /// Indexes are dropped, to be built again on demand, once they take this much memory.
 const MAX_CACHED_BYTES: usize = 32 << 20;
@@ -37,7 +37,7 @@ fn reader(bytes: Bytes) -> Reader {
     Reader::new(bytes, LittleEndian)
 }
 
-/// Ranges of code, each with the offset of the unit or entry that describes it.
+/// Ranges of code, each with the offset of the unit that describes it.
 #[derive(Default)]
 struct RangeIndex(Vec<(Range<u64>, usize)>);
 
@@ -68,15 +68,6 @@ fn is_discarded(start: u64) -> bool {
     start <= 1
 }
 
-/// A unit that an address has fallen in.
-struct Indexed {
-    unit: Arc<Unit>,
-    /// Where its entries are, if `unit` is only a skeleton.
-    split: Option<SplitUnit>,
-    functions: Functions,
-    lines: Option<Lines>,
-}
-
 pub struct Dwarf {
     main: DwarfFile,
     /// What dwz moved out of several files, and the file that holds it.
@@ -85,7 +76,7 @@ pub struct Dwarf {
     ranges: RangeIndex,
     /// The units in `.debug_aranges`, until the ranges of the others have been added too.
     listed: Option<HashSet<usize>>,
-    units: HashMap<usize, Option<Indexed>>,
+    units: HashMap<usize, Option<UnitFrames>>,
     cached_bytes: usize,
 }
 
@@ -146,52 +137,36 @@ impl Dwarf {
         }
     }
 
-    fn index(&mut self, binary: &Binary, offset: usize, options: &Options) -> Option<Indexed> {
+    fn index(&mut self, binary: &Binary, offset: usize, options: &Options) -> Option<UnitFrames> {
         let unit = self.main.unit(offset)?;
         let directories = &options.sources.directories;
         let split = self
             .split_files
             .find(binary, directories, &self.main, &unit);
-        let functions = match &split {
-            Some(split) => Functions::index(&split.file, &split.unit),
-            None => Functions::index(&self.main, &unit),
-        }?;
-        let lines = options.lines.then(|| Lines::read(&mut self.main, &unit));
-        let lines = lines.flatten();
-        self.cached_bytes += functions.held_bytes()
-            + lines.as_ref().map_or(0, Lines::held_bytes)
-            + split.as_ref().map_or(0, SplitUnit::held_bytes);
-        Some(Indexed {
-            unit,
-            split,
-            functions,
-            lines,
-        })
+        let indexed = UnitFrames::new(&mut self.main, unit, split, options.lines)?;
+        self.cached_bytes += indexed.held_bytes();
+        Some(indexed)
     }
 
-    fn describe(&mut self, indexed: &mut Indexed, address: ElfAddr) -> Option<Vec<Function>> {
+    fn describe(&mut self, indexed: &mut UnitFrames, address: ElfAddr) -> Option<Vec<Function>> {
+        let held_before = indexed.held_bytes();
+        let frames = indexed.at(&self.main, address);
+        self.cached_bytes += indexed.held_bytes() - held_before;
         let (file, unit) = match &mut indexed.split {
             Some(split) => (&mut split.file, &split.unit),
             None => (&mut self.main, &indexed.unit),
         };
-        let held_before = indexed.functions.held_bytes();
-        let calls = indexed.functions.calls_at(file, unit, address);
-        self.cached_bytes += indexed.functions.held_bytes() - held_before;
-        let mut names = vec![String::new()];
-        for call in &calls {
+        let mut functions = Vec::new();
+        for frame in frames? {
             let shared = self.shared.as_mut().map(|(file, _)| file);
-            names.push(name_of(file, shared, unit.clone(), call.entry).unwrap_or_default());
+            let call = frame.entry.filter(|_| !functions.is_empty());
+            let name = call.and_then(|entry| name_of(file, shared, unit.clone(), entry));
+            functions.push(Function {
+                name: name.unwrap_or_default().into(),
+                file: frame.file,
+                line: frame.line,
+            });
         }
-        // Each function is at its call of the next, and the last at the address itself.
-        let lines = indexed.lines.as_ref();
-        let last = lines.and_then(|lines| lines.at(address));
-        let places = calls.iter().map(|call| call.place).chain([last]);
-        let function = |(name, place): (String, Option<lines::Place>)| Function {
-            name: name.into(),
-            file: place.and_then(|place| lines?.path(&self.main, &indexed.unit, place.file)),
-            line: place.filter(|_| lines.is_some()).map_or(0, |p| p.line),
-        };
-        let functions = names.into_iter().zip(places).map(function).collect();
         let shared = self.shared.iter().map(|(_, binary)| binary);
         let split = indexed.split.iter().map(|split| &*split.binary);
         split.clone().for_each(Binary::release_pages);

@@ -139,3 +139,21 @@ fn damaged_references_to_other_files_never_panic() {
                  $SOURCES/inlined.c -o app";
     survives_damage(split, 6);
 }
+
+#[test]
+fn calls_that_nest_past_the_limit_cost_only_the_inlined_frames() {
+    for (depth, expected) in [(100, 102), (600, 1)] {
+        let inline = "static inline __attribute__((always_inline)) void";
+        let mut source = format!("volatile int sink; {inline} f0(void) {{ sink++; }}\n");
+        for n in 1..=depth {
+            source += &format!("{inline} f{n}(void) {{ f{}(); }}\n", n - 1);
+        }
+        source += &format!("int main(void) {{ f{depth}(); }}\n");
+        let shop = Workshop::new();
+        std::fs::write(shop.path("deep.c"), source).unwrap();
+        shop.sh("gcc -O1 -g deep.c -o app");
+        let symbols = shop.code("app", "main").symbols(&shop.open("app"), INLINE);
+        let deepest = symbols.iter().map(|symbol| symbol.functions.len()).max();
+        assert_eq!(deepest, Some(expected));
+    }
+}

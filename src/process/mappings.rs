@@ -72,6 +72,18 @@ impl Mappings {
             .is_some_and(|old| old.end >= new.end && old.agrees_with(new))
     }
 
+    /// Leaves nothing from `start` to `end`.
+    pub fn remove(&mut self, start: u64, end: u64) {
+        // This backing merges with no neighbour.
+        self.insert(Mapping {
+            start,
+            end,
+            offset: FileOffset(0),
+            backing: Backing::Unopened(Path::new("").into()),
+        });
+        self.0.retain(|mapping| mapping.start != start);
+    }
+
     /// Lays `new` over what is there. Returns whether that gave some address another meaning.
     pub fn insert(&mut self, mut new: Mapping) -> bool {
         // Neighbours are included, so that a JIT's many small ranges merge.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use super::mappings::Backing;
 use super::names::Names;
 use super::watcher::{BUFFER_BYTES, Change, Watcher};
 use super::{Mappings, PidSet, proc};
@@ -99,7 +100,11 @@ impl Tracker {
 
     /// Opens a running process's files now, rather than at its first sample.
     pub fn preload(&mut self, tgid: u32) {
-        if let Some(process) = self.read_process(tgid, tgid) {
+        self.load(tgid, perf::now_ns());
+    }
+
+    fn load(&mut self, tgid: u32, time_ns: u64) {
+        if let Some(process) = self.process_at(tgid, tgid, time_ns) {
             self.processes.insert(tgid, process);
         }
     }
@@ -113,8 +118,12 @@ impl Tracker {
                 .is_none_or(|(known, sampled)| known == sampled)
         };
         if !self.processes.get(&task.tgid).is_some_and(fits) {
-            let read = |tid| self.read_process(task.tgid, tid).filter(fits);
+            let mut read = |tid| self.process_at(task.tgid, tid, time_ns).filter(fits);
             let Some(process) = read(task.tid).or_else(|| read(task.tgid)) else {
+                // Later samples can be named, and must not be counted with this one.
+                if self.watcher.has_gap_after(time_ns) && self.outdated.last() != Some(&task.tgid) {
+                    self.outdated.push(task.tgid);
+                }
                 return AddressSpace::default();
             };
             if self.processes.insert(task.tgid, process).is_some() {
@@ -131,8 +140,8 @@ impl Tracker {
 
     /// Applies the changes up to `time_ns`. No earlier sample may still be in the ring.
     pub fn advance(&mut self, time_ns: u64) {
-        while let Some(change) = self.watcher.next_until(time_ns) {
-            self.apply(change);
+        while let Some((at_ns, change)) = self.watcher.next_until(time_ns) {
+            self.apply(change, at_ns);
         }
     }
 
@@ -153,7 +162,7 @@ impl Tracker {
             .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
     }
 
-    fn apply(&mut self, change: Change) {
+    fn apply(&mut self, change: Change, time_ns: u64) {
         match change {
             Change::Map { tgid, mapping } => {
                 if let Some(process) = self.processes.get_mut(&tgid)
@@ -166,7 +175,7 @@ impl Tracker {
             Change::Exec { tgid } => self.replace(tgid, Some(Process::default())),
             Change::Fork { tgid, parent_tgid } => {
                 if !self.processes.contains_key(&parent_tgid) {
-                    self.preload(parent_tgid);
+                    self.load(parent_tgid, time_ns);
                 }
                 let child = self.processes.get(&parent_tgid).map(|parent| Process {
                     mappings: parent.mappings.clone(),
@@ -199,6 +208,32 @@ impl Tracker {
         };
     }
 
+    /// /proc shows the present, so what has changed since `time_ns` is left out. Gives `None` if
+    /// that may be everything.
+    fn process_at(&mut self, tgid: u32, tid: u32, time_ns: u64) -> Option<Process> {
+        if self.watcher.has_gap_after(time_ns) {
+            return None;
+        }
+        let mut process = self.read_process(tgid, tid)?;
+        for change in self.watcher.since(time_ns) {
+            match *change {
+                Change::Gap => return None,
+                Change::Exec { tgid: of } | Change::Fork { tgid: of, .. } if of == tgid => {
+                    return None;
+                }
+                // A JIT's memory is reported anew whenever its protection changes.
+                Change::Map {
+                    tgid: of,
+                    ref mapping,
+                } if of == tgid && !matches!(mapping.backing, Backing::Anonymous) => {
+                    Arc::make_mut(&mut process.mappings).remove(mapping.start, mapping.end);
+                }
+                _ => {}
+            }
+        }
+        Some(process)
+    }
+
     fn read_process(&self, tgid: u32, tid: u32) -> Option<Process> {
         let stamp = || {
             proc::stat(tid).map(|s| ExecStamp {
@@ -219,5 +254,58 @@ impl Tracker {
             stamp: Some(before),
             life: Arc::default(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A tracker that has yet to hear of this process, and for which `changes` are in store.
+    fn tracker(changes: impl IntoIterator<Item = (u64, Change)>) -> Tracker {
+        let watcher = Watcher::start(Vec::new(), None, false).unwrap();
+        for (time_ns, change) in changes {
+            watcher.inject(time_ns, change);
+        }
+        Tracker::new(watcher)
+    }
+
+    fn own_mappings(tracker: &mut Tracker, time_ns: u64) -> Arc<Mappings> {
+        let tgid = std::process::id();
+        let task = Task {
+            tgid,
+            tid: tgid,
+            stamp: None,
+        };
+        tracker.address_space(task, time_ns).mappings
+    }
+
+    #[test]
+    fn a_file_that_was_mapped_after_a_sample_does_not_name_it() {
+        let all = own_mappings(&mut tracker([]), 10);
+        let mapping = all.as_slice()[0].clone();
+        let (tgid, start) = (std::process::id(), mapping.start);
+        let mut tracker = tracker([(20, Change::Map { tgid, mapping })]);
+        let before = own_mappings(&mut tracker, 10);
+        assert!(before.find(start).is_none());
+        assert_eq!(before.as_slice().len(), all.as_slice().len() - 1);
+        assert!(own_mappings(&mut tracker, 30).find(start).is_some());
+    }
+
+    #[test]
+    fn a_later_program_with_the_same_pid_does_not_name_a_sample() {
+        let (tgid, parent_tgid) = (std::process::id(), 0);
+        for change in [Change::Exec { tgid }, Change::Fork { tgid, parent_tgid }] {
+            let mappings = own_mappings(&mut tracker([(20, change)]), 10);
+            assert!(mappings.as_slice().is_empty());
+        }
+    }
+
+    #[test]
+    fn samples_are_unnamed_while_records_are_lost_and_named_after() {
+        let mut tracker = tracker([(10, Change::Gap), (30, Change::Gap)]);
+        assert!(own_mappings(&mut tracker, 20).as_slice().is_empty());
+        assert_eq!(tracker.take_outdated(), [std::process::id()]);
+        assert!(!own_mappings(&mut tracker, 40).as_slice().is_empty());
     }
 }

@@ -108,6 +108,7 @@ pub struct Watcher {
     /// Sorted, and complete up to `complete_ns`.
     queue: VecDeque<(u64, Change)>,
     complete_ns: u64,
+    last_gap_ns: u64,
     /// Closing it ends the thread.
     _lifeline: OwnedFd,
 }
@@ -141,26 +142,54 @@ impl Watcher {
             shared,
             queue: VecDeque::new(),
             complete_ns: 0,
+            last_gap_ns: 0,
             _lifeline: lifeline,
         })
     }
 
     /// Takes the oldest change, if it happened by `time_ns`, which is not in the future.
-    pub fn next_until(&mut self, time_ns: u64) -> Option<Change> {
+    pub fn next_until(&mut self, time_ns: u64) -> Option<(u64, Change)> {
         if time_ns > self.complete_ns {
-            // Whatever caused a record from before now was itself written before now. A later
-            // record may have a cause in a buffer that we have already passed.
-            self.complete_ns = perf::now_ns();
-            let mut shared = lock(&self.shared);
-            shared.read_records();
-            self.queue.extend(shared.changes.drain(..));
-            self.queue
-                .make_contiguous()
-                .sort_by_key(|(time_ns, _)| *time_ns);
+            self.catch_up();
+        }
+        self.queue.pop_front_if(|(at_ns, _)| *at_ns <= time_ns)
+    }
+
+    /// The changes from after `time_ns` until now. They stay in the queue.
+    pub fn since(&mut self, time_ns: u64) -> impl Iterator<Item = &Change> {
+        self.catch_up();
+        let first = self.queue.partition_point(|(at_ns, _)| *at_ns <= time_ns);
+        self.queue.range(first..).map(|(_, change)| change)
+    }
+
+    /// Whether changes after `time_ns` are known to be missing.
+    pub fn has_gap_after(&self, time_ns: u64) -> bool {
+        self.last_gap_ns > time_ns
+    }
+
+    fn catch_up(&mut self) {
+        // Whatever caused a record from before now was itself written before now. A later
+        // record may have a cause in a buffer that we have already passed.
+        self.complete_ns = perf::now_ns();
+        let mut shared = lock(&self.shared);
+        shared.read_records();
+        if shared.changes.is_empty() {
+            return;
+        }
+        for (time_ns, change) in shared.changes.drain(..) {
+            if matches!(change, Change::Gap) {
+                self.last_gap_ns = self.last_gap_ns.max(time_ns);
+            }
+            self.queue.push_back((time_ns, change));
         }
         self.queue
-            .pop_front_if(|(at_ns, _)| *at_ns <= time_ns)
-            .map(|(_, change)| change)
+            .make_contiguous()
+            .sort_by_key(|(time_ns, _)| *time_ns);
+    }
+
+    #[cfg(test)]
+    pub fn inject(&self, time_ns: u64, change: Change) {
+        lock(&self.shared).changes.push((time_ns, change));
     }
 
     /// Opens the file of a mapping that was found in /proc.

@@ -109,7 +109,7 @@ impl Unwinder {
             };
             // A handler returns to the first instruction of the trampoline, with no call before it.
             let inside = if step.is_signal {
-                at.value()
+                at.value().wrapping_sub(step.overshoot)
             } else {
                 at.lookup()
             };
@@ -155,6 +155,20 @@ impl Unwinder {
             let at = address.map(|address| cursor.at().moved_to(address.0));
             let inferred = at.and_then(|at| self.inference.at(binary, at));
             let inferred = inferred.unwrap_or(Inferred::Rule(Rule::Stop));
+            if let Some(CodeAddress::Interrupted(end)) = at
+                && let Some(start) = infer::signal_return_before(binary, end)
+            {
+                // In musl a function starts here too. A call leaves sp at an odd multiple of 8.
+                let is_called = inferred != Inferred::Rule(Rule::Signal)
+                    && !cursor.registers.sp().is_multiple_of(16);
+                return match is_called {
+                    true => Step {
+                        inferred: None,
+                        ..Step::by_inference(inferred, cursor, stack).checked(locate)
+                    },
+                    false => Step::in_sigreturn(end - start, cursor, stack),
+                };
+            }
             return Step::by_inference(inferred, cursor, stack).checked(locate);
         };
         let frame = cfi::Frame {
@@ -170,6 +184,7 @@ impl Unwinder {
         Step {
             caller: caller.unwrap_or(Err(Cut::NoRule)),
             is_signal,
+            overshoot: 0,
             inferred: None,
         }
     }
@@ -179,6 +194,8 @@ struct Step {
     /// `None` above the outermost frame.
     caller: Result<Option<Registers>, Cut>,
     is_signal: bool,
+    /// How far the thread stands past the trampoline's address.
+    overshoot: u64,
     inferred: Option<Rule>,
 }
 
@@ -187,8 +204,23 @@ impl Step {
         Self {
             caller: rule.apply(&cursor.registers, stack),
             is_signal: rule == Rule::Signal,
+            overshoot: 0,
             inferred: None,
         }
+    }
+
+    /// Inside rt_sigreturn, ip is past the end of the trampoline, where no symbol names it. BPF
+    /// can neither move the frame nor make the check, so it learns nothing.
+    fn in_sigreturn(trampoline_bytes: u64, cursor: &Cursor, stack: &StackCopy) -> Self {
+        let (ip, sp) = (cursor.registers.ip(), cursor.registers.sp());
+        let mut step = Self::by_rule(Rule::Signal, cursor, stack);
+        step.overshoot = trampoline_bytes;
+        // The kernel restores sp before ip. Until then, the handler's return address lies below sp.
+        let popped = stack.word(sp.wrapping_sub(8));
+        if popped.is_some_and(|address| address != ip.wrapping_sub(trampoline_bytes)) {
+            step.caller = Err(Cut::NoRule);
+        }
+        step
     }
 
     /// What depends on other registers than sp and bp is no lesson for BPF.

@@ -146,7 +146,12 @@ impl Rule {
             None | Some(RegisterRule::SameValue) => SavedBp::Unchanged,
             Some(RegisterRule::Offset(offset)) => SavedBp::AtCfa(offset.try_into().ok()?),
             // DW_OP_breg6 0
-            Some(RegisterRule::Expression(at)) if fde.expression(at)? == [0x76, 0] => SavedBp::AtBp,
+            Some(RegisterRule::Expression(at)) if fde.expression(at)? == [0x76, 0] => match cfa {
+                // GCC leaves the rule in force at the `ret`, where bp has been restored.
+                Cfa::Sp(8) => SavedBp::Unchanged,
+                Cfa::Sp(_) => return None,
+                _ => SavedBp::AtBp,
+            },
             Some(_) => return None,
         };
         row.register(SP).is_none().then_some(Self::Step(cfa, bp))

@@ -13,6 +13,7 @@ use super::{CodeAddress, Rule};
 use crate::elf::{Binary, BinaryId, ElfAddr};
 use code::{Code, Facts};
 use machine::Value;
+pub use stubs::signal_return_before;
 
 /// The instructions that each of the two searches may decode, those of callees included.
 const BUDGET: usize = 40_000;

@@ -49,6 +49,14 @@ pub fn is_signal_return(binary: &Binary, at: CodeAddress) -> bool {
     })
 }
 
+/// The start of the signal trampoline that ends at `address`.
+pub fn signal_return_before(binary: &Binary, address: u64) -> Option<u64> {
+    SIGNAL_RETURNS.iter().find_map(|stub| {
+        let start = address.checked_sub(stub.len() as u64)?;
+        has(binary, start, stub).then_some(start)
+    })
+}
+
 /// The stub is a straight line. It ends with a jump, or with a call after which it could not find
 /// the program's arguments again. The entry of a library may be an ordinary function, which is not.
 fn is_in_entry(binary: &Binary, address: u64) -> bool {

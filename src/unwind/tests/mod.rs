@@ -1,7 +1,9 @@
 //! Checks the unwinder against truths that it has no part in.
 
+mod gdb;
 mod hostile;
 mod libraries;
+mod memory;
 mod replay;
 
 use std::fs::File;

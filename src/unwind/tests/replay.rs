@@ -1,105 +1,37 @@
 //! Walks the stack at each instruction of a program, and compares with the calls that it has made.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use procfs::process::{MMapPath, MemoryMap, Process};
+use iced_x86::Mnemonic;
 
-use super::{build, open};
-use crate::elf::{Binary, FileOffset};
+use super::build;
+use super::memory::Memory;
 use crate::sys::tracee::Tracee;
-use crate::unwind::x86_64::SYSCALL_RESULT;
-use crate::unwind::{Code, Cursor, Registers, StackCopy, Unwinder};
+use crate::unwind::x86_64::{RETURN_ADDRESS, SP, SYSCALL_RESULT};
+use crate::unwind::{Registers, Unwinder};
 
-struct Memory {
-    process: Process,
-    file: File,
-    maps: Vec<MemoryMap>,
-    binaries: HashMap<PathBuf, Arc<Binary>>,
-    vdso: Arc<Binary>,
-}
+/// No single step stops inside the system call, so `registers` are those from just before it.
+fn check_inside_sigreturn(memory: &Memory, mut registers: Registers, callers: &[u64]) {
+    let system_call = registers.ip();
+    registers.set(RETURN_ADDRESS, Some(system_call + 2));
+    let (frames, cut) = memory.walk(&mut Unwinder::default(), registers);
+    assert!((system_call - 7..=system_call).contains(&frames[0]));
+    assert!(frames[1..].iter().eq(callers.iter().rev()) && cut.is_none());
 
-impl Memory {
-    fn read_maps(&mut self) {
-        self.maps = self.process.maps().unwrap().0;
-        for map in &self.maps {
-            if let MMapPath::Path(path) = &map.pathname {
-                self.binaries
-                    .entry(path.clone())
-                    .or_insert_with(|| Arc::new(open(path)));
-            }
-        }
-    }
-
-    fn map(&self, address: u64) -> Option<&MemoryMap> {
-        self.maps
-            .iter()
-            .find(|map| (map.address.0..map.address.1).contains(&address))
-    }
-
-    fn code_at(&self, address: u64) -> Option<Code<'_>> {
-        let map = self.map(address)?;
-        let binary = match &map.pathname {
-            MMapPath::Path(path) => &self.binaries[path],
-            MMapPath::Vdso => &self.vdso,
-            _ => return None,
-        };
-        Some(Code::File(
-            binary,
-            FileOffset(address - map.address.0 + map.offset),
-        ))
-    }
-
-    fn name(&self, address: u64) -> String {
-        match self.code_at(address) {
-            Some(Code::File(binary, at)) => format!("{}+{:#x}", binary.path().display(), at.0),
-            _ => format!("{address:#x}"),
-        }
-    }
-
-    fn stack(&self, sp: u64) -> StackCopy {
-        let top = self
-            .maps
-            .iter()
-            .find(|map| map.pathname == MMapPath::Stack)
-            .unwrap()
-            .address
-            .1;
-        let mut bytes = vec![0; (top - sp + 128) as usize];
-        self.file.read_exact_at(&mut bytes, sp - 128).unwrap();
-        let mut stack = StackCopy::default();
-        stack.push(sp - 128, &bytes);
-        stack
-    }
-
-    fn mnemonic(&self, address: u64) -> Mnemonic {
-        let mut bytes = [0; 15];
-        let len = self.file.read_at(&mut bytes, address).unwrap();
-        Decoder::new(64, &bytes[..len], DecoderOptions::NONE)
-            .decode()
-            .mnemonic()
-    }
+    // With another sp, whatever is taken for the saved registers is not to be trusted.
+    registers.set(SP, Some(registers.sp() + 48));
+    let (frames, cut) = memory.walk(&mut Unwinder::default(), registers);
+    assert!(frames.len() == 1 && cut.is_some());
 }
 
 /// No stack may be wrong, and at most `most_cut` instructions may have a truncated one.
 fn replay(command: &str, most_cut: usize) {
     let dir = tempfile::tempdir().unwrap();
     let tracee = Tracee::start(Command::new(build(dir.path(), command)).env_clear());
-    let process = Process::new(tracee.pid()).unwrap();
-    let entry = process.auxv().unwrap()[&libc::AT_ENTRY];
-    let mut memory = Memory {
-        file: process.mem().unwrap(),
-        process,
-        maps: Vec::new(),
-        binaries: HashMap::default(),
-        vdso: Arc::new(Binary::vdso().unwrap()),
-    };
-    memory.read_maps();
+    let mut memory = Memory::of(tracee.pid());
+    let entry = memory.process.auxv().unwrap()[&libc::AT_ENTRY];
     let mut unwinder = Unwinder::default();
     let (mut seen, mut mnemonics) = (HashSet::default(), HashMap::default());
     let (mut callers, mut cut, mut wrong) = (Vec::new(), Vec::new(), Vec::new());
@@ -111,13 +43,7 @@ fn replay(command: &str, most_cut: usize) {
             callers.clear();
         }
         if seen.insert((ip, callers.last().copied())) {
-            let cursor = Cursor {
-                registers,
-                interrupted: true,
-                code: None,
-            };
-            let (stack, mut frames) = (memory.stack(registers.sp()), Vec::new());
-            let end = unwinder.walk(cursor, &stack, |at| memory.code_at(at), &mut frames, |_| {});
+            let (frames, end) = memory.walk(&mut unwinder, registers);
             let truth: Vec<u64> = [ip]
                 .into_iter()
                 .chain(callers.iter().rev().copied())
@@ -131,12 +57,15 @@ fn replay(command: &str, most_cut: usize) {
             }
         }
         let mnemonic = *mnemonics.entry(ip).or_insert_with(|| memory.mnemonic(ip));
+        let is_sigreturn = registers.get(SYSCALL_RESULT) == Some(libc::SYS_rt_sigreturn as u64);
+        if mnemonic == Mnemonic::Syscall && is_sigreturn {
+            check_inside_sigreturn(&memory, registers, &callers);
+        }
         let stopped_by = match tracee.step(signal) {
             Ok(stopped_by) => stopped_by,
             Err(status) => break assert_eq!(status, 0),
         };
-        let before =
-            std::mem::replace(&mut registers, Registers::from_pt_regs(&tracee.registers()));
+        registers = Registers::from_pt_regs(&tracee.registers());
         let pushed = || {
             let mut word = [0; 8];
             memory
@@ -145,7 +74,6 @@ fn replay(command: &str, most_cut: usize) {
                 .unwrap();
             u64::from_le_bytes(word)
         };
-        let is_sigreturn = before.get(SYSCALL_RESULT) == Some(libc::SYS_rt_sigreturn as u64);
         match mnemonic {
             _ if signal != 0 => {
                 callers.extend([ip + 1, pushed() + 1]);

@@ -8,7 +8,7 @@
 #include "maps.h"
 
 /* User space switches tables at half full, where a longer run of taken slots is rare. */
-#define MAX_PROBES 8
+#define MAX_SLOTS_TRIED 8
 #define FIRST_KEY_WORD (__builtin_offsetof(struct sample, generation) / 8)
 #define HEADER_WORDS (sizeof(struct sample) / 8)
 #define DRAFT_WORDS (sizeof(struct draft) / 8)
@@ -41,17 +41,17 @@ static long hash_word(u32 step, struct draft **state)
 	return LOOP_GO_ON;
 }
 
-INLINE struct counter *probe(const struct sample *sample, u32 step)
+INLINE struct counter *slot(const struct sample *sample, u32 step)
 {
-	u32 slot = (sample->hash + step) % COUNTERS_PER_TABLE;
+	u32 index = (sample->hash + step) % COUNTERS_PER_TABLE;
 
-	return array_entry(&counters, sample->table * COUNTERS_PER_TABLE + slot);
+	return array_entry(&counters, sample->table * COUNTERS_PER_TABLE + index);
 }
 
 INLINE int raise_counter(const struct sample *sample)
 {
-	for (u32 step = 0; step < MAX_PROBES; step++) {
-		struct counter *counter = probe(sample, step);
+	for (u32 step = 0; step < MAX_SLOTS_TRIED; step++) {
+		struct counter *counter = slot(sample, step);
 
 		if (!counter || counter->hash == 0)
 			return 0;
@@ -65,8 +65,8 @@ INLINE int raise_counter(const struct sample *sample)
 
 INLINE void add_counter(const struct sample *sample)
 {
-	for (u32 step = 0; step < MAX_PROBES; step++) {
-		struct counter *counter = probe(sample, step);
+	for (u32 step = 0; step < MAX_SLOTS_TRIED; step++) {
+		struct counter *counter = slot(sample, step);
 		u64 before;
 
 		if (!counter)

@@ -24,9 +24,35 @@ typedef long long s64;
 #define ONLY_LISTED (1 << 0)
 #define LIST_CHILDREN (1 << 1)
 #define KEEP_IDLE (1 << 2)
-#define WANT_KERNEL_STACK (1 << 3)
-#define WANT_USER_STACK (1 << 4)
-#define WANT_THREAD_NAME (1 << 5)
+
+#define MAX_PROBES 16
+#define MAX_REGISTERS 4
+#define NO_REGISTER 0xff
+
+/* Bits of probe.flags. src/sampler/probe.rs explains them. */
+#define WANT_THREAD_NAME (1 << 0)
+#define WANT_TID (1 << 1)
+#define WANT_CPU (1 << 2)
+#define WANT_OWNER (1 << 3)
+#define WANT_CGROUP (1 << 4)
+#define ONE_BY_ONE (1 << 5)
+#define ONLY_TGID (1 << 6)
+#define ONLY_THREAD_NAME (1 << 7)
+#define ONLY_CGROUP (1 << 8)
+#define NOT_IDLE (1 << 9)
+
+/* A perf event names its probe by its attach cookie. */
+struct probe {
+	u32 flags;
+	u16 kernel_frames;
+	u16 user_frames;
+	u8 registers[MAX_REGISTERS];
+	u32 tgid;
+	u64 cgroup;
+	u64 thread_name[2];
+};
+ASSERT_SIZE(probe, 40);
+ASSERT_OFFSET(probe, cgroup, 16);
 
 /* Fixed before the program loads. */
 struct settings {
@@ -40,8 +66,9 @@ struct settings {
 	/* Unless 0, only this cgroup and those below it are sampled. Hierarchy 0 is v2. */
 	u64 cgroup_id;
 	u64 cgroup_hierarchy;
+	struct probe probes[MAX_PROBES];
 };
-ASSERT_SIZE(settings, 40);
+ASSERT_SIZE(settings, 680);
 ASSERT_OFFSET(settings, flags, 12);
 
 /* Changes while the program runs. */
@@ -111,13 +138,20 @@ struct sample {
 	u8 kernel_frames;
 	u8 cut;
 	u32 flags;
-	u32 padding;
+	u32 probe;
+	/* These are 0 unless the probe wants them, and so is thread_name. */
+	u32 wanted_tid;
+	u32 wanted_cpu;
+	u32 uid;
+	u32 gid;
+	u64 cgroup;
+	u64 registers[MAX_REGISTERS];
 	char process_name[16];
 	char thread_name[16];
 };
-ASSERT_SIZE(sample, 104);
+ASSERT_SIZE(sample, 160);
 ASSERT_OFFSET(sample, generation, 48);
-ASSERT_OFFSET(sample, process_name, 72);
+ASSERT_OFFSET(sample, process_name, 128);
 
 /* Where a walk stands. */
 struct cursor {

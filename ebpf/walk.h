@@ -132,7 +132,7 @@ static long step_or_stop(__attribute__((unused)) u32 depth, struct draft **draft
 
 /* Leaves the cut at CUT_HANDED_OVER, and the cursor where it is stuck, if the table lacks a rule.
  */
-INLINE void walk_user_stack(struct task_struct *task, struct draft *draft)
+INLINE void walk_user_stack(struct task_struct *task, u32 most, struct draft *draft)
 {
 	struct registers *user = bpf_task_pt_regs(task);
 	struct draft *state = draft;
@@ -146,7 +146,7 @@ INLINE void walk_user_stack(struct task_struct *task, struct draft *draft)
 		return;
 	}
 	draft->sample.cut = CUT_TOO_DEEP;
-	bpf_loop(MAX_USER_FRAMES, step_or_stop, &state, 0);
+	bpf_loop(most, step_or_stop, &state, 0);
 }
 
 #endif

@@ -25,7 +25,7 @@ pub struct Symbols {
           default_missing_value = "")]
     debuginfod: Vec<String>,
 
-    /// Wait for debuginfod no longer than TIME in all [default: 30s]
+    /// Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "debuginfod")]
     debuginfod_timeout: Option<Duration>,
 }

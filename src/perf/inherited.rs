@@ -56,9 +56,9 @@ impl Stream {
     }
 
     /// Clocks whose samples have the registers and the top of the stack.
-    pub fn clocks(inheritance: Inheritance, hz: u32, kernel: bool) -> Result<Self> {
+    pub fn clocks(inheritance: Inheritance, period_ns: u64, kernel: bool) -> Result<Self> {
         let mut attributes = super::software(SW_CPU_CLOCK);
-        attributes.sample_period = super::period_ns(hz);
+        attributes.sample_period = period_ns;
         attributes.sample_type = SAMPLE_TYPE;
         attributes.sample_regs_user = REGISTER_MASK;
         attributes.flags |= DISABLED | EXCLUDE_CALLCHAIN_USER;

@@ -4,6 +4,7 @@ mod buffer;
 mod inherited;
 mod record;
 mod sample;
+mod trigger;
 
 use std::fs;
 use std::io;
@@ -17,6 +18,7 @@ pub use buffer::{Buffer, copy_wrapping};
 pub use inherited::{Inheritance, Stream, may_sample_kernel};
 pub use record::{Mmap, Naming, Record};
 pub use sample::{StackSample, Tick};
+pub use trigger::Trigger;
 
 // include/uapi/linux/perf_event.h
 const TYPE_SOFTWARE: u32 = 1;
@@ -71,14 +73,6 @@ pub fn check_frequency(hz: u32) -> Result<()> {
 
 pub fn period_ns(hz: u32) -> u64 {
     1_000_000_000 / u64::from(hz)
-}
-
-/// A disabled clock for each online CPU, which ticks `hz` times a second.
-pub fn open_clocks(hz: u32) -> Result<Vec<PerfEvent>> {
-    let mut attributes = software(SW_CPU_CLOCK);
-    attributes.sample_period = period_ns(hz);
-    attributes.flags |= DISABLED;
-    on_each_cpu(attributes, None).context("cannot open a cpu-clock perf event for all processes")
 }
 
 /// A buffer for each online CPU, which wakes its reader on every fork, exec, exit and executable

@@ -13,7 +13,7 @@ use super::program::Program;
 use super::ring::Ring;
 use super::sample::TaskName;
 use super::table::Table;
-use super::{Delivery, Gauge, Loss, Options, Route, Sample, Target};
+use super::{Delivery, Facts, Gauge, Loss, Options, Route, Sample, Target};
 use crate::perf::{self, PerfEvent};
 use crate::process::{ExecStamp, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
@@ -21,7 +21,7 @@ use crate::unwind::Cut;
 
 #[derive(Debug)]
 pub struct Sampler {
-    clocks: Vec<PerfEvent>,
+    events: Vec<PerfEvent>,
     program: Program,
     control: SharedMemory,
     gauge: Gauge,
@@ -45,14 +45,19 @@ impl Sampler {
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
             set.members().for_each(|tgid| tracker.preload(tgid));
         }
-        let clocks = perf::open_clocks(options.frequency_hz)?;
-        clocks.iter().try_for_each(|clock| program.attach(clock))?;
+        let mut events = Vec::new();
+        for (index, probe) in options.probes.iter().enumerate() {
+            for event in probe.trigger.open()? {
+                program.attach(&event, index)?;
+                events.push(event);
+            }
+        }
         let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
         let gauge = Gauge { cpus, followed };
         let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
         let sampler = Self {
             handovers: Handovers::new(table, gauge.clone()),
-            clocks,
+            events,
             control,
             gauge,
             ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
@@ -66,10 +71,10 @@ impl Sampler {
             out: Vec::new(),
         };
         sampler
-            .clocks
+            .events
             .iter()
             .try_for_each(PerfEvent::enable)
-            .context("cannot start the clock")?;
+            .context("cannot enable a perf event")?;
         Ok(sampler)
     }
 
@@ -107,9 +112,9 @@ impl Sampler {
 
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
-        for clock in &self.clocks {
+        for event in &self.events {
             // This fails only for a descriptor that is no perf event.
-            let _ = clock.disable();
+            let _ = event.disable();
         }
         self.gauge.quiesce();
         let mut last = self.harvest();
@@ -166,6 +171,16 @@ impl Sampler {
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
         let mut sample = Sample {
             tgid: header.tgid,
+            facts: Facts {
+                probe: header.probe as usize,
+                tid: header.wanted_tid,
+                cpu: header.wanted_cpu,
+                uid: header.uid,
+                gid: header.gid,
+                cgroup: header.cgroup,
+                registers: header.registers,
+                time_ns: header.time_ns,
+            },
             process_name: TaskName(header.process_name),
             thread_name: TaskName(header.thread_name),
             in_kernel: header.flags & layout::IN_KERNEL != 0,
@@ -201,8 +216,11 @@ impl Sampler {
             (Arc::new(sample), Route::Copied)
         } else {
             let sample = Arc::new(sample);
-            self.counters
-                .remember(header.table as usize & 1, header.hash, sample.clone());
+            // A sample that is sent one by one has no hash, and gets no counter.
+            if header.hash != 0 {
+                self.counters
+                    .remember(header.table as usize & 1, header.hash, sample.clone());
+            }
             (sample, Route::Sent)
         };
         self.out.push(Delivery::Samples {

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
 use super::{Delivery, Gauge, Options, Target, bpf, support};
-use crate::{perf, process};
+use crate::process;
 
 #[derive(Debug)]
 pub enum Sampler {
@@ -19,13 +19,14 @@ pub enum Sampler {
 impl Sampler {
     /// Returns once sampling has begun.
     pub fn start(options: &Options) -> Result<Self> {
-        perf::check_frequency(options.frequency_hz)?;
+        anyhow::ensure!(options.probes.len() <= super::MAX_PROBES, "too many probes");
         if let Target::Processes { pids, .. } = &options.target {
             pids.iter().try_for_each(|&pid| process::check_pid(pid))?;
         }
         support::architecture()?;
         Ok(match support::load(options) {
             Ok(program) => Self::Bpf(Box::new(bpf::Sampler::start(options, program)?)),
+            Err(no_bpf) if !options.may_fall_back => return Err(no_bpf),
             Err(no_bpf) => Self::Perf(Box::new(Fallback::start(options, &no_bpf)?)),
         })
     }

@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::attach::{ChosenClock, attach};
 use super::sample::TaskName;
-use super::{Delivery, Loss, Options, Route, Sample, Target, layout, support};
+use super::{Delivery, Loss, Options, Route, Sample, Target, Wants, layout, support};
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
 use crate::process::{self, Task, Tracker};
@@ -36,7 +36,8 @@ pub struct Status {
 
 #[derive(Debug)]
 pub struct Fallback {
-    options: Options,
+    wants: Wants,
+    period_ns: u64,
     pub status: Arc<Status>,
     clocks: Stream,
     _side_band: Vec<PerfEvent>,
@@ -54,6 +55,8 @@ pub struct Fallback {
 impl Fallback {
     /// `no_bpf` is why BPF cannot be used.
     pub fn start(options: &Options, no_bpf: &anyhow::Error) -> Result<Self> {
+        let probe = options.probes.first().context("there is no probe")?;
+        let period_ns = probe.trigger.period_ns().context("the probe is no clock")?;
         let (pids, children, from_exec) = match &options.target {
             Target::Processes { pids, children } => (pids.as_slice(), *children, false),
             Target::Command { pid, children } => (std::slice::from_ref(pid), *children, true),
@@ -61,7 +64,7 @@ impl Fallback {
         };
         let sees_kernel = support::fallback(no_bpf)?;
         let remedy = crate::error::remedy(no_bpf).unwrap_or_default().to_owned();
-        if !sees_kernel && !options.user_stacks {
+        if !sees_kernel && probe.wants.user_frames == 0 {
             let cause = format!("cannot record kernel frames: {no_bpf}");
             return Err(with_help(cause, format!("leave out -K, or {remedy}")));
         }
@@ -71,7 +74,7 @@ impl Fallback {
             from_exec,
         };
         let mut side_band = Stream::side_band(inheritance)?;
-        let mut clocks = Stream::clocks(inheritance, options.frequency_hz, sees_kernel)?;
+        let mut clocks = Stream::clocks(inheritance, period_ns, sees_kernel)?;
         let attached = attach(pids, children && !from_exec, [&mut side_band, &mut clocks])?;
         let mut tracker = Tracker::with_names(side_band.buffers)?;
         if !from_exec {
@@ -92,7 +95,8 @@ impl Fallback {
         };
         let max_stack = perf::kernel_setting("perf_event_max_stack");
         Ok(Self {
-            options: options.clone(),
+            wants: probe.wants.clone(),
+            period_ns,
             status: Arc::new(status),
             clocks,
             _side_band: side_band.events,
@@ -154,7 +158,7 @@ impl Fallback {
             ran_ns += clock.count().unwrap_or(0);
         }
         let out = self.drain();
-        let due = ran_ns / perf::period_ns(self.options.frequency_hz);
+        let due = ran_ns / self.period_ns;
         let unseen = due.saturating_sub(self.ticks);
         self.status.unseen.store(unseen, Relaxed);
         out
@@ -193,10 +197,10 @@ impl Fallback {
             in_kernel: raw.in_kernel,
             ..Sample::default()
         };
-        if self.options.thread_names {
+        if self.wants.thread_name {
             sample.thread_name = TaskName(self.tracker.name(raw.tid));
         }
-        if raw.in_kernel && self.options.kernel_stacks {
+        if raw.in_kernel && self.wants.kernel_frames > 0 {
             sample.kernel_cut = !(1..self.max_kernel_frames).contains(&raw.kernel.len());
             sample.kernel = raw.kernel;
         }
@@ -204,7 +208,7 @@ impl Fallback {
         let registers = raw.registers.as_ref().map(Registers::from_perf);
         let registers = registers.filter(|_| !(raw.in_kernel && raw.stack.is_empty()));
         sample.has_user_stack = registers.is_some();
-        let Some(registers) = registers.filter(|_| self.options.user_stacks) else {
+        let Some(registers) = registers.filter(|_| self.wants.user_frames > 0) else {
             return sample;
         };
         let mut frames = Vec::new();

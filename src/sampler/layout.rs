@@ -11,9 +11,39 @@ pub const COUNTERS_PER_TABLE: usize = 1 << 15;
 pub const ONLY_LISTED: u32 = 1 << 0;
 pub const LIST_CHILDREN: u32 = 1 << 1;
 pub const KEEP_IDLE: u32 = 1 << 2;
-pub const WANT_KERNEL_STACK: u32 = 1 << 3;
-pub const WANT_USER_STACK: u32 = 1 << 4;
-pub const WANT_THREAD_NAME: u32 = 1 << 5;
+
+pub const MAX_PROBES: usize = 16;
+pub const MAX_REGISTERS: usize = 4;
+pub const NO_REGISTER: u8 = 0xff;
+
+pub const WANT_THREAD_NAME: u32 = 1 << 0;
+pub const WANT_TID: u32 = 1 << 1;
+pub const WANT_CPU: u32 = 1 << 2;
+pub const WANT_OWNER: u32 = 1 << 3;
+pub const WANT_CGROUP: u32 = 1 << 4;
+pub const ONE_BY_ONE: u32 = 1 << 5;
+pub const ONLY_TGID: u32 = 1 << 6;
+pub const ONLY_THREAD_NAME: u32 = 1 << 7;
+pub const ONLY_CGROUP: u32 = 1 << 8;
+pub const NOT_IDLE: u32 = 1 << 9;
+
+/// The bits that are on.
+pub fn flags<const N: usize>(bits: [(bool, u32); N]) -> u32 {
+    bits.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum()
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Probe {
+    pub flags: u32,
+    pub kernel_frames: u16,
+    pub user_frames: u16,
+    pub registers: [u8; MAX_REGISTERS],
+    pub tgid: u32,
+    pub cgroup: u64,
+    pub thread_name: [u8; 16],
+}
+const _: () = assert!(size_of::<Probe>() == 40 && offset_of!(Probe, cgroup) == 16);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -25,8 +55,9 @@ pub struct Settings {
     pub ring_bytes: u32,
     pub cgroup_id: u64,
     pub cgroup_hierarchy: u64,
+    pub probes: [Probe; MAX_PROBES],
 }
-const _: () = assert!(size_of::<Settings>() == 40 && offset_of!(Settings, flags) == 12);
+const _: () = assert!(size_of::<Settings>() == 680 && offset_of!(Settings, flags) == 12);
 
 /// `struct control`, as word positions.
 pub mod control {
@@ -87,13 +118,19 @@ pub struct Sample {
     pub kernel_frames: u8,
     pub cut: u8,
     pub flags: u32,
-    pub padding: u32,
+    pub probe: u32,
+    pub wanted_tid: u32,
+    pub wanted_cpu: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub cgroup: u64,
+    pub registers: [u64; MAX_REGISTERS],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
 }
-const _: () = assert!(size_of::<Sample>() == 104);
+const _: () = assert!(size_of::<Sample>() == 160);
 const _: () =
-    assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 72);
+    assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 128);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

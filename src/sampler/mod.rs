@@ -8,6 +8,7 @@ mod fallback;
 mod gauge;
 mod handover;
 mod layout;
+mod probe;
 mod program;
 mod ring;
 mod sample;
@@ -18,7 +19,8 @@ use crate::process::Cgroup;
 pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
 use gauge::Gauge;
-pub use sample::{Delivery, Loss, Route, Sample};
+pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
+pub use sample::{Delivery, Loss, Route, Sample, TaskName};
 pub use support::checks;
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.
@@ -54,9 +56,9 @@ impl Target {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
-    pub frequency_hz: u32,
-    pub kernel_stacks: bool,
-    pub user_stacks: bool,
-    pub thread_names: bool,
+    /// At most [`MAX_PROBES`].
+    pub probes: Vec<Probe>,
     pub idle: bool,
+    /// Whether perf events may stand in for BPF. They serve one clock, and give no [`Facts`].
+    pub may_fall_back: bool,
 }

@@ -3,7 +3,7 @@
 //! Nothing is pinned: all of it goes away with this process's descriptors.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
@@ -12,12 +12,13 @@ use aya::programs::{self, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 
 use super::layout::{self, Settings};
-use super::{Options, Target};
+use super::{Options, Probe, Target};
 use crate::perf::{self, PerfEvent};
 use crate::sys::shared_memory::{Access, SharedMemory};
 
 #[derive(Debug)]
 pub struct Program {
+    links: Vec<OwnedFd>,
     ebpf: Ebpf,
     pub cpus: usize,
     pub ring_bytes: usize,
@@ -33,6 +34,7 @@ impl Program {
             .map_max_entries("ring", settings.ring_bytes)
             .load(aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o"))?;
         let mut program = Self {
+            links: Vec::new(),
             ebpf,
             cpus: cpus as usize,
             ring_bytes: settings.ring_bytes as usize,
@@ -41,15 +43,22 @@ impl Program {
         if options.target.lists_processes() {
             program.hook("on_fork", "sched_process_fork")?;
         }
-        if options.user_stacks {
+        if options
+            .probes
+            .iter()
+            .any(|probe| probe.wants.user_frames > 0)
+        {
             program.hook("on_mmap_unlock", "mmap_lock_released")?;
         }
         Ok(program)
     }
 
-    pub fn attach(&mut self, event: &PerfEvent) -> Result<()> {
-        let attached = event.attach(self.sampling()?.fd()?.as_fd());
-        attached.context("cannot attach the BPF program to its perf event")
+    /// `probe` is a position in the options.
+    pub fn attach(&mut self, event: &PerfEvent, probe: usize) -> Result<()> {
+        let link = event.attach(self.sampling()?.fd()?.as_fd(), probe as u64);
+        self.links
+            .push(link.context("cannot attach the BPF program to its perf event")?);
+        Ok(())
     }
 
     pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
@@ -93,14 +102,18 @@ impl Program {
 }
 
 fn settings(options: &Options, cpus: u32) -> Result<Settings> {
-    let flags = [
+    let flags = layout::flags([
         (options.target.lists_processes(), layout::ONLY_LISTED),
         (options.target.follows_children(), layout::LIST_CHILDREN),
         (options.idle, layout::KEEP_IDLE),
-        (options.kernel_stacks, layout::WANT_KERNEL_STACK),
-        (options.user_stacks, layout::WANT_USER_STACK),
-        (options.thread_names, layout::WANT_THREAD_NAME),
-    ];
+    ]);
+    let probes = std::array::from_fn(|index| {
+        options
+            .probes
+            .get(index)
+            .map(Probe::layout)
+            .unwrap_or_default()
+    });
     let max_stack =
         perf::kernel_setting("perf_event_max_stack").and_then(|n| u32::try_from(n).ok());
     let (cgroup_id, cgroup_hierarchy) = match &options.target {
@@ -112,7 +125,8 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         cgroup_hierarchy,
         seed: fastrand::u64(..),
         pid_namespace: pid_namespace().context("cannot read /proc/self/ns/pid")?,
-        flags: flags.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum(),
+        flags,
+        probes,
         max_kernel_frames: max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES),
         ring_bytes: (cpus << 19).next_power_of_two().clamp(4 << 20, 32 << 20),
     })

@@ -29,6 +29,7 @@ impl TaskName {
 #[derive(Debug, Default)]
 pub struct Sample {
     pub tgid: u32,
+    pub facts: super::Facts,
     pub process_name: TaskName,
     /// Empty unless asked for.
     pub thread_name: TaskName,

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rustix::thread::CapabilitySet;
 
 use super::program::Program;
-use super::{Options, Target};
+use super::{Only, Options, Probe, Target, Wants};
 use crate::error::{Help, with_help};
 use crate::perf;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
@@ -26,18 +26,24 @@ pub fn checks() -> Vec<Check> {
         .release()
         .to_string_lossy()
         .into_owned();
+    let trigger = perf::Trigger::clock(perf::period_ns(DEFAULT_FREQUENCY_HZ));
     let options = Options {
         target: Target::Processes {
             pids: Vec::new(),
             children: true,
         },
-        frequency_hz: DEFAULT_FREQUENCY_HZ,
-        kernel_stacks: true,
-        user_stacks: true,
-        thread_names: false,
+        probes: vec![Probe {
+            trigger,
+            wants: Wants {
+                user_frames: 1,
+                ..Wants::default()
+            },
+            only: Only::default(),
+        }],
+        may_fall_back: false,
         idle: false,
     };
-    let clocks = perf::open_clocks(DEFAULT_FREQUENCY_HZ).help(rerun_with_sudo());
+    let clocks = trigger.open().help(rerun_with_sudo());
     let outcomes = [
         (
             "architecture",

@@ -21,25 +21,38 @@ const HARVEST_EVERY: Duration = Duration::from_secs(1);
 const MAX_BATCHES: usize = 1024;
 
 #[derive(Debug)]
+pub struct Batch {
+    pub deliveries: Vec<Delivery>,
+    /// Whether this answers a call of [`Collector::flush`].
+    pub is_flush: bool,
+}
+
+#[derive(Debug)]
 pub struct Collector {
     pub progress: Progress,
-    /// Closing it stops the thread.
+    /// A byte in it asks for a flush. Closing it stops the thread.
     lifeline: OwnedFd,
 }
 
 impl Collector {
     /// Starts sampling. The channel closes after the last delivery.
-    pub fn start(options: &Options) -> Result<(Self, Receiver<Vec<Delivery>>)> {
+    pub fn start(options: &Options) -> Result<(Self, Receiver<Batch>)> {
         claim_resources();
-        let (stopped, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let (requests, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let sampler = Sampler::start(options)?;
         let progress = sampler.progress();
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
         thread
-            .spawn(move || collect(sampler, &stopped, sender))
+            .spawn(move || collect(sampler, &requests, sender))
             .context("cannot start a thread")?;
         Ok((Self { progress, lifeline }, receiver))
+    }
+
+    /// Asks for every sample taken so far. They will all have come with the batch that answers.
+    pub fn flush(&self) {
+        // If the thread has ended, the closed channel says so.
+        let _ = rustix::io::write(&self.lifeline, &[0]);
     }
 
     pub fn stop(self) {
@@ -59,28 +72,39 @@ fn claim_resources() {
     }
 }
 
-fn collect(mut sampler: Sampler, stopped: &OwnedFd, out: Sender<Vec<Delivery>>) {
+fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
     let mut harvested = Instant::now();
     loop {
-        let wakers = [stopped.as_fd()].into_iter().chain(sampler.wakers());
+        let wakers = [requests.as_fd()].into_iter().chain(sampler.wakers());
         let mut fds: Vec<_> = wakers
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         // After an error, such as EINTR, draining early does no harm.
         let _ = poll(&mut fds, Some(&DRAIN_EVERY));
-        if !fds[0].revents().is_empty() {
+        let is_flush = !fds[0].revents().is_empty();
+        if is_flush && rustix::io::read(requests, &mut [0]) != Ok(1) {
             break;
         }
-        let mut batch = sampler.drain();
-        if harvested.elapsed() >= HARVEST_EVERY {
+        let mut deliveries = sampler.drain();
+        if is_flush || harvested.elapsed() >= HARVEST_EVERY {
             harvested = Instant::now();
-            batch.append(&mut sampler.harvest());
+            deliveries.append(&mut sampler.harvest());
         }
-        if !batch.is_empty() && out.send(batch).is_err() {
+        if (is_flush || !deliveries.is_empty())
+            && out
+                .send(Batch {
+                    deliveries,
+                    is_flush,
+                })
+                .is_err()
+        {
             break;
         }
     }
-    let _ = out.send(sampler.stop());
+    let _ = out.send(Batch {
+        deliveries: sampler.stop(),
+        is_flush: false,
+    });
     // Detaching takes the kernel a while, for which the output need not wait.
     drop(out);
 }

@@ -1,7 +1,8 @@
 //! What to record, and what a recording says about itself.
 
+use crate::perf::Trigger;
 use crate::profile::Profile;
-use crate::sampler::Target;
+use crate::sampler::{Only, Probe, Target, Wants};
 use crate::symbolize::Sources;
 
 /// Which frames of a stack are shown.
@@ -25,6 +26,24 @@ pub struct View {
     pub inline: bool,
     pub idle: bool,
     pub sources: Sources,
+}
+
+impl View {
+    /// Asks for what this view shows.
+    pub fn probe(&self, trigger: Trigger) -> Probe {
+        let unless = |side, frames| if self.side == side { 0 } else { frames };
+        let wants = Wants {
+            kernel_frames: unless(Side::User, Wants::ALL_KERNEL_FRAMES),
+            user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
+            thread_name: self.threads,
+            ..Wants::default()
+        };
+        Probe {
+            trigger,
+            wants,
+            only: Only::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

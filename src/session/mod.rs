@@ -15,11 +15,12 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::perf::Trigger;
 use crate::profile::Meta;
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
 use builder::Builder;
-use collector::Collector;
+pub use collector::{Batch, Collector};
 pub use config::{Config, Notice, Recording, Side, Stats, View};
 
 /// A recording in progress. Its threads inherit the caller's signal mask.
@@ -42,10 +43,8 @@ impl Recorder {
         } = config;
         let (collector, batches) = Collector::start(&Options {
             target: target.clone(),
-            frequency_hz,
-            kernel_stacks: view.side != Side::User,
-            user_stacks: view.side != Side::Kernel,
-            thread_names: view.threads,
+            probes: vec![view.probe(Trigger::at_frequency(frequency_hz)?)],
+            may_fall_back: true,
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());
@@ -53,7 +52,7 @@ impl Recorder {
             let mut builder = Builder::new(view);
             batches
                 .iter()
-                .flatten()
+                .flat_map(|batch| batch.deliveries)
                 .for_each(|delivery| builder.add(&delivery));
             builder
         };

@@ -33,7 +33,8 @@ const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
 const IOC_ENABLE: libc::Ioctl = 0x2400;
 const IOC_DISABLE: libc::Ioctl = 0x2401;
 const IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
-const IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
+const BPF_LINK_CREATE: libc::c_int = 28;
+const BPF_PERF_EVENT: u32 = 41;
 
 #[derive(Debug)]
 pub struct PerfEvent {
@@ -96,9 +97,30 @@ impl PerfEvent {
         self.ioctl(IOC_DISABLE, 0)
     }
 
-    /// The program stays attached until this event is closed, however the process ends.
-    pub fn attach(&self, program: BorrowedFd<'_>) -> io::Result<()> {
-        self.ioctl(IOC_SET_BPF, program.as_raw_fd())
+    /// The program stays attached until the result is closed, however the process ends. It can
+    /// ask for `cookie`.
+    pub fn attach(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
+        // The link_create member of union bpf_attr.
+        let (program, event) = (program.as_raw_fd() as u32, self.fd.as_raw_fd() as u32);
+        let request: [u64; 3] = [
+            bytemuck::cast([program, event]),
+            bytemuck::cast([BPF_PERF_EVENT, 0]),
+            cookie,
+        ];
+        // SAFETY: the request is as long as we say, and holds no pointer.
+        let fd = unsafe {
+            libc::syscall(
+                libc::SYS_bpf,
+                BPF_LINK_CREATE,
+                &raw const request,
+                size_of_val(&request),
+            )
+        };
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
     }
 
     fn ioctl(&self, request: libc::Ioctl, argument: libc::c_int) -> io::Result<()> {

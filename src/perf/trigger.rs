@@ -1,0 +1,65 @@
+//! The events that can make BPF take a sample.
+
+use anyhow::{Context, Result};
+
+use super::{DISABLED, PerfEvent, SW_CPU_CLOCK, check_frequency, on_each_cpu, software};
+use crate::error::with_help;
+
+const TYPE_HARDWARE: u32 = 0;
+const SW_TASK_CLOCK: u64 = 1;
+const SECOND_NS: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// Every `period` events of the kind `config`, a `PERF_COUNT_SW_*`.
+    Software { config: u64, period: u64 },
+    /// The same for a `PERF_COUNT_HW_*`.
+    Hardware { config: u64, period: u64 },
+}
+
+impl Trigger {
+    pub fn clock(period_ns: u64) -> Self {
+        Self::Software {
+            config: SW_CPU_CLOCK,
+            period: period_ns,
+        }
+    }
+
+    /// Fails if `hz` is no rate that the kernel will keep.
+    pub fn at_frequency(hz: u32) -> Result<Self> {
+        check_frequency(hz).map(|()| Self::clock(super::period_ns(hz)))
+    }
+
+    /// `None` unless this is a clock.
+    pub fn period_ns(self) -> Option<u64> {
+        match self {
+            Self::Software {
+                config: SW_CPU_CLOCK | SW_TASK_CLOCK,
+                period,
+            } => Some(period),
+            _ => None,
+        }
+    }
+
+    /// A disabled event for each online CPU.
+    pub fn open(self) -> Result<Vec<PerfEvent>> {
+        if let Some(period_ns) = self.period_ns() {
+            check_frequency((SECOND_NS / period_ns.max(1)).max(1) as u32)?;
+        }
+        let (Self::Software { config, period } | Self::Hardware { config, period }) = self;
+        let mut attributes = software(config);
+        attributes.sample_period = period;
+        attributes.flags |= DISABLED;
+        if let Self::Software { .. } = self {
+            return on_each_cpu(attributes, None)
+                .context("cannot open a perf event for all processes");
+        }
+        attributes.kind = TYPE_HARDWARE;
+        on_each_cpu(attributes, None).map_err(|error| {
+            with_help(
+                format!("this machine has no such hardware counter: {error}"),
+                "most virtual machines have none; sample by time instead, as with `profile:hz:99`",
+            )
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! What makes a sample be taken, and what it is to say.
+//!
+//! Samples are counted together when all that they say is equal. So a probe that asks for less
+//! sends less out of the kernel.
+
+use super::TaskName;
+use super::layout::{self, MAX_KERNEL_FRAMES};
+use crate::perf::Trigger;
+use crate::unwind::MAX_FRAMES;
+
+pub const MAX_PROBES: usize = layout::MAX_PROBES;
+pub const MAX_REGISTERS: usize = layout::MAX_REGISTERS;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub trigger: Trigger,
+    pub wants: Wants,
+    pub only: Only,
+}
+
+/// Every sample has its process, that process's name, and whether it was taken in the kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wants {
+    /// How many frames to take from the leaf end. A sample may come with more.
+    pub kernel_frames: usize,
+    pub user_frames: usize,
+    pub thread_name: bool,
+    pub tid: bool,
+    pub cpu: bool,
+    /// The user and the group.
+    pub owner: bool,
+    pub cgroup: bool,
+    /// Positions in the interrupted `struct pt_regs`; at most [`MAX_REGISTERS`].
+    pub registers: Vec<u8>,
+    /// Every sample is delivered on its own, with its time.
+    pub one_by_one: bool,
+}
+
+impl Wants {
+    pub const ALL_KERNEL_FRAMES: usize = MAX_KERNEL_FRAMES as usize;
+    pub const ALL_USER_FRAMES: usize = MAX_FRAMES;
+}
+
+/// A sample that fails one of these is dropped before its stack is walked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Only {
+    pub tgid: Option<u32>,
+    pub thread_name: Option<TaskName>,
+    /// The ID of exactly this v2 cgroup.
+    pub cgroup: Option<u64>,
+    pub not_idle: bool,
+}
+
+/// What a sample says besides its stacks and names. What its probe does not want is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Facts {
+    /// The position in `Options::probes`.
+    pub probe: usize,
+    pub tid: u32,
+    pub cpu: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub cgroup: u64,
+    pub registers: [u64; MAX_REGISTERS],
+    /// On the monotonic clock. Of a counted sample, the time when its like was first seen.
+    pub time_ns: u64,
+}
+
+impl Probe {
+    pub(super) fn layout(&self) -> layout::Probe {
+        let Self { wants, only, .. } = self;
+        let mut registers = [layout::NO_REGISTER; MAX_REGISTERS];
+        registers
+            .iter_mut()
+            .zip(&wants.registers)
+            .for_each(|(slot, &wanted)| *slot = wanted);
+        layout::Probe {
+            flags: layout::flags([
+                (wants.thread_name, layout::WANT_THREAD_NAME),
+                (wants.tid, layout::WANT_TID),
+                (wants.cpu, layout::WANT_CPU),
+                (wants.owner, layout::WANT_OWNER),
+                (wants.cgroup, layout::WANT_CGROUP),
+                (wants.one_by_one, layout::ONE_BY_ONE),
+                (only.tgid.is_some(), layout::ONLY_TGID),
+                (only.thread_name.is_some(), layout::ONLY_THREAD_NAME),
+                (only.cgroup.is_some(), layout::ONLY_CGROUP),
+                (only.not_idle, layout::NOT_IDLE),
+            ]),
+            kernel_frames: wants.kernel_frames.min(Wants::ALL_KERNEL_FRAMES) as u16,
+            user_frames: wants.user_frames.min(Wants::ALL_USER_FRAMES) as u16,
+            registers,
+            tgid: only.tgid.unwrap_or(0),
+            cgroup: only.cgroup.unwrap_or(0),
+            thread_name: only.thread_name.unwrap_or_default().0,
+        }
+    }
+}

@@ -10,6 +10,7 @@ mod process;
 mod profile;
 mod pyroscope;
 mod sampler;
+mod script;
 mod session;
 mod symbolize;
 mod sys;

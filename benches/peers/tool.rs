@@ -61,7 +61,8 @@ impl Tool {
     /// Prints the stacks, if recording did not.
     pub fn report(self) -> Option<Command> {
         let mut command = matches!(self, Self::PerfFp | Self::PerfDwarf).then(|| self.command())?;
-        command.args(["script", "-i", "perf.data"]);
+        // Its search for inlined functions takes minutes in a large library.
+        command.args(["script", "--no-inline", "-i", "perf.data"]);
         Some(command)
     }
 

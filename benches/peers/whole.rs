@@ -33,8 +33,8 @@ const STEADY: [(&str, &str); 5] = [
 while True: re.findall("[0-9]+", str(json.loads(json.dumps([{"k": n} for n in range(300)]))))'"#,
     ),
     (
-        "Rust (ebprof)",
-        r#"mkfifo lines; yes 'a;b;c 1' >lines & exec "$EBPROF" svg lines"#,
+        "ripgrep (Rust)",
+        r"exec rg --text --count '(\w+ ){3}\d' - </dev/urandom",
     ),
 ];
 
@@ -107,9 +107,7 @@ fn profile(tool: Tool, script: &str, is_steady: bool, directory: &Path) -> anyho
         .args(["-c", &script])
         .current_dir(directory)
         .stdout(Stdio::piped());
-    shell
-        .env("ROOT", env!("CARGO_MANIFEST_DIR"))
-        .env("EBPROF", Tool::Ebprof.command().get_program());
+    shell.env("ROOT", env!("CARGO_MANIFEST_DIR"));
     let mut workload = Spawned::new(&mut shell)?;
     let job = Job {
         pid: workload.child.id(),

@@ -28,7 +28,7 @@ pub const DEFAULT_FREQUENCY_HZ: u32 = 99;
 pub struct StringId(u32);
 
 /// A frame of one [`Profile`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FrameId(u32);
 
 impl FrameId {

@@ -1,6 +1,6 @@
 //! Makes a profile from deliveries. Each sample ends up in one stack, or is counted as dropped.
 
-use super::frames::Frames;
+use super::frames::{Frames, root_first};
 use super::tally::{Flaw, Tally};
 use super::{Notice, Recording, Side, View};
 use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
@@ -23,6 +23,7 @@ impl Builder {
         let symbolizer = Symbolizer::new(symbolize::Options {
             inline: view.inline,
             lines: view.lines,
+            mangled: false,
             sources: view.sources.clone(),
         });
         Self {
@@ -107,10 +108,10 @@ impl Builder {
         }
         for address in root_first(&sample.user) {
             let mappings = &sample.space.mappings;
-            let unnamed = self
+            let naming = self
                 .frames
                 .user(mappings, address, &mut self.profile, &mut self.stack);
-            self.flaws.extend(unnamed.map(Flaw::Unnamed));
+            self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
         }
     }
 
@@ -123,16 +124,10 @@ impl Builder {
             self.flaws.push(Flaw::KernelCut);
         }
         for address in root_first(&sample.kernel) {
-            let unnamed = self
+            let naming = self
                 .frames
                 .kernel(address, &mut self.profile, &mut self.stack);
-            self.flaws.extend(unnamed.map(Flaw::Unnamed));
+            self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
         }
     }
-}
-
-/// A return address is stepped back into its call, which may be a function's last instruction.
-fn root_first(leaf_first: &[u64]) -> impl Iterator<Item = u64> {
-    let addresses = leaf_first.iter().enumerate().rev();
-    addresses.map(|(depth, &address)| address.wrapping_sub(u64::from(depth > 0)))
 }

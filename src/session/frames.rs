@@ -20,6 +20,14 @@ pub enum Unnamed {
     Unmapped,
 }
 
+/// What is known of an address besides its frames.
+#[derive(Clone, Copy, Debug)]
+pub struct Naming {
+    /// From the start of the physical function.
+    pub offset_bytes: u64,
+    pub unnamed: Option<Unnamed>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Place {
     Kernel(u64),
@@ -29,8 +37,8 @@ enum Place {
 #[derive(Debug)]
 pub struct Frames {
     symbolizer: Symbolizer,
-    /// Each place's part of `ids`, and whether it has a name.
-    known: HashMap<Place, (Range<u32>, bool)>,
+    /// Each place's part of `ids`.
+    known: HashMap<Place, (Range<u32>, Naming)>,
     ids: Vec<FrameId>,
     /// The frames that read `FILE+0xSTART`.
     stand_ins: HashSet<FrameId>,
@@ -52,13 +60,13 @@ impl Frames {
         address: u64,
         profile: &mut Profile,
         stack: &mut Vec<FrameId>,
-    ) -> Option<Unnamed> {
+    ) -> Naming {
         let place = Place::Kernel(address);
         if !self.known.contains_key(&place) {
             let symbol = self.symbolizer.kernel(address);
             self.learn(place, &symbol, None, profile);
         }
-        (!self.append(place, stack)).then_some(Unnamed::NoKernelSymbol)
+        self.append(place, stack)
     }
 
     /// Like [`Self::kernel`].
@@ -68,7 +76,7 @@ impl Frames {
         address: u64,
         profile: &mut Profile,
         stack: &mut Vec<FrameId>,
-    ) -> Option<Unnamed> {
+    ) -> Naming {
         let mapping = mappings.find(address);
         let (name, kind, why) = match mapping.map(|m| (&m.backing, m.file_offset(address))) {
             Some((Backing::File(binary), offset)) if !binary.is_generated() => {
@@ -77,7 +85,7 @@ impl Frames {
                     let symbol = self.symbolizer.user(binary, offset);
                     self.learn(place, &symbol, Some(binary), profile);
                 }
-                return (!self.append(place, stack)).then_some(Unnamed::NoSymbol);
+                return self.append(place, stack);
             }
             Some((Backing::Unopened(path), _)) => {
                 (bracketed(path), FrameKind::User, Unnamed::Unopened)
@@ -88,7 +96,10 @@ impl Frames {
             None => ("[unknown]".into(), FrameKind::User, Unnamed::Unmapped),
         };
         stack.push(profile.named_frame(&name, kind));
-        Some(why)
+        Naming {
+            offset_bytes: 0,
+            unnamed: Some(why),
+        }
     }
 
     /// The names of the few files whose frames lack a symbol in the most samples, worst first.
@@ -143,15 +154,26 @@ impl Frames {
         if binary.is_some() && !symbol.named {
             self.stand_ins.extend(&self.ids[first as usize..]);
         }
+        let why = binary.map_or(Unnamed::NoKernelSymbol, |_| Unnamed::NoSymbol);
+        let naming = Naming {
+            offset_bytes: symbol.offset_bytes,
+            unnamed: (!symbol.named).then_some(why),
+        };
         self.known
-            .insert(place, (first..self.ids.len() as u32, symbol.named));
+            .insert(place, (first..self.ids.len() as u32, naming));
     }
 
-    fn append(&self, place: Place, stack: &mut Vec<FrameId>) -> bool {
-        let (range, named) = &self.known[&place];
+    fn append(&self, place: Place, stack: &mut Vec<FrameId>) -> Naming {
+        let (range, naming) = &self.known[&place];
         stack.extend(&self.ids[range.start as usize..range.end as usize]);
-        *named
+        *naming
     }
+}
+
+/// A return address is stepped back into its call, which may be a function's last instruction.
+pub fn root_first(leaf_first: &[u64]) -> impl Iterator<Item = u64> {
+    let addresses = leaf_first.iter().enumerate().rev();
+    addresses.map(|(depth, &address)| address.wrapping_sub(u64::from(depth > 0)))
 }
 
 fn bracketed(path: &Path) -> String {

@@ -22,6 +22,8 @@ use crate::sampler::{Options, Progress};
 use builder::Builder;
 pub use collector::{Batch, Collector};
 pub use config::{Config, Notice, Recording, Side, Stats, View};
+pub use frames::{Frames, Naming, Unnamed, root_first};
+pub use tally::{Flaw, Tally};
 
 /// A recording in progress. Its threads inherit the caller's signal mask.
 #[derive(Debug)]

@@ -37,7 +37,18 @@ pub struct Options {
     pub inline: bool,
     /// Look up files and lines.
     pub lines: bool,
+    /// Leave the names from symbol tables as they are.
+    pub mangled: bool,
     pub sources: Sources,
+}
+
+impl Options {
+    fn name(&self, raw: &[u8]) -> String {
+        match self.mangled {
+            true => String::from_utf8_lossy(raw).into_owned(),
+            false => names::readable(raw),
+        }
+    }
 }
 
 /// One function at an address.

@@ -88,8 +88,8 @@ impl Native {
             Some(Symbol::function(name, address.0.checked_sub(start.0)?))
         };
         let mut symbol = if let Some(found) = self.covering(address) {
-            named(&names::readable(found.name), found.start)?
-        } else if let Some((start, name)) = self.plt_stub(binary, address) {
+            named(&options.name(found.name), found.start)?
+        } else if let Some((start, name)) = self.plt_stub(binary, address, options) {
             return named(&name, start);
         } else {
             let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
@@ -105,7 +105,7 @@ impl Native {
                 .sizeless_at(start)
                 .or_else(|| self.vdso_entry(binary, start))
             {
-                Some(found) => named(&names::readable(found.name), start)?,
+                Some(found) => named(&options.name(found.name), start)?,
                 None => return Some(Symbol::in_file(binary, start.0, address.0 - start.0)),
             }
         };
@@ -146,11 +146,16 @@ impl Native {
         preferred(entries.filter(|entry| plt::jump_target(binary, entry.start) == Some(body)))
     }
 
-    fn plt_stub(&self, binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, String)> {
+    fn plt_stub(
+        &self,
+        binary: &Binary,
+        address: ElfAddr,
+        options: &Options,
+    ) -> Option<(ElfAddr, String)> {
         let (start, target) = plt::stub_at(binary, address)?;
         let name = match target {
-            Target::Named(name) => names::readable(&name),
-            Target::Resolver(resolver) => names::readable(self.covering(resolver)?.name),
+            Target::Named(name) => options.name(&name),
+            Target::Resolver(resolver) => options.name(self.covering(resolver)?.name),
         };
         Some((start, name + "@plt"))
     }

@@ -3,10 +3,12 @@
 
 pub mod account;
 pub mod child;
+pub mod local_time;
 pub mod perf_event;
 pub mod poll;
 pub mod private_proc;
 pub mod shared_memory;
+pub mod shell;
 pub mod signals;
 pub mod terminal;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use libc::c_int;
 pub struct Mask(libc::sigset_t);
 
 impl Mask {
-    fn of(signals: &[c_int]) -> Self {
+    pub(super) fn of(signals: &[c_int]) -> Self {
         let mut set = MaybeUninit::zeroed();
         // SAFETY: a zeroed `sigset_t` is valid, and both calls write only to it.
         unsafe {

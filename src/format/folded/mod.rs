@@ -7,7 +7,7 @@ mod read;
 mod write;
 
 pub use read::read;
-pub use write::{Lines, write};
+pub use write::{Lines, label, write};
 
 use crate::profile::FrameKind;
 

@@ -98,7 +98,8 @@ fn shared_depth(a: &[FrameId], b: &[FrameId]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-fn label(profile: &Profile, frame: &Frame) -> String {
+/// A frame's text in a line.
+pub fn label(profile: &Profile, frame: &Frame) -> String {
     let (name, file) = (profile.string(frame.name), profile.string(frame.file));
     let text = match frame.line {
         _ if !profile.meta.show_lines || file.is_empty() => clean(name),

@@ -14,6 +14,7 @@ use std::process::Command;
 use super::*;
 
 const INLINE: Options = Options {
+    mangled: false,
     inline: true,
     lines: false,
     sources: Sources {

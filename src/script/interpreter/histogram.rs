@@ -1,0 +1,75 @@
+//! The buckets of `hist` and `lhist`.
+
+use crate::script::program::MapKind;
+
+/// The counts of the buckets that are not empty, in order.
+#[derive(Clone, Debug, Default)]
+pub struct Histogram(Vec<(u64, u64)>);
+
+/// One row of a printed histogram.
+pub struct Bucket {
+    /// Absent at an open end.
+    pub start: Option<i128>,
+    /// Exclusive.
+    pub end: Option<i128>,
+    pub count: u64,
+}
+
+impl Histogram {
+    pub fn add(&mut self, kind: MapKind, value: i64, weight: u64) {
+        let index = match kind {
+            MapKind::LinearHist { min, .. } if value < min => 0,
+            MapKind::LinearHist { min, max, step } => {
+                steps(min, value.min(max), step).saturating_add(1)
+            }
+            _ if value < 0 => 0,
+            _ => value
+                .checked_ilog2()
+                .map_or(1, |power| u64::from(power) + 2),
+        };
+        match self.0.binary_search_by_key(&index, |&(index, _)| index) {
+            Ok(at) => self.0[at].1 = self.0[at].1.wrapping_add(weight),
+            Err(at) => self.0.insert(at, (index, weight)),
+        }
+    }
+
+    pub fn total(&self) -> i128 {
+        self.0.iter().map(|&(_, count)| i128::from(count)).sum()
+    }
+
+    /// From the first to the last that is not empty.
+    pub fn buckets(&self, kind: MapKind) -> Vec<Bucket> {
+        let (Some(first), Some(last)) = (self.0.first(), self.0.last()) else {
+            return Vec::new();
+        };
+        let mut filled = self.0.iter().peekable();
+        let bucket = |index| {
+            let (start, end) = bounds(kind, index);
+            let count = filled
+                .next_if(|entry| entry.0 == index)
+                .map_or(0, |entry| entry.1);
+            Bucket { start, end, count }
+        };
+        (first.0..=last.0).map(bucket).collect()
+    }
+}
+
+fn steps(from: i64, to: i64, step: i64) -> u64 {
+    to.abs_diff(from) / step.max(1) as u64
+}
+
+fn bounds(kind: MapKind, index: u64) -> (Option<i128>, Option<i128>) {
+    match (kind, index) {
+        (MapKind::LinearHist { min, .. }, 0) => (None, Some(min.into())),
+        (MapKind::LinearHist { min, max, step }, _) if index > steps(min, max, step) => {
+            (Some(max.into()), None)
+        }
+        (MapKind::LinearHist { min, step, .. }, _) => {
+            let end = i128::from(min) + i128::from(index) * i128::from(step);
+            (Some(end - i128::from(step)), Some(end))
+        }
+        (_, 0) => (None, Some(0)),
+        (_, 1) => (Some(0), Some(1)),
+        _ => (Some(1 << (index - 2)), Some(1 << (index - 1))),
+    }
+}

@@ -1,0 +1,61 @@
+//! Gives the text of a value, as bpftrace 0.17 does.
+
+use super::folded;
+use super::stacks::{Line, Trace};
+use super::value::{Value, printable, widen};
+use crate::profile::{Profile, TRUNCATED};
+use crate::script::program::{Space, StackMode};
+
+const KEY_INDENT: &str = "    ";
+const VALUE_INDENT: &str = "        ";
+
+pub fn value(value: &Value, names: &Profile) -> String {
+    match value {
+        &Value::Int { bits, signed } => widen(bits, signed).to_string(),
+        Value::Stack(trace) => stack(trace, VALUE_INDENT, names),
+        _ if value.is_foreign() => printable(value.as_str()),
+        _ => value.as_str().to_owned(),
+    }
+}
+
+pub fn key(parts: &[Value], separator: &str, names: &Profile) -> String {
+    let text = |part: &Value| match part {
+        // bpftrace shows every integer in a key as signed.
+        &Value::Int { bits, .. } => (bits as i64).to_string(),
+        Value::Stack(trace) => stack(trace, KEY_INDENT, names),
+        _ => value(part, names),
+    };
+    Vec::from_iter(parts.iter().map(text)).join(separator)
+}
+
+fn stack(trace: &Trace, indent: &str, names: &Profile) -> String {
+    let indent = match trace.mode {
+        StackMode::Folded => return folded::stack_text(trace, names),
+        _ if trace.lines.is_empty() && !trace.is_cut => return String::new(),
+        StackMode::Bpftrace => indent,
+        StackMode::Perf => "\t",
+        StackMode::Raw | StackMode::BuildId => "",
+    };
+    let frames = trace.physical().map(|line| frame(trace, line, names));
+    let mut text = String::from("\n");
+    for line in frames.chain(trace.is_cut.then(|| TRUNCATED.to_owned())) {
+        text.extend([indent, &printable(&line), "\n"]);
+    }
+    text
+}
+
+fn frame(trace: &Trace, line: &Line, names: &Profile) -> String {
+    let (address, frame) = (line.address, names.frame(line.frame));
+    let name = names.string(frame.name);
+    let (symbol, file) = match line.offset_bytes() {
+        Some(offset) => (format!("{name}+{offset}"), names.string(frame.binary)),
+        None => (format!("{address:#x}"), "[unknown]"),
+    };
+    match (trace.mode, trace.space) {
+        (StackMode::Perf, Space::Kernel) => format!("{address:x} {symbol}"),
+        (StackMode::Perf, Space::User) => format!("{address:x} {symbol} ({file})"),
+        (StackMode::Raw, _) => format!("{address:x}"),
+        (StackMode::BuildId, _) if !name.is_empty() => name.to_owned(),
+        _ => symbol,
+    }
+}

@@ -1,0 +1,120 @@
+//! Runs the statements of one probe, once.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use super::table::Selection;
+use super::value::Value;
+use super::{Interpreter, builtins, printf, render};
+use crate::sampler::Sample;
+use crate::script::program::{Expr, Format, Piece, Probe, Statement};
+use crate::sys::local_time;
+
+pub struct Run<'r, 'a> {
+    pub state: &'r mut Interpreter<'a>,
+    pub probe: &'a Probe,
+    /// The probe's position in the program.
+    pub index: usize,
+    pub sample: Option<&'r Sample>,
+    pub weight: u64,
+    pub variables: Vec<Value>,
+}
+
+impl Run<'_, '_> {
+    /// Breaks at `exit()` and `return`.
+    pub fn block(&mut self, statements: &[Statement]) -> io::Result<ControlFlow<()>> {
+        for statement in statements {
+            if self.statement(statement)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn statement(&mut self, statement: &Statement) -> io::Result<ControlFlow<()>> {
+        match statement {
+            Statement::Evaluate(expr) => drop(self.evaluate(expr)),
+            &Statement::SetVariable(index, ref value) => {
+                self.variables[index] = self.evaluate(value).stored_as(self.probe.variables[index]);
+            }
+            Statement::Store(entry, value) => {
+                let (value, key) = (self.evaluate(value), self.key(entry));
+                self.state.tables[entry.map].store(key, value);
+            }
+            Statement::Add(entry, value) | Statement::Aggregate(entry, Some(value)) => {
+                let (value, key) = (self.evaluate(value), self.key(entry));
+                self.state.tables[entry.map].add(key, value.bits(), self.weight);
+            }
+            Statement::Aggregate(entry, None) => {
+                let key = self.key(entry);
+                self.state.tables[entry.map].add(key, 1, self.weight);
+            }
+            Statement::If(condition, then, otherwise) => {
+                let holds = self.evaluate(condition).is_true();
+                return self.block(if holds { then } else { otherwise });
+            }
+            Statement::Delete(entry) => {
+                let key = self.key(entry);
+                self.state.tables[entry.map].entries.remove(&key);
+            }
+            &Statement::Clear(map) => self.state.tables[map].clear(),
+            &Statement::Zero(map) => self.state.tables[map].zero(),
+            &Statement::PrintMap { map, top, div } => {
+                self.state.print_map(map, Selection { top, div })?
+            }
+            Statement::PrintValue(value) => {
+                let value = self.evaluate(value);
+                self.state.output.value(&value, &self.state.stacks.names)?;
+            }
+            Statement::Printf(format) => {
+                let text = self.format(format, false);
+                self.state.output.message("printf", &text)?;
+            }
+            Statement::System(format) => {
+                let command = self.format(format, true);
+                self.state.output.system(&command)?;
+            }
+            Statement::Time(format) => {
+                let text = local_time::format(format, builtins::since_epoch().as_secs());
+                self.state.output.message("time", &text)?;
+            }
+            Statement::Exit(status) => {
+                let status = status
+                    .as_ref()
+                    .map(|status| self.evaluate(status).bits() as u8);
+                self.state.exit_status = status.or(self.state.exit_status).or(Some(0));
+                return Ok(ControlFlow::Break(()));
+            }
+            Statement::Return => return Ok(ControlFlow::Break(())),
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// For a shell, whatever a sampled process may have chosen is made harmless.
+    fn format(&mut self, format: &Format, is_for_shell: bool) -> String {
+        let piece = |piece: &Piece| {
+            let (conversion, expr) = match piece {
+                Piece::Text(text) => return text.clone(),
+                Piece::Value(conversion, expr) => (conversion, expr),
+            };
+            let value = self.evaluate(expr);
+            let (text, is_foreign) = match conversion.letter {
+                's' => (
+                    render::value(&value, &self.state.stacks.names),
+                    value.is_foreign(),
+                ),
+                // A process chooses what is in its registers.
+                'c' => (
+                    String::from_utf8_lossy(&[value.bits() as u8]).into(),
+                    !matches!(expr, Expr::Int { .. }),
+                ),
+                _ => return printf::integer(conversion, value.bits()),
+            };
+            match is_for_shell && is_foreign {
+                true => printf::string(conversion, &printf::shell_word(&text)),
+                false => printf::string(conversion, &text),
+            }
+        };
+        format.0.iter().map(piece).collect()
+    }
+}

@@ -4,6 +4,9 @@
 //! group's count as its weight. Only a body that depends on order or time takes them one by one.
 
 mod interpreter;
+mod check;
+mod diagnostic;
 mod plan;
 mod program;
+mod syntax;
 mod visit;

@@ -12,6 +12,8 @@ mod watcher;
 
 pub use cgroup::Cgroup;
 pub use container::find_container;
+#[cfg(test)]
+pub use mappings::Mapping;
 pub use mappings::{Backing, Mappings};
 pub use pid_set::PidSet;
 pub use proc::{check_pid, check_root, descendants, proc_dir, tids};

@@ -3,9 +3,9 @@
 //! BPF groups samples by just the facts that a probe reads, and its body runs once a group with the
 //! group's count as its weight. Only a body that depends on order or time takes them one by one.
 
-mod interpreter;
 mod check;
 mod diagnostic;
+mod interpreter;
 mod plan;
 mod program;
 mod syntax;

@@ -54,10 +54,7 @@ impl Run<'_, '_> {
             } => self.step(place, *by as u64, *gives_old),
             Expr::Unary(op, operand) => match (op, self.evaluate(operand)) {
                 (UnaryOp::Not, value) => Value::unsigned(!value.is_true()),
-                (UnaryOp::Negate, value) => Value::Int {
-                    bits: value.bits().wrapping_neg(),
-                    signed: true,
-                },
+                (UnaryOp::Negate, value) => with_bits(&value, value.bits().wrapping_neg()),
                 (UnaryOp::Complement, value) => with_bits(&value, !value.bits()),
             },
             Expr::Binary {

@@ -14,6 +14,8 @@ mod render;
 mod run;
 mod stacks;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 mod value;
 

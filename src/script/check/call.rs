@@ -274,8 +274,10 @@ impl<'a> Checker<'a> {
     }
 
     fn length(&mut self, subject: &ast::Expr<'a>) -> Result<Typed> {
-        if matches!(&subject.kind, Kind::Map(_, key) if key.is_empty()) {
-            return Ok((Expr::MapLen(self.maps.whole(subject)?), SIGNED));
+        if let Ok(map) = self.maps.whole(subject)
+            && !self.maps.is_one_stack(map)
+        {
+            return Ok((Expr::MapLen(map), SIGNED));
         }
         match self.value(subject)? {
             (stack, Type::Stack(_)) => Ok((Expr::StackLen(Box::new(stack)), SIGNED)),

@@ -77,6 +77,12 @@ impl<'a> Maps<'a> {
         }
     }
 
+    /// Whether the map has no keys and holds a stack.
+    pub fn is_one_stack(&self, map: MapId) -> bool {
+        let Draft { key, kind, .. } = &self.0[map];
+        key.as_deref() == Some(&[]) && matches!(kind, Some(MapKind::Plain(Type::Stack(_))))
+    }
+
     /// Notes that a value of this kind is assigned. The first one decides the sign.
     pub fn assign(&mut self, map: MapId, kind: MapKind, span: Span) -> Result<()> {
         let draft = &mut self.0[map];

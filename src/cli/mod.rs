@@ -12,6 +12,7 @@ mod progress;
 mod push;
 mod record;
 mod sampling;
+mod script;
 mod server;
 mod stop;
 mod sudo;
@@ -22,6 +23,7 @@ mod symbols;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use crate::error;
@@ -31,12 +33,17 @@ const ERROR: u8 = 2;
 /// The same with a COMMAND, which may well exit with 2 itself. As in timeout(1).
 const ERROR_WITH_COMMAND: u8 = 125;
 
+const USAGE: &str = "ebprof <COMMAND>
+       ebprof [OPTIONS] -e PROGRAM [PARAMETER]...
+       ebprof [OPTIONS] FILE.bt [PARAMETER]...";
+
 const EXAMPLES: &str = "\
 Examples:
   sudo ebprof svg -d 30s                the whole machine, to flamegraph.svg
   sudo ebprof svg -- ./app --flag       one command, from start to exit
   sudo ebprof record -p 412 -o app.txt  a running process, until Ctrl-C
-  ebprof svg app.txt > app.svg          a saved profile";
+  ebprof svg app.txt > app.svg          a saved profile
+  sudo ebprof -e 'profile:hz:99 { @[ustack] = count(); }'";
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -46,9 +53,39 @@ or 0 if -d ended first; 125 if ebprof failed; 126 or 127 if it could not be star
 #[derive(Parser, Debug)]
 #[command(version, about, max_term_width = 100, after_help = EXAMPLES)]
 #[command(after_long_help = format!("{EXAMPLES}\n\n{EXIT_STATUS}"))]
+#[command(args_conflicts_with_subcommands = true, arg_required_else_help = true)]
+#[command(override_usage = USAGE)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+
+    #[command(flatten)]
+    script: script::Args,
+}
+
+impl Cli {
+    fn read() -> Result<Self, clap::Error> {
+        let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphabetic());
+        if let Some(first) = std::env::args_os().nth(1)
+            && first.to_str().is_some_and(is_word)
+            && !std::path::Path::new(&first).exists()
+        {
+            // A mistyped command gets clap's suggestion, rather than being taken for a file.
+            let commands = Command::augment_subcommands(clap::Command::new("ebprof"));
+            match commands.try_get_matches() {
+                Err(error) if error.kind() == ErrorKind::InvalidSubcommand => return Err(error),
+                _ => {}
+            }
+        }
+        Self::try_parse()
+    }
+
+    fn run(self) -> anyhow::Result<u8> {
+        match self.command {
+            Some(command) => command.run(),
+            None => script::run(&self.script),
+        }
+    }
 }
 
 #[derive(Subcommand, Debug)]
@@ -78,7 +115,7 @@ impl Command {
 
 /// Runs the process's command line, and returns the exit status.
 pub fn run() -> u8 {
-    match Cli::try_parse().map(|cli| cli.command.run()) {
+    match Cli::read().map(Cli::run) {
         Ok(Ok(status)) => status,
         Ok(Err(failure)) => {
             say(error::render(&failure).trim_end());

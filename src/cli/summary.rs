@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::say;
-use crate::session::{Config, Recording, Target};
+use crate::session::{Config, Notice, Recording, Target};
 
 fn seconds(recording: &Recording) -> f64 {
     let duration = recording.profile.meta.duration;
@@ -29,7 +29,11 @@ pub fn print(title: &str, recording: &Recording) {
         let dropped = counted(recording.stats.dropped, "sample");
         say(format_args!("--drop-empty dropped {dropped}"));
     }
-    for notice in &recording.notices {
+    warn(&recording.notices);
+}
+
+pub fn warn(notices: &[Notice]) {
+    for notice in notices {
         say(format_args!(
             "warning: {}\nhelp: {}",
             notice.what, notice.remedy

@@ -16,5 +16,5 @@ pub use container::find_container;
 pub use mappings::Mapping;
 pub use mappings::{Backing, Mappings};
 pub use pid_set::PidSet;
-pub use proc::{check_pid, check_root, descendants, proc_dir, tids};
+pub use proc::{check_pid, check_root, descendants, is_alive, proc_dir, tids};
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};

@@ -8,5 +8,11 @@ mod diagnostic;
 mod interpreter;
 mod plan;
 mod program;
+mod run;
 mod syntax;
 mod visit;
+
+pub use check::{Inputs, MAX_SOURCE_BYTES, compile};
+pub use interpreter::{Interpreter, OutputFormat, Setup};
+pub use program::Program;
+pub use run::{Attached, Outcome, Running};

@@ -203,3 +203,70 @@ fn terms(test: &Expr, joint: BinaryOp) -> Vec<&Expr> {
     }
     terms
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::script::{Inputs, compile};
+
+    fn planned(source: &str) -> Vec<sampler::Probe> {
+        let inputs = Inputs {
+            source_name: "stdin",
+            source: source.as_bytes(),
+            parameters: &[],
+            allow_unsafe: false,
+            has_command: true,
+            env: &|_| None,
+        };
+        let feeds = plan(&compile(&inputs).unwrap().0, 77);
+        feeds.into_iter().map(|feed| feed.sampling).collect()
+    }
+
+    #[test]
+    fn a_filter_lets_through_all_that_its_predicate_does() {
+        let cases: [(_, &[_]); 9] = [
+            ("pid == 5", &[Some(5)]),
+            ("cpu == 1 && 5 == pid", &[Some(5)]),
+            ("pid == cpid", &[Some(77)]),
+            ("pid == 5 || pid == 6", &[Some(5), Some(6)]),
+            ("pid == 5 || pid == 5", &[None]),
+            ("pid == 5 || comm == \"a\"", &[None]),
+            ("pid != 5", &[None]),
+            ("!(pid == 5)", &[None]),
+            ("@n++ && pid == 5", &[None]),
+        ];
+        for (predicate, expected) in cases {
+            let probes = planned(&format!("profile:hz:9 /{predicate}/ {{ @ = count(); }}"));
+            let tgids: Vec<_> = probes.iter().map(|probe| probe.only.tgid).collect();
+            assert_eq!(tgids, expected, "{predicate}");
+        }
+    }
+
+    #[test]
+    fn only_order_and_time_take_samples_one_by_one() {
+        let cases = [
+            ("@[comm, ustack]++; @h = hist(cpu); }", false),
+            ("$a = pid; if ($a) { @ = sum($a); } }", false),
+            ("@++; } interval:s:1 { print(@); clear(@); }", false),
+            ("@[nsecs] = count(); }", true),
+            ("@ = cpu; }", true),
+            ("if (cpu) { printf(\"x\"); } }", true),
+            ("@++; } profile:hz:1 /@ > 9/ { exit(); }", true),
+        ];
+        for (rest, expected) in cases {
+            let probes = planned(&format!("profile:hz:9 {{ {rest}"));
+            assert_eq!(probes[0].wants.one_by_one, expected, "{rest}");
+        }
+    }
+
+    #[test]
+    fn a_probe_asks_for_the_most_frames_that_it_reads() {
+        let probes = planned("profile:hz:9 { @a[ustack(3), tid]++; @b[ustack(7)]++; }");
+        let expected = Wants {
+            user_frames: 7,
+            tid: true,
+            ..Wants::default()
+        };
+        assert_eq!(probes[0].wants, expected);
+    }
+}

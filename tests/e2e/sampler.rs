@@ -60,18 +60,19 @@ fn more_stacks_than_a_table_holds_are_all_kept() {
 fn samples_that_find_the_ring_full_are_counted_as_lost() {
     let distinct = Built::new("distinct.c", &["-O0"]);
     let mut target = Running::start(Command::new(distinct.path()).args(["600", "900"]));
-    let mut recording = Recording::start(&["-F", "4000", "-p", &target.pid()]);
+    // On a slow machine, a walk this deep outlasts the period of a higher rate.
+    let mut recording = Recording::start(&["-F", "1500", "-p", &target.pid()]);
     recording.await_sampling();
     target.await_cpu(0.2);
     recording.signal(Signal::STOP);
     // 43 MB of stacks, which is more than the ring of any machine.
-    target.await_cpu(1.5);
+    target.await_cpu(4.0);
     target.0.kill().unwrap();
     recording.signal(Signal::CONT);
     let recorded = recording.finish();
     assert!(recorded.stat("lost") > 500, "{recorded}");
     assert!(
-        recorded.folded.total() as f64 > 0.9 * 1.7 * 4000.0,
+        recorded.folded.total() as f64 > 0.9 * 4.2 * 1500.0,
         "{recorded}"
     );
     assert!(

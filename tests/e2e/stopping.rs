@@ -72,7 +72,9 @@ impl Terminal {
             "set -m; trap : INT; stty cols 100 rows 24; tty > tty; stty -g > before\n\
              {job}\nstty -g > after"
         );
-        let script = Command::new("script")
+        // The tests may themselves be a background job, which ignores SIGINT.
+        let script = Command::new("env")
+            .args(["--default-signal", "script"])
             .args(["--quiet", "--flush", "--command", &shell, "/dev/null"])
             .envs([("SHELL", "/bin/dash"), ("TERM", "xterm")])
             .env("EBPROF", env!("CARGO_BIN_EXE_ebprof"))

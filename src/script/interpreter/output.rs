@@ -20,16 +20,19 @@ pub struct Output<'a> {
     pub negative_lines: usize,
 }
 
+impl Program {
+    /// Whether it prints folded lines in any format.
+    pub fn has_folded_key(&self) -> bool {
+        self.maps.iter().any(|map| folded::applies_to(map, false))
+    }
+}
+
 impl<'a> Output<'a> {
     pub fn new(program: &Program, format: OutputFormat, out: &'a mut dyn Write) -> Self {
-        let has_folded_map = program
-            .maps
-            .iter()
-            .any(|map| folded::applies_to(map, false));
         Self {
             format,
             out,
-            is_folded: has_folded_map || format == OutputFormat::Folded,
+            is_folded: program.has_folded_key() || format == OutputFormat::Folded,
             negative_lines: 0,
         }
     }

@@ -1,0 +1,231 @@
+//! Runs a checked program among signals, a command and an output.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use super::{Args, Buffering, Format};
+use crate::cli::deliver::{Stopped, deliver};
+use crate::cli::launch::{self, Launch};
+use crate::cli::output::{self, Output};
+use crate::cli::stop::{self, Reason, Stopper};
+use crate::cli::{say, summary};
+use crate::error::{self, with_help};
+use crate::process;
+use crate::script::{Attached, Interpreter, Outcome, OutputFormat, Program, Running, Setup};
+use crate::sys::child::Child;
+use crate::sys::signals::{self, Signals};
+
+pub fn run(args: &Args, program: &Program) -> Result<u8> {
+    args.pid.into_iter().try_for_each(process::check_pid)?;
+    let output = Output::open(args.output.as_deref())?;
+    // The last maps cannot be made again, so a pipe gets them like a recording.
+    let pipe = (output.is_pipe()).then(|| Output::open(args.output.as_deref()));
+    let pipe = pipe.transpose()?;
+    let stopper = Stopper::new(args.command.is_none() && output.is_pipe())?;
+    signals::block(&[libc::SIGUSR1]);
+    let launch = hold(args, program, &stopper)?;
+    let cpid = launch.as_ref().map(Launch::pid);
+    let setup = Setup {
+        format: match args.format {
+            Format::Text => OutputFormat::Text,
+            Format::Json => OutputFormat::Json,
+            Format::Folded => OutputFormat::Folded,
+        },
+        cpid: cpid.unwrap_or(0),
+        sources: args.symbols.sources()?,
+    };
+    let print_requests = Signals::open(&[libc::SIGUSR1]).context("cannot watch for signals")?;
+    let start = Cell::new(Some((Attached::new(program, args.pid, cpid)?, setup)));
+    let driver = RefCell::new(Driver {
+        args,
+        program,
+        stopper,
+        print_requests,
+        launch,
+        command: None,
+        holds_tail: pipe.is_some(),
+        ended: None,
+    });
+    let written = output.write(&|out| {
+        let (attached, setup) = start.take().context("the program has already run")?;
+        driver.borrow_mut().drive(attached, setup, out)
+    });
+    driver.into_inner().conclude(written.map(drop), pipe)
+}
+
+fn hold(args: &Args, program: &Program, stopper: &Stopper) -> Result<Option<Launch>> {
+    let Some(line) = &args.command else {
+        return Ok(None);
+    };
+    let words = line.as_bytes().split(|&byte| byte == b' ');
+    let argv: Vec<OsString> = (words.filter(|word| !word.is_empty()))
+        .map(|word| OsStr::from_bytes(word).into())
+        .collect();
+    let options = launch::Options {
+        as_root: args.as_root,
+        stdout_to_stderr: args.output.is_none()
+            && (args.format == Format::Folded || program.has_folded_key()),
+    };
+    Launch::hold(&argv, options, stopper).map(Some)
+}
+
+struct Driver<'a> {
+    args: &'a Args,
+    program: &'a Program,
+    stopper: Stopper,
+    print_requests: Signals,
+    launch: Option<Launch>,
+    command: Option<Child>,
+    holds_tail: bool,
+    /// Stays `None` if the output fails. Holds an error if the command cannot be started.
+    ended: Option<Result<Ended>>,
+}
+
+struct Ended {
+    outcome: Outcome,
+    stopped: Stopped,
+    /// What was printed after the stop, if that was held back.
+    tail: Vec<u8>,
+}
+
+/// Lets the driver flush and redirect what the interpreter writes to.
+struct Sink<'a> {
+    out: RefCell<&'a mut dyn Write>,
+    tail: RefCell<Option<Vec<u8>>>,
+}
+
+impl Write for &Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut *self.tail.borrow_mut() {
+            Some(tail) => tail.write(bytes),
+            None => self.out.borrow_mut().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.borrow_mut().flush()
+    }
+}
+
+impl Driver<'_> {
+    fn drive(&mut self, attached: Attached<'_>, setup: Setup, out: &mut dyn Write) -> Result<()> {
+        let sink = Sink {
+            out: RefCell::new(out),
+            tail: RefCell::new(None),
+        };
+        let mut writer = &sink;
+        let mut interpreter = Interpreter::new(self.program, setup, &mut writer);
+        if !self.args.quiet {
+            interpreter.announce()?;
+        }
+        let mut running = attached.begin(interpreter)?;
+        if !self.args.quiet && self.args.format != Format::Json {
+            let probes = summary::counted(self.program.probes.len() as u64, "probe");
+            say(format_args!("Attaching {probes}..."));
+        }
+        (&sink).flush()?;
+        let launch = self.launch.take().filter(|_| !running.has_exited());
+        match launch.map(Launch::release).transpose() {
+            Ok(command) => self.command = command,
+            Err(failure) => {
+                self.ended = Some(Err(failure));
+                anyhow::bail!("the command did not start");
+            }
+        }
+        let stopped = Stopped {
+            reason: self.go_on(&mut running, &sink)?,
+            at: Instant::now(),
+        };
+        *sink.tail.borrow_mut() = self.holds_tail.then(Vec::new);
+        let outcome = self.stopper.wind_up(|| running.finish())??;
+        self.ended = Some(Ok(Ended {
+            outcome,
+            stopped,
+            tail: sink.tail.take().unwrap_or_default(),
+        }));
+        Ok(())
+    }
+
+    fn go_on(&mut self, running: &mut Running<'_>, mut sink: &Sink<'_>) -> io::Result<Reason> {
+        loop {
+            let mut result = Ok(());
+            let reason = self.stopper.wait(running.time_to_tick(), || {
+                if running.has_exited() {
+                    return true;
+                }
+                result = match self.print_requests.next() {
+                    Some(_) => (running.catch_up()).and_then(|()| running.interpreter.print_maps()),
+                    None => running.take_samples(),
+                };
+                if result.is_ok() && self.args.buffering != Buffering::Full {
+                    result = sink.flush();
+                }
+                let is_over = match (&mut self.command, self.args.pid) {
+                    (Some(command), _) => command.status().is_some(),
+                    (None, Some(pid)) => !process::is_alive(pid),
+                    (None, None) => !running.has_events(),
+                };
+                is_over || result.is_err() || running.has_exited()
+            });
+            result?;
+            match reason {
+                Reason::Deadline => running.tick()?,
+                _ => return Ok(reason),
+            }
+        }
+    }
+
+    fn conclude(mut self, written: Result<()>, pipe: Option<Output>) -> Result<u8> {
+        let ended = self.ended.take().transpose().map_err(|failure| {
+            // Anew, as it would otherwise carry the exit status of a recording's COMMAND.
+            let remedy = error::remedy(&failure).unwrap_or_default();
+            with_help(format_args!("{failure:#}"), remedy)
+        })?;
+        if let Some(command) = self.command.as_mut()
+            && command.status().is_none()
+        {
+            let reason = ended.as_ref().map(|ended| ended.stopped.reason);
+            stop::pass_on(reason.unwrap_or(Reason::Done), command);
+        }
+        written?;
+        let Some(Ended {
+            outcome,
+            stopped,
+            tail,
+        }) = ended
+        else {
+            return Ok(0);
+        };
+        self.report(&outcome);
+        if let Some(pipe) = pipe {
+            let render = |out: &mut dyn Write| Ok(out.write_all(&tail)?);
+            self.stopper.wind_up(|| match outcome.counts.samples {
+                0 => pipe.write(&render).map(drop),
+                _ => deliver(pipe, stopped, "txt", &render),
+            })??;
+        }
+        if let Some(command) = &mut self.command {
+            output::close_stdout();
+            self.stopper.outlast(command);
+        }
+        Ok(outcome.status)
+    }
+
+    fn report(&self, outcome: &Outcome) {
+        if !self.args.no_warnings {
+            summary::warn(&outcome.notices);
+        }
+        if self.args.verbose {
+            let counts = outcome.counts;
+            say(format_args!(
+                "{} samples: {} counted in the kernel, {} lost",
+                counts.samples, counts.collapsed_in_kernel, counts.lost
+            ));
+        }
+    }
+}

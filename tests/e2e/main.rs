@@ -10,6 +10,7 @@ mod lifetimes;
 mod output_files;
 mod push;
 mod sampler;
+mod script;
 mod stopping;
 mod support;
 mod symbols;

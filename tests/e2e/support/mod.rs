@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod cgroup;
 pub mod folded;
 pub mod pyroscope;
 pub mod recording;

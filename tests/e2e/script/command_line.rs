@@ -106,7 +106,7 @@ fn p_ends_the_run_with_its_process() {
     let shares = Built::new("shares.c", &["-O2"]);
     let target = Running::start(&mut Command::new(shares.path()));
     let mut command = ebprof();
-    command.args(["-p", &target.pid(), "-e"]);
+    command.args(["-q", "-p", &target.pid(), "-e"]);
     command.arg(
         "profile:hz:499 { @ = count() } i:ms:10 /!@up/ { @up = 1; print(0) } END { print(1) }",
     );

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use regex::Regex;
 use rustix::process::Signal;
@@ -33,6 +33,8 @@ fn compare_each(file: &str, at_least: usize, mut differences: impl FnMut(&str) -
 fn both(format: &str, arguments: &[&str]) -> [Command; 2] {
     [Command::new("bpftrace"), ebprof()].map(|mut tool| {
         tool.args(["-q", "-f", format]).args(arguments);
+        // Or bpftrace reads the workload's symbols anew for each frame.
+        tool.env("BPFTRACE_CACHE_USER_SYMBOLS", "1");
         tool
     })
 }
@@ -47,8 +49,12 @@ fn unequal([theirs, ours]: &[Printed; 2]) -> Option<String> {
 fn programs_without_samples_print_the_same_bytes() {
     compare_each("language.bt", 40, |program| {
         let arguments = ["--unsafe", "-e", program, "7", "word"];
-        let outputs = ["text", "json"]
-            .map(|format| both(format, &arguments).map(|mut tool| Printed::of(&mut tool)));
+        let start = |mut tool: Command| {
+            tool.stdout(Stdio::piped()).stderr(Stdio::piped());
+            tool.spawn().expect("the tool is installed")
+        };
+        let runs = ["text", "json"].map(|format| both(format, &arguments).map(start));
+        let outputs = runs.map(|pair| pair.map(|run| run.wait_with_output().unwrap().into()));
         outputs.iter().filter_map(unequal).collect()
     });
 }
@@ -139,7 +145,7 @@ fn command_lines_mean_the_same() {
         &["-", "6"],
         &["7", "-B", "none", "-e", "BEGIN { print($1); exit() }"],
         &["-e", "BEGIN { print(str($1)); exit() }", "--", "-x"],
-        &["-e", counting, "-c", "true"],
+        &["-e", counting, "-c", "/bin/true"],
     ];
     for arguments in command_lines {
         for format in ["text", "json"] {

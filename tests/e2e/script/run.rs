@@ -14,18 +14,18 @@ use crate::support::scene::{NOBODY, eventually, signal};
 use crate::support::workload::{Built, Running};
 use crate::support::{ebprof, text};
 
-/// Added to a program, to tell the test that every probe is attached.
-const HEARTBEAT: &str = r#"interval:ms:25 { printf("heartbeat\n"); }"#;
+/// Added to a program, to tell the test up to what time the tool has run it.
+const HEARTBEAT: &str = r#"interval:ms:20 { printf("heartbeat %lu\n", nsecs); }"#;
 
 /// A program that runs until the test interrupts it.
-pub struct Watching {
+struct Watching {
     tool: Running,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
 }
 
 impl Watching {
-    pub fn spawn(tool: &mut Command, program: &str) -> Self {
+    fn spawn(tool: &mut Command, program: &str) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         tool.arg("-e").arg(format!("{program}\n{HEARTBEAT}"));
         tool.stdin(Stdio::null());
@@ -38,27 +38,27 @@ impl Watching {
         }
     }
 
-    /// Returns once the probes are attached, or the tool has ended.
-    pub fn await_probes(&mut self) {
-        eventually("the probes are attached", || {
-            let outputs = [&self.stdout, &self.stderr].map(|file| fs::read(file).unwrap());
-            let beats = |output: &Vec<u8>| text(output).lines().any(is_heartbeat);
-            outputs.iter().any(beats) || self.tool.0.try_wait().unwrap().is_some()
+    /// Returns once the tool has printed a heartbeat from after `time_ns`, or has ended.
+    fn await_heartbeat(&mut self, time_ns: u64) {
+        eventually("a heartbeat", || {
+            let outputs = [&self.stdout, &self.stderr].map(|file| text(&fs::read(file).unwrap()));
+            let mut beats = outputs.iter().flat_map(|o| o.lines()).filter_map(heartbeat);
+            beats.any(|beat| beat > time_ns) || self.tool.0.try_wait().unwrap().is_some()
         });
     }
 
-    pub fn interrupt(&mut self) {
+    fn interrupt(&mut self) {
         if self.tool.0.try_wait().unwrap().is_none() {
             signal(&self.tool.0, Signal::INT);
         }
     }
 
-    pub fn finish(mut self) -> Printed {
+    fn finish(mut self) -> Printed {
         let status = self.tool.0.wait().unwrap();
         let [stdout, stderr] = [self.stdout, self.stderr].map(|file| {
             let all = text(&fs::read(file).unwrap());
             let lines = all.split_inclusive('\n');
-            String::from_iter(lines.filter(|line| !is_heartbeat(line.trim_end())))
+            String::from_iter(lines.filter(|line| heartbeat(line).is_none()))
         });
         Printed {
             status: status.code(),
@@ -68,8 +68,17 @@ impl Watching {
     }
 }
 
-fn is_heartbeat(line: &str) -> bool {
-    line == "heartbeat" || line == r#"{"type": "printf", "data": "heartbeat\n"}"#
+/// The time in a heartbeat's line, in text or JSON.
+fn heartbeat(line: &str) -> Option<u64> {
+    let (_, rest) = line.split_once("heartbeat ")?;
+    rest.trim_end_matches(['\\', 'n', '"', '}', '\n'])
+        .parse()
+        .ok()
+}
+
+fn now_ns() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 /// Runs `program` in each of `tools` at once, for as long as `work` takes.
@@ -79,8 +88,14 @@ pub fn watch_with<const N: usize>(
     work: impl FnOnce(),
 ) -> [Printed; N] {
     let mut runs = tools.map(|mut tool| Watching::spawn(&mut tool, program));
-    runs.iter_mut().for_each(Watching::await_probes);
+    runs.iter_mut().for_each(|run| run.await_heartbeat(0));
     work();
+    // bpftrace drops what it has yet to print when it is interrupted. It reads each CPU's buffer in
+    // turn, so the second heartbeat shows that it has been through them all.
+    for _ in 0..2 {
+        let time_ns = now_ns();
+        runs.iter_mut().for_each(|run| run.await_heartbeat(time_ns));
+    }
     runs.iter_mut().for_each(Watching::interrupt);
     runs.map(Watching::finish)
 }

@@ -39,10 +39,11 @@ const fn row(heading: &'static str, decimals: usize, figure: fn(&Cost) -> f64) -
     }
 }
 
-const ROWS: [Row; 5] = [
+const ROWS: [Row; 6] = [
     row("CPU (s)", 3, |cost| cost.cpu_seconds),
     row("peak memory (MB)", 1, |cost| cost.peak_mb),
     row("BPF maps (MB)", 1, |cost| cost.bpf_maps_mb),
+    row("start to first sample (ms)", 0, |cost| cost.first_sample_ms),
     row("stop to output (ms)", 0, |cost| cost.stop_ms),
     row("samples", 0, |cost| cost.samples),
 ];
@@ -81,57 +82,66 @@ fn main() -> anyhow::Result<()> {
 }
 
 /// Each with the cheapest options that give whole stacks, where it has such.
-fn tools(scenario: &Scenario) -> [Tool; 3] {
-    let perf = if scenario.frame_pointers {
-        Tool::PerfFp
-    } else {
-        Tool::PerfDwarf
-    };
-    [Tool::Ebprof, Tool::Bpftrace, perf]
+fn tools(scenario: &Scenario) -> &'static [Tool] {
+    match (&scenario.program, scenario.frame_pointers) {
+        (Some(_), _) => &[Tool::Ebprof, Tool::Bpftrace],
+        (None, true) => &[Tool::Ebprof, Tool::Bpftrace, Tool::PerfFp],
+        (None, false) => &[Tool::Ebprof, Tool::Bpftrace, Tool::PerfDwarf],
+    }
 }
 
 /// The tools take turns, so that a change in the machine's load meets them all.
-fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<[Vec<Cost>; 3]> {
+fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<Vec<Vec<Cost>>> {
     let directory = tempfile::tempdir()?;
-    let workload = scenario.start(directory.path())?;
-    let job = Job {
-        pid: workload.child.id(),
-        frequency_hz: scenario.frequency_hz,
-        directory: directory.path(),
-    };
     let wait = || std::thread::sleep(std::time::Duration::from_secs(scenario.seconds));
-    let mut costs: [Vec<Cost>; 3] = Default::default();
+    let mut costs: Vec<_> = tools(scenario).iter().map(|_| Vec::new()).collect();
     for _ in 0..runs {
-        for (tool, costs) in tools(scenario).into_iter().zip(&mut costs) {
-            costs.push(measure::run(tool, job, wait)?);
+        for (&tool, costs) in tools(scenario).iter().zip(&mut costs) {
+            let workload = scenario.start(directory.path())?;
+            let job = Job {
+                pid: workload.child.id(),
+                frequency_hz: scenario.frequency_hz,
+                directory: directory.path(),
+                program: scenario.program.as_deref(),
+            };
+            let mut cost = measure::run(tool, job, wait)?;
+            drop(workload);
+            cost.first_sample_ms = measure::first_sample_ms(tool, job)?;
+            costs.push(cost);
         }
     }
     Ok(costs)
 }
 
 /// In Markdown, for the docs.
-fn print_table(costs: &[Vec<Cost>; 3], tools: [Tool; 3]) {
-    let line = |heading: &str, cells: [String; 5]| {
-        let cells = cells.map(|cell| format!(" {cell:>17} |")).concat();
-        println!("| {heading:<19} |{cells}");
-    };
-    let [ours, first, second] = tools.map(|tool| tool.name().to_owned());
-    let [to_first, to_second] = [&first, &second].map(|peer| format!("{ours} / {peer}"));
-    line("", [ours, first, second, to_first, to_second]);
-    line("---", ["---:"; 5].map(String::from));
+fn print_table(costs: &[Vec<Cost>], tools: &[Tool]) {
+    let names = tools.iter().map(|tool| tool.name().to_owned());
+    let ratios = tools[1..]
+        .iter()
+        .map(|peer| format!("ebprof / {}", peer.name()));
+    let headings: Vec<_> = names.chain(ratios).collect();
+    println!("| | {} |", headings.join(" | "));
+    println!("|---|{}", "---:|".repeat(headings.len()));
     for row in ROWS {
-        let medians = costs.each_ref().map(|costs| median(costs, row.figure));
-        let [ours, first, second] = medians.map(|value| format!("{value:.0$}", row.decimals));
-        let [to_first, to_second] = [medians[1], medians[2]].map(|peer| match peer > 0.0 {
-            true => format!("{:.2}", medians[0] / peer),
+        let spreads = costs.iter().map(|costs| spread(costs, row.figure));
+        let spreads: Vec<_> = spreads.collect();
+        let figures = spreads.iter().map(|[least, median, most]| {
+            format!("{median:.0$} ({least:.0$}–{most:.0$})", row.decimals)
+        });
+        let ratios = spreads[1..].iter().map(|[_, peer, _]| match *peer > 0.0 {
+            true => format!("{:.2}", spreads[0][1] / peer),
             false => "-".to_owned(),
         });
-        line(row.heading, [ours, first, second, to_first, to_second]);
+        let cells: Vec<_> = figures.chain(ratios).collect();
+        println!("| {} | {} |", row.heading, cells.join(" | "));
     }
 }
 
-fn median(costs: &[Cost], figure: fn(&Cost) -> f64) -> f64 {
+/// The least, the median and the most.
+fn spread(costs: &[Cost], figure: fn(&Cost) -> f64) -> [f64; 3] {
     let mut values: Vec<f64> = costs.iter().map(figure).collect();
     values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+    let last = values.len() - 1;
+    let median = values[last / 2].midpoint(values[values.len() / 2]);
+    [values[0], median, values[last]]
 }

@@ -9,8 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::time::{ClockId, clock_gettime};
 use wait4::Wait4;
 
+use crate::scenario;
 use crate::tool::Tool;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
@@ -21,6 +23,7 @@ pub struct Cost {
     pub cpu_seconds: f64,
     pub peak_mb: f64,
     pub bpf_maps_mb: f64,
+    pub first_sample_ms: f64,
     pub stop_ms: f64,
     pub samples: f64,
     pub output: String,
@@ -72,6 +75,26 @@ pub struct Job<'a> {
     pub pid: u32,
     pub frequency_hz: u32,
     pub directory: &'a Path,
+    /// A bpftrace program to run instead of a plain recording.
+    pub program: Option<&'a str>,
+}
+
+/// The milliseconds from the tool's start to its first sample, read off a workload whose name is
+/// the time.
+pub fn first_sample_ms(tool: Tool, job: Job<'_>) -> anyhow::Result<f64> {
+    let workload = scenario::start("clock_name.c", &["-O2".into()], &[], job.directory)?;
+    let program = job.program.map(|text| text.replace("@[", "@[comm, "));
+    let job = Job {
+        pid: workload.child.id(),
+        program: program.as_deref(),
+        ..job
+    };
+    let started = Duration::try_from(clock_gettime(ClockId::Monotonic))?;
+    let output = run(tool, job, || sleep(Duration::from_millis(500)))?.output;
+    let words = output.split(|c: char| !c.is_ascii_alphanumeric());
+    let times = words.filter_map(|word| word.strip_prefix("at")?.parse::<u64>().ok());
+    let first = times.min().context("no sample has the workload's name")?;
+    Ok(first as f64 - started.as_secs_f64() * 1000.0)
 }
 
 /// Profiles for as long as `during` takes.
@@ -90,7 +113,7 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Co
         command.stderr(File::create(directory.join("stderr"))?);
         Spawned::new(command.current_dir(directory))
     };
-    let mut recorder = spawn(tool.record(job.frequency_hz, job.pid))?;
+    let mut recorder = spawn(tool.record(job))?;
     let start = Instant::now();
     while !has_perf_event(recorder.child.id()) {
         ensure!(recorder.child.try_wait()?.is_none(), "it exited early");

@@ -27,6 +27,8 @@ pub struct Scenario {
     pub seconds: u64,
     /// Whether perf gets whole stacks without DWARF.
     pub frame_pointers: bool,
+    /// For ebprof and bpftrace to run, with `HZ` and `PID` filled in.
+    pub program: Option<String>,
 }
 
 impl Scenario {
@@ -47,26 +49,33 @@ impl Scenario {
         Ok(Self { name, ..scenario })
     }
 
-    /// Builds the workload in `directory`, and returns once it is at work.
     pub fn start(&self, directory: &Path) -> anyhow::Result<Spawned> {
-        let source = Path::new(ROOT)
-            .join("fixtures/workloads")
-            .join(&self.workload);
-        let program = directory.join(&self.name);
-        let compiler = match self.workload.rsplit('.').next() {
-            Some("cpp") => "g++",
-            Some("rs") => "rustc",
-            _ => "gcc",
-        };
-        let mut build = Command::new(compiler);
-        build.arg(source).arg("-o").arg(&program).args(&self.flags);
-        ensure!(build.status()?.success(), "{build:?} failed");
-
-        let mut command = Command::new(program);
-        let mut workload = Spawned::new(command.args(&self.arguments).stdout(Stdio::piped()))?;
-        let stdout = workload.child.stdout.as_mut().context("no stdout")?;
-        let length = BufReader::new(stdout).read_line(&mut String::new())?;
-        ensure!(length > 0, "{command:?} ended before it was ready");
-        Ok(workload)
+        start(&self.workload, &self.flags, &self.arguments, directory)
     }
+}
+
+/// Builds a workload in `directory`, and returns once it is at work.
+pub fn start(
+    workload: &str,
+    flags: &[String],
+    arguments: &[String],
+    directory: &Path,
+) -> anyhow::Result<Spawned> {
+    let source = Path::new(ROOT).join("fixtures/workloads").join(workload);
+    let program = directory.join(workload).with_extension("");
+    let compiler = match workload.rsplit('.').next() {
+        Some("cpp") => "g++",
+        Some("rs") => "rustc",
+        _ => "gcc",
+    };
+    let mut build = Command::new(compiler);
+    build.arg(source).arg("-o").arg(&program).args(flags);
+    ensure!(build.status()?.success(), "{build:?} failed");
+
+    let mut command = Command::new(program);
+    let mut workload = Spawned::new(command.args(arguments).stdout(Stdio::piped()))?;
+    let stdout = workload.child.stdout.as_mut().context("no stdout")?;
+    let length = BufReader::new(stdout).read_line(&mut String::new())?;
+    ensure!(length > 0, "{command:?} ended before it was ready");
+    Ok(workload)
 }

@@ -2,6 +2,10 @@
 
 use std::process::Command;
 
+use crate::measure::Job;
+
+const PROGRAM: &str = "profile:hz:HZ /pid == PID/ { @[kstack, ustack, comm] = count(); }";
+
 #[derive(Clone, Copy)]
 pub enum Tool {
     Ebprof,
@@ -32,16 +36,16 @@ impl Tool {
     }
 
     /// Records until SIGINT.
-    pub fn record(self, hz: u32, pid: u32) -> Command {
-        let (hz, pid) = (hz.to_string(), pid.to_string());
+    pub fn record(self, job: Job<'_>) -> Command {
+        let (hz, pid) = (job.frequency_hz.to_string(), job.pid.to_string());
+        let program = job.program.unwrap_or(PROGRAM);
+        let program = program.replace("HZ", &hz).replace("PID", &pid);
         let mut command = self.command();
         match self {
-            Self::Ebprof => {
+            Self::Ebprof if job.program.is_none() => {
                 command.args(["record", "-F", &hz, "-p", &pid, "--stats", "stats.json"])
             }
-            Self::Bpftrace => command.arg("-e").arg(format!(
-                "profile:hz:{hz} /pid == {pid}/ {{ @[kstack, ustack, comm] = count(); }}"
-            )),
+            Self::Ebprof | Self::Bpftrace => command.args(["-e", &program]),
             Self::PerfFp | Self::PerfDwarf => command
                 .args(["record", "-e", "cpu-clock", "-F", &hz, "-p", &pid])
                 // Otherwise it copies binaries to ~/.debug, and spends up to a second in leaving.

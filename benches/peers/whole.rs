@@ -113,6 +113,7 @@ fn profile(tool: Tool, script: &str, is_steady: bool, directory: &Path) -> anyho
         pid: workload.child.id(),
         frequency_hz: FREQUENCY_HZ,
         directory,
+        program: None,
     };
     let mut stdin = workload.child.stdin.take().context("no stdin")?;
     let mut stdout = workload.child.stdout.take().context("no stdout")?;

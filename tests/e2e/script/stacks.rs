@@ -174,3 +174,13 @@ fn inline_frames_are_only_in_folded_stacks_and_demangling_can_be_off() {
         "{mangled}"
     );
 }
+
+#[test]
+fn a_trait_method_on_an_array_is_one_frame() {
+    let built = Built::new("trait_method.rs", &["-O"]);
+    let mut target = Running::start(&mut Command::new(built.path()));
+    let program = "p:hz:499 { @[ustack(folded, 1)]++ }";
+    let printed = watch(&["-p", &target.pid()], program, || target.await_cpu(0.2));
+    let frame = "<[u8: 4] as trait_method::Digest>::digest";
+    assert!(printed.folded().percent(frame) > 80.0, "{printed}");
+}

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_ebprof_global_optspecs
-    string join \n h/help V/version
+    string join \n e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= h/help V/version
 end
 
 function __fish_ebprof_needs_command
@@ -24,13 +24,33 @@ function __fish_ebprof_using_subcommand
     contains -- $cmd[1] $argv
 end
 
+complete -c ebprof -n "__fish_ebprof_needs_command" -s e -d 'Run this bpftrace profiling program' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s p -d 'Sample only this process, with its threads and descendants, and end when it exits' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s c -d 'Start this command, split at spaces, and end when it exits; its PID is `cpid`' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s o -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_needs_command" -s f -d 'How to print' -r -f -a "text\t''
+json\t''
+folded\t''"
+complete -c ebprof -n "__fish_ebprof_needs_command" -s B -d 'When to write what was printed' -r -f -a "line\t''
+full\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_needs_command" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s q -d 'Leave out the Attaching line'
+complete -c ebprof -n "__fish_ebprof_needs_command" -l no-warnings -d 'Leave out warnings'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s v -d 'Say at the end how many samples there were, and how many the kernel counted'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s k -d 'bpftrace\'s flag for more warnings. ebprof gives all of its own anyway'
+complete -c ebprof -n "__fish_ebprof_needs_command" -l unsafe -d 'Allow system()'
+complete -c ebprof -n "__fish_ebprof_needs_command" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print version'
-complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "convert" -d 'Write a saved profile in another format'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
 svg\t'A flame graph'
@@ -42,7 +62,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency 
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in all [default: 30s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s q -l quiet -d 'Show no progress and no summary'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s a -l all -d 'Record the whole machine, as without a target'
@@ -70,7 +90,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in all [default: 30s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s q -l quiet -d 'Show no progress and no summary'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s a -l all -d 'Record the whole machine, as without a target'
@@ -105,9 +125,24 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
+svg\t'A flame graph'
+pprof\t'Gzipped protobuf, for pprof and Pyroscope'"
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+ns\t''
+us\t''
+ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l until -d 'When the profile ended, written like --from [default: now]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add the source file and line to each name, if the profile has them'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

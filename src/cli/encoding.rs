@@ -1,10 +1,39 @@
 //! The formats that a command can be asked to write.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::output::Output;
+use crate::error::with_help;
 use crate::format;
 use crate::profile::Profile;
+
+/// Where a profile goes, and as what.
+#[derive(clap::Args, Debug)]
+pub struct FormatArgs {
+    /// Write to FILE, whole or not at all [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+impl FormatArgs {
+    pub fn open(&self) -> anyhow::Result<(Output, Format)> {
+        let path = self.output.as_deref();
+        let output = Output::open(path)?;
+        let format = self.format.unwrap_or_else(|| Format::for_path(path));
+        if format == Format::Pprof && output.is_terminal() {
+            return Err(with_help(
+                "cannot write pprof to a terminal: it is binary",
+                "add `-o profile.pprof`, or redirect stdout",
+            ));
+        }
+        Ok((output, format))
+    }
+}
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

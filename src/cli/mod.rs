@@ -1,5 +1,6 @@
 //! Turns arguments into checked configurations, and runs the commands.
 
+mod convert;
 mod deliver;
 mod doctor;
 mod encoding;
@@ -98,6 +99,8 @@ enum Command {
     Svg(svg::Args),
     /// Upload profiles to Pyroscope
     Push(push::Args),
+    /// Write a saved profile in another format
+    Convert(convert::Args),
     /// Say what works on this machine, and how to fix what does not
     Doctor,
 }
@@ -108,6 +111,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
             Self::Push(args) => push::run(args).map(|()| 0),
+            Self::Convert(args) => convert::run(&args).map(|()| 0),
             Self::Doctor => doctor::run(),
         }
     }

@@ -1,11 +1,10 @@
 //! `ebprof record`: samples, and writes the profile.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use super::deliver::{Stopped, deliver};
-use super::encoding::Format;
+use super::encoding::{Format, FormatArgs};
 use super::launch::{self, Launch};
 use super::output::{self, Output};
 use super::progress::Progress;
@@ -18,13 +17,8 @@ use crate::sys::child::Child;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Write to FILE, whole or not at all [default: stdout]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]
-    #[arg(long, value_enum)]
-    format: Option<Format>,
+    #[command(flatten)]
+    destination: FormatArgs,
 
     /// Show no progress and no summary
     #[arg(short, long)]
@@ -35,15 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
-    let path = args.output.as_deref();
-    let output = Output::open(path)?;
-    let format = args.format.unwrap_or_else(|| Format::for_path(path));
-    if format == Format::Pprof && output.is_terminal() {
-        return Err(with_help(
-            "cannot write pprof to a terminal: it is binary",
-            "add `-o profile.pprof`, or redirect stdout",
-        ));
-    }
+    let (output, format) = args.destination.open()?;
     let job = Job {
         sampling: &args.sampling,
         format,

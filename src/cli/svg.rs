@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, fstat};
 
+use super::convert::{save, title};
 use super::encoding::Format;
 use super::input::{self, UnitArgs};
 use super::output::Output;
@@ -12,7 +13,6 @@ use super::record::Job;
 use super::sampling::Sampling;
 use super::say;
 use crate::error::with_help;
-use crate::profile::Profile;
 
 /// Where the graph goes when stdout is a terminal.
 const DEFAULT_FILE: &str = "flamegraph.svg";
@@ -102,25 +102,5 @@ fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
         .title
         .clone()
         .unwrap_or_else(|| title(source, &profile));
-    let file = output.file().map(Path::to_owned);
-    output.write(&|out| Format::Svg.write(&profile, &title, out))?;
-    if let Some(file) = file.filter(|_| !args.quiet) {
-        say(format_args!("wrote {}", file.display()));
-    }
-    Ok(())
-}
-
-/// Says only what is known: folded text has no duration or rate.
-fn title(source: &Path, profile: &Profile) -> String {
-    let mut title = match source.file_name().filter(|_| !input::is_stdin(source)) {
-        Some(name) => name.display().to_string(),
-        None => "Flame graph".to_owned(),
-    };
-    if let Some(duration) = profile.meta.duration {
-        title += &format!(", {:.1} s", duration.as_secs_f64());
-    }
-    if let Some(hz) = profile.meta.frequency_hz {
-        title += &format!(" at {hz} Hz");
-    }
-    title
+    save(&profile, Format::Svg, &title, output, args.quiet)
 }

@@ -20,8 +20,14 @@ use crate::error::{self, with_help};
 use crate::format::{UNKNOWN, pprof};
 use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Profile, Unit};
 use crate::pyroscope::{
-    Backoff, Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
+    Backoff, Client, Failure, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
 };
+
+/// More CPUs than this, all busy for the whole profile, suggest a wrong unit.
+const MAX_PLAUSIBLE_CPUS: f64 = 4096.0;
+/// The same for a profile of unknown length. The nanoseconds of a single sample at 99 Hz, taken
+/// for a count, make 28 hours.
+const MAX_PLAUSIBLE_SECONDS: f64 = 24.0 * 3600.0;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -57,7 +63,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
     for (index, upload) in uploads.iter().enumerate() {
         for (stored, part) in upload.parts.iter().enumerate() {
             send(&mut client, part, args.retries, &bar)
-                .map_err(|error| explain(error, &uploads, index, stored))?;
+                .map_err(|failure| explain(failure, &uploads, index, stored))?;
             bar.inc(1);
         }
         if !args.quiet {
@@ -122,6 +128,7 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
         let series = all_series
             .entry(complete(labels.clone(), &profile, &fingerprint))
             .or_insert_with_key(|labels| Series::new(labels.clone()));
+        warn_if_absurd(&name, &args.input, &profile);
         let (parts, shortened) = series
             .encode(&profile, start(&profile))
             .with_context(|| format!("cannot push {name}"))?;
@@ -220,6 +227,23 @@ fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
     assumptions
 }
 
+fn warn_if_absurd(name: &str, input: &InputArgs, profile: &Profile) {
+    let seconds = profile.total() as f64 * pprof::period_ns(&profile.meta) as f64 / 1e9;
+    let length = profile.meta.duration.filter(|length| !length.is_zero());
+    let within = match length.map(|length| length.as_secs_f64()) {
+        Some(length) if seconds > MAX_PLAUSIBLE_CPUS * length.max(1.0) => {
+            format!(" in {length:.1} s")
+        }
+        None if seconds > MAX_PLAUSIBLE_SECONDS && input.counts.unit.is_none() => String::new(),
+        _ => return,
+    };
+    say(format_args!(
+        "warning: {name}: its counts make {:.1} hours of CPU time{within}, which is implausible",
+        seconds / 3600.0
+    ));
+    say("help: say what they are with --unit; perf's periods of cpu-clock are `--unit ns`");
+}
+
 fn warn_if_shortened(name: &str, shortened: Shortened) {
     let deep = format!("over {MAX_DEPTH} frames deep, keeping the root and the leaf end");
     let long = "with names too long for Pyroscope, keeping both ends of each";
@@ -266,17 +290,20 @@ fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
     bar
 }
 
-fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> anyhow::Result<()> {
+fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Result<(), Failure> {
     let mut backoff = Backoff::default();
-    let mut failures = 0;
-    while let Err(failure) = client.send(part) {
+    let (mut failures, mut may_be_stored) = (0, false);
+    while let Err(mut failure) = client.send(part) {
+        may_be_stored |= failure.may_be_stored;
+        failure.may_be_stored = may_be_stored;
         if !failure.is_transient || retries == 0 {
-            return Err(failure.error);
+            return Err(failure);
         } else if failures == retries {
             let attempts = u32::from(retries) + 1;
-            return Err(failure
+            failure.error = failure
                 .error
-                .context(format!("gave up after {attempts} attempts")));
+                .context(format!("gave up after {attempts} attempts"));
+            return Err(failure);
         }
         failures += 1;
         let pause = backoff.pause_after(&failure);
@@ -295,10 +322,12 @@ fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> an
 }
 
 /// Adds what was stored to the failure of `uploads[index]`, which came after `stored` parts.
-fn explain(error: anyhow::Error, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
+fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
     let upload = &uploads[index];
-    let error = error.context(format!("cannot push {}", upload.name));
-    if index == 0 && stored == 0 {
+    let error = failure
+        .error
+        .context(format!("cannot push {}", upload.name));
+    if index == 0 && stored == 0 && !failure.may_be_stored {
         return error;
     }
     let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
@@ -311,12 +340,20 @@ fn explain(error: anyhow::Error, uploads: &[Upload], index: usize, stored: usize
             upload.seconds(upload.parts.len()),
         ));
     }
+    let mut message = format!("{error:#}");
+    if !done.is_empty() {
+        message += &format!("\nalready stored: {}", done.join(", "));
+    }
+    if failure.may_be_stored {
+        let (number, parts, name) = (stored + 1, upload.parts.len(), &upload.name);
+        message += &format!("\nperhaps stored: part {number} of {parts} of {name}");
+    }
     let same_time = match uploads.iter().find_map(|upload| upload.assumed_end) {
         Some(end) => format!(" with `--until {}`", humantime::format_rfc3339_nanos(end)),
         None => " with the same times".to_owned(),
     };
     with_help(
-        format!("{error:#}\nalready stored: {}", done.join(", ")),
+        message,
         format!(
             "{}; then run the same command{same_time}, and nothing is counted twice",
             error::remedy(&error).unwrap_or("see to the cause"),

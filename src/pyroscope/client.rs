@@ -38,6 +38,8 @@ pub struct Failure {
     pub error: anyhow::Error,
     /// Whether the same bytes may succeed later.
     pub is_transient: bool,
+    /// Whether the server may have stored the part all the same.
+    pub may_be_stored: bool,
     /// The pause that the server asked for.
     pub retry_after: Option<Duration>,
 }
@@ -135,6 +137,7 @@ impl Client {
                 remedy,
             ),
             is_transient: !is_tls,
+            may_be_stored: !is_tls && !never_connected(error),
             retry_after: None,
         }
     }
@@ -175,8 +178,25 @@ impl Client {
                 remedy,
             ),
             is_transient: matches!(code, 408 | 429 | 500 | 502..600),
+            may_be_stored: matches!(code, 500 | 502..600),
             retry_after: answer.retry_after,
         }
+    }
+}
+
+fn never_connected(error: &ureq::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
+    use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout};
+    match error {
+        Io(io) => !matches!(
+            io.kind(),
+            BrokenPipe | ConnectionAborted | ConnectionReset | TimedOut | UnexpectedEof
+        ),
+        Timeout(phase) => matches!(phase, ureq::Timeout::Resolve | ureq::Timeout::Connect),
+        _ => matches!(
+            error,
+            ConnectProxyFailed(_) | ConnectionFailed | HostNotFound
+        ),
     }
 }
 
@@ -286,6 +306,7 @@ mod tests {
         let failure = |seconds: Option<u64>| Failure {
             error: anyhow::anyhow!("busy"),
             is_transient: true,
+            may_be_stored: false,
             retry_after: seconds.map(Duration::from_secs),
         };
         let mut backoff = Backoff::default();

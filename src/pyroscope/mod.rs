@@ -2,7 +2,7 @@
 //!
 //! A [`Series`] encodes a profile into [`Part`]s that are within the server's default limits, and
 //! a [`Client`] makes one attempt at one part. When to try again is up to the caller, with
-//! [`client::Failure::is_transient`] and [`Backoff`]. A part never changes, so the server counts it once
+//! [`Failure::is_transient`] and [`Backoff`]. A part never changes, so the server counts it once
 //! however often it arrives.
 
 mod client;
@@ -10,7 +10,7 @@ mod fit;
 mod labels;
 mod series;
 
-pub use client::{Backoff, Client, Config};
+pub use client::{Backoff, Client, Config, Failure};
 pub use fit::{MAX_DEPTH, Shortened};
 pub use labels::{Labels, MAX_LABELS, SERVICE_LABEL};
 pub use series::{Part, Series};

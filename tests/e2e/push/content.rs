@@ -50,6 +50,25 @@ fn options_give_the_unit_and_the_rate() {
 }
 
 #[test]
+fn an_absurd_cpu_time_draws_a_warning() {
+    let minute = ["--from", "now-1m"];
+    for (content, options, is_absurd) in [
+        ("a 10101010", &[][..], true),
+        ("a 10101010", &["-F", "99"], true),
+        ("a 10101010", &["--unit", "ns"], false),
+        ("a 10101010", &["--unit", "samples"], false),
+        ("a 1000000", &[], false),
+        ("a 1000000000", &minute, true),
+        ("a 10101010", &minute, false),
+    ] {
+        let push = Push::new(&Pyroscope::start().url, &[content]).args(&["-q"]);
+        let stderr = push.args(options).succeeds();
+        let warns = stderr.contains("hours of CPU time") && stderr.contains("--unit ns");
+        assert_eq!(warns, is_absurd, "{content} {options:?}: {stderr}");
+    }
+}
+
+#[test]
 fn options_give_the_time() {
     let (server, start) = (Pyroscope::start(), seconds_ago(100));
     let [from, until] = [start, start + 30].map(|time| time.to_string());

@@ -78,7 +78,10 @@ fn an_unreachable_server_is_named() {
     let stderr = Push::new(&url, &["a 1"])
         .args(&["--retries", "0"])
         .fails("refused");
-    assert!(stderr.contains(&url), "{stderr}");
+    assert!(
+        stderr.contains(&url) && !stderr.contains("stored"),
+        "{stderr}"
+    );
 }
 
 #[test]
@@ -120,4 +123,32 @@ fn a_terminal_sees_progress_and_retries() {
     for shown in ["pushing [", "starting up; trying again", "pushed 0.folded"] {
         assert!(screen.contains(shown), "{screen}");
     }
+}
+
+#[test]
+fn sixty_thousand_stacks_are_stored_once_through_throttling_and_outages() {
+    let (busy, down) = (Reply::Error(429, "slow down"), Reply::Error(503, "down"));
+    let (ok, lost) = (Reply::Normal, Reply::StoreAndHangUp);
+    let server = Pyroscope::scripted(&[busy, down, ok, down, ok, lost, busy, ok]);
+    let stacks = (0..60_000).map(|i| (format!("app;a{};b{}", i / 250, i % 250), 1 + i % 7));
+    let content: String = stacks.clone().map(|(s, n)| format!("{s} {n}\n")).collect();
+    Push::new(&server.url, &[&content]).succeeds();
+    assert!(server.stacks() == stacks.map(|(s, n)| (s, n * PERIOD_NS)).collect());
+    assert_eq!((server.requests().len(), server.profiles().len()), (9, 4));
+}
+
+#[test]
+fn a_part_that_was_sent_and_never_answered_is_said_to_be_in_doubt() {
+    let script = [
+        Reply::StoreAndHangUp,
+        Reply::Error(429, "no"),
+        Reply::Normal,
+    ];
+    let server = Pyroscope::scripted(&script);
+    let stderr = Push::one_line(&server)
+        .args(&["--retries", "1"])
+        .fails("perhaps stored: part 1 of 1 of 0.folded");
+    let advice: Vec<_> = stderr.split('`').nth(1).unwrap().split(' ').collect();
+    Push::one_line(&server).args(&advice).succeeds();
+    assert_eq!(total_ns(&server), 99 * PERIOD_NS);
 }

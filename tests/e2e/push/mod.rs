@@ -3,6 +3,8 @@
 mod access;
 mod content;
 mod failures;
+mod round_trip;
+mod stand_in;
 
 use std::process::Command;
 

@@ -1,5 +1,6 @@
 //! A strict stand-in for Pyroscope on a loopback port, which can be scripted to misbehave.
 
+pub mod real;
 mod store;
 mod wire;
 

@@ -1,0 +1,111 @@
+//! Reads profiles back from the running Pyroscope that `EBPROF_TEST_PYROSCOPE_URL` names.
+//!
+//! The server must have its default limits, and ask for no credentials.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde_json::{Value, json};
+
+const VARIABLE: &str = "EBPROF_TEST_PYROSCOPE_URL";
+const HOUR_MS: u64 = 3_600_000;
+
+/// Nanoseconds by stack, written `root;leaf`.
+type Stacks = BTreeMap<String, u64>;
+
+pub struct RealServer {
+    pub url: String,
+}
+
+impl RealServer {
+    pub fn from_env() -> Option<Self> {
+        let url = std::env::var(VARIABLE).ok().filter(|url| !url.is_empty());
+        if url.is_none() {
+            eprintln!("not checked against a running Pyroscope: {VARIABLE} is not set");
+        }
+        Some(Self {
+            url: url?.trim_end_matches('/').to_owned(),
+        })
+    }
+
+    /// A name under which the server holds nothing yet.
+    pub fn fresh_service(&self) -> String {
+        format!("ebprof-test-{:016x}", fastrand::u64(..))
+    }
+
+    /// Polls until `is_complete` holds, or for 30 s, and returns the last answer. `selector` is
+    /// written like `{service_name="shop"}`.
+    #[track_caller]
+    pub fn poll(&self, selector: &str, is_complete: impl Fn(&Stacks) -> bool) -> Stacks {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        loop {
+            let stacks = self.stacks(selector);
+            if is_complete(&stacks) || Instant::now() > deadline {
+                return stacks;
+            }
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    /// The CPU flame graph of the hour before and after now, as Grafana asks for it.
+    #[track_caller]
+    fn stacks(&self, selector: &str) -> Stacks {
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+        let query = json!({
+            "profileTypeID": "process_cpu:cpu:nanoseconds:cpu:nanoseconds",
+            "labelSelector": selector,
+            "start": now_ms - HOUR_MS,
+            "end": now_ms + HOUR_MS,
+            "maxNodes": 1_000_000,
+        });
+        let url = format!(
+            "{}/querier.v1.QuerierService/SelectMergeStacktraces",
+            self.url
+        );
+        let (status, body) = post(&url, "application/json", query.to_string().as_bytes());
+        assert_eq!(status, 200, "{body}");
+        unfold(&serde_json::from_str::<Value>(&body).unwrap()["flamegraph"])
+    }
+}
+
+/// The status and the body of the answer.
+pub fn post(url: &str, content_type: &str, body: &[u8]) -> (u16, String) {
+    let config = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .proxy(None)
+        .timeout_global(Some(Duration::from_secs(60)));
+    let request = config.build().new_agent().post(url);
+    let mut answer = request.content_type(content_type).send(body).unwrap();
+    let text = answer.body_mut().read_to_string().unwrap();
+    (answer.status().as_u16(), text)
+}
+
+/// Each node of a level is four numbers: its gap from the node before, total, self and name.
+fn unfold(graph: &Value) -> Stacks {
+    let mut stacks = Stacks::new();
+    // Where each node of the level above ends, and its path.
+    let mut parents = vec![(u64::MAX, None::<String>)];
+    // The first level is the root, `total`.
+    for level in graph["levels"].as_array().into_iter().flatten().skip(1) {
+        let values = level["values"].as_array().unwrap().iter();
+        let values: Vec<u64> = values
+            .map(|v| v.as_str().unwrap().parse().unwrap())
+            .collect();
+        let (mut nodes, mut end) = (Vec::new(), 0);
+        for &[gap, total, own, name] in values.as_chunks().0 {
+            let start = end + gap;
+            end = start + total;
+            let name = graph["names"][name as usize].as_str().unwrap();
+            let path = match &parents[parents.partition_point(|&(end, _)| end <= start)].1 {
+                Some(parent) => format!("{parent};{name}"),
+                None => name.to_owned(),
+            };
+            if own > 0 {
+                *stacks.entry(path.clone()).or_default() += own;
+            }
+            nodes.push((end, Some(path)));
+        }
+        parents = nodes;
+    }
+    stacks
+}

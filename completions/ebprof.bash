@@ -31,6 +31,9 @@ _ebprof() {
             ebprof,record)
                 cmd="ebprof__subcmd__record"
                 ;;
+            ebprof,report)
+                cmd="ebprof__subcmd__report"
+                ;;
             ebprof,svg)
                 cmd="ebprof__subcmd__svg"
                 ;;
@@ -49,6 +52,9 @@ _ebprof() {
             ebprof__subcmd__help,record)
                 cmd="ebprof__subcmd__help__subcmd__record"
                 ;;
+            ebprof__subcmd__help,report)
+                cmd="ebprof__subcmd__help__subcmd__report"
+                ;;
             ebprof__subcmd__help,svg)
                 cmd="ebprof__subcmd__help__subcmd__svg"
                 ;;
@@ -59,7 +65,7 @@ _ebprof() {
 
     case "${cmd}" in
         ebprof)
-            opts="-e -p -c -o -f -B -q -v -k -h -V --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push convert doctor help"
+            opts="-e -p -c -o -f -B -q -v -k -h -V --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push report convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -127,7 +133,7 @@ _ebprof() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "folded svg pprof" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "folded svg pprof speedscope" -- "${cur}"))
                     return 0
                     ;;
                 --unit)
@@ -172,7 +178,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__help)
-            opts="record svg push convert doctor help"
+            opts="record svg push report convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -242,6 +248,20 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__help__subcmd__record)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        ebprof__subcmd__help__subcmd__report)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -363,7 +383,7 @@ _ebprof() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "folded svg pprof" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "folded svg pprof speedscope" -- "${cur}"))
                     return 0
                     ;;
                 --pid)
@@ -417,6 +437,60 @@ _ebprof() {
                     return 0
                     ;;
                 --stats)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        ebprof__subcmd__report)
+            opts="-o -n -F -h --output --limit --sort --lines --unit --frequency --from --until --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --limit)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -n)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sort)
+                    COMPREPLY=($(compgen -W "self total" -- "${cur}"))
+                    return 0
+                    ;;
+                --unit)
+                    COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --frequency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --until)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -48,13 +48,15 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print ve
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "svg" -d 'Sample, or read a profile, and write a flame graph'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "report" -d 'Print the hottest functions of a saved profile'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "convert" -d 'Write a saved profile in another format'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
-complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
 svg\t'A flame graph'
-pprof\t'Gzipped protobuf, for pprof and Pyroscope'"
+pprof\t'Gzipped protobuf, for pprof and Pyroscope'
+speedscope\t'JSON for the speedscope viewer'"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l cgroup -d 'Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path or line of /proc/PID/cgroup' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
@@ -125,10 +127,24 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many functions; 0 shows all' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l sort -d 'What to rank the functions by' -r -f -a "self\t'Time in the function itself'
+total\t'Time in the function and all that it calls'"
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+ns\t''
+us\t''
+ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When the profile ended, written like --from [default: now]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
-complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
 svg\t'A flame graph'
-pprof\t'Gzipped protobuf, for pprof and Pyroscope'"
+pprof\t'Gzipped protobuf, for pprof and Pyroscope'
+speedscope\t'JSON for the speedscope viewer'"
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
@@ -140,9 +156,10 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add 
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "report" -d 'Print the hottest functions of a saved profile'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -2,6 +2,7 @@
 //! method. Needs root.
 
 mod measure;
+mod render;
 mod scenario;
 mod tool;
 mod whole;
@@ -15,7 +16,7 @@ use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, or `whole` [default: all]
+    /// Names of files in benches/scenarios, without .json, `whole` or `render` [default: all]
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -55,7 +56,7 @@ fn main() -> anyhow::Result<()> {
     } else {
         args.scenarios.clone()
     };
-    names.retain(|name| name != whole::NAME);
+    names.retain(|name| name != whole::NAME && name != render::NAME);
     let scenarios = names
         .into_iter()
         .map(Scenario::load)
@@ -75,8 +76,12 @@ fn main() -> anyhow::Result<()> {
         );
         print_table(&compare(scenario, args.runs)?, tools(scenario));
     }
-    if args.scenarios.is_empty() || args.scenarios.iter().any(|name| name == whole::NAME) {
+    let wants = |part| args.scenarios.is_empty() || args.scenarios.iter().any(|name| name == part);
+    if wants(whole::NAME) {
         whole::run()?;
+    }
+    if wants(render::NAME) {
+        render::run(args.runs)?;
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ impl Spawned {
     }
 
     /// Waits for the end, and adds what the process used to `cost`.
-    fn charge(mut self, cost: &mut Cost) -> anyhow::Result<()> {
+    pub fn charge(mut self, cost: &mut Cost) -> anyhow::Result<()> {
         let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         waitid(WaitId::Pid(Pid::from_child(&self.child)), ended)?;
         let used = self.child.try_wait4()?.context("it has not ended")?;

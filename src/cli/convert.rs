@@ -1,6 +1,7 @@
 //! `ebprof convert`: writes a saved profile in another format.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::encoding::{Format, FormatArgs};
 use super::input::{self, InputArgs};
@@ -32,7 +33,10 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (output, format) = args.destination.open()?;
     let mut profile = args.reading.load(&args.input)?;
-    profile.meta.show_lines = args.lines;
+    let meta = &mut profile.meta;
+    meta.show_lines = args.lines;
+    let ending_now = SystemTime::now().checked_sub(meta.duration.unwrap_or_default());
+    meta.start = meta.start.or(ending_now);
     warn_if_empty(&args.input, &profile);
     let title = title(&args.input, &profile);
     save(&profile, format, &title, output, args.quiet)

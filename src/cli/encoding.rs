@@ -15,7 +15,7 @@ pub struct FormatArgs {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz), else folded]
+    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]
     #[arg(long, value_enum)]
     format: Option<Format>,
 }
@@ -43,6 +43,8 @@ pub enum Format {
     Svg,
     /// Gzipped protobuf, for pprof and Pyroscope
     Pprof,
+    /// JSON for the speedscope viewer
+    Speedscope,
 }
 
 impl Format {
@@ -52,6 +54,7 @@ impl Format {
         match name.unwrap_or_default() {
             name if name.ends_with(".svg") => Self::Svg,
             name if name.ends_with(".pprof") || name.ends_with(".pb.gz") => Self::Pprof,
+            name if name.ends_with(".json") => Self::Speedscope,
             _ => Self::Folded,
         }
     }
@@ -61,6 +64,7 @@ impl Format {
             Self::Folded => "folded",
             Self::Svg => "svg",
             Self::Pprof => "pprof",
+            Self::Speedscope => "json",
         }
     }
 
@@ -69,6 +73,7 @@ impl Format {
             Self::Folded => Ok(format::folded::write(profile, out)?),
             Self::Svg => format::svg::write(profile, title, out),
             Self::Pprof => format::pprof::write(profile, out),
+            Self::Speedscope => format::speedscope::write(profile, title, out),
         }
     }
 }

@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod push;
 mod record;
+mod report;
 mod sampling;
 mod script;
 mod server;
@@ -99,6 +100,8 @@ enum Command {
     Svg(svg::Args),
     /// Upload profiles to Pyroscope
     Push(push::Args),
+    /// Print the hottest functions of a saved profile
+    Report(report::Args),
     /// Write a saved profile in another format
     Convert(convert::Args),
     /// Say what works on this machine, and how to fix what does not
@@ -111,6 +114,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
             Self::Push(args) => push::run(args).map(|()| 0),
+            Self::Report(args) => report::run(&args).map(|()| 0),
             Self::Convert(args) => convert::run(&args).map(|()| 0),
             Self::Doctor => doctor::run(),
         }

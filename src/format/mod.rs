@@ -3,7 +3,9 @@
 //! The format of an input is told from its content, here and nowhere else.
 
 pub mod folded;
+pub mod labels;
 pub mod pprof;
+pub mod speedscope;
 pub mod svg;
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -51,6 +53,9 @@ fn read_head(reader: &mut dyn BufRead) -> io::Result<Vec<u8>> {
 }
 
 fn read_plain(head: &[u8], rest: &mut dyn BufRead) -> anyhow::Result<Profile> {
+    if pprof::looks_like(head) {
+        return pprof::read(&mut head.chain(rest));
+    }
     if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
         return Err(with_help(
             "it is UTF-16 text",

@@ -1,12 +1,15 @@
 //! Draws a flame graph with inferno. The same profile and title give the same bytes.
 
+mod outline;
+
 use std::io::{BufWriter, Write};
 
 use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
-use super::folded::{Lines, split_kind};
-use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED, Unit};
+use super::folded::split_kind;
+use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED};
+use outline::Outline;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
     // XML has no way to write these, escaped or not.
@@ -20,32 +23,28 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
         return Ok(out.flush()?);
     }
 
-    let lines = Lines::new(profile);
+    let mut options = Options::default();
+    let outline = Outline::new(profile, min_weight(options.min_width, profile.total()));
     let mut palette = PaletteMap::default();
     // inferno's name for the box under all roots.
     palette.insert("", Color::new(200, 200, 200));
-    for label in lines.labels() {
+    for label in &outline.labels {
         palette.insert(label, color(label));
     }
-    let mut options = Options::default();
     options.title = title;
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.count_name = count_name(profile.meta.unit).to_owned();
+    options.count_name = profile.meta.unit.name().to_owned();
     // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
     options.flame_chart = true;
-    let lines = lines.in_tree_order();
+    let lines = outline.lines;
     flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
     Ok(out.flush()?)
 }
 
-fn count_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Samples => "samples",
-        Unit::Nanoseconds => "ns",
-        Unit::Microseconds => "µs",
-        Unit::Milliseconds => "ms",
-    }
+/// The least weight that inferno draws, rounded as inferno rounds it.
+fn min_weight(min_percent: f64, total: u64) -> f64 {
+    min_percent / (100.0 / total as f64)
 }
 
 /// Warm for user code, blue for the kernel, green for JIT code and grey for what is missing. The

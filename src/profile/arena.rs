@@ -32,14 +32,31 @@ impl<T: Copy + Eq + Hash> Arena<T> {
             return id;
         }
         let id = (self.bounds.len() - 1) as u32;
+        if self.index.len() == self.index.capacity() {
+            self.grow();
+        }
         self.items.extend_from_slice(slice);
         self.bounds.push(self.items.len());
+        self.enter(hash, id);
+        id
+    }
+
+    /// Left to itself the table would visit the slices in its own order, with two cache misses each.
+    fn grow(&mut self) {
+        let len = self.index.len();
+        drop(std::mem::take(&mut self.index));
+        self.index = HashTable::with_capacity((2 * len).max(1));
+        for id in 0..len as u32 {
+            self.enter(self.hasher.hash_one(self.get(id)), id);
+        }
+    }
+
+    fn enter(&mut self, hash: u64, id: u32) {
         let (items, bounds) = (&self.items, &self.bounds);
         self.index.insert_unique(hash, id, |&id| {
             let id = id as usize;
             self.hasher.hash_one(&items[bounds[id]..bounds[id + 1]])
         });
-        id
     }
 
     pub fn get(&self, id: u32) -> &[T] {

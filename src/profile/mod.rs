@@ -4,12 +4,12 @@
 //! format cleans them by its own rules when it writes.
 
 mod arena;
+mod frames;
 
 use std::time::{Duration, SystemTime};
 
-use indexmap::IndexSet;
-
 use arena::Arena;
+use frames::Frames;
 
 /// The root of a stack whose outermost frames are missing.
 pub const TRUNCATED: &str = "[truncated]";
@@ -72,6 +72,18 @@ pub enum Unit {
     Milliseconds,
 }
 
+impl Unit {
+    /// What follows a weight in text.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Nanoseconds => "ns",
+            Self::Microseconds => "µs",
+            Self::Milliseconds => "ms",
+        }
+    }
+}
+
 /// What is known of a profile besides its stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
@@ -88,7 +100,7 @@ pub struct Meta {
 pub struct Profile {
     pub meta: Meta,
     strings: Arena<u8>,
-    frames: IndexSet<Frame, foldhash::fast::RandomState>,
+    frames: Frames,
     stacks: Arena<FrameId>,
     weights: Vec<u64>,
 }
@@ -100,7 +112,7 @@ impl Profile {
         Self {
             meta,
             strings,
-            frames: IndexSet::default(),
+            frames: Frames::default(),
             stacks: Arena::default(),
             weights: Vec::new(),
         }
@@ -111,7 +123,7 @@ impl Profile {
     }
 
     pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
-        FrameId(self.frames.insert_full(frame).0 as u32)
+        FrameId(self.frames.intern(frame))
     }
 
     /// Interns a frame of which only the name is known.
@@ -142,12 +154,12 @@ impl Profile {
     }
 
     pub fn frame(&self, id: FrameId) -> &Frame {
-        &self.frames[id.index()]
+        &self.frames.all()[id.index()]
     }
 
     /// Every frame, in the order of [`FrameId::index`].
     pub fn frames(&self) -> impl ExactSizeIterator<Item = &Frame> {
-        self.frames.iter()
+        self.frames.all().iter()
     }
 
     /// Every stack, root first, with its weight, in the order in which they first came.

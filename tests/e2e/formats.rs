@@ -1,9 +1,18 @@
 //! Recordings, as the tools that consume each format read them.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::support::folded::Folded;
 use crate::support::{ebprof, succeed, text, workload};
+
+fn go_pprof(view: &str, file: &Path) -> String {
+    text(&succeed(Command::new("go").args(["tool", "pprof", view]).arg(file)).stdout)
+}
+
+fn printed(args: &[&str], file: &Path) -> String {
+    text(&succeed(ebprof().args(args).arg(file)).stdout)
+}
 
 #[test]
 fn awkward_program_names_and_their_totals_survive_inferno() {
@@ -50,7 +59,10 @@ fn the_real_pprof_finds_lines_and_binaries_in_a_recording() {
     // Whatever pprof shows now came from the profile.
     std::fs::remove_file(&program).unwrap();
 
-    let raw = text(&succeed(Command::new("go").args(["tool", "pprof", "-raw"]).arg(file)).stdout);
+    let raw = go_pprof("-raw", &file);
+    let copy = dir.path().join("copy.pprof");
+    succeed(ebprof().arg("convert").arg(&file).arg("-o").arg(&copy));
+    assert_eq!(go_pprof("-raw", &copy), raw);
     let mapping = format!("{} 0123456789abcdef", program.display());
     for expected in [
         "Period: 4000000\n",
@@ -66,4 +78,66 @@ fn the_real_pprof_finds_lines_and_binaries_in_a_recording() {
             .any(|row| row.contains("shares.c:") && has_line(row)),
         "{raw}"
     );
+}
+
+#[test]
+fn profiles_that_go_writes_read_as_go_reads_them() {
+    let dir = tempfile::tempdir().unwrap();
+    let source = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/fixtures/workloads/own_profile.go"
+    );
+    succeed(Command::new("go").args(["run", source]).current_dir(&dir));
+    let cpu = dir.path().join("cpu.pprof");
+
+    let raw = go_pprof("-raw", &cpu);
+    let (_, rows) = raw.split_once("samples/count cpu/nanoseconds\n").unwrap();
+    let count = |row: &str| row.split_whitespace().next()?.parse::<u64>().ok();
+    let samples: u64 = rows.lines().map_while(count).sum();
+    let folded = printed(&["convert"], &cpu);
+    assert_eq!(Folded::parse(folded.as_bytes()).total(), samples);
+    assert!(
+        folded.contains("main.main;main.outer;main.inlined "),
+        "{folded}"
+    );
+
+    let report = printed(&["report", "-n", "1"], &cpu);
+    assert!(
+        report.starts_with(&format!("{samples} samples in ")),
+        "{report}"
+    );
+    assert!(report.ends_with("  main.inlined\n"), "{report}");
+
+    let heap = ebprof()
+        .arg("report")
+        .arg(dir.path().join("heap.pprof"))
+        .output()
+        .unwrap();
+    assert_eq!(heap.status.code(), Some(2));
+    assert!(text(&heap.stderr).contains("inuse_space/bytes, which is neither time nor samples"));
+}
+
+#[test]
+fn convert_goes_by_the_extension_and_can_replace_its_input() {
+    let dir = tempfile::tempdir().unwrap();
+    let stacks = "app;hot_[j];read_[k] 5\napp;main 2\n";
+    let file = dir.path().join("in");
+    std::fs::write(&file, stacks).unwrap();
+    succeed(
+        ebprof()
+            .args(["convert", "--format", "pprof", "-o"])
+            .args([&file, &file]),
+    );
+    assert_eq!(printed(&["convert"], &file), stacks);
+    for (name, mark) in [
+        ("a.json", r#""weights":[5,2]"#),
+        ("a.svg", "all (7 samples"),
+    ] {
+        let out = dir.path().join(name);
+        succeed(ebprof().args(["convert", "-o"]).args([&out, &file]));
+        assert!(
+            std::fs::read_to_string(out).unwrap().contains(mark),
+            "{name}"
+        );
+    }
 }

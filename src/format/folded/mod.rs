@@ -7,7 +7,7 @@ mod read;
 mod write;
 
 pub use read::read;
-pub use write::{Lines, label, write};
+pub use write::{label, write};
 
 use crate::profile::FrameKind;
 

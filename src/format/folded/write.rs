@@ -22,14 +22,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 type Stack<'a> = (&'a [FrameId], u64);
 
 /// A profile as folded text shows it: frames and stacks that read the same are one.
-pub struct Lines {
+struct Lines {
     /// The text of each frame of `merged`.
     labels: Vec<String>,
     merged: Profile,
 }
 
 impl Lines {
-    pub fn new(profile: &Profile) -> Self {
+    fn new(profile: &Profile) -> Self {
         let mut merged = Profile::new(Meta::default());
         let unknown = merged.named_frame(UNKNOWN, FrameKind::User);
         let ids: Vec<FrameId> = profile
@@ -50,23 +50,6 @@ impl Lines {
             labels: labels.collect(),
             merged,
         }
-    }
-
-    /// The text of every frame.
-    pub fn labels(&self) -> &[String] {
-        &self.labels
-    }
-
-    /// The lines, sorted frame by frame. Sorting by bytes would put `f2` between `f` and `f;g`,
-    /// and a flame graph would then draw `f` as two boxes.
-    pub fn in_tree_order(&self) -> Vec<String> {
-        let mut stacks: Vec<_> = self.merged.stacks().collect();
-        stacks.sort_unstable_by(|&(a, _), &(b, _)| {
-            let shared = shared_depth(a, b);
-            let next = |frames: &[FrameId]| frames.get(shared).map(|id| &self.labels[id.index()]);
-            next(a).cmp(&next(b))
-        });
-        stacks.into_iter().map(|stack| self.text(stack)).collect()
     }
 
     fn text(&self, (frames, weight): Stack) -> String {

@@ -1,9 +1,15 @@
-//! Writes pprof, a gzipped protocol buffer.
+//! Writes pprof, a gzipped protocol buffer, and reads it.
 //!
 //! Every frame is a location with one named function, so no reader needs the binaries. A message
 //! holds only what its own samples use.
 
 mod proto;
+mod read;
+mod weights;
+mod wire;
+
+pub use read::read;
+pub use wire::looks_like;
 
 use std::io::Write;
 use std::time::{Duration, SystemTime};
@@ -15,6 +21,10 @@ use prost::Message;
 use super::UNKNOWN;
 use crate::error::with_help;
 use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Meta, Profile, Unit};
+
+/// The mappings of kernel and JIT frames that have no binary.
+const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
+const JIT_MAPPING: &str = "[jit]";
 
 type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
 
@@ -138,8 +148,8 @@ impl<'a> Place<'a> {
             line: frame.line,
             // pprof has no kinds of frame, so the mapping tells them apart.
             binary: match (profile.string(frame.binary), frame.kind) {
-                ("", FrameKind::Kernel) => "[kernel.kallsyms]",
-                ("", FrameKind::Jit) => "[jit]",
+                ("", FrameKind::Kernel) => KERNEL_MAPPING,
+                ("", FrameKind::Jit) => JIT_MAPPING,
                 (binary, _) => binary,
             },
             build_id: profile.string(frame.build_id),
@@ -179,6 +189,7 @@ impl<'a> Tables<'a> {
         proto::Location {
             id: location_id,
             mapping_id: id(&mut self.mappings, mapping),
+            address: 0,
             line: vec![proto::Line {
                 function_id: id(&mut self.functions, function),
                 line: place.line.into(),
@@ -189,9 +200,12 @@ impl<'a> Tables<'a> {
     fn move_into(self, message: &mut proto::Profile) {
         message.string_table = self.strings.into_iter().map(String::from).collect();
         for (id, (name, filename)) in (1..).zip(self.functions) {
-            message
-                .function
-                .push(proto::Function { id, name, filename });
+            message.function.push(proto::Function {
+                id,
+                name,
+                system_name: 0,
+                filename,
+            });
         }
         for (id, (filename, build_id)) in (1..).zip(self.mappings) {
             message.mapping.push(proto::Mapping {
@@ -199,6 +213,7 @@ impl<'a> Tables<'a> {
                 filename,
                 build_id,
                 has_functions: true,
+                ..Default::default()
             });
         }
         // Readers take the first mapping for the program's own, so it must not be the nameless one.

@@ -1,0 +1,3 @@
+//! Draws conclusions from profiles.
+
+pub mod report;

@@ -1,0 +1,122 @@
+//! Ranks the functions of a profile by their own weight, or by that of all they call.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use crate::format::labels::Labels;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    Own,
+    Total,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Row {
+    /// As folded text has it, so without control characters.
+    name: String,
+    /// Of the stacks that end in the function.
+    own: u64,
+    /// Of the stacks that hold it, however often.
+    total: u64,
+    last_stack: Option<usize>,
+}
+
+pub struct Report {
+    rows: Vec<Row>,
+    total: u64,
+    unit: &'static str,
+}
+
+impl Report {
+    pub fn new(profile: &Profile, order: Order) -> Self {
+        let mut labels = Labels::new(profile);
+        let mut rows: Vec<Row> = Vec::new();
+        let counted = profile.stacks().filter(|&(_, weight)| weight > 0);
+        for (index, (frames, weight)) in counted.enumerate() {
+            let mut leaf = 0;
+            for label in labels.of(frames) {
+                rows.resize_with(rows.len().max(label + 1), Row::default);
+                let row = &mut rows[label];
+                if row.last_stack.replace(index) != Some(index) {
+                    row.total = row.total.saturating_add(weight);
+                }
+                leaf = label;
+            }
+            rows[leaf].own = rows[leaf].own.saturating_add(weight);
+        }
+        for (label, row) in rows.iter_mut().enumerate() {
+            labels.text(label).clone_into(&mut row.name);
+        }
+        let rank = |row: &Row| match order {
+            Order::Own => Reverse((row.own, row.total)),
+            Order::Total => Reverse((row.total, row.own)),
+        };
+        rows.sort_unstable_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
+        Self {
+            rows,
+            total: profile.total(),
+            unit: profile.meta.unit.name(),
+        }
+    }
+
+    /// Writes the first `limit` rows, under a line that says what they are part of.
+    pub fn write(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
+        let (total, functions) = (self.total, self.rows.len());
+        let plural = if functions == 1 { "" } else { "s" };
+        write!(out, "{total} {} in {functions} function{plural}", self.unit)?;
+        if limit < functions {
+            write!(out, "; showing the top {limit}")?;
+        }
+        let width = total.to_string().len().max("total".len());
+        writeln!(
+            out,
+            "\n\n  self%  {:>width$}   total%  {:>width$}  function",
+            "self", "total"
+        )?;
+        for row in self.rows.iter().take(limit) {
+            for weight in [row.own, row.total] {
+                let percent = 100.0 * weight as f64 / total as f64;
+                write!(out, "{percent:6.2}%  {weight:width$}  ")?;
+            }
+            writeln!(out, "{}", row.name)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::testing::parse;
+
+    fn table(text: &str, order: Order, limit: usize) -> String {
+        let mut out = Vec::new();
+        let report = Report::new(&parse(text), order);
+        report.write(limit, &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn recursion_counts_once_and_names_stay_text() {
+        assert_eq!(
+            table("app;f;g;f 6\napp;f;f_[k] 3\napp;\x1b[2J 1", Order::Own, 3),
+            "10 samples in 5 functions; showing the top 3\n\n\
+             \x20 self%   self   total%  total  function\n\
+             \x2060.00%      6   90.00%      9  f\n\
+             \x2030.00%      3   30.00%      3  f_[k]\n\
+             \x2010.00%      1   10.00%      1  ?[2J\n"
+        );
+    }
+
+    #[test]
+    fn callers_lead_by_total() {
+        let table = table("app;b 1\napp;a 1", Order::Total, 9);
+        let names = table
+            .lines()
+            .skip(3)
+            .flat_map(|row| row.split(' ').next_back());
+        assert_eq!(names.collect::<Vec<_>>(), ["app", "a", "b"]);
+    }
+}

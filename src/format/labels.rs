@@ -1,0 +1,46 @@
+//! Numbers the names that folded text gives to frames. Frames that read the same get one number.
+
+use indexmap::IndexSet;
+
+use super::{UNKNOWN, folded};
+use crate::profile::{FrameId, Profile};
+
+/// A frame's label is made when it is first asked for. Numbers count up from 0.
+pub struct Labels<'a> {
+    profile: &'a Profile,
+    texts: IndexSet<String, foldhash::fast::RandomState>,
+    /// Each frame's number plus one, or 0. Pages of zeros cost no memory.
+    numbers: Vec<u32>,
+}
+
+impl<'a> Labels<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            texts: IndexSet::default(),
+            numbers: vec![0; profile.frames().len()],
+        }
+    }
+
+    /// The label at `depth` of `stack`. A stack without frames has one, [`UNKNOWN`].
+    pub fn at(&mut self, stack: &[FrameId], depth: usize) -> Option<usize> {
+        let Some(&frame) = stack.get(depth) else {
+            return (depth == 0).then(|| self.texts.insert_full(UNKNOWN.to_owned()).0);
+        };
+        let number = &mut self.numbers[frame.index()];
+        if *number == 0 {
+            let text = folded::label(self.profile, self.profile.frame(frame));
+            *number = self.texts.insert_full(text).0 as u32 + 1;
+        }
+        Some(*number as usize - 1)
+    }
+
+    /// The labels of `stack`, root first. There is at least one.
+    pub fn of(&mut self, stack: &[FrameId]) -> impl Iterator<Item = usize> {
+        (0..).map_while(move |depth| self.at(stack, depth))
+    }
+
+    pub fn text(&self, number: usize) -> &str {
+        &self.texts[number]
+    }
+}

@@ -1,0 +1,305 @@
+//! Reads pprof, whoever wrote it.
+//!
+//! Samples share locations and locations share strings, so a small file can stand for a huge
+//! profile. Its size is therefore added up, and checked, before any stack is built.
+
+use std::io::{BufRead, Read};
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use foldhash::HashMap;
+
+use super::weights::{Column, Survey};
+use super::wire::{Field, damaged, decode, fields, too_large};
+use super::{JIT_MAPPING, KERNEL_MAPPING, proto};
+use crate::format::UNKNOWN;
+use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StringId};
+
+/// Counted after decompression.
+const MAX_MESSAGE_BYTES: u64 = 1 << 30;
+/// Strings, sample types, mappings, functions, locations and their lines, together.
+const MAX_TABLE_ENTRIES: usize = 1 << 25;
+/// The frames of all samples. A real location holds a few inlined functions and costs a byte or two.
+const MAX_FRAMES: u64 = 1 << 29;
+const MAX_FRAMES_A_BYTE: u64 = 64;
+const FRAMES_ALWAYS_ALLOWED: u64 = 1 << 20;
+/// The names of all those frames, and the strings of each location once.
+const MAX_TEXT_BYTES: u64 = 4 << 30;
+
+/// Reads an uncompressed message.
+pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
+    let mut message = Vec::new();
+    let len = reader
+        .take(MAX_MESSAGE_BYTES + 1)
+        .read_to_end(&mut message)? as u64;
+    ensure!(len <= MAX_MESSAGE_BYTES, too_large("is over 1 GiB"));
+    let mut tables = Tables::new(&message)?;
+    let mut survey = tables.survey()?;
+    let places = tables.places()?;
+    let place = |id: &u64| places.get(id).ok_or_else(|| missing("location", *id));
+
+    let max_frames = MAX_FRAMES.min(FRAMES_ALWAYS_ALLOWED + MAX_FRAMES_A_BYTE * len);
+    let mut frames = 0;
+    for sample in samples(&message) {
+        let sample = sample?;
+        survey.see(&sample.value)?;
+        for place in sample.location_id.iter().map(place) {
+            let place = place?;
+            frames += place.frames.len() as u64;
+            tables.charge(place.name_bytes)?;
+        }
+        if frames > max_frames {
+            return Err(too_large(&format!("expands to over {max_frames} frames")));
+        }
+    }
+
+    let scale = survey.finish();
+    let mut profile = tables.profile;
+    (profile.meta.unit, profile.meta.frequency_hz) = (scale.unit, scale.frequency_hz);
+    let mut stack = Vec::new();
+    for sample in samples(&message) {
+        let sample = sample?;
+        stack.clear();
+        for id in sample.location_id.iter().rev() {
+            stack.extend(&place(id)?.frames);
+        }
+        if stack.is_empty() {
+            stack.push(profile.named_frame(UNKNOWN, FrameKind::User));
+        }
+        match scale.weight(&sample.value) {
+            0 => {}
+            weight => profile.add(&stack, weight),
+        }
+    }
+    Ok(profile)
+}
+
+fn samples(message: &[u8]) -> impl Iterator<Item = anyhow::Result<proto::Sample>> {
+    fields(message).filter_map(|field| match field {
+        Ok(Field::Sample(bytes)) => Some(decode(bytes)),
+        other => other.err().map(Err),
+    })
+}
+
+fn missing(table: &str, id: impl std::fmt::Display) -> anyhow::Error {
+    damaged(format_args!("{table} {id} is used but not defined"))
+}
+
+fn define<T>(entries: &mut HashMap<u64, T>, table: &str, id: u64, entry: T) -> anyhow::Result<()> {
+    match entries.insert(id, entry) {
+        Some(_) => Err(damaged(format_args!("{table} {id} is defined twice"))),
+        None => Ok(()),
+    }
+}
+
+/// What a location stands for.
+struct Place {
+    /// Outermost first.
+    frames: Vec<FrameId>,
+    name_bytes: u64,
+}
+
+/// A string of the file, as the profile holds it.
+#[derive(Clone, Copy, Default)]
+struct Text {
+    id: StringId,
+    bytes: u64,
+}
+
+/// All of a message but its samples.
+struct Tables {
+    profile: Profile,
+    strings: Vec<Text>,
+    sample_types: Vec<proto::ValueType>,
+    default_type: i64,
+    period_type: proto::ValueType,
+    period: i64,
+    mappings: HashMap<u64, proto::Mapping>,
+    functions: HashMap<u64, proto::Function>,
+    locations: Vec<proto::Location>,
+    text_bytes: u64,
+}
+
+impl Tables {
+    fn new(message: &[u8]) -> anyhow::Result<Self> {
+        let mut tables = Self {
+            profile: Profile::new(Meta::default()),
+            strings: Vec::new(),
+            sample_types: Vec::new(),
+            default_type: 0,
+            period_type: Default::default(),
+            period: 0,
+            mappings: HashMap::default(),
+            functions: HashMap::default(),
+            locations: Vec::new(),
+            text_bytes: 0,
+        };
+        let mut entries = 0;
+        for field in fields(message) {
+            entries += tables.add(field?)?;
+            if entries > MAX_TABLE_ENTRIES {
+                return Err(too_large("has over 33 million table entries"));
+            }
+        }
+        Ok(tables)
+    }
+
+    /// Returns how many entries that made.
+    fn add(&mut self, field: Field) -> anyhow::Result<usize> {
+        let duration = |ns: i64| (ns > 0).then(|| Duration::from_nanos(ns as u64));
+        let meta = &mut self.profile.meta;
+        match field {
+            Field::Sample(_) => return Ok(0),
+            Field::SampleType(bytes) => self.sample_types.push(decode(bytes)?),
+            Field::Mapping(bytes) => {
+                let mapping: proto::Mapping = decode(bytes)?;
+                define(&mut self.mappings, "mapping", mapping.id, mapping)?;
+            }
+            Field::Function(bytes) => {
+                let function: proto::Function = decode(bytes)?;
+                define(&mut self.functions, "function", function.id, function)?;
+            }
+            Field::Location(bytes) => {
+                let location: proto::Location = decode(bytes)?;
+                let lines = location.line.len();
+                self.locations.push(location);
+                return Ok(1 + lines);
+            }
+            Field::String(bytes) => {
+                let text = self.intern(&String::from_utf8_lossy(bytes));
+                self.strings.push(text);
+            }
+            Field::TimeNanos(ns) => meta.start = duration(ns).map(|d| SystemTime::UNIX_EPOCH + d),
+            Field::DurationNanos(ns) => meta.duration = duration(ns),
+            Field::PeriodType(bytes) => self.period_type = decode(bytes)?,
+            Field::Period(period) => self.period = period,
+            Field::DefaultSampleType(name) => self.default_type = name,
+            Field::Unused | Field::Unknown => {}
+        }
+        Ok(1)
+    }
+
+    fn intern(&mut self, text: &str) -> Text {
+        Text {
+            id: self.profile.intern_string(text),
+            bytes: text.len() as u64,
+        }
+    }
+
+    fn text(&self, index: i64) -> anyhow::Result<Text> {
+        let text = self.strings.get(index as usize).copied();
+        text.ok_or_else(|| missing("string", index))
+    }
+
+    fn charge(&mut self, bytes: u64) -> anyhow::Result<()> {
+        self.text_bytes += bytes;
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(too_large("expands to over 4 GiB of names"));
+        }
+        Ok(())
+    }
+
+    fn survey(&self) -> anyhow::Result<Survey> {
+        const MAX_SAMPLE_TYPES: usize = 256;
+        if self.sample_types.len() > MAX_SAMPLE_TYPES {
+            return Err(too_large("has over 256 sample types"));
+        }
+        let string = |index| anyhow::Ok(self.profile.string(self.text(index)?.id));
+        let column = |kind: &proto::ValueType| {
+            let (name, unit) = (string(kind.name)?, string(kind.unit)?);
+            anyhow::Ok(Column { name, unit })
+        };
+        let columns: anyhow::Result<Vec<_>> = self.sample_types.iter().map(column).collect();
+        let period_ns = column(&self.period_type)?
+            .unit_ns()
+            .and_then(|unit| unit.checked_mul(self.period.try_into().ok()?))
+            .filter(|&period| period > 0);
+        Survey::new(&columns?, string(self.default_type)?, period_ns)
+    }
+
+    fn places(&mut self) -> anyhow::Result<HashMap<u64, Place>> {
+        let mut places = HashMap::default();
+        for location in std::mem::take(&mut self.locations) {
+            define(&mut places, "location", location.id, self.place(&location)?)?;
+        }
+        Ok(places)
+    }
+
+    fn place(&mut self, location: &proto::Location) -> anyhow::Result<Place> {
+        let mapping = match (self.mappings.get(&location.mapping_id), location.mapping_id) {
+            (Some(mapping), _) => mapping.clone(),
+            (None, 0) => proto::Mapping::default(),
+            (None, id) => return Err(missing("mapping", id)),
+        };
+        let (binary, build_id) = (self.text(mapping.filename)?, self.text(mapping.build_id)?);
+        let path = self.profile.string(binary.id);
+        let kind = kind_of(path);
+        let is_marker = [KERNEL_MAPPING, JIT_MAPPING].contains(&path);
+
+        let mut place = Place {
+            frames: Vec::new(),
+            name_bytes: 0,
+        };
+        // Callers come last. A location without lines is one frame that has no function.
+        let no_line = location.line.is_empty().then(proto::Line::default);
+        for line in location.line.iter().rev().chain(&no_line) {
+            let function = match (self.functions.get(&line.function_id), line.function_id) {
+                (Some(function), _) => function.clone(),
+                (None, 0) => proto::Function::default(),
+                (None, id) => return Err(missing("function", id)),
+            };
+            let names = [self.text(function.name)?, self.text(function.system_name)?];
+            let name = match names.into_iter().find(|name| name.bytes > 0) {
+                Some(name) => name,
+                None => {
+                    let path = self.profile.string(binary.id);
+                    self.intern(&stand_in(path, &mapping, location.address))
+                }
+            };
+            let file = self.text(function.filename)?;
+            self.charge(name.bytes + file.bytes + binary.bytes + build_id.bytes)?;
+            place.name_bytes += name.bytes;
+            place.frames.push(self.profile.intern_frame(Frame {
+                name: name.id,
+                kind,
+                file: file.id,
+                line: line.line.try_into().unwrap_or(0),
+                binary: if is_marker {
+                    StringId::default()
+                } else {
+                    binary.id
+                },
+                build_id: build_id.id,
+            }));
+        }
+        Ok(place)
+    }
+}
+
+fn kind_of(binary: &str) -> FrameKind {
+    if binary.starts_with(KERNEL_MAPPING) || binary.ends_with(".ko") {
+        FrameKind::Kernel
+    } else if binary == JIT_MAPPING {
+        FrameKind::Jit
+    } else {
+        FrameKind::User
+    }
+}
+
+/// The name of an address that has none: its file and its offset there, if it has a file.
+fn stand_in(path: &str, mapping: &proto::Mapping, address: u64) -> String {
+    let file = path.rsplit('/').next().unwrap_or_default();
+    match address.checked_sub(mapping.memory_start) {
+        _ if address == 0 => UNKNOWN.to_owned(),
+        Some(offset) if !file.is_empty() => {
+            format!(
+                "{file:.255}+{:#x}",
+                offset.wrapping_add(mapping.file_offset)
+            )
+        }
+        _ => format!("{address:#x}"),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,194 @@
+use proptest::prelude::*;
+use prost::Message;
+
+use super::super::{Values, encode, looks_like, write};
+use super::*;
+use crate::format::testing::{awkward_profile, folded, parse, seeded};
+use crate::profile::Unit;
+
+const STRINGS: &str =
+    ",samples,count,cpu,nanoseconds,space,bytes,outer,inner,/lib/libz.so,wall,microseconds";
+
+fn kind(name: &str, unit: &str) -> proto::ValueType {
+    let index = |text| STRINGS.split(',').position(|s| s == text).unwrap() as i64;
+    proto::ValueType {
+        name: index(name),
+        unit: index(unit),
+    }
+}
+
+/// One sample: an address without lines, called by `inner`, which is inlined in `outer`.
+fn foreign(types: &[(&str, &str)], values: &[i64], period: i64) -> proto::Profile {
+    let function = |id, name| proto::Function {
+        id,
+        name,
+        ..Default::default()
+    };
+    let line = |function_id| proto::Line {
+        function_id,
+        line: 1,
+    };
+    let location = |id, line| proto::Location {
+        id,
+        mapping_id: 5,
+        address: 0x7010,
+        line,
+    };
+    proto::Profile {
+        sample_type: types.iter().map(|(name, unit)| kind(name, unit)).collect(),
+        sample: vec![proto::Sample {
+            location_id: vec![9, 1 << 40],
+            value: values.to_vec(),
+        }],
+        mapping: vec![proto::Mapping {
+            id: 5,
+            memory_start: 0x7000,
+            file_offset: 0x200,
+            filename: 9,
+            ..Default::default()
+        }],
+        location: vec![
+            location(1 << 40, vec![line(2), line(1)]),
+            location(9, vec![]),
+        ],
+        function: vec![function(1, 7), function(2, 8)],
+        string_table: STRINGS.split(',').map(String::from).collect(),
+        period_type: Some(kind("cpu", "nanoseconds")),
+        period,
+        ..Default::default()
+    }
+}
+
+fn cpu() -> proto::Profile {
+    foreign(&[("cpu", "nanoseconds")], &[7], 0)
+}
+
+fn load(message: &proto::Profile) -> anyhow::Result<Profile> {
+    read(&mut &message.encode_to_vec()[..])
+}
+
+fn failure(message: &proto::Profile) -> String {
+    load(message).map(drop).unwrap_err().to_string()
+}
+
+#[test]
+fn inlined_lines_and_bare_addresses_are_frames() {
+    assert_eq!(
+        folded(&load(&cpu()).unwrap()),
+        "outer;inner;libz.so+0x210 7\n"
+    );
+}
+
+#[test]
+fn counts_are_taken_only_where_they_give_the_same_time() {
+    let weight = |message: &proto::Profile| {
+        let profile = load(message).unwrap();
+        (
+            profile.total(),
+            profile.meta.unit,
+            profile.meta.frequency_hz,
+        )
+    };
+    let both = [("samples", "count"), ("cpu", "nanoseconds")];
+    let counted = |values: &[i64], period| weight(&foreign(&both[..values.len()], values, period));
+    assert_eq!(
+        counted(&[3, 30_000_000], 10_000_000),
+        (3, Unit::Samples, Some(100))
+    );
+    assert_eq!(
+        counted(&[2, 30_000_000], 10_000_000),
+        (30_000_000, Unit::Nanoseconds, None)
+    );
+    assert_eq!(counted(&[3], 3_000_000), (9, Unit::Milliseconds, None));
+    assert_eq!(counted(&[3], 0), (3, Unit::Samples, None));
+
+    let mut two = foreign(&[both[1], ("wall", "microseconds")], &[5, 8], 0);
+    assert_eq!(weight(&two), (8, Unit::Microseconds, None));
+    two.default_sample_type = two.sample_type[0].name;
+    assert_eq!(weight(&two), (5, Unit::Nanoseconds, None));
+}
+
+#[test]
+fn what_is_not_a_sound_profile_of_time_is_refused() {
+    assert!(failure(&foreign(&[("space", "bytes")], &[1], 0)).contains("measures space/bytes"));
+    type Spoil = fn(&mut proto::Profile);
+    let cases: [(Spoil, &str); 6] = [
+        (|m| m.sample[0].value[0] = -1, "negative"),
+        (|m| m.sample[0].value.clear(), "one value for each"),
+        (|m| m.sample[0].location_id.push(3), "location 3 is used"),
+        (|m| m.function[0].name = -1, "string -1 is used"),
+        (|m| m.function[1].id = 1, "function 1 is defined twice"),
+        (|m| m.mapping.clear(), "mapping 5 is used"),
+    ];
+    for (spoil, expected) in cases {
+        let mut message = cpu();
+        spoil(&mut message);
+        assert!(failure(&message).contains(expected), "{expected}");
+    }
+}
+
+#[test]
+fn sharing_cannot_make_a_small_file_huge() {
+    let mut message = cpu();
+    message.location[1].line = vec![message.location[0].line[0].clone(); 20_000];
+    message.sample[0].location_id = vec![9; 20_000];
+    assert!(failure(&message).ends_with(" frames"));
+
+    let mut message = cpu();
+    message.string_table[7] = "x".repeat(1 << 20);
+    message.sample[0].location_id = vec![1 << 40; 5_000];
+    assert!(failure(&message).contains("GiB of names"));
+}
+
+#[test]
+fn text_is_not_taken_for_pprof() {
+    for text in [
+        "",
+        "\n\n\na 1\n",
+        "HaHa 1\n",
+        "2\u{1}a2\u{1}\0 1\n",
+        "\n\u{8}abc 1\n",
+    ] {
+        assert!(!looks_like(text.as_bytes()), "{text:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn folded_to_pprof_and_back_is_lossless(
+        profile in awkward_profile(),
+        hz in 1..30_000u32,
+        unit in prop::sample::select(
+            &[Unit::Samples, Unit::Nanoseconds, Unit::Microseconds, Unit::Milliseconds][..]
+        ),
+    ) {
+        let text = folded(&profile);
+        let mut profile = parse(&text);
+        profile.meta.unit = unit;
+        profile.meta.frequency_hz = (unit == Unit::Samples).then_some(hz);
+        profile.meta.start = Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(hz.into()));
+        profile.meta.duration = Some(Duration::from_millis(hz.into()));
+        let mut bytes = Vec::new();
+        write(&profile, &mut bytes).unwrap();
+        let back = crate::format::read(&mut &bytes[..], "test").unwrap();
+        prop_assert_eq!(folded(&back), text);
+        prop_assert_eq!(back.meta, profile.meta);
+    }
+
+    #[test]
+    fn damage_is_refused_or_gives_a_profile_that_can_be_written(
+        profile in awkward_profile(),
+        changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut bytes = encode(&profile, profile.stacks(), Values::CountAndTime, None).unwrap();
+        for (index, byte) in changes {
+            *index.get_mut(&mut bytes) = byte;
+        }
+        match read(&mut &bytes[..]) {
+            Ok(read) => prop_assert_eq!(parse(&folded(&read)).total(), read.total()),
+            Err(error) => prop_assert!(crate::error::remedy(&error).is_some(), "{error}"),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Writes speedscope's JSON: one sampled profile, with the names of the folded output.
+
+use std::collections::BTreeMap;
+use std::io::{BufWriter, Write};
+
+use serde::Serialize;
+
+use super::labels::Labels;
+use crate::profile::{Profile, Unit};
+
+/// speedscope knows its format by this value.
+const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
+
+#[derive(Serialize)]
+struct File<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'a str,
+    exporter: &'a str,
+    name: &'a str,
+    shared: Shared<'a>,
+    profiles: [Sampled<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct Shared<'a> {
+    frames: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct Frame<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    file: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "sampled", rename_all = "camelCase")]
+struct Sampled<'a> {
+    name: &'a str,
+    unit: &'a str,
+    start_value: u64,
+    end_value: u64,
+    /// Indices of frames, root first.
+    samples: Vec<Vec<usize>>,
+    weights: Vec<u64>,
+}
+
+pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
+    let mut labels = Labels::new(profile);
+    // Each label's source file, unless its frames disagree.
+    let mut files: Vec<&str> = Vec::new();
+    let mut stacks: BTreeMap<Vec<usize>, u64> = BTreeMap::new();
+    for (frames, weight) in profile.stacks().filter(|&(_, weight)| weight > 0) {
+        let stack: Vec<_> = labels.of(frames).collect();
+        for (depth, &label) in stack.iter().enumerate() {
+            let frame = frames.get(depth).map(|&id| profile.frame(id));
+            let file = frame.map_or("", |frame| profile.string(frame.file));
+            match files.get_mut(label) {
+                Some(known) if *known != file => *known = "",
+                Some(_) => {}
+                None => files.push(file),
+            }
+        }
+        let sum = stacks.entry(stack).or_default();
+        *sum = sum.saturating_add(weight);
+    }
+    let frames = files.into_iter().enumerate().map(|(label, file)| Frame {
+        name: labels.text(label),
+        file,
+    });
+    let (samples, weights) = stacks.into_iter().unzip();
+    let file = File {
+        schema: SCHEMA,
+        exporter: concat!("ebprof@", env!("CARGO_PKG_VERSION")),
+        name: title,
+        shared: Shared {
+            frames: frames.collect(),
+        },
+        profiles: [Sampled {
+            name: title,
+            unit: match profile.meta.unit {
+                Unit::Samples => "none",
+                Unit::Nanoseconds => "nanoseconds",
+                Unit::Microseconds => "microseconds",
+                Unit::Milliseconds => "milliseconds",
+            },
+            start_value: 0,
+            end_value: profile.total(),
+            samples,
+            weights,
+        }],
+    };
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    // As an I/O error, a closed pipe or a full disk is recognised.
+    serde_json::to_writer(&mut out, &file).map_err(std::io::Error::from)?;
+    out.write_all(b"\n")?;
+    Ok(out.flush()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::format::testing::{awkward_profile, folded, seeded};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn it_holds_the_stacks_of_the_folded_output(profile in awkward_profile()) {
+            let mut json = Vec::new();
+            write(&profile, "t", &mut json).unwrap();
+            let file: Value = serde_json::from_slice(&json).unwrap();
+            let (frames, sampled) = (&file["shared"]["frames"], &file["profiles"][0]);
+            let name = |n: &Value| frames[n.as_u64().unwrap() as usize]["name"].as_str().unwrap();
+            let mut lines = Vec::new();
+            for (index, stack) in sampled["samples"].as_array().unwrap().iter().enumerate() {
+                let names: Vec<_> = stack.as_array().unwrap().iter().map(name).collect();
+                lines.push(format!("{} {}\n", names.join(";"), sampled["weights"][index]));
+            }
+            lines.sort();
+            prop_assert_eq!(lines.concat(), folded(&profile));
+            prop_assert_eq!(sampled["type"].as_str(), Some("sampled"));
+            prop_assert_eq!(sampled["endValue"].as_u64(), Some(profile.total()));
+        }
+    }
+}

@@ -19,6 +19,9 @@ _ebprof() {
             ebprof,convert)
                 cmd="ebprof__subcmd__convert"
                 ;;
+            ebprof,diff)
+                cmd="ebprof__subcmd__diff"
+                ;;
             ebprof,doctor)
                 cmd="ebprof__subcmd__doctor"
                 ;;
@@ -39,6 +42,9 @@ _ebprof() {
                 ;;
             ebprof__subcmd__help,convert)
                 cmd="ebprof__subcmd__help__subcmd__convert"
+                ;;
+            ebprof__subcmd__help,diff)
+                cmd="ebprof__subcmd__help__subcmd__diff"
                 ;;
             ebprof__subcmd__help,doctor)
                 cmd="ebprof__subcmd__help__subcmd__doctor"
@@ -65,7 +71,7 @@ _ebprof() {
 
     case "${cmd}" in
         ebprof)
-            opts="-e -p -c -o -f -B -q -v -k -h -V --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push report convert doctor help"
+            opts="-e -p -c -o -f -B -q -v -k -h -V --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push report diff convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -163,6 +169,64 @@ _ebprof() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        ebprof__subcmd__diff)
+            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --frequency --quiet --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --base)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --new)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --threshold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --include)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --exclude)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "text markdown json svg" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --unit)
+                    COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --frequency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         ebprof__subcmd__doctor)
             opts="-h --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -178,7 +242,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__help)
-            opts="record svg push report convert doctor help"
+            opts="record svg push report diff convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -192,6 +256,20 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__help__subcmd__convert)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        ebprof__subcmd__help__subcmd__diff)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

@@ -49,6 +49,7 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample proce
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "svg" -d 'Sample, or read a profile, and write a flame graph'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "report" -d 'Print the hottest functions of a saved profile'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "convert" -d 'Write a saved profile in another format'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -140,6 +141,24 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'When t
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l base -d 'Runs before the change; repeat it to allow for the variation between runs' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l new -d 'Runs after the change; repeatable' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l threshold -d 'The least rise that fails, in percentage points; with --absolute, in percent of the base\'s total' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l include -d 'Judge only the functions that match; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l exclude -d 'Do not judge the functions that match, nor blame their callers for them; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l format -d 'What to write [default: by the extension of -o (.md, .json, .svg), else text]' -r -f -a "text\t''
+markdown\t''
+json\t''
+svg\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+ns\t''
+us\t''
+ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s F -l frequency -d 'The rate at which folded files were sampled [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l absolute -d 'Compare CPU time instead of shares, for a fixed workload'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s q -l quiet -d 'Do not repeat the verdict on stderr'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
 svg\t'A flame graph'
@@ -156,10 +175,11 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add 
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "report" -d 'Print the hottest functions of a saved profile'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "report" -d 'Print the hottest functions of a saved profile'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -1,3 +1,4 @@
 //! Draws conclusions from profiles.
 
+pub mod diff;
 pub mod report;

@@ -2,6 +2,7 @@
 
 mod convert;
 mod deliver;
+mod diff;
 mod doctor;
 mod encoding;
 #[cfg(test)]
@@ -102,6 +103,8 @@ enum Command {
     Push(push::Args),
     /// Print the hottest functions of a saved profile
     Report(report::Args),
+    /// Compare profiles, and exit with 1 on a regression
+    Diff(diff::Args),
     /// Write a saved profile in another format
     Convert(convert::Args),
     /// Say what works on this machine, and how to fix what does not
@@ -116,6 +119,7 @@ impl Command {
             Self::Push(args) => push::run(args).map(|()| 0),
             Self::Report(args) => report::run(&args).map(|()| 0),
             Self::Convert(args) => convert::run(&args).map(|()| 0),
+            Self::Diff(args) => diff::run(&args),
             Self::Doctor => doctor::run(),
         }
     }

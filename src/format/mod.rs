@@ -2,6 +2,7 @@
 //!
 //! The format of an input is told from its content, here and nowhere else.
 
+pub mod differential;
 pub mod folded;
 pub mod labels;
 pub mod pprof;

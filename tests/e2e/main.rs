@@ -3,6 +3,7 @@
 mod command;
 mod containers;
 mod debuginfod;
+mod diff;
 mod fallback;
 mod formats;
 mod interface;

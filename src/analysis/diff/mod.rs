@@ -1,0 +1,190 @@
+//! Compares the profiles of two builds, and finds the functions that changed by more than chance.
+
+mod blame;
+mod names;
+mod noise;
+mod notes;
+pub mod render;
+#[cfg(test)]
+mod simulation;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use regex::Regex;
+use serde::Serialize;
+
+use crate::error::with_help;
+use crate::format::differential::Stack;
+use blame::Judge;
+pub use table::{BASE, NEW, Table};
+
+pub struct Settings {
+    /// In percentage points, or with `absolute` in percent of the base's CPU time.
+    pub threshold: f64,
+    pub absolute: bool,
+    pub include: Vec<Regex>,
+    pub exclude: Vec<Regex>,
+}
+
+impl Settings {
+    fn includes(&self, name: &str) -> bool {
+        self.include.is_empty() || self.include.iter().any(|regex| regex.is_match(name))
+    }
+
+    fn excludes(&self, name: &str) -> bool {
+        self.exclude.iter().any(|regex| regex.is_match(name))
+    }
+}
+
+/// The outcome. Its fields are the keys of the JSON output.
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub regressed: bool,
+    threshold: f64,
+    absolute: bool,
+    base: Side,
+    new: Side,
+    functions_tested: usize,
+    regressions: Vec<Finding>,
+    improvements: Vec<Finding>,
+    /// Shares that rose, at the same CPU time, because something else got faster.
+    displaced: Vec<Finding>,
+    /// For each side; `None` if there are enough.
+    samples_needed: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Side {
+    runs: usize,
+    samples: u64,
+    lost: u64,
+    /// The mean of the runs.
+    cpu_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+enum Measure {
+    #[serde(rename = "self")]
+    Own,
+    #[serde(rename = "total")]
+    Total,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    function: String,
+    /// The one that it is named for.
+    measure: Measure,
+    status: &'static str,
+    #[serde(rename = "self")]
+    own: Change,
+    total: Change,
+    /// The calls, from the root, through which most of the change came.
+    path: Vec<String>,
+    /// A callee that holds most of the change, but was not named itself.
+    mostly_in: Option<String>,
+}
+
+/// In percent.
+#[derive(Debug, Serialize)]
+struct Change {
+    base: f64,
+    new: f64,
+    change: f64,
+    interval: [f64; 2],
+}
+
+impl Finding {
+    fn judged(&self) -> &Change {
+        match self.measure {
+            Measure::Own => &self.own,
+            Measure::Total => &self.total,
+        }
+    }
+
+    /// Whether multiplying the base by `factor` accounts for most of the change.
+    fn follows(&self, factor: f64) -> bool {
+        let Change {
+            base, new, change, ..
+        } = self.judged();
+        (new - base * factor).abs() < change.abs() / 2.0
+    }
+}
+
+impl Side {
+    fn new(table: &Table, side: usize) -> Self {
+        let runs = table.side(side).count();
+        Self {
+            runs,
+            samples: table.side(side).map(|run| run.samples).sum::<f64>().round() as u64,
+            lost: table.side(side).map(|run| run.lost).sum::<f64>().round() as u64,
+            cpu_seconds: table.side(side).map(|run| run.seconds).sum::<f64>() / runs as f64,
+        }
+    }
+}
+
+/// Each side of `table` must have a run.
+pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Comparison> {
+    let is_renamed = table.match_programs();
+    let is_judged = |&function: &u32| {
+        let name = table.name(function);
+        settings.includes(name) && !settings.excludes(name)
+    };
+    let judged: Vec<bool> = (0..table.names.len() as u32)
+        .map(|f| is_judged(&f))
+        .collect();
+    if !table.stacks.keys().flatten().any(|&f| judged[f as usize]) {
+        return Err(with_help(
+            "--include and --exclude leave no function to compare",
+            "check the patterns against the names in the profiles",
+        ));
+    }
+    let judge = Judge::new(table, settings);
+    let [base, new] = [BASE, NEW].map(|side| Side::new(table, side));
+    let (rises, mut improvements) = (judge.findings(1.0), judge.findings(-1.0));
+    // Shares add up, so one function's change moves all the others in step, the other way.
+    let is_in_step = |finding: &Finding| !settings.absolute && finding.follows(judge.drift);
+    if !rises.is_empty() {
+        improvements.retain(|finding| !is_in_step(finding));
+    }
+    // That alone could also be most of the program getting slower. Unchanged CPU time rules it out.
+    let speedup = base.cpu_seconds / new.cpu_seconds;
+    let (displaced, regressions): (Vec<_>, Vec<_>) =
+        (rises.into_iter()).partition(|finding| is_in_step(finding) && finding.follows(speedup));
+
+    let samples_needed = notes::samples_needed(&judge, settings);
+    let mut warnings = notes::warnings(table, &judge, settings, samples_needed);
+    if regressions.iter().any(is_in_step) && !improvements.is_empty() {
+        warnings.push(notes::IN_STEP.to_owned());
+    }
+    if is_renamed {
+        warnings.push(notes::RENAMED.to_owned());
+    }
+    Ok(Comparison {
+        regressed: !regressions.is_empty(),
+        threshold: settings.threshold,
+        absolute: settings.absolute,
+        base,
+        new,
+        functions_tested: judge.candidates.iter().filter(|c| !c.is_excluded).count(),
+        regressions,
+        improvements,
+        displaced,
+        samples_needed,
+        warnings,
+    })
+}
+
+/// Every stack, with the base's counts scaled to be comparable with the new side's samples.
+pub fn stacks(table: &Table, absolute: bool) -> Vec<Stack<'_>> {
+    let scale = noise::Scale::new(table, absolute);
+    let whole: f64 = table.stacks.values().map(|c| scale.means(c)[NEW]).sum();
+    let factor = Side::new(table, NEW).samples as f64 / whole;
+    let stacks = table.stacks.iter().map(|(stack, counts)| Stack {
+        frames: stack.iter().map(|&function| table.name(function)).collect(),
+        counts: scale.means(counts).map(|value| value * factor),
+    });
+    stacks.collect()
+}

@@ -1,0 +1,168 @@
+//! Writes a comparison for a terminal, for a pull request, or as JSON.
+
+use std::io::{self, Write};
+
+use super::{Change, Comparison, Finding, Measure, Side};
+
+/// The innermost frames of a path that are shown. JSON has them all.
+const PATH_FRAMES: usize = 8;
+/// These keep Markdown within the size of a comment on a pull request.
+const MARKDOWN_ROWS: usize = 15;
+const MARKDOWN_NAME_CHARS: usize = 120;
+
+pub fn json(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}", serde_json::to_string_pretty(comparison)?)
+}
+
+pub fn text(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}\n{}", comparison.verdict(), comparison.basis())?;
+    for (title, findings) in comparison.sections() {
+        writeln!(out, "\n{title}:")?;
+        for finding in findings {
+            writeln!(out, "  {}", heading(finding, plain))?;
+            writeln!(out, "    self   {}", figures(&finding.own))?;
+            writeln!(out, "    total  {}", figures(&finding.total))?;
+            writeln!(out, "    path   {}", path(finding, plain))?;
+        }
+    }
+    for warning in &comparison.warnings {
+        writeln!(out, "\nwarning: {warning}")?;
+    }
+    Ok(())
+}
+
+pub fn markdown(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(
+        out,
+        "### {}\n\n{}",
+        comparison.verdict(),
+        comparison.basis()
+    )?;
+    for (title, findings) in comparison.sections() {
+        writeln!(
+            out,
+            "\n**{title}**\n\n| Function | Self | Total | Call path |\n|---|---|---|---|"
+        )?;
+        for finding in findings.iter().take(MARKDOWN_ROWS) {
+            let [own, total] = [&finding.own, &finding.total].map(figures);
+            let (heading, path) = (heading(finding, code), path(finding, code));
+            writeln!(out, "| {heading} | {own} | {total} | {path} |")?;
+        }
+        if findings.len() > MARKDOWN_ROWS {
+            writeln!(out, "\nAnd {} more.", findings.len() - MARKDOWN_ROWS)?;
+        }
+    }
+    for warning in &comparison.warnings {
+        writeln!(out, "\n> **Warning:** {warning}")?;
+    }
+    Ok(())
+}
+
+impl Comparison {
+    pub fn verdict(&self) -> String {
+        match self.regressions.len() {
+            0 if self.samples_needed.is_some() => {
+                "No regression found, but samples are few".to_owned()
+            }
+            0 => "No regression found".to_owned(),
+            count => counted(count as u64, "regression"),
+        }
+    }
+
+    fn basis(&self) -> String {
+        let [base, new] = [&self.base, &self.new].map(|Side { runs, samples, .. }| {
+            format!(
+                "{} in {}",
+                counted(*samples, "sample"),
+                counted(*runs as u64, "run")
+            )
+        });
+        let unit = if self.absolute {
+            let change = 100.0 * (self.new.cpu_seconds / self.base.cpu_seconds - 1.0);
+            format!("CPU time changed by {change:+.1}%. Figures are percent of the base's CPU time")
+        } else {
+            "Figures are shares of the samples".to_owned()
+        };
+        format!(
+            "Base: {base}. New: {new}. {} tested at a threshold of {}.\n{unit}, with 99% intervals.",
+            counted(self.functions_tested as u64, "function"),
+            self.threshold,
+        )
+    }
+
+    fn sections(&self) -> impl Iterator<Item = (&str, &Vec<Finding>)> {
+        let displaced = "Same CPU time, but a larger share because something else got faster";
+        let sections = [
+            ("Regressions", &self.regressions),
+            ("Improvements", &self.improvements),
+            (displaced, &self.displaced),
+        ];
+        sections.into_iter().filter(|section| !section.1.is_empty())
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn heading(finding: &Finding, quote: fn(&str) -> String) -> String {
+    let mut heading = quote(&finding.function);
+    if finding.status != "changed" {
+        heading += &format!(" ({})", finding.status);
+    }
+    match &finding.mostly_in {
+        Some(callee) => heading + ", mostly in " + &quote(callee),
+        None if finding.measure == Measure::Total => heading + ", with its callees",
+        None => heading,
+    }
+}
+
+fn figures(figures: &Change) -> String {
+    let Change {
+        base,
+        new,
+        change,
+        interval: [low, high],
+    } = figures;
+    format!("{base:.2}% → {new:.2}%, {change:+.2} ({low:+.2} to {high:+.2})")
+}
+
+fn path(finding: &Finding, quote: fn(&str) -> String) -> String {
+    let hidden = finding.path.len().saturating_sub(PATH_FRAMES);
+    let shown = finding.path[hidden..].iter().map(|name| quote(name));
+    let frames: Vec<_> = (hidden > 0)
+        .then(|| "…".to_owned())
+        .into_iter()
+        .chain(shown)
+        .collect();
+    frames.join(" → ")
+}
+
+/// Without the characters that move the cursor or reorder the line.
+fn plain(name: &str) -> String {
+    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    name.replace(|c: char| c.is_control() || is_layout(c), "?")
+}
+
+/// A code span that the name can end neither by a backtick nor by a table's bar.
+fn code(name: &str) -> String {
+    let mut name = plain(name);
+    if let Some((end, _)) = name.char_indices().nth(MARKDOWN_NAME_CHARS) {
+        name.replace_range(end.., "…");
+    }
+    let name = name.replace("\\|", "\\ |").replace('|', "\\|");
+    let longest = name.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    format!("{fence}{pad}{name}{pad}{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cannot_leave_their_code_span() {
+        assert_eq!(code("<b>@all"), "`<b>@all`");
+        assert_eq!(code("`a``|\\|\x1b\u{202e}"), "``` `a``\\|\\ \\|?? ```");
+    }
+}

@@ -1,0 +1,142 @@
+//! Joins the runs of both sides into one table of stacks, under names that hold across builds.
+//!
+//! Every count here is in samples, whatever the file's unit, because noise depends on their number.
+
+use foldhash::fast::RandomState;
+use indexmap::{IndexMap, IndexSet};
+
+use super::names;
+use crate::error::with_help;
+use crate::format::{UNKNOWN, folded};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Profile, Unit};
+
+pub const BASE: usize = 0;
+pub const NEW: usize = 1;
+
+/// Leaves room for a shell or a wrapper that starts the program.
+const PROGRAM_SHARE: f64 = 0.9;
+
+/// A position in [`Table::names`].
+pub type Function = u32;
+
+pub struct Run {
+    /// [`BASE`] or [`NEW`].
+    pub side: usize,
+    /// Without the lost ones.
+    pub samples: f64,
+    pub lost: f64,
+    /// CPU time, with that of the lost samples.
+    pub seconds: f64,
+    pub meta: crate::profile::Meta,
+}
+
+#[derive(Default)]
+pub struct Table {
+    pub names: IndexSet<String, RandomState>,
+    /// Each stack, root first, with its samples by position in `runs`.
+    pub stacks: IndexMap<Vec<Function>, Vec<(usize, f64)>, RandomState>,
+    pub runs: Vec<Run>,
+}
+
+impl Table {
+    /// `name` is what errors call the profile.
+    pub fn add(&mut self, side: usize, profile: &Profile, name: &str) -> anyhow::Result<()> {
+        let hz = f64::from(profile.meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
+        let samples_per_unit = match profile.meta.unit {
+            Unit::Samples => 1.0,
+            Unit::Nanoseconds => hz / 1e9,
+            Unit::Microseconds => hz / 1e6,
+            Unit::Milliseconds => hz / 1e3,
+        };
+        // Each frame as a root, and as any other frame.
+        let functions: Vec<[Function; 2]> = profile
+            .frames()
+            .map(|frame| {
+                let label = folded::label(profile, frame);
+                let (name, kind) = folded::split_kind(&label);
+                let name = names::stable(name);
+                [names::without_pid(&name), &name]
+                    .map(|name| self.function(format!("{name}{}", folded::suffix(kind))))
+            })
+            .collect();
+        let [lost_frame, unknown] = [LOST, UNKNOWN].map(|name| self.function(name.to_owned()));
+        let (mut samples, mut lost) = (0.0, 0.0);
+        for (frames, weight) in profile.stacks().filter(|&(_, weight)| weight > 0) {
+            let count = weight as f64 * samples_per_unit;
+            let mut stack: Vec<_> = (frames.iter().enumerate())
+                .map(|(depth, id)| functions[id.index()][depth.min(1)])
+                .collect();
+            // Direct recursion, and `f` above `f.cold`.
+            stack.dedup();
+            if stack.is_empty() {
+                stack.push(unknown);
+            }
+            if stack.last() == Some(&lost_frame) {
+                lost += count;
+            } else {
+                samples += count;
+                let counts = self.stacks.entry(stack).or_default();
+                counts.push((self.runs.len(), count));
+            }
+        }
+        if samples == 0.0 {
+            let but = if lost > 0.0 { " but lost ones" } else { "" };
+            return Err(with_help(
+                format!("cannot compare {name}: it has no samples{but}"),
+                "check that the workload ran while it was recorded",
+            ));
+        }
+        self.runs.push(Run {
+            side,
+            samples,
+            lost,
+            seconds: (samples + lost) / hz,
+            meta: profile.meta.clone(),
+        });
+        Ok(())
+    }
+
+    fn function(&mut self, name: String) -> Function {
+        self.names.insert_full(name).0 as Function
+    }
+
+    pub fn name(&self, function: Function) -> &str {
+        &self.names[function as usize]
+    }
+
+    pub fn side(&self, side: usize) -> impl Iterator<Item = &Run> {
+        self.runs.iter().filter(move |run| run.side == side)
+    }
+
+    /// Two builds are often run under two names. If nearly all of each side is under a root that
+    /// the other lacks, they are taken for one program. Returns whether that was so.
+    pub fn match_programs(&mut self) -> bool {
+        let mut roots = IndexMap::<Function, [f64; 2], RandomState>::default();
+        for (stack, counts) in self.stacks.iter().filter(|(stack, _)| stack.len() > 1) {
+            for &(run, count) in counts {
+                roots.entry(stack[0]).or_default()[self.runs[run].side] += count;
+            }
+        }
+        let program = |side: usize| {
+            let least = PROGRAM_SHARE * self.side(side).map(|run| run.samples).sum::<f64>();
+            let mut roots = roots.iter();
+            let found = roots.find(|(_, counts)| counts[side] >= least && counts[1 - side] == 0.0);
+            found.map(|(&root, _)| root)
+        };
+        let [Some(old), Some(new)] = [BASE, NEW].map(program) else {
+            return false;
+        };
+        let [old_code, new_code] =
+            [old, new].map(|f| self.function(format!("{}+0x*", self.name(f))));
+        for (mut stack, counts) in std::mem::take(&mut self.stacks) {
+            if stack[0] == old {
+                stack[0] = new;
+            }
+            for function in stack.iter_mut().filter(|function| **function == old_code) {
+                *function = new_code;
+            }
+            self.stacks.entry(stack).or_default().extend(counts);
+        }
+        true
+    }
+}

@@ -1,0 +1,161 @@
+//! `ebprof diff`: compares profiles, and fails on a regression.
+
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use super::input::{self, InputArgs, UnitArgs};
+use super::output::Output;
+use super::say;
+use crate::analysis::diff::{self, BASE, NEW, Settings, Table, render};
+use crate::error::with_help;
+use crate::format::differential;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// The profile before the change and the one after it; `-` is stdin
+    #[arg(value_names = ["BASE", "NEW"], num_args = 0..=2, conflicts_with_all = ["base", "new"])]
+    pair: Vec<PathBuf>,
+
+    /// Runs before the change; repeat it to allow for the variation between runs
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    base: Vec<PathBuf>,
+
+    /// Runs after the change; repeatable
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    new: Vec<PathBuf>,
+
+    /// The least rise that fails, in percentage points; with --absolute, in percent of the base's
+    /// total
+    #[arg(long, value_name = "POINTS", default_value = "1", value_parser = parse_threshold)]
+    threshold: f64,
+
+    /// Compare CPU time instead of shares, for a fixed workload
+    #[arg(long)]
+    absolute: bool,
+
+    /// Judge only the functions that match; repeatable
+    #[arg(long, value_name = "REGEX")]
+    include: Vec<Regex>,
+
+    /// Do not judge the functions that match, nor blame their callers for them; repeatable
+    #[arg(long, value_name = "REGEX")]
+    exclude: Vec<Regex>,
+
+    /// What to write [default: by the extension of -o (.md, .json, .svg), else text]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Write to FILE, whole or not at all [default: stdout]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    counts: UnitArgs,
+
+    /// The rate at which folded files were sampled [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    frequency: Option<u32>,
+
+    /// Do not repeat the verdict on stderr
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Format {
+    Text,
+    Markdown,
+    Json,
+    Svg,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<u8> {
+    let sides = args.sides()?;
+    let output = Output::open(args.output.as_deref())?;
+    let reader = InputArgs {
+        counts: args.counts.clone(),
+        frequency: args.frequency,
+        ..InputArgs::default()
+    };
+    let mut table = Table::default();
+    for side in [BASE, NEW] {
+        for path in sides[side] {
+            table.add(side, &reader.load(path)?, &input::name(path))?;
+        }
+    }
+    let settings = Settings {
+        threshold: args.threshold,
+        absolute: args.absolute,
+        include: args.include.clone(),
+        exclude: args.exclude.clone(),
+    };
+    let comparison = diff::compare(&mut table, &settings)?;
+    let format = args.format();
+    let is_shown = format == Format::Text && output.is_stdout();
+    output.write(&|out| match format {
+        Format::Text => Ok(render::text(&comparison, out)?),
+        Format::Markdown => Ok(render::markdown(&comparison, out)?),
+        Format::Json => Ok(render::json(&comparison, out)?),
+        Format::Svg => differential::write(
+            diff::stacks(&table, args.absolute),
+            &comparison.verdict(),
+            out,
+        ),
+    })?;
+    if !is_shown {
+        for warning in &comparison.warnings {
+            say(format_args!("warning: {warning}"));
+        }
+        if !args.quiet {
+            say(comparison.verdict());
+        }
+    }
+    Ok(comparison.regressed.into())
+}
+
+impl Args {
+    fn sides(&self) -> anyhow::Result<[&[PathBuf]; 2]> {
+        let sides = match self.pair.len() {
+            2 => [&self.pair[..1], &self.pair[1..]],
+            _ => [&self.base[..], &self.new[..]],
+        };
+        if sides.iter().any(|side| side.is_empty()) {
+            return Err(with_help(
+                "diff needs a base profile and a new one",
+                "run `ebprof diff BASE NEW`, or give several runs with --base and --new",
+            ));
+        }
+        if sides
+            .iter()
+            .copied()
+            .flatten()
+            .filter(|path| input::is_stdin(path))
+            .count()
+            > 1
+        {
+            return Err(with_help(
+                "stdin can be read only once",
+                "name files for the other profiles",
+            ));
+        }
+        Ok(sides)
+    }
+
+    fn format(&self) -> Format {
+        let extension = self.output.as_deref().and_then(Path::extension);
+        self.format
+            .unwrap_or(match extension.and_then(|e| e.to_str()) {
+                Some("md") => Format::Markdown,
+                Some("json") => Format::Json,
+                Some("svg") => Format::Svg,
+                _ => Format::Text,
+            })
+    }
+}
+
+fn parse_threshold(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
+    let number = number.filter(|number| number.is_finite() && *number >= 0.0);
+    number.ok_or("expected a number that is not negative, such as 1 or 0.5")
+}

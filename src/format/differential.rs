@@ -1,0 +1,38 @@
+//! Draws a differential flame graph with inferno: the new profile, coloured by what changed.
+
+use std::io::{BufWriter, Write};
+
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
+
+const LEGEND: &str = "Widths are the new profile's. Red grew and blue shrank, by self time.";
+
+pub struct Stack<'a> {
+    /// From the root, as `folded::label` gives them.
+    pub frames: Vec<&'a str>,
+    /// In the base and in the new profile, on one scale.
+    pub counts: [f64; 2],
+}
+
+pub fn write(mut stacks: Vec<Stack>, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
+    stacks.sort_unstable_by(|a, b| a.frames.cmp(&b.frames));
+    // inferno takes whole numbers. Rounding the running sums keeps many small stacks from vanishing.
+    let mut sums = [0.0_f64; 2];
+    let mut lines = Vec::new();
+    for Stack { frames, counts } in stacks {
+        let [base, new] = [0, 1].map(|side| {
+            let before = sums[side].ceil();
+            sums[side] += counts[side] * (1.0 - 1e-12);
+            (sums[side].ceil() - before) as u64
+        });
+        lines.push(format!("{} {base} {new}", frames.join(";")));
+    }
+    let mut options = Options::default();
+    options.title = title.to_owned();
+    options.subtitle = Some(LEGEND.to_owned());
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    // Keeps the order of the lines, reversed.
+    options.flame_chart = true;
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
+    Ok(out.flush()?)
+}

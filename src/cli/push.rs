@@ -355,7 +355,7 @@ fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) ->
     with_help(
         message,
         format!(
-            "{}; then run the same command{same_time}, and nothing is counted twice",
+            "{}; then run the same command{same_time}, so that Pyroscope can drop what arrives twice",
             error::remedy(&error).unwrap_or("see to the cause"),
         ),
     )

@@ -1,6 +1,7 @@
 //! Reads profiles back from the running Pyroscope that `EBPROF_TEST_PYROSCOPE_URL` names.
 //!
-//! The server must have its default limits, and ask for no credentials.
+//! The server must have its default limits, and ask for no credentials. A new one needs
+//! `-architecture.storage=v2` or `v1`: in the default, dual mode it hides its first profiles.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};

@@ -1,6 +1,7 @@
 //! Checks and stores pushed profiles by Pyroscope's default rules, in Pyroscope's order.
 //!
 //! It also refuses what the real server would accept and then cut, drop or misfile in silence.
+//! An identical retry counts once, as on v1 storage, and on v2 storage after compaction.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;

@@ -124,7 +124,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__convert)
-            opts="-o -F -q -h --output --format --lines --unit --frequency --from --until --quiet --help"
+            opts="-o -F -q -h --output --format --lines --unit --map --kernel-stack --prints --event --periods --frequency --from --until --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -144,6 +144,22 @@ _ebprof() {
                     ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --frequency)
@@ -170,7 +186,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__diff)
-            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --frequency --quiet --help"
+            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --map --kernel-stack --prints --event --periods --frequency --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -210,6 +226,22 @@ _ebprof() {
                     ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --frequency)
@@ -368,7 +400,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__push)
-            opts="-F -q -h --unit --frequency --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
+            opts="-F -q -h --unit --map --kernel-stack --prints --event --periods --frequency --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -376,6 +408,22 @@ _ebprof() {
             case "${prev}" in
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --frequency)
@@ -526,7 +574,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__report)
-            opts="-o -n -F -h --output --limit --sort --lines --unit --frequency --from --until --help"
+            opts="-o -n -F -h --output --limit --sort --lines --unit --map --kernel-stack --prints --event --periods --frequency --from --until --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -556,6 +604,22 @@ _ebprof() {
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
                     return 0
                     ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --frequency)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -580,7 +644,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --map --kernel-stack --prints --event --periods --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -600,6 +664,22 @@ _ebprof() {
                     ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --pid)

@@ -86,6 +86,13 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l unit -d 'What the 
 ns\t''
 us\t''
 ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l map -d 'The map to read from bpftrace\'s text [default: all that have stacks]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l kernel-stack -d 'Which stack in a bpftrace key is the kernel\'s [default: told by its frames]' -r -f -a "first\t''
+second\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
+last\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path or line of /proc/PID/cgroup' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
@@ -95,6 +102,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debug-dir -d 'Also
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l stats -d 'Write where the samples went to FILE, as JSON' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s q -l quiet -d 'Show no progress and no summary'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s a -l all -d 'Record the whole machine, as without a target'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-children -d 'Leave out the descendants of the processes or the command'
@@ -112,6 +120,13 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the
 ns\t''
 us\t''
 ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l map -d 'The map to read from bpftrace\'s text [default: all that have stacks]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l kernel-stack -d 'Which stack in a bpftrace key is the kernel\'s [default: told by its frames]' -r -f -a "first\t''
+second\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
+last\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l until -d 'When the profile ended, written like --from [default: now]' -r
@@ -126,6 +141,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l token-file -d 'A 
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l ca-cert -d 'A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else the machine\'s]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
@@ -136,10 +152,18 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l unit -d 'What t
 ns\t''
 us\t''
 ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l map -d 'The map to read from bpftrace\'s text [default: all that have stacks]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l kernel-stack -d 'Which stack in a bpftrace key is the kernel\'s [default: told by its frames]' -r -f -a "first\t''
+second\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
+last\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l base -d 'Runs before the change; repeat it to allow for the variation between runs' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l new -d 'Runs after the change; repeatable' -r -F
@@ -155,8 +179,16 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l unit -d 'What the
 ns\t''
 us\t''
 ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l map -d 'The map to read from bpftrace\'s text [default: all that have stacks]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l kernel-stack -d 'Which stack in a bpftrace key is the kernel\'s [default: told by its frames]' -r -f -a "first\t''
+second\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
+last\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s F -l frequency -d 'The rate at which folded files were sampled [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l absolute -d 'Compare CPU time instead of shares, for a fixed workload'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s q -l quiet -d 'Do not repeat the verdict on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
@@ -168,10 +200,18 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l unit -d 'What 
 ns\t''
 us\t''
 ms\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l map -d 'The map to read from bpftrace\'s text [default: all that have stacks]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l kernel-stack -d 'Which stack in a bpftrace key is the kernel\'s [default: told by its frames]' -r -f -a "first\t''
+second\t''
+none\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
+last\t''"
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add the source file and line to each name, if the profile has them'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'

@@ -7,16 +7,37 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 
-use crate::error::{Help, with_help};
-use crate::format;
+use super::say;
+use crate::error::{Help, printable, with_help};
+use crate::format::{self, KernelStack, Options, Prints};
 use crate::profile::{Meta, Profile, Unit};
 
-/// What the counts are. Commands that also record take `-F` from their recording options.
+/// What counts, and in what unit. Commands that also record take `-F` from their recording options.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct UnitArgs {
     /// What the counts of a folded file are [default: samples]
     #[arg(long, value_enum, value_name = "UNIT")]
     pub unit: Option<UnitName>,
+
+    /// The map to read from bpftrace's text [default: all that have stacks]
+    #[arg(long, value_name = "@NAME")]
+    map: Option<String>,
+
+    /// Which stack in a bpftrace key is the kernel's [default: told by its frames]
+    #[arg(long, value_enum, value_name = "WHICH")]
+    kernel_stack: Option<KernelStack>,
+
+    /// What counts of a map that bpftrace printed several times [default: told by its counts]
+    #[arg(long, value_enum, value_name = "WHICH")]
+    prints: Option<Prints>,
+
+    /// The event to read from `perf script` text [default: a clock or cycles, else the first]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+
+    /// Weigh the samples in `perf script` text by their periods, even if those are not times
+    #[arg(long)]
+    periods: bool,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
@@ -50,9 +71,8 @@ impl InputArgs {
     /// Reads `path`, or stdin for `-`. What the options say overrides what the file says.
     pub fn load(&self, path: &Path) -> anyhow::Result<Profile> {
         let duration = self.duration()?;
-        let mut profile = read(path)?;
+        let mut profile = self.counts.read(path)?;
         let meta = &mut profile.meta;
-        self.counts.apply(meta);
         meta.frequency_hz = self.frequency.or(meta.frequency_hz);
         meta.duration = duration.or(meta.duration);
         let before_end = |end: SystemTime| end.checked_sub(meta.duration.unwrap_or_default());
@@ -75,7 +95,39 @@ impl InputArgs {
 }
 
 impl UnitArgs {
-    pub fn apply(&self, meta: &mut Meta) {
+    /// Reads `path`, or stdin for `-`, and prints the reader's warnings.
+    pub fn read(&self, path: &Path) -> anyhow::Result<Profile> {
+        let options = Options {
+            map: self.map.clone(),
+            kernel_stack: self.kernel_stack,
+            prints: self.prints,
+            event: self.event.clone(),
+            periods: self.periods,
+        };
+        let mut reading = read(path, &options)?;
+        for warning in &reading.warnings {
+            say(printable(&format!("warning: {}: {warning}", name(path))));
+        }
+        self.apply(&mut reading.profile.meta);
+        Ok(reading.profile)
+    }
+
+    /// One of these options, if any was given.
+    pub fn given(&self) -> Option<&'static str> {
+        let options = [
+            ("--unit", self.unit.is_some()),
+            ("--map", self.map.is_some()),
+            ("--kernel-stack", self.kernel_stack.is_some()),
+            ("--prints", self.prints.is_some()),
+            ("--event", self.event.is_some()),
+            ("--periods", self.periods),
+        ];
+        options
+            .into_iter()
+            .find_map(|(name, given)| given.then_some(name))
+    }
+
+    fn apply(&self, meta: &mut Meta) {
         meta.unit = match self.unit {
             Some(UnitName::Samples) => Unit::Samples,
             Some(UnitName::Ns) => Unit::Nanoseconds,
@@ -99,8 +151,7 @@ pub fn name(path: &Path) -> String {
     }
 }
 
-/// Reads `path`, or stdin for `-`, as it is.
-pub fn read(path: &Path) -> anyhow::Result<Profile> {
+fn read(path: &Path, options: &Options) -> anyhow::Result<format::Reading> {
     let name = name(path);
     if is_stdin(path) {
         if io::stdin().is_terminal() {
@@ -109,7 +160,11 @@ pub fn read(path: &Path) -> anyhow::Result<Profile> {
                 "name a file, or pipe a profile in",
             ));
         }
-        return format::read(&mut io::stdin().lock(), &name);
+        return format::read_with(
+            &mut BufReader::with_capacity(1 << 16, io::stdin()),
+            &name,
+            options,
+        );
     }
     let file = File::open(path)
         .and_then(|file| match file.metadata()?.is_dir() {
@@ -118,7 +173,7 @@ pub fn read(path: &Path) -> anyhow::Result<Profile> {
         })
         .with_context(|| format!("cannot open {name}"))
         .help("name a profile that you may read, or `-` for stdin")?;
-    format::read(&mut BufReader::with_capacity(1 << 16, file), &name)
+    format::read_with(&mut BufReader::with_capacity(1 << 16, file), &name, options)
 }
 
 fn parse_time(text: &str) -> Result<SystemTime, String> {

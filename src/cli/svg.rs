@@ -48,9 +48,9 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let output = Output::open(args.output.as_deref().or(default))?;
     match args.source() {
         Some(source) => draw(args, source, output).map(|()| 0),
-        None if args.counts.unit.is_some() => Err(with_help(
-            "--unit describes a profile that is read, and none is",
-            "name a FILE, or leave out --unit",
+        None if let Some(option) = args.counts.given() => Err(with_help(
+            format!("{option} describes a profile that is read, and none is"),
+            format!("name a FILE, or leave out {option}"),
         )),
         None => Job {
             sampling: &args.sampling,
@@ -88,8 +88,7 @@ fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
             format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
         ));
     }
-    let mut profile = input::read(source)?;
-    args.counts.apply(&mut profile.meta);
+    let mut profile = args.counts.read(source)?;
     profile.meta.show_lines = args.sampling.lines;
     profile.meta.frequency_hz = args.sampling.frequency.or(profile.meta.frequency_hz);
     if profile.total() == 0 {

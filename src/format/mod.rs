@@ -2,12 +2,16 @@
 //!
 //! The format of an input is told from its content, here and nowhere else.
 
+mod bpftrace;
 pub mod differential;
 pub mod folded;
 pub mod labels;
+mod options;
+mod perf_script;
 pub mod pprof;
 pub mod speedscope;
 pub mod svg;
+mod text;
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -16,6 +20,9 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::error::with_help;
 use crate::profile::Profile;
+pub use options::{KernelStack, Options, Prints};
+use text::detect::{self, Kind};
+use text::utf16;
 
 /// The name of a frame that has none, and the only frame of a stack that has none.
 pub const UNKNOWN: &str = "[unknown]";
@@ -24,20 +31,37 @@ pub const UNKNOWN: &str = "[unknown]";
 const HEAD_BYTES: u64 = 4096;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// Reads a profile, plain or gzip. `name` is what errors call the input.
-pub fn read(reader: &mut dyn BufRead, name: &str) -> anyhow::Result<Profile> {
-    read_any(reader).with_context(|| format!("cannot read {name}"))
+/// A profile, and what its reader passed over or had to assume.
+#[derive(Debug)]
+pub struct Reading {
+    pub profile: Profile,
+    /// Each may end in a `help:` line.
+    pub warnings: Vec<String>,
 }
 
-fn read_any(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
+/// Reads a profile, plain or gzip. `name` is what errors call the input.
+pub fn read_with(
+    reader: &mut dyn BufRead,
+    name: &str,
+    options: &Options,
+) -> anyhow::Result<Reading> {
+    read_any(reader, options).with_context(|| format!("cannot read {name}"))
+}
+
+#[cfg(test)]
+pub fn read(reader: &mut dyn BufRead, name: &str) -> anyhow::Result<Profile> {
+    Ok(read_with(reader, name, &Options::default())?.profile)
+}
+
+fn read_any(reader: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
     let head = read_head(reader)?;
     if !head.starts_with(GZIP_MAGIC) {
-        return read_plain(&head, reader);
+        return read_plain(&head, reader, options);
     }
     let mut plain = BufReader::new(MultiGzDecoder::new(Cursor::new(head).chain(reader)));
     read_head(&mut plain)
         .map_err(anyhow::Error::from)
-        .and_then(|head| read_plain(&head, &mut plain))
+        .and_then(|head| read_plain(&head, &mut plain, options))
         .map_err(|error| match error.downcast_ref::<io::Error>() {
             Some(cause) => with_help(
                 format!("its gzip data is damaged or cut short: {cause}"),
@@ -53,23 +77,48 @@ fn read_head(reader: &mut dyn BufRead) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-fn read_plain(head: &[u8], rest: &mut dyn BufRead) -> anyhow::Result<Profile> {
-    if pprof::looks_like(head) {
-        return pprof::read(&mut head.chain(rest));
+fn read_plain(head: &[u8], rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
+    let mut whole = head.chain(rest);
+    if let Some(order) = utf16::order(head) {
+        return read_text(
+            &mut BufReader::new(utf16::Decoder::new(whole, order)),
+            options,
+        );
+    } else if pprof::looks_like(head) {
+        let (profile, warnings) = (pprof::read(&mut whole)?, Vec::new());
+        return Ok(Reading { profile, warnings });
     }
-    if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
+    read_text(&mut whole, options)
+}
+
+fn read_text(rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
+    let mut head = Vec::new();
+    rest.take(detect::HEAD_BYTES).read_to_end(&mut head)?;
+    if head.starts_with(b"PERFILE2") {
         return Err(with_help(
-            "it is UTF-16 text",
-            "convert it with `iconv -f UTF-16 -t UTF-8`",
+            "it is perf's binary data",
+            "give the text that `perf script -i FILE` prints",
+        ));
+    } else if head.starts_with(b"{\"type\": ") {
+        return Err(with_help(
+            "it is bpftrace's JSON",
+            "give the text that bpftrace prints without `-f json`",
         ));
     }
-    if head.contains(&0) {
+    if head.iter().take(HEAD_BYTES as usize).any(|&byte| byte == 0) {
         return Err(with_help(
             "it is binary data, not folded stacks",
             "give a file such as `ebprof record` writes, with lines like `app;main;work 12`",
         ));
     }
-    folded::read(&mut head.chain(rest))
+    let kind = detect::kind(&head);
+    let (text, mut warnings) = (&mut head.as_slice().chain(rest), Vec::new());
+    let profile = match kind {
+        Kind::Folded => folded::read(text, &mut warnings),
+        Kind::Bpftrace => bpftrace::read(text, options, &mut warnings),
+        Kind::PerfScript => perf_script::read(text, options, &mut warnings),
+    }?;
+    Ok(Reading { profile, warnings })
 }
 
 #[cfg(test)]
@@ -91,6 +140,19 @@ pub mod testing {
 
     pub fn parse(text: &str) -> Profile {
         super::read(&mut text.as_bytes(), "test").unwrap()
+    }
+
+    /// `text` as folded lines, and its warnings.
+    pub fn convert(text: &str, options: &super::Options) -> (String, String) {
+        let reading = super::read_with(&mut text.as_bytes(), "test", options).unwrap();
+        (folded(&reading.profile), reading.warnings.join("\n"))
+    }
+
+    pub fn refusal(text: &str) -> String {
+        format!(
+            "{:#}",
+            super::read(&mut text.as_bytes(), "test").unwrap_err()
+        )
     }
 
     pub fn folded(profile: &Profile) -> String {
@@ -149,7 +211,7 @@ mod tests {
     fn what_is_not_folded_text_is_called_what_it_is() {
         let bytes = gzip("a;b 1\n");
         assert!(failure(&bytes[..bytes.len() - 3]).contains("cut short"));
-        assert!(failure(b"\xff\xfea\0 \x001\0").contains("UTF-16"));
+        assert!(failure(b"PERFILE2h\0\0").contains("perf script -i"));
         assert!(failure(b"\x7fELF\x02\0\0 1").contains("cannot read in: it is binary"));
         assert!(failure(&gzip("a 1\nb\n")).contains("line 2"));
     }

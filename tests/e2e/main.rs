@@ -10,6 +10,7 @@ mod interface;
 mod lifetimes;
 mod output_files;
 mod push;
+mod reading;
 mod sampler;
 mod script;
 mod stopping;

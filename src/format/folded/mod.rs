@@ -6,7 +6,7 @@
 mod read;
 mod write;
 
-pub use read::read;
+pub use read::{looks_like, read};
 pub use write::{label, write};
 
 use crate::profile::FrameKind;

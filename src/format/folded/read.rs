@@ -1,73 +1,71 @@
-//! Reads folded stacks in one pass. A line is counted or refused, never passed over, unless it is
-//! blank or a comment.
+//! Reads folded stacks in one pass. Once the stacks have begun, a line is counted or refused,
+//! unless it is blank, a comment or a profiler's banner.
 
-use std::borrow::Cow;
-use std::io::{BufRead, Read};
-
-use anyhow::Context;
+use std::io::BufRead;
 
 use super::{split_kind, split_number, suffix};
 use crate::error::with_help;
+use crate::format::text::{self, Skipped, excerpt};
 use crate::profile::{FrameId, Meta, Profile};
 
-const MAX_LINE_BYTES: u64 = 16 << 20;
-/// Counted after decompression. It also keeps the profile's 32-bit ids from overflowing.
-const MAX_INPUT_BYTES: u64 = 2 << 30;
-
-pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
-    read_at_most(reader, MAX_INPUT_BYTES)
+/// Whether `line` has several frames and a count.
+pub fn looks_like(line: &str) -> bool {
+    split_number(line).is_some_and(|(frames, _)| frames.contains(';'))
 }
 
-fn read_at_most(reader: &mut dyn BufRead, max_bytes: u64) -> anyhow::Result<Profile> {
+pub fn read(reader: &mut dyn BufRead, warnings: &mut Vec<String>) -> anyhow::Result<Profile> {
     let mut parser = Parser::new();
-    let (mut bytes, mut read_bytes, mut number) = (Vec::new(), 0, 0u64);
-    loop {
-        bytes.clear();
-        let mut limited = (&mut *reader).take(MAX_LINE_BYTES + 1);
-        let len = limited.read_until(b'\n', &mut bytes)? as u64;
-        read_bytes += len;
-        if len == 0 {
-            return Ok(parser.finish());
-        } else if len > MAX_LINE_BYTES {
-            return Err(with_help(
-                format!("line {} is over {} MiB", number + 1, MAX_LINE_BYTES >> 20),
-                "check that this is a folded file, with one stack a line",
-            ));
-        } else if read_bytes > max_bytes {
-            return Err(with_help(
-                format!("it holds over {} GiB of text", MAX_INPUT_BYTES >> 30),
-                "cut it into smaller files with `split -C 1G`",
-            ));
-        }
-        // A lone CR ends a line too.
-        for line in decode(&bytes).trim_end().split('\r') {
-            number += 1;
-            parser
-                .line(line)
-                .with_context(|| format!("line {number}"))?;
-        }
+    text::for_each_line(reader, |number, line| parser.line(number, line))?;
+    if let Some((number, line)) = parser.titles.first().filter(|_| parser.stack.is_empty()) {
+        return Err(no_count(line).context(format!("line {number}")));
     }
+    warnings.extend(
+        parser
+            .titles
+            .warning("is above the stacks and has no count"),
+    );
+    warnings.extend(
+        parser
+            .keyless_maps
+            .warning("is a bpftrace map without a key"),
+    );
+    if let Some(number) = parser.first_fraction {
+        warnings.push(format!(
+            "line {number}: counts with a fraction are rounded, keeping their total"
+        ));
+    }
+    if parser.differential && !parser.stack.is_empty() {
+        warnings.push(
+            "every line ends in two numbers, so it is read as a differential file, by the second\n\
+             help: if the first belongs to a name, join it on: `Worker_1 5`"
+                .to_owned(),
+        );
+    }
+    parser.finish()
 }
 
-fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => String::from_utf8_lossy(bytes)
-            .replace('\u{fffd}', "?")
-            .into(),
-    }
+fn no_count(line: &str) -> anyhow::Error {
+    with_help(
+        format!("`{line}` does not end in a count"),
+        "a line is frames joined by `;`, a space and a count: `app;main;work 12`",
+    )
 }
 
 struct Parser {
     profile: Profile,
-    /// The last stack and its text. In a sorted file the next one shares most of it.
+    /// The last stack, its text, and where in that each frame ends. In a sorted file the next
+    /// stack shares most of it.
     stack: Vec<FrameId>,
     stack_text: String,
+    ends: Vec<usize>,
     total: u64,
     /// What rounding has left over so far, from -0.5 to 0.5.
     carry: f64,
+    first_fraction: Option<u64>,
     /// Whether every line so far ended in two numbers.
     differential: bool,
+    titles: Skipped,
+    keyless_maps: Skipped,
 }
 
 impl Parser {
@@ -76,34 +74,39 @@ impl Parser {
             profile: Profile::new(Meta::default()),
             stack: Vec::new(),
             stack_text: String::new(),
+            ends: Vec::new(),
             total: 0,
             carry: 0.0,
+            first_fraction: None,
             differential: true,
+            titles: Skipped::default(),
+            keyless_maps: Skipped::default(),
         }
     }
 
-    fn line(&mut self, line: &str) -> anyhow::Result<()> {
-        // Files joined by `cat` have their byte order marks in the middle.
-        let line = line.trim_start_matches('\u{feff}').trim_end();
-        let (frames, count) = match split_number(line) {
-            Some((frames, _)) if line.starts_with("# ") && !frames.contains(';') => return Ok(()),
-            Some((frames, count)) => (frames.trim(), count),
-            None if line.is_empty() || line == "#" || line.starts_with("# ") => return Ok(()),
-            None => {
-                return Err(with_help(
-                    format!("`{}` does not end in a count", excerpt(line)),
-                    "a line is frames joined by `;`, a space and a count: `app;main;work 12`",
-                ));
+    fn line(&mut self, number: u64, line: &str) -> anyhow::Result<()> {
+        let Some((frames, count)) = split_number(line) else {
+            let is_comment =
+                line.starts_with("# ") || (line.starts_with('#') && !line.contains(';'));
+            if line.is_empty() || is_comment || text::is_banner(line) {
+                return Ok(());
+            } else if !self.stack.is_empty() || line.contains(';') {
+                return Err(no_count(&excerpt(line)));
             }
+            self.titles.add(number, line);
+            return Ok(());
         };
-        let weight = self.weight(count).ok_or_else(|| {
-            with_help(
-                "the counts add up to more than 64 bits hold",
-                "give the counts in a coarser unit",
-            )
-        })?;
+        if (line.starts_with("# ") || text::is_banner(line)) && !frames.contains(';') {
+            return Ok(());
+        } else if frames.starts_with('@') && frames.ends_with(':') && !frames.contains(';') {
+            self.keyless_maps.add(number, line);
+            return Ok(());
+        }
+        let frames = frames.trim();
+        let weight = self.weight(number, count).ok_or_else(text::too_heavy)?;
+        text::add_to_total(&mut self.total, weight)?;
         self.differential = self.differential && split_number(frames).is_some();
-        self.set_stack(frames.strip_suffix(';').unwrap_or(frames));
+        self.set_stack(frames.strip_suffix(';').unwrap_or(frames))?;
         if weight > 0 {
             self.profile.add(&self.stack, weight);
         }
@@ -111,34 +114,42 @@ impl Parser {
     }
 
     /// Rounds a fraction and carries the difference on, so that the total stays right.
-    fn weight(&mut self, count: &str) -> Option<u64> {
+    fn weight(&mut self, number: u64, count: &str) -> Option<u64> {
         let (whole, fraction) = count.split_at(count.find('.').unwrap_or(count.len()));
-        self.carry += fraction.parse().unwrap_or(0.0);
+        let fraction = fraction.parse().unwrap_or(0.0);
+        if fraction > 0.0 {
+            self.first_fraction.get_or_insert(number);
+        }
+        self.carry += fraction;
         let round_up = self.carry >= 0.5;
         self.carry -= f64::from(round_up);
-        let weight = whole.parse::<u64>().ok()?.checked_add(round_up.into())?;
-        self.total = self.total.checked_add(weight)?;
-        Some(weight)
+        whole.parse::<u64>().ok()?.checked_add(round_up.into())
     }
 
-    fn set_stack(&mut self, text: &str) {
-        let mut previous = self.stack_text.split(';').take(self.stack.len());
-        let mut frames = text.split(';').peekable();
-        let mut shared = 0;
-        while frames.next_if(|&f| Some(f) == previous.next()).is_some() {
-            shared += 1;
-        }
+    fn set_stack(&mut self, text: &str) -> anyhow::Result<()> {
+        let same = common_prefix(text.as_bytes(), self.stack_text.as_bytes());
+        // A frame is shared if the `;` after it is.
+        let shared = self.ends.partition_point(|&end| end < same);
         self.stack.truncate(shared);
-        for (name, kind) in frames.map(split_kind) {
+        self.ends.truncate(shared);
+        let rest = self.ends.last().map_or(0, |end| end + 1);
+        let mut start = rest;
+        let ends = memchr::memchr_iter(b';', &text.as_bytes()[rest..]).map(|end| rest + end);
+        for end in ends.chain([text.len()]) {
+            let (name, kind) = split_kind(&text[start..end]);
             self.stack.push(self.profile.named_frame(name, kind));
+            self.ends.push(end);
+            text::check_depth(self.stack.len())?;
+            start = end + 1;
         }
         text.clone_into(&mut self.stack_text);
+        Ok(())
     }
 
     /// A differential file gives its second counts, which are the widths in its flame graph.
-    fn finish(self) -> Profile {
+    fn finish(self) -> anyhow::Result<Profile> {
         if !self.differential {
-            return self.profile;
+            return Ok(self.profile);
         }
         let mut second = Self::new();
         for (frames, weight) in self.profile.stacks() {
@@ -147,30 +158,34 @@ impl Parser {
                 [self.profile.string(frame.name), suffix(frame.kind)].concat()
             });
             let text = labels.collect::<Vec<_>>().join(";");
-            second.set_stack(split_number(&text).map_or(&*text, |(text, _)| text.trim_end()));
+            second.set_stack(split_number(&text).map_or(&*text, |(text, _)| text.trim_end()))?;
             second.profile.add(&second.stack, weight);
         }
-        second.profile
+        Ok(second.profile)
     }
 }
 
-/// The end of a line, where its count belongs.
-fn excerpt(line: &str) -> String {
-    match line.char_indices().nth_back(59) {
-        Some((start, _)) if start > 0 => format!("…{}", &line[start..]),
-        _ => line.to_owned(),
-    }
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    let blocks = a.as_chunks::<16>().0.iter().zip(b.as_chunks::<16>().0);
+    let len = 16 * blocks.take_while(|(a, b)| a == b).count();
+    len + a[len..]
+        .iter()
+        .zip(&b[len..])
+        .take_while(|(a, b)| a == b)
+        .count()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{self, BufReader};
-
     use proptest::prelude::*;
 
     use super::*;
     use crate::format::testing::{folded, parse, seeded};
     use crate::profile::FrameKind;
+
+    fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
+        super::read(reader, &mut Vec::new())
+    }
 
     fn failure(text: &str) -> String {
         format!("{:#}", read(&mut text.as_bytes()).unwrap_err())
@@ -230,11 +245,10 @@ mod tests {
     }
 
     #[test]
-    fn endless_input_is_refused() {
-        let error = read(&mut BufReader::new(io::repeat(b'a'))).unwrap_err();
-        assert_eq!(error.to_string(), "line 1 is over 16 MiB");
-        let error = read_at_most(&mut BufReader::new(io::repeat(b'\n')), 1000).unwrap_err();
-        assert!(error.to_string().contains("GiB of text"));
+    fn a_stack_past_the_depth_limit_is_refused() {
+        assert_eq!(parse(&format!("{}a 1", "a;".repeat(99_999))).total(), 1);
+        let error = failure(&format!("{}a 1", "a;".repeat(100_000)));
+        assert_eq!(error, "line 1: the stack is over 100000 frames deep");
     }
 
     proptest! {

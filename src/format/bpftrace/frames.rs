@@ -1,0 +1,104 @@
+//! Reads a frame in any of bpftrace's stack modes, and tells kernel frames from user frames.
+
+use std::borrow::Cow;
+
+use crate::format::text::{is_hex, symbol};
+use crate::profile::{Frame, FrameId, FrameKind, Profile};
+
+/// How the names begin of the kernel's entry points on x86-64 and arm64, and of functions near the
+/// leaves of most kernel stacks, for those that a depth limit cut.
+const KERNEL_PREFIXES: &str = "entry_SYSCALL entry_SYSENTER do_syscall_ x64_sys_call __x64_sys_ \
+    __arm64_sys_ __ia32_sys_ ksys_ asm_exc_ asm_sysvec_ asm_common_interrupt ret_from_fork \
+    ret_from_intr secondary_startup common_startup_64 cpu_startup_entry start_secondary el0t_64_ \
+    el0_svc el0_sync el1h_64_ el1_irq apic_timer_interrupt system_call_fastpath __do_softirq \
+    handle_softirqs cpuidle_ native_safe_halt pv_native_ default_idle _raw_spin_ vfs_ \
+    finish_task_switch handle_mm_fault do_user_addr_fault copy_user_ clear_page_";
+const USER_PREFIXES: &str = "__libc_ __GI_ start_thread __clone runtime. _ZN Py _Py";
+
+#[derive(Default)]
+struct Line<'a> {
+    address: &'a str,
+    name: Cow<'a, str>,
+    module: &'a str,
+    file: &'a str,
+    line: u32,
+}
+
+fn parse(text: &str) -> Line<'_> {
+    let is_address =
+        |word: &str| is_hex(word) && word.contains(|c: char| c.is_ascii_digit() || word.len() > 7);
+    let mut frame = Line::default();
+    let mut text = text.strip_prefix("[inlined] ").unwrap_or(text);
+    match text.split_once([' ', '\t']) {
+        // `build_id` mode
+        Some((id, offset)) if id.len() > 16 && is_hex(id) => {
+            frame.name = format!("{id}+{offset}").into();
+            return frame;
+        }
+        // `perf` mode
+        Some((address, rest)) if is_address(address) => {
+            frame.address = address;
+            text = rest.trim_start().trim_start_matches("[inlined] ");
+        }
+        // `raw` mode
+        None if is_address(text) => {
+            (frame.address, frame.name) = (text, format!("0x{text}").into());
+            return frame;
+        }
+        _ if text.starts_with("0x") => frame.address = text,
+        _ => {}
+    }
+    // The source line may come before the module or after it.
+    for _ in 0..2 {
+        if let Some((before, place)) = text.rsplit_once('@')
+            && let Some(place) = symbol::split_line(place)
+        {
+            (text, (frame.file, frame.line)) = (before, place);
+        }
+        if !frame.address.is_empty() && frame.module.is_empty() {
+            (text, frame.module) = symbol::split_module(text);
+        }
+    }
+    frame.name = symbol::plain(symbol::without_offset(text)).into();
+    frame
+}
+
+pub fn intern(profile: &mut Profile, text: &str, kind: FrameKind) -> FrameId {
+    let line = parse(text);
+    let binary = if line.module.starts_with('/') {
+        line.module
+    } else {
+        ""
+    };
+    let frame = Frame {
+        name: profile.intern_string(&line.name),
+        kind,
+        file: profile.intern_string(line.file),
+        line: line.line,
+        binary: profile.intern_string(binary),
+        build_id: Default::default(),
+    };
+    profile.intern_frame(frame)
+}
+
+/// 1 if the stack looks like the kernel's, -1 if like a program's, and 0 if nothing tells. The
+/// leaf is asked first, because a walk without frame pointers ends in garbage.
+pub fn kernel_vote(lines: &str) -> i64 {
+    let vote = |frame: Line| {
+        let name = &*frame.name;
+        let begins = |prefixes: &str| prefixes.split(' ').any(|prefix| name.starts_with(prefix));
+        if !frame.address.is_empty() {
+            Some(if symbol::is_kernel_address(frame.address) {
+                1
+            } else {
+                -1
+            })
+        } else if begins(KERNEL_PREFIXES) {
+            Some(1)
+        } else {
+            let is_user = matches!(name, "main" | "_start") || name.contains("::");
+            (is_user || begins(USER_PREFIXES)).then_some(-1)
+        }
+    };
+    lines.lines().map(parse).find_map(vote).unwrap_or(0)
+}

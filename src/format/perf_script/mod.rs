@@ -1,0 +1,206 @@
+//! Reads the text that `perf script` prints: a header line for each sample, and under it the call
+//! chain, leaf first. A stack is the thread's name and then the chain from its root.
+
+mod events;
+mod line;
+#[cfg(test)]
+mod tests;
+
+use std::io::BufRead;
+
+use super::text::{self, Skipped};
+use super::{Options, UNKNOWN};
+use crate::error::with_help;
+use crate::profile::{Frame, FrameKind, Profile};
+use events::Events;
+use line::{Call, Header};
+
+/// Whether `line` is a sample's header or a frame, and not a folded stack.
+pub fn looks_like(line: &str) -> bool {
+    let has_count = line.ends_with(|c: char| c.is_ascii_digit());
+    match line::header(line) {
+        Some(header) if header.seconds.is_some() => !has_count || !header.event.is_empty(),
+        Some(header) => header.rest.is_empty() || (!has_count && line::call(header.rest).is_some()),
+        None => is_padded_call(line) && !line.contains(';'),
+    }
+}
+
+/// perf prints a tab, and an address in 16 columns.
+fn is_padded_call(line: &str) -> bool {
+    let indent = line.len() - line.trim_start().len();
+    indent > 0 && line::call(line).is_some_and(|call| indent + call.address.len() > 16)
+}
+
+pub fn read(
+    reader: &mut dyn BufRead,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<Profile> {
+    let mut parser = Parser {
+        options,
+        events: Events::default(),
+        open: None,
+        stray: None,
+        skipped: Skipped::default(),
+    };
+    text::for_each_line(reader, |number, line| parser.line(number, line))?;
+    parser.close();
+    warnings.extend(parser.skipped.warning("is not a sample"));
+    parser.events.choose(options, warnings)
+}
+
+struct Sample {
+    event: usize,
+    weight: u64,
+    thread: String,
+    /// Leaf first.
+    frames: Vec<Frame>,
+    /// Whether `frames` is only what the header's line ended in. A call chain replaces that.
+    from_header: bool,
+    /// Whether a blank line came before any frame. That ends the sample, unless frames follow.
+    after_blank: bool,
+}
+
+struct Parser<'a> {
+    options: &'a Options,
+    events: Events,
+    open: Option<Sample>,
+    /// The line before, if it meant nothing. If frames follow, it was a header with few fields.
+    stray: Option<(u64, String)>,
+    skipped: Skipped,
+}
+
+impl Parser<'_> {
+    fn line(&mut self, number: u64, line: &str) -> anyhow::Result<()> {
+        if line.is_empty() {
+            match &mut self.open {
+                Some(sample) if sample.frames.is_empty() => sample.after_blank = true,
+                _ => self.close(),
+            }
+            return Ok(());
+        } else if self.open.as_ref().is_some_and(|sample| sample.after_blank)
+            && !is_padded_call(line)
+        {
+            self.close();
+        }
+        let call = line::call(line);
+        let header = line::header(line).filter(|header| match header.seconds {
+            Some(_) => true,
+            None => !line.starts_with('#') && !is_padded_call(line),
+        });
+        if let Some(header) = header.filter(|_| !line.starts_with("# ") || !line.contains(" : ")) {
+            self.close();
+            if header.event.starts_with("PERF_RECORD_") {
+                self.skipped.add(number, line);
+                return Ok(());
+            }
+            return self.begin(&header);
+        } else if line.starts_with('#') {
+            self.events.comment(line);
+            return Ok(());
+        }
+        match (call, &mut self.open, line::source(line)) {
+            (Some(call), Some(_), _) => self.push(&call),
+            (Some(call), None, _) if is_padded_call(line) => {
+                let stray = self.stray.take().unwrap_or_default().1;
+                self.begin(&Header {
+                    thread: line::thread(&stray),
+                    ..Header::default()
+                })?;
+                self.push(&call)
+            }
+            (_, Some(sample), Some((file, line))) if !sample.frames.is_empty() => {
+                let file = self.events.by_name[sample.event]
+                    .profile
+                    .intern_string(file);
+                if let Some(frame) = sample.frames.last_mut() {
+                    (frame.file, frame.line) = (file, line);
+                }
+                Ok(())
+            }
+            (_, Some(sample), _) if !sample.from_header => Err(with_help(
+                format!("`{}` is not a frame", text::excerpt(line.trim_start())),
+                "a frame is `ADDRESS SYMBOL (MODULE)`; keep stderr out of the text, and print it with plain `perf script`",
+            )),
+            _ => {
+                self.close();
+                self.stray = (!text::is_banner(line)).then(|| (number, line.to_owned()));
+                Ok(())
+            }
+        }
+    }
+
+    fn begin(&mut self, header: &Header) -> anyhow::Result<()> {
+        let (event, weight) = self.events.sample(header, self.options)?;
+        let profile = &mut self.events.by_name[event].profile;
+        let call = line::call(header.rest)
+            .filter(|_| is_padded_call(header.rest) || header.rest.ends_with(')'));
+        self.open = Some(Sample {
+            event,
+            weight,
+            thread: header.thread.to_owned(),
+            frames: call.iter().map(|call| frame(profile, call)).collect(),
+            from_header: call.is_some(),
+            after_blank: false,
+        });
+        Ok(())
+    }
+
+    fn push(&mut self, call: &Call) -> anyhow::Result<()> {
+        let Some(sample) = &mut self.open else {
+            return Ok(());
+        };
+        sample.after_blank = false;
+        if std::mem::take(&mut sample.from_header) {
+            sample.frames.clear();
+        }
+        let profile = &mut self.events.by_name[sample.event].profile;
+        sample.frames.push(frame(profile, call));
+        text::check_depth(sample.frames.len())
+    }
+
+    fn close(&mut self) {
+        if let Some((number, line)) = self.stray.take() {
+            self.skipped.add(number, &line);
+        }
+        let Some(sample) = self.open.take() else {
+            return;
+        };
+        let profile = &mut self.events.by_name[sample.event].profile;
+        let root = match &*sample.thread {
+            "" => sample.frames.is_empty().then_some(UNKNOWN),
+            thread => Some(thread),
+        };
+        let mut stack = Vec::from_iter(root.map(|name| profile.named_frame(name, FrameKind::User)));
+        stack.extend(
+            sample
+                .frames
+                .into_iter()
+                .rev()
+                .map(|frame| profile.intern_frame(frame)),
+        );
+        profile.add(&stack, sample.weight);
+    }
+}
+
+fn frame(profile: &mut Profile, call: &Call) -> Frame {
+    let file = call.module.rsplit('/').next().unwrap_or_default();
+    let name = match (call.name, file.trim_matches(['[', ']'])) {
+        ("", "") => profile.intern_string(UNKNOWN),
+        ("", file) => profile.intern_string(&format!("[{file}]")),
+        (name, _) => profile.intern_string(name),
+    };
+    let binary = if call.kind == FrameKind::User {
+        call.module
+    } else {
+        ""
+    };
+    Frame {
+        name,
+        kind: call.kind,
+        file: Default::default(),
+        line: 0,
+        binary: profile.intern_string(binary),
+        build_id: Default::default(),
+    }
+}

@@ -2,8 +2,12 @@
 //! method. Needs root.
 
 mod measure;
+#[allow(unused, reason = "the tests use the rest")]
+#[path = "../../tests/e2e/support/pyroscope/mod.rs"]
+mod pyroscope;
 mod render;
 mod scenario;
+mod soak;
 mod tool;
 mod whole;
 
@@ -16,11 +20,15 @@ use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, `whole` or `render` [default: all]
+    /// Names of files in benches/scenarios, without .json, `whole` or `render` [default: all]; `soak`
+    /// and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     runs: u16,
+    /// The length of `soak`
+    #[arg(long, default_value_t = 20.0)]
+    minutes: f64,
     /// `cargo bench` passes this.
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -50,7 +58,15 @@ const ROWS: [Row; 6] = [
 ];
 
 fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
+    let mut args = Args::parse();
+    let is_of_agent = |name: &mut String| name == soak::NAME || name == soak::COST_NAME;
+    let of_agent: Vec<_> = args.scenarios.extract_if(.., is_of_agent).collect();
+    for name in &of_agent {
+        soak::run(name, args.minutes)?;
+    }
+    if !of_agent.is_empty() && args.scenarios.is_empty() {
+        return Ok(());
+    }
     let mut names = if args.scenarios.is_empty() {
         Scenario::names()?
     } else {

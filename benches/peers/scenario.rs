@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
@@ -54,13 +54,7 @@ impl Scenario {
     }
 }
 
-/// Builds a workload in `directory`, and returns once it is at work.
-pub fn start(
-    workload: &str,
-    flags: &[String],
-    arguments: &[String],
-    directory: &Path,
-) -> anyhow::Result<Spawned> {
+pub fn build(workload: &str, flags: &[String], directory: &Path) -> anyhow::Result<PathBuf> {
     let source = Path::new(ROOT).join("fixtures/workloads").join(workload);
     let program = directory.join(workload).with_extension("");
     let compiler = match workload.rsplit('.').next() {
@@ -71,8 +65,17 @@ pub fn start(
     let mut build = Command::new(compiler);
     build.arg(source).arg("-o").arg(&program).args(flags);
     ensure!(build.status()?.success(), "{build:?} failed");
+    Ok(program)
+}
 
-    let mut command = Command::new(program);
+/// Builds a workload in `directory`, and returns once it is at work.
+pub fn start(
+    workload: &str,
+    flags: &[String],
+    arguments: &[String],
+    directory: &Path,
+) -> anyhow::Result<Spawned> {
+    let mut command = Command::new(build(workload, flags, directory)?);
     let mut workload = Spawned::new(command.args(arguments).stdout(Stdio::piped()))?;
     let stdout = workload.child.stdout.as_mut().context("no stdout")?;
     let length = BufReader::new(stdout).read_line(&mut String::new())?;

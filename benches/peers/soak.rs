@@ -1,0 +1,247 @@
+//! What `ebprof agent` costs: memory and descriptors while programs come and go, and CPU beside
+//! steady ones. The agent profiles everything, so each part runs in a PID namespace of its own.
+
+use std::collections::BTreeSet;
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use procfs::process::Process;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::measure::{Cost, Spawned};
+use crate::pyroscope::Pyroscope;
+use crate::scenario;
+use crate::tool::Tool;
+
+pub const NAME: &str = "soak";
+pub const COST_NAME: &str = "agent-cost";
+
+const ROWS: u32 = 10;
+const JOBS_PER_SECOND: u32 = 9;
+/// Longer than a period at 99 Hz, so that most jobs are sampled.
+const JOB_CPU_SECONDS: &str = "0.012";
+const BINARIES_AT_ONCE: usize = 500;
+/// One job in this many replaces its binary first.
+const RENEWAL_ODDS: u32 = 6;
+/// In the workload's function name, and as its build ID.
+const MARK: &str = "job_00000000";
+const BUILDS: [&[&str]; 4] = [&["-g"], &[], &["-g", "-static"], &["-g", "-no-pie"]];
+
+const WARM_UP: Duration = Duration::from_secs(20);
+/// A whole number of the agent's intervals.
+const MEASURED: Duration = Duration::from_secs(60);
+
+/// Runs the part `name` in a copy of this program that is the first process of a new namespace.
+pub fn run(name: &str, minutes: f64) -> anyhow::Result<()> {
+    if std::process::id() == 1 {
+        return match name {
+            NAME => soak(Duration::try_from_secs_f64(minutes * 60.0)?),
+            _ => cost(),
+        };
+    }
+    let mut unshare = Command::new("unshare");
+    unshare.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+    unshare.arg(std::env::current_exe()?);
+    unshare.args([name, "--minutes", &minutes.to_string()]);
+    ensure!(unshare.status()?.success(), "{name} failed");
+    Ok(())
+}
+
+/// With its defaults, pushing to a server on loopback.
+struct Agent {
+    spawned: Spawned,
+    process: Process,
+    server: Pyroscope,
+}
+
+impl Agent {
+    fn start() -> anyhow::Result<Self> {
+        let server = Pyroscope::start();
+        let mut command = Tool::Ebprof.command();
+        command.args(["agent", "--url", &server.url]).env_clear();
+        let spawned = Spawned::new(&mut command)?;
+        sleep(Duration::from_secs(2));
+        Ok(Self {
+            process: Process::new(spawned.child.id() as i32)?,
+            spawned,
+            server,
+        })
+    }
+
+    /// Now, and at the peak so far.
+    fn resident_mb(&self) -> anyhow::Result<[f64; 2]> {
+        let status = self.process.status()?;
+        let (now, peak) = status.vmrss.zip(status.vmhwm).context("the agent ended")?;
+        Ok([now, peak].map(|kib| kib as f64 * 1024.0 / 1e6))
+    }
+
+    fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        let stat = self.process.stat()?;
+        Ok(seconds(stat.utime + stat.stime))
+    }
+
+    /// Ends the agent, and prints what the server holds.
+    fn stop(self) -> anyhow::Result<Pyroscope> {
+        kill_process(Pid::from_child(&self.spawned.child), Signal::TERM)?;
+        self.spawned.charge(&mut Cost::default())?;
+        let (mut all, mut lost, mut truncated) = (0, 0, 0);
+        for profile in self.server.profiles() {
+            for (frames, nanoseconds) in profile.stacks {
+                let samples = nanoseconds / profile.period_ns;
+                let with = |mark| samples * u64::from(frames.iter().any(|frame| frame == mark));
+                all += samples;
+                lost += with("[lost]");
+                truncated += with("[truncated]");
+            }
+        }
+        ensure!(all > 0, "the agent stored nothing");
+        println!("samples stored: {all}, of which {lost} lost and {truncated} truncated");
+        Ok(self.server)
+    }
+}
+
+fn seconds(ticks: u64) -> f64 {
+    ticks as f64 / procfs::ticks_per_second() as f64
+}
+
+/// Makes binaries that differ in file name, function name and build ID, without a compiler run each.
+struct Mint<'a> {
+    directory: &'a Path,
+    templates: Vec<Vec<u8>>,
+    made: usize,
+}
+
+impl<'a> Mint<'a> {
+    fn new(directory: &'a Path) -> anyhow::Result<Self> {
+        let id: String = MARK.bytes().map(|byte| format!("{byte:02x}")).collect();
+        let id = format!("-Wl,--build-id=0x{id}");
+        let build = |flags: &&[&str]| {
+            let flags = flags.iter().copied().chain(["-O2", &id]);
+            let flags: Vec<_> = flags.map(String::from).collect();
+            anyhow::Ok(fs::read(scenario::build(
+                "short_job.c",
+                &flags,
+                directory,
+            )?)?)
+        };
+        Ok(Self {
+            directory,
+            templates: BUILDS.iter().map(build).collect::<Result<_, _>>()?,
+            made: 0,
+        })
+    }
+
+    fn make(&mut self) -> anyhow::Result<PathBuf> {
+        self.made += 1;
+        let name = format!("job_{:08}", self.made);
+        let template = &self.templates[self.made % BUILDS.len()];
+        let mut bytes = template.clone();
+        for at in memchr::memmem::find_iter(template, MARK) {
+            bytes[at..at + MARK.len()].copy_from_slice(name.as_bytes());
+        }
+        let path = self.directory.join(name);
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true).mode(0o700);
+        options.open(&path)?.write_all(&bytes)?;
+        Ok(path)
+    }
+}
+
+fn soak(length: Duration) -> anyhow::Result<()> {
+    let directory = tempfile::tempdir()?;
+    let mut mint = Mint::new(directory.path())?;
+    let mut binaries: Vec<Option<PathBuf>> = vec![None; BINARIES_AT_ONCE];
+    let mut random = fastrand::Rng::with_seed(1);
+    let jobs_cpu_seconds = || {
+        let stat = Process::myself()?.stat()?;
+        anyhow::Ok(seconds((stat.cutime + stat.cstime) as u64))
+    };
+    let compiler_seconds = jobs_cpu_seconds()?;
+    println!("\n{NAME}: the agent with its defaults, while short processes come and go\n");
+    let agent = Agent::start()?;
+    println!("| minute | processes | binaries | resident (MB) | peak (MB) | descriptors |");
+    println!("|{}", "---:|".repeat(6));
+
+    let (start, mut jobs) = (Instant::now(), 0);
+    let due = |jobs: u32| Duration::from_secs(1) * jobs / JOBS_PER_SECOND;
+    for row in 1..=ROWS {
+        while due(jobs) < length * row / ROWS {
+            sleep(due(jobs).saturating_sub(start.elapsed()));
+            let slot = &mut binaries[random.usize(..BINARIES_AT_ONCE)];
+            if let Some(old) = slot.take_if(|_| random.u32(..RENEWAL_ODDS) == 0) {
+                fs::remove_file(old)?;
+            }
+            let path = slot.take().map_or_else(|| mint.make(), Ok)?;
+            let status = Command::new(&path).arg(JOB_CPU_SECONDS).status()?;
+            ensure!(status.success(), "{}: {status}", path.display());
+            *slot = Some(path);
+            jobs += 1;
+        }
+        let [now, peak] = agent.resident_mb()?;
+        println!(
+            "| {:.1} | {jobs} | {} | {now:.1} | {peak:.1} | {} |",
+            start.elapsed().as_secs_f64() / 60.0,
+            mint.made,
+            agent.process.fd_count()?
+        );
+    }
+    let percent = |cpu_seconds| 100.0 * cpu_seconds / start.elapsed().as_secs_f64();
+    let used = jobs_cpu_seconds()? - compiler_seconds;
+    println!(
+        "\nof one core: the jobs {:.1}% ({used:.1} s), the agent {:.2}%",
+        percent(used),
+        percent(agent.cpu_seconds()?)
+    );
+    report_jobs(&agent.stop()?);
+    Ok(())
+}
+
+/// A binary's function has the binary's name, so a name from another binary shows.
+fn report_jobs(server: &Pyroscope) {
+    let (mut named, mut stored_ns, mut misnamed) = (BTreeSet::new(), 0, 0);
+    for profile in server.profiles() {
+        let service = &profile.labels["service_name"];
+        if !service.starts_with("job_") {
+            continue;
+        }
+        for (frames, nanoseconds) in &profile.stacks {
+            stored_ns += nanoseconds;
+            match frames.iter().skip_while(|frame| *frame != "main").nth(1) {
+                Some(function) if function == service => drop(named.insert(service.clone())),
+                Some(function) if function.starts_with("job_") => misnamed += 1,
+                _ => {}
+            }
+        }
+    }
+    println!(
+        "stored for the jobs: {:.1} s; binaries with their function named: {}; misnamed stacks: {misnamed}",
+        stored_ns as f64 / 1e9,
+        named.len()
+    );
+}
+
+fn cost() -> anyhow::Result<()> {
+    let directories = [tempfile::tempdir()?, tempfile::tempdir()?];
+    let flags = ["-O2".to_owned(), "-g".to_owned()];
+    let start = |index: usize| scenario::start("shares.c", &flags, &[], directories[index].path());
+    let _busy = [start(0)?, start(1)?];
+    println!("\n{COST_NAME}: the agent with its defaults, beside two busy programs\n");
+    let agent = Agent::start()?;
+    sleep(WARM_UP);
+    let (before, start) = (agent.cpu_seconds()?, Instant::now());
+    sleep(MEASURED);
+    let used = agent.cpu_seconds()? - before;
+    println!(
+        "{:.2}% of one core ({used:.2} s in {} s); peak memory {:.1} MB",
+        100.0 * used / start.elapsed().as_secs_f64(),
+        MEASURED.as_secs(),
+        agent.resident_mb()?[1]
+    );
+    agent.stop().map(drop)
+}

@@ -46,6 +46,14 @@ need_packages() {
 		-o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null
 }
 
+perf_package() {
+	if grep -qs '^ID.*ubuntu' /etc/os-release; then
+		echo "linux-tools-$(uname -r)"
+	else
+		echo linux-perf
+	fi
+}
+
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 
 rust_is_recent() {

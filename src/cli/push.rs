@@ -31,7 +31,7 @@ const MAX_PLAUSIBLE_SECONDS: f64 = 24.0 * 3600.0;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Folded files, plain or gzip; `-`, or none, for stdin
+    /// Profiles in any format that ebprof reads; `-`, or none, for stdin
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 

@@ -1,5 +1,6 @@
 //! ebprof, a Linux CPU profiler that counts whole, named stacks in the kernel.
 
+mod agent;
 mod analysis;
 mod cli;
 mod elf;

@@ -170,6 +170,9 @@ fn load(args: &Args) -> anyhow::Result<Vec<(String, Profile)>> {
 /// Adds the labels that the user left out. The server silently keeps one of two profiles with
 /// equal labels and time, and separate runs cannot agree on times, so their labels must differ.
 fn complete(mut labels: Labels, profile: &Profile, fingerprint: &str) -> Labels {
+    for (name, value) in &profile.meta.labels {
+        labels.offer(name, value);
+    }
     if !shared_root(profile).is_some_and(|root| labels.offer(SERVICE_LABEL, root)) {
         labels.offer(SERVICE_LABEL, "ebprof");
     }

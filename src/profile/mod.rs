@@ -93,6 +93,8 @@ pub struct Meta {
     pub duration: Option<Duration>,
     /// Whether formats that have only a name for each frame add its file and line to the name.
     pub show_lines: bool,
+    /// The names and values under which the agent would have pushed it.
+    pub labels: Vec<(String, String)>,
 }
 
 /// Distinct stacks with their weights.

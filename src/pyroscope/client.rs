@@ -38,6 +38,8 @@ pub struct Failure {
     pub error: anyhow::Error,
     /// Whether the same bytes may succeed later.
     pub is_transient: bool,
+    /// Whether the answer was a 5xx.
+    pub is_server_error: bool,
     /// Whether the server may have stored the part all the same.
     pub may_be_stored: bool,
     /// The pause that the server asked for.
@@ -137,6 +139,7 @@ impl Client {
                 remedy,
             ),
             is_transient: !is_tls,
+            is_server_error: false,
             may_be_stored: !is_tls && !never_connected(error),
             retry_after: None,
         }
@@ -178,6 +181,7 @@ impl Client {
                 remedy,
             ),
             is_transient: matches!(code, 408 | 429 | 500 | 502..600),
+            is_server_error: status.is_server_error(),
             may_be_stored: matches!(code, 500 | 502..600),
             retry_after: answer.retry_after,
         }
@@ -306,6 +310,7 @@ mod tests {
         let failure = |seconds: Option<u64>| Failure {
             error: anyhow::anyhow!("busy"),
             is_transient: true,
+            is_server_error: false,
             may_be_stored: false,
             retry_after: seconds.map(Duration::from_secs),
         };

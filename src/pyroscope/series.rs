@@ -22,6 +22,13 @@ pub struct Part {
     pub time: SystemTime,
 }
 
+impl Part {
+    /// The memory that its request takes.
+    pub fn len_bytes(&self) -> usize {
+        self.body.capacity()
+    }
+}
+
 pub struct Series {
     labels: Labels,
     /// The earliest time that is still unused.

@@ -25,6 +25,8 @@ use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Meta, Prof
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
 const JIT_MAPPING: &str = "[jit]";
+/// Starts a comment that goes on with `NAME=VALUE`.
+const LABEL_COMMENT: &str = "ebprof.label ";
 
 type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
 
@@ -119,6 +121,12 @@ pub fn encode<'a>(
         message.location.push(tables.location(id, place));
     }
     tables.move_into(&mut message);
+    for (name, value) in &profile.meta.labels {
+        message.comment.push(message.string_table.len() as i64);
+        message
+            .string_table
+            .push(format!("{LABEL_COMMENT}{name}={value}"));
+    }
     Ok(message.encode_to_vec())
 }
 

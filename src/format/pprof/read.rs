@@ -11,7 +11,7 @@ use foldhash::HashMap;
 
 use super::weights::{Column, Survey};
 use super::wire::{Field, damaged, decode, fields, too_large};
-use super::{JIT_MAPPING, KERNEL_MAPPING, proto};
+use super::{JIT_MAPPING, KERNEL_MAPPING, LABEL_COMMENT, proto};
 use crate::format::UNKNOWN;
 use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StringId};
 
@@ -25,6 +25,9 @@ const MAX_FRAMES_A_BYTE: u64 = 64;
 const FRAMES_ALWAYS_ALLOWED: u64 = 1 << 20;
 /// The names of all those frames, and the strings of each location once.
 const MAX_TEXT_BYTES: u64 = 4 << 30;
+/// Labels are looked for in this many comments, of at most this size.
+const MAX_COMMENTS: usize = 64;
+const MAX_COMMENT_BYTES: usize = 4096;
 
 /// Reads an uncompressed message.
 pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
@@ -54,6 +57,7 @@ pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
     }
 
     let scale = survey.finish();
+    tables.profile.meta.labels = tables.labels();
     let mut profile = tables.profile;
     (profile.meta.unit, profile.meta.frequency_hz) = (scale.unit, scale.frequency_hz);
     let mut stack = Vec::new();
@@ -111,6 +115,7 @@ struct Tables {
     profile: Profile,
     strings: Vec<Text>,
     sample_types: Vec<proto::ValueType>,
+    comments: Vec<i64>,
     default_type: i64,
     period_type: proto::ValueType,
     period: i64,
@@ -126,6 +131,7 @@ impl Tables {
             profile: Profile::new(Meta::default()),
             strings: Vec::new(),
             sample_types: Vec::new(),
+            comments: Vec::new(),
             default_type: 0,
             period_type: Default::default(),
             period: 0,
@@ -174,9 +180,28 @@ impl Tables {
             Field::PeriodType(bytes) => self.period_type = decode(bytes)?,
             Field::Period(period) => self.period = period,
             Field::DefaultSampleType(name) => self.default_type = name,
+            Field::Comment(index) => self.add_comments([index]),
+            Field::PackedComments(mut bytes) => {
+                let next = || Some(prost::decode_length_delimiter(&mut bytes).ok()? as i64);
+                self.add_comments(std::iter::from_fn(next));
+            }
             Field::Unused | Field::Unknown => {}
         }
         Ok(1)
+    }
+
+    fn add_comments(&mut self, indices: impl IntoIterator<Item = i64>) {
+        let room = MAX_COMMENTS - self.comments.len();
+        self.comments.extend(indices.into_iter().take(room));
+    }
+
+    fn labels(&self) -> Vec<(String, String)> {
+        let label = |&index: &i64| {
+            let comment = self.profile.string(self.text(index).ok()?.id);
+            let (name, value) = comment.strip_prefix(LABEL_COMMENT)?.split_once('=')?;
+            (comment.len() <= MAX_COMMENT_BYTES).then(|| (name.to_owned(), value.to_owned()))
+        };
+        self.comments.iter().filter_map(label).collect()
     }
 
     fn intern(&mut self, text: &str) -> Text {

@@ -21,6 +21,8 @@ pub enum Field<'a> {
     DurationNanos(i64),
     PeriodType(&'a [u8]),
     Period(i64),
+    Comment(i64),
+    PackedComments(&'a [u8]),
     DefaultSampleType(i64),
     /// One that the format defines and ebprof has no use for.
     Unused,
@@ -67,7 +69,9 @@ fn next_field<'a>(rest: &mut &'a [u8]) -> Option<Field<'a>> {
         (11, BYTES) => Field::PeriodType(bytes),
         (12, VARINT) => Field::Period(number),
         (14, VARINT) => Field::DefaultSampleType(number),
-        (7 | 8 | 13 | 15, VARINT) | (13, BYTES) => Field::Unused,
+        (13, VARINT) => Field::Comment(number),
+        (13, BYTES) => Field::PackedComments(bytes),
+        (7 | 8 | 15, VARINT) => Field::Unused,
         (0..=15, _) => return None,
         _ => Field::Unknown,
     })

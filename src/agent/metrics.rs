@@ -1,0 +1,228 @@
+//! What the agent counts, and its text for Prometheus.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use procfs::WithCurrentSystemInfo;
+use procfs::process::Process;
+
+use crate::session::Stats;
+
+/// How long the main loop may stay silent before the agent counts as hung.
+const MAX_SILENCE: Duration = Duration::from_mins(1);
+
+/// The figures of one destination and of its queue.
+#[derive(Default)]
+pub struct Traffic {
+    pub queue_bytes: AtomicU64,
+    pub queue_parts: AtomicU64,
+    pub stored_samples: AtomicU64,
+    /// Attempts, by their result. What `failed` is tried again; what was `rejected` is not.
+    pub ok: AtomicU64,
+    pub failed: AtomicU64,
+    pub rejected: AtomicU64,
+}
+
+pub struct Metrics {
+    pub server: Traffic,
+    pub directory: Traffic,
+    windows: AtomicU64,
+    samples: AtomicU64,
+    truncated: AtomicU64,
+    good_reloads: AtomicU64,
+    bad_reloads: AtomicU64,
+    losses: Mutex<BTreeMap<&'static str, u64>>,
+    created: Instant,
+    /// Since `created`.
+    last_beat_ms: AtomicU64,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            server: Traffic::default(),
+            directory: Traffic::default(),
+            windows: 0.into(),
+            samples: 0.into(),
+            truncated: 0.into(),
+            good_reloads: 0.into(),
+            bad_reloads: 0.into(),
+            losses: Mutex::new([("sampler", 0)].into()),
+            created: Instant::now(),
+            last_beat_ms: 0.into(),
+        }
+    }
+}
+
+impl Metrics {
+    /// Counts one window. Its `lost` samples go under the reason `sampler`.
+    pub fn add_window(&self, stats: &Stats) {
+        self.windows.fetch_add(1, Relaxed);
+        self.samples.fetch_add(stats.samples, Relaxed);
+        self.truncated.fetch_add(stats.truncated, Relaxed);
+        self.add_loss("sampler", stats.lost);
+    }
+
+    /// Adding 0 makes the series appear, so that its first loss shows as a rise.
+    pub fn add_loss(&self, reason: &'static str, samples: u64) {
+        *self.losses().entry(reason).or_default() += samples;
+    }
+
+    pub fn add_reload(&self, ok: bool) {
+        match ok {
+            true => self.good_reloads.fetch_add(1, Relaxed),
+            false => self.bad_reloads.fetch_add(1, Relaxed),
+        };
+    }
+
+    /// Says that the main loop is alive. It must do so more than once a minute.
+    pub fn beat(&self) {
+        let now_ms = self.created.elapsed().as_millis() as u64;
+        self.last_beat_ms.store(now_ms, Relaxed);
+    }
+
+    /// A server that is down does not count: a restart would only lose the queue.
+    pub fn is_healthy(&self, now: Instant) -> bool {
+        now < self.created + Duration::from_millis(self.last_beat_ms.load(Relaxed)) + MAX_SILENCE
+    }
+
+    fn losses(&self) -> MutexGuard<'_, BTreeMap<&'static str, u64>> {
+        self.losses.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The text exposition format, version 0.0.4.
+    pub fn render(&self) -> String {
+        let mut page = Page::default();
+        let get = |counter: &AtomicU64| counter.load(Relaxed);
+        page.family("ebprof_build_info", "The version of ebprof.")
+            .by("version", [(env!("CARGO_PKG_VERSION"), 1)]);
+        page.family("ebprof_windows_total", "Windows closed.")
+            .value(get(&self.windows));
+        page.family("ebprof_samples_total", "Samples in those windows.")
+            .value(get(&self.samples));
+        let help = "Samples whose stack lacks its root.";
+        page.family("ebprof_truncated_samples_total", help)
+            .value(get(&self.truncated));
+        page.family("ebprof_lost_samples_total", "Samples lost.")
+            .by("reason", self.losses().clone());
+
+        let (server, files) = (&self.server, &self.directory);
+        let each = |figure: fn(&Traffic) -> &AtomicU64| {
+            [("server", server), ("directory", files)].map(|(name, t)| (name, get(figure(t))))
+        };
+        page.family("ebprof_stored_samples_total", "Samples delivered.")
+            .by("destination", each(|traffic| &traffic.stored_samples));
+        page.family("ebprof_queue_bytes", "Memory held by the queue.")
+            .by("destination", each(|traffic| &traffic.queue_bytes));
+        page.family("ebprof_queue_parts", "Requests or files in the queue.")
+            .by("destination", each(|traffic| &traffic.queue_parts));
+
+        let results = |ok, failed| [("ok", get(ok)), ("failed", get(failed))];
+        page.family("ebprof_pushes_total", "Requests to the server.")
+            .by("result", results(&server.ok, &server.failed))
+            .by("result", [("rejected", get(&server.rejected))]);
+        page.family("ebprof_file_writes_total", "Attempts to write a file.")
+            .by("result", results(&files.ok, &files.failed));
+        page.family("ebprof_reloads_total", "Reloads of the config.")
+            .by("result", results(&self.good_reloads, &self.bad_reloads));
+        // Without /proc the other figures are still worth having.
+        let _ = own_process(&mut page);
+        page.text
+    }
+}
+
+/// Under the names that Prometheus's client libraries use.
+fn own_process(page: &mut Page) -> procfs::ProcResult<()> {
+    let process = Process::myself()?;
+    let stat = process.stat()?;
+    page.family("process_cpu_seconds_total", "User and system CPU time.")
+        .value((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64);
+    page.family("process_resident_memory_bytes", "Resident memory.")
+        .value(stat.rss_bytes().get());
+    page.family("process_open_fds", "Open file descriptors.")
+        .value(process.fd_count()?);
+    if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        page.family("process_max_fds", "The limit on open file descriptors.")
+            .value(limit);
+    }
+    Ok(())
+}
+
+/// Names and label values are constants of this program, so nothing needs escaping.
+#[derive(Default)]
+struct Page {
+    text: String,
+    family: &'static str,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, help: &str) -> &mut Self {
+        let kind = match name.ends_with("_total") {
+            true => "counter",
+            false => "gauge",
+        };
+        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+        self.family = name;
+        self
+    }
+
+    fn value(&mut self, value: impl Display) {
+        let _ = writeln!(self.text, "{} {value}", self.family);
+    }
+
+    fn by(
+        &mut self,
+        label: &str,
+        rows: impl IntoIterator<Item = (&'static str, u64)>,
+    ) -> &mut Self {
+        for (key, value) in rows {
+            let _ = writeln!(self.text, "{}{{{label}=\"{key}\"}} {value}", self.family);
+        }
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_add_up_under_their_names() {
+        let metrics = Metrics::default();
+        let stats = Stats {
+            samples: 100,
+            lost: 3,
+            truncated: 5,
+            ..Stats::default()
+        };
+        metrics.add_window(&stats);
+        metrics.add_window(&stats);
+        metrics.add_reload(false);
+        let text = metrics.render();
+        for line in [
+            "# TYPE ebprof_samples_total counter",
+            "ebprof_samples_total 200",
+            "ebprof_truncated_samples_total 10",
+            "ebprof_lost_samples_total{reason=\"sampler\"} 6",
+            "ebprof_reloads_total{result=\"ok\"} 0",
+            "ebprof_reloads_total{result=\"failed\"} 1",
+            "# TYPE process_open_fds gauge",
+        ] {
+            assert!(text.lines().any(|l| l == line), "no {line} in {text}");
+        }
+    }
+
+    #[test]
+    fn health_lasts_a_minute_from_the_last_beat() {
+        let mut metrics = Metrics::default();
+        let now = Instant::now();
+        assert!(metrics.is_healthy(now));
+        metrics.created -= MAX_SILENCE;
+        assert!(!metrics.is_healthy(now));
+        metrics.beat();
+        assert!(metrics.is_healthy(now));
+    }
+}

@@ -1,0 +1,302 @@
+//! One destination's queue and the thread that empties it.
+//!
+//! A first attempt is ordinary load and is made at once. Further attempts share one backoff, which
+//! any success ends. The lock is never held during an attempt, nor while logging.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::queue::{Parcel, Queue};
+use crate::agent::log::{self, Level, Throttle};
+use crate::agent::metrics::{Metrics, Traffic};
+use crate::pyroscope::{Backoff, Failure};
+
+/// The longest pause that the server did not ask for, and so the delay after an outage.
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
+/// A server that fails every other request at random costs a thousandth of the parcels.
+pub const MAX_STRIKES: u32 = 10;
+
+/// Where parcels go.
+pub trait Sink: Send + 'static {
+    type Content: Send;
+    /// For the log.
+    const NAME: &str;
+    /// The reasons for losses, in the metrics.
+    const FULL: &str;
+    const EXPIRED: &str;
+    const REJECTED: &str;
+
+    fn traffic(metrics: &Metrics) -> &Traffic;
+    fn deliver(&mut self, content: &Self::Content) -> Result<(), Failure>;
+}
+
+pub struct Lane<S: Sink> {
+    shared: Arc<Shared<S>>,
+    is_open: bool,
+    overflows: Throttle,
+}
+
+struct Shared<S: Sink> {
+    state: Mutex<State<S>>,
+    changed: Condvar,
+    metrics: Arc<Metrics>,
+}
+
+struct State<S: Sink> {
+    queue: Queue<S::Content>,
+    /// Replaces the thread's sink before its next attempt.
+    new_sink: Option<S>,
+    backoff: Backoff,
+    /// No further attempt at a parcel before this.
+    retry_at: Instant,
+    /// No attempt at all before this, because the server asked so.
+    resume_at: Instant,
+    /// The samples lost since the shutdown began; `None` until then.
+    lost_at_shutdown: Option<u64>,
+    is_stopped: bool,
+}
+
+impl<S: Sink> Shared<S> {
+    fn lock(&self) -> MutexGuard<'_, State<S>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Publishes a change of the queue, in which `samples` were lost.
+    fn publish(&self, state: &mut State<S>, reason: &'static str, samples: u64) {
+        self.metrics.add_loss(reason, samples);
+        if let Some(lost) = &mut state.lost_at_shutdown {
+            *lost += samples;
+        }
+        let traffic = S::traffic(&self.metrics);
+        traffic.queue_bytes.store(state.queue.bytes, Relaxed);
+        traffic.queue_parts.store(state.queue.parcels, Relaxed);
+        self.changed.notify_all();
+    }
+}
+
+impl<S: Sink> State<S> {
+    fn end_backoff(&mut self) {
+        (self.backoff, self.retry_at) = (Backoff::default(), Instant::now());
+    }
+
+    fn back_off(&mut self, failure: &Failure) {
+        let (now, pause) = (Instant::now(), self.backoff.pause_after(failure));
+        self.resume_at = now + failure.retry_after.unwrap_or_default().min(pause);
+        self.retry_at = match self.lost_at_shutdown {
+            Some(_) => now + pause.min(MAX_PAUSE_AT_SHUTDOWN),
+            None => now + pause.min(MAX_PAUSE),
+        };
+    }
+}
+
+impl<S: Sink> Lane<S> {
+    /// The lane is closed until [`Self::redirect`] gives it a sink.
+    pub fn start(metrics: Arc<Metrics>) -> std::io::Result<Self> {
+        let state = State {
+            queue: Queue::new(),
+            new_sink: None,
+            backoff: Backoff::default(),
+            retry_at: Instant::now(),
+            resume_at: Instant::now(),
+            lost_at_shutdown: None,
+            is_stopped: false,
+        };
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            metrics,
+        });
+        let courier = Courier {
+            shared: shared.clone(),
+            stored: 0,
+            failures: Throttle::default(),
+            rejections: Throttle::default(),
+            expiries: Throttle::default(),
+            owes_good_news: false,
+        };
+        // Never joined: an attempt may stall for longer than the shutdown can wait.
+        std::thread::Builder::new()
+            .name("outbox".into())
+            .spawn(move || courier.run())?;
+        Ok(Self {
+            shared,
+            is_open: false,
+            overflows: Throttle::default(),
+        })
+    }
+
+    /// Whether it takes new parcels.
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub fn put(&mut self, parcel: Parcel<S::Content>) {
+        self.fill(|state| state.queue.push(parcel));
+    }
+
+    /// Without a sink the lane closes, and what it holds still goes to the last one.
+    pub fn redirect(&mut self, sink: Option<S>, max_bytes: u64) {
+        self.is_open = sink.is_some();
+        if !self.is_open {
+            return;
+        }
+        for reason in [S::EXPIRED, S::REJECTED] {
+            self.shared.metrics.add_loss(reason, 0);
+        }
+        self.fill(|state| {
+            state.new_sink = sink;
+            state.queue.max_bytes = max_bytes;
+            state.queue.trim()
+        });
+    }
+
+    /// Makes a change that returns the samples for which there is no room.
+    fn fill(&mut self, change: impl FnOnce(&mut State<S>) -> u64) {
+        let mut state = self.shared.lock();
+        let dropped = change(&mut state);
+        self.shared.publish(&mut state, S::FULL, dropped);
+        drop(state);
+        if dropped > 0 {
+            let message = format!(
+                "dropped {dropped} samples: the queue for {} is full; help: raise --queue-max",
+                S::NAME
+            );
+            self.overflows.event(Level::Warning, message);
+        }
+    }
+
+    /// Begins the shutdown, with shorter pauses.
+    pub fn hurry(&self) {
+        let mut state = self.shared.lock();
+        state.lost_at_shutdown = Some(0);
+        state.end_backoff();
+        self.shared.changed.notify_all();
+    }
+
+    /// Says whether all that was queued at [`Self::hurry`] arrived within `limit` of `since`.
+    pub fn finish(self, since: Instant, limit: Duration) -> bool {
+        let (shared, left) = (&self.shared, limit.saturating_sub(since.elapsed()));
+        let is_busy = |state: &mut State<S>| state.queue.parcels > 0;
+        let waited = shared
+            .changed
+            .wait_timeout_while(shared.lock(), left, is_busy);
+        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let lost = state.queue.samples + state.lost_at_shutdown.unwrap_or(0);
+        drop(state);
+        if lost > 0 {
+            let message = format!("stopping with {lost} samples not delivered to {}", S::NAME);
+            log::event(Level::Error, message);
+        }
+        lost == 0
+    }
+}
+
+impl<S: Sink> Drop for Lane<S> {
+    fn drop(&mut self) {
+        self.shared.lock().is_stopped = true;
+        self.shared.changed.notify_all();
+    }
+}
+
+/// The thread's side.
+struct Courier<S: Sink> {
+    shared: Arc<Shared<S>>,
+    /// Parcels, so far.
+    stored: u64,
+    failures: Throttle,
+    rejections: Throttle,
+    expiries: Throttle,
+    /// Whether the last that the log says of this destination is a failure.
+    owes_good_news: bool,
+}
+
+impl<S: Sink> Courier<S> {
+    fn run(mut self) {
+        let mut sink = None;
+        while let Some(parcel) = self.next(&mut sink)
+            && let Some(sink) = &mut sink
+        {
+            match sink.deliver(&parcel.content) {
+                Ok(()) => self.delivered(parcel),
+                Err(failure) => self.failed(parcel, &failure),
+            }
+        }
+    }
+
+    /// Waits until a parcel is due; `None` when the lane is gone.
+    fn next(&mut self, sink: &mut Option<S>) -> Option<Parcel<S::Content>> {
+        let shared = &self.shared;
+        let mut state = shared.lock();
+        while !state.is_stopped {
+            if let Some(new) = state.new_sink.take() {
+                *sink = Some(new);
+                state.end_backoff();
+                state.resume_at = Instant::now();
+            }
+            let expired = state.queue.expire(SystemTime::now());
+            if expired > 0 {
+                shared.publish(&mut state, S::EXPIRED, expired);
+                drop(state);
+                let message = format!("dropped {expired} samples for {}: an hour old", S::NAME);
+                self.expiries.event(Level::Warning, message);
+                state = shared.lock();
+                continue;
+            }
+            let until = |due: Instant| due.saturating_duration_since(Instant::now());
+            let pause = match state.queue.next_is_retry() {
+                Some(true) => until(state.retry_at.max(state.resume_at)),
+                Some(false) => until(state.resume_at),
+                None => Duration::MAX,
+            };
+            if pause.is_zero() {
+                return state.queue.lend();
+            }
+            let waited = shared.changed.wait_timeout(state, pause);
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+
+    fn delivered(&mut self, parcel: Parcel<S::Content>) {
+        let traffic = S::traffic(&self.shared.metrics);
+        traffic.ok.fetch_add(1, Relaxed);
+        traffic.stored_samples.fetch_add(parcel.samples, Relaxed);
+        self.stored += 1;
+        if std::mem::take(&mut self.owes_good_news) {
+            log::event(Level::Info, format_args!("delivering to {} again", S::NAME));
+        }
+        let mut state = self.shared.lock();
+        state.queue.settle(parcel);
+        state.end_backoff();
+        self.shared.publish(&mut state, S::REJECTED, 0);
+    }
+
+    fn failed(&mut self, mut parcel: Parcel<S::Content>, failure: &Failure) {
+        // Pyroscope answers 500 to a profile that it cannot take, as it does when it is in trouble.
+        // Only the fate of other parcels tells the two apart.
+        let is_singled_out = parcel.failures > 0 && parcel.stored_before < self.stored;
+        parcel.strikes += u32::from(is_singled_out && failure.is_server_error);
+        parcel.stored_before = self.stored;
+        parcel.failures += 1;
+
+        let traffic = S::traffic(&self.shared.metrics);
+        let (cause, samples) = (log::explained(&failure.error), parcel.samples);
+        if failure.is_transient && parcel.strikes < MAX_STRIKES {
+            traffic.failed.fetch_add(1, Relaxed);
+            let message = format!("will try again: {cause}");
+            self.owes_good_news |= self.failures.event(Level::Warning, message);
+            let mut state = self.shared.lock();
+            state.queue.give_back(parcel);
+            state.back_off(failure);
+        } else {
+            traffic.rejected.fetch_add(1, Relaxed);
+            let message = format!("dropped {samples} samples: {cause}");
+            self.rejections.event(Level::Error, message);
+            let mut state = self.shared.lock();
+            state.queue.settle(parcel);
+            self.shared.publish(&mut state, S::REJECTED, samples);
+        }
+    }
+}

@@ -1,5 +1,22 @@
-use crate::profile::{FrameKind, Meta, Profile};
-use crate::pyroscope::{Labels, SERVICE_LABEL};
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{lchown, symlink};
+use std::path::Path;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lane::{MAX_STRIKES, Sink};
+use super::queue::{Parcel, Queue};
+use super::*;
+use crate::agent::metrics::Traffic;
+use crate::format::pprof;
+use crate::http::Endpoint;
+use crate::profile::{FrameKind, Meta};
+use crate::pyroscope::{Config, Failure, SERVICE_LABEL};
+
+/// Only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_mins(1);
+const NOBODY: u32 = 65534;
 
 pub fn labels(service: &str) -> Labels {
     let mut labels = Labels::default();
@@ -12,4 +29,250 @@ pub fn window(samples: u64) -> Profile {
     let frame = profile.named_frame("main", FrameKind::User);
     profile.add(&[frame], samples);
     profile
+}
+
+/// Its content and its samples are both `number`.
+fn parcel(number: u64) -> Parcel<u64> {
+    Parcel::new(number, 10_000, number, SystemTime::now())
+}
+
+/// Answers each parcel with an HTTP status.
+struct Scripted(Box<dyn FnMut(u64) -> u16 + Send>);
+
+impl Sink for Scripted {
+    type Content = u64;
+    const NAME: &str = "the script";
+    const FULL: &str = "full";
+    const EXPIRED: &str = "expired";
+    const REJECTED: &str = "rejected";
+
+    fn traffic(metrics: &Metrics) -> &Traffic {
+        &metrics.server
+    }
+
+    fn deliver(&mut self, &number: &u64) -> Result<(), Failure> {
+        match self.0(number) {
+            200 => Ok(()),
+            status => Err(Failure {
+                error: anyhow::anyhow!("answered {status}"),
+                is_transient: status != 400,
+                is_server_error: status >= 500,
+                may_be_stored: false,
+                retry_after: None,
+            }),
+        }
+    }
+}
+
+fn lane(script: impl FnMut(u64) -> u16 + Send + 'static) -> (Lane<Scripted>, Arc<Metrics>) {
+    let metrics = Arc::new(Metrics::default());
+    let mut lane = Lane::start(metrics.clone()).unwrap();
+    lane.redirect(Some(Scripted(Box::new(script))), 1 << 20);
+    (lane, metrics)
+}
+
+fn drain(lane: Lane<Scripted>) -> bool {
+    lane.hurry();
+    lane.finish(Instant::now(), PATIENCE)
+}
+
+#[track_caller]
+fn eventually(happened: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !happened() {
+        assert!(start.elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn has_lost(metrics: &Metrics, reason: &str, samples: u64) -> bool {
+    let line = format!("ebprof_lost_samples_total{{reason=\"{reason}\"}} {samples}\n");
+    metrics.render().contains(&line)
+}
+
+#[test]
+fn a_full_queue_drops_the_oldest_and_an_oversized_parcel_only_itself() {
+    let mut queue = Queue::new();
+    queue.max_bytes = 35_000;
+    assert_eq!([1, 2, 3, 4].map(|n| queue.push(parcel(n))), [0, 0, 0, 1]);
+    assert_eq!(queue.push(Parcel::new(9, 35_000, 9, SystemTime::now())), 9);
+    let lent = queue.lend().unwrap();
+    assert_eq!((lent.content, queue.push(parcel(5))), (2, 3));
+    queue.give_back(lent);
+    let later = |minutes| SystemTime::now() + Duration::from_mins(minutes);
+    assert_eq!(queue.expire(later(59)), 0);
+    assert_eq!(queue.expire(later(61)), 2 + 4 + 5);
+    assert_eq!((queue.bytes, queue.parcels), (0, 0));
+}
+
+#[test]
+fn an_outage_loses_nothing_however_many_attempts_fail() {
+    for status in [429, 500, 503] {
+        let answer = Arc::new(Mutex::new(status));
+        let shared = answer.clone();
+        let (mut lane, metrics) = lane(move |_| *shared.lock().unwrap());
+        (1..=3).for_each(|number| lane.put(parcel(number)));
+        eventually(|| {
+            // Skips the pauses.
+            lane.hurry();
+            metrics.server.failed.load(Relaxed) > 10 * u64::from(MAX_STRIKES)
+        });
+        *answer.lock().unwrap() = 200;
+        assert!(drain(lane));
+        assert_eq!(metrics.server.stored_samples.load(Relaxed), 6);
+    }
+}
+
+#[test]
+fn further_attempts_are_paced() {
+    let start = Instant::now();
+    let (mut lane, metrics) = lane(|_| 503);
+    (1..=50).for_each(|number| lane.put(parcel(number)));
+    eventually(|| metrics.server.failed.load(Relaxed) > 50);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_parcel_that_always_fails_blocks_no_other_and_is_given_up() {
+    let (mut lane, metrics) = lane(|number| if number == 7 { 500 } else { 200 });
+    lane.put(parcel(7));
+    for round in 1..=u64::from(MAX_STRIKES) {
+        eventually(|| metrics.server.failed.load(Relaxed) >= round);
+        lane.put(parcel(1));
+        eventually(|| metrics.server.ok.load(Relaxed) == round);
+    }
+    eventually(|| has_lost(&metrics, "rejected", 7));
+    assert!(drain(lane));
+}
+
+#[test]
+fn rejected_and_expired_parcels_are_counted_and_not_sent_again() {
+    let (mut lane, metrics) = lane(|_| 400);
+    lane.hurry();
+    lane.put(Parcel::new(5, 1, 5, SystemTime::UNIX_EPOCH));
+    lane.put(parcel(3));
+    assert!(!lane.finish(Instant::now(), PATIENCE));
+    assert!(has_lost(&metrics, "expired", 5) && has_lost(&metrics, "rejected", 3));
+    assert_eq!(metrics.server.rejected.load(Relaxed), 1);
+}
+
+#[test]
+fn the_queue_follows_a_redirection() {
+    let (mut lane, metrics) = lane(|_| 503);
+    lane.put(parcel(4));
+    eventually(|| metrics.server.failed.load(Relaxed) > 0);
+    lane.redirect(Some(Scripted(Box::new(|_| 200))), 1 << 20);
+    assert!(drain(lane));
+    assert_eq!(metrics.server.stored_samples.load(Relaxed), 4);
+}
+
+fn to_directory(path: &Path, files: u64) -> Destination {
+    Destination {
+        client: None,
+        directory: Some(path.to_owned()),
+        directory_max_bytes: files * 4096,
+        queue_max_bytes: 1 << 20,
+    }
+}
+
+fn names(directory: &Path) -> Vec<String> {
+    let name = |entry: fs::DirEntry| entry.file_name().into_string().unwrap();
+    let mut names: Vec<_> = fs::read_dir(directory)
+        .unwrap()
+        .flatten()
+        .map(name)
+        .collect();
+    names.sort();
+    names
+}
+
+fn read(path: &Path) -> Profile {
+    let plain = flate2::read::GzDecoder::new(fs::File::open(path).unwrap());
+    pprof::read(&mut std::io::BufReader::new(plain)).unwrap()
+}
+
+#[test]
+fn a_stalled_request_holds_up_neither_the_files_nor_the_end() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let client = Client::new(Config {
+        endpoint: Endpoint::parse(&url).unwrap(),
+        credentials: None,
+        tenant: None,
+        proxy: None,
+        roots: ureq::tls::RootCerts::WebPki,
+        timeout: 2 * PATIENCE,
+    });
+    let dir = tempfile::tempdir().unwrap();
+    let destination = Destination {
+        client: Some(client.unwrap()),
+        ..to_directory(dir.path(), 9)
+    };
+    let (metrics, start) = (Arc::new(Metrics::default()), Instant::now());
+    let mut outbox = Outbox::start(destination, metrics.clone()).unwrap();
+    outbox.put(&labels("a"), &window(1));
+    let _stalled = silent.accept().unwrap();
+    outbox.put(&labels("a"), &window(1));
+    eventually(|| metrics.directory.ok.load(Relaxed) == 2);
+    assert!(!outbox.finish(Duration::from_millis(100)));
+    assert!(start.elapsed() < PATIENCE);
+}
+
+#[test]
+fn a_hostile_name_stays_in_the_directory_and_in_the_labels() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("new/deep");
+    let mut outbox = Outbox::start(to_directory(&path, 9), Arc::default()).unwrap();
+    // It is made again when it is needed.
+    fs::remove_dir(&path).unwrap();
+    let service = format!("../../x=\n\0{}", "é".repeat(900));
+    outbox.put(&labels(&service), &window(42));
+    assert!(outbox.finish(PATIENCE));
+    let [name] = &names(&path)[..] else { panic!() };
+    assert!(name.contains("Z-.._.._x___") && name.len() < 120, "{name}");
+    let profile = read(&path.join(name));
+    assert_eq!(profile.total(), 42);
+    assert_eq!(profile.meta.labels, [(SERVICE_LABEL.to_owned(), service)]);
+}
+
+#[test]
+fn only_our_oldest_files_are_removed_also_after_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name);
+    let old = |service| format!("ebprof-20000101T000000.000Z-{service}-0123abcd.pb.gz");
+    let others = ["a.pb.gz".to_owned(), old("link"), old("theirs")];
+    fs::write(path(&others[0]), [0; 50_000]).unwrap();
+    symlink(&others[0], path(&others[1])).unwrap();
+    fs::write(path(&others[2]), "x").unwrap();
+    lchown(path(&others[2]), Some(NOBODY), None).unwrap();
+    fs::write(path(".ebprof-20000101T000000.000Z-a-0123abcd.tmp"), "x").unwrap();
+
+    let start = SystemTime::now();
+    for run in [1..=5, 6..=7] {
+        let mut outbox = Outbox::start(to_directory(dir.path(), 3), Arc::default()).unwrap();
+        for number in run {
+            let mut profile = window(number);
+            profile.meta.start = Some(start + Duration::from_secs(number));
+            outbox.put(&labels("a"), &profile);
+        }
+        assert!(outbox.finish(PATIENCE));
+    }
+    let names = names(dir.path());
+    assert_eq!(names[..3], others);
+    let kept = names[3..].iter().map(|name| read(&path(name)).total());
+    assert_eq!(kept.collect::<Vec<_>>(), [5, 6, 7]);
+}
+
+#[test]
+fn only_our_own_symlinks_lead_to_the_directory() {
+    let dir = tempfile::tempdir().unwrap();
+    let (link, real) = (dir.path().join("link"), dir.path().join("real"));
+    fs::create_dir(&real).unwrap();
+    symlink("real", &link).unwrap();
+    let open = |name| Directory::open(link.join(name), 0).map(drop);
+    open("ours").unwrap();
+    lchown(&link, Some(NOBODY), None).unwrap();
+    let error = open("planted").unwrap_err();
+    assert!(format!("{error:#}").contains("another user's symlink"));
+    assert_eq!(names(&real), ["ours"]);
 }

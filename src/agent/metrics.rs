@@ -50,7 +50,7 @@ impl Default for Metrics {
             truncated: 0.into(),
             good_reloads: 0.into(),
             bad_reloads: 0.into(),
-            losses: Mutex::new([("sampler", 0)].into()),
+            losses: Mutex::default(),
             created: Instant::now(),
             last_beat_ms: 0.into(),
         }
@@ -58,12 +58,11 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    /// Counts one window. Its `lost` samples go under the reason `sampler`.
+    /// Counts one window. Its losses come through [`Self::add_loss`], with their reasons.
     pub fn add_window(&self, stats: &Stats) {
         self.windows.fetch_add(1, Relaxed);
         self.samples.fetch_add(stats.samples, Relaxed);
         self.truncated.fetch_add(stats.truncated, Relaxed);
-        self.add_loss("sampler", stats.lost);
     }
 
     /// Adding 0 makes the series appear, so that its first loss shows as a rise.
@@ -200,13 +199,14 @@ mod tests {
         };
         metrics.add_window(&stats);
         metrics.add_window(&stats);
+        metrics.add_loss("ring_full", 6);
         metrics.add_reload(false);
         let text = metrics.render();
         for line in [
             "# TYPE ebprof_samples_total counter",
             "ebprof_samples_total 200",
             "ebprof_truncated_samples_total 10",
-            "ebprof_lost_samples_total{reason=\"sampler\"} 6",
+            "ebprof_lost_samples_total{reason=\"ring_full\"} 6",
             "ebprof_reloads_total{result=\"ok\"} 0",
             "ebprof_reloads_total{result=\"failed\"} 1",
             "# TYPE process_open_fds gauge",

@@ -4,6 +4,7 @@
 #include "filter.h"
 #include "generation.h"
 #include "handover.h"
+#include "ignored.h"
 #include "walk.h"
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -72,10 +73,13 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 	u32 index = bpf_get_attach_cookie(interrupted) % MAX_PROBES;
 	const volatile struct probe *probe = &settings.probes[index];
 	u32 tgid = visible_tgid(task);
+	struct ignored_key key = { .tgid = tgid };
 	struct sample *sample;
 	int new_generation;
 
 	if (!cpu || !state || !draft || !is_wanted(task, tgid, state) || !passes(probe, task, tgid))
+		return 0;
+	if (is_ignored(task, &key))
 		return 0;
 	/* Atomic for its barrier: the table must be read after user space can see this. */
 	__sync_fetch_and_add(&cpu->sequence, 1);
@@ -85,6 +89,7 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 	*sample = (struct sample){ .tgid = tgid, .table = state->table & 1, .probe = index };
 	sample->cpu = bpf_get_smp_processor_id();
 	sample->tid = visible_tid(task);
+	sample->incarnation = key.incarnation;
 	note_facts(probe, task, interrupted, sample);
 	if (!IN_USER_MODE(interrupted->cs)) {
 		sample->flags |= IN_KERNEL;

@@ -24,6 +24,7 @@ typedef long long s64;
 #define ONLY_LISTED (1 << 0)
 #define LIST_CHILDREN (1 << 1)
 #define KEEP_IDLE (1 << 2)
+#define IDENTIFY (1 << 3)
 
 #define MAX_PROBES 16
 #define MAX_REGISTERS 4
@@ -120,6 +121,20 @@ ASSERT_SIZE(counter, 16);
 #define RECORD_HANDOVER 1
 #define RECORD_PAGE 2
 
+/* Differs after PID reuse, an exec, or a move to another cgroup. Zeros without IDENTIFY. */
+struct incarnation {
+	u64 start_time;
+	u64 exec_id;
+	/* Stands for the main thread's cgroups in all hierarchies. */
+	u64 membership;
+};
+
+struct ignored_key {
+	u64 tgid;
+	struct incarnation incarnation;
+};
+ASSERT_SIZE(ignored_key, 32);
+
 /* The kernel frames and then the user frames follow it, each leaf first. */
 struct sample {
 	u32 kind;
@@ -148,8 +163,9 @@ struct sample {
 	u64 registers[MAX_REGISTERS];
 	char process_name[16];
 	char thread_name[16];
+	struct incarnation incarnation;
 };
-ASSERT_SIZE(sample, 160);
+ASSERT_SIZE(sample, 184);
 ASSERT_OFFSET(sample, generation, 48);
 ASSERT_OFFSET(sample, process_name, 128);
 

@@ -22,6 +22,10 @@ use crate::perf::{self, Mmap};
 
 /// Binaries that no process maps are kept for the next one, up to this many.
 const MAX_UNUSED: usize = 128;
+/// And for this long after they were last mapped, as each keeps its filesystem busy.
+const MAX_IDLE_NS: u64 = 30_000_000_000;
+/// One file can be mapped under ever new names.
+const MAX_NAMES: usize = 4096;
 
 /// Tells files apart, and one content of a file from the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,6 +137,9 @@ impl Binaries {
                 },
             );
         }
+        if self.by_name.len() >= MAX_NAMES + self.by_identity.len() {
+            self.by_name.clear();
+        }
         self.by_name.insert(name, identity);
         let entry = self.by_identity.get_mut(&identity)?;
         entry.last_mapped_ns = time_ns;
@@ -169,6 +176,18 @@ impl Binaries {
         for (_, identity) in unused.iter().skip(MAX_UNUSED / 2) {
             self.by_identity.remove(identity);
         }
+        self.forget_closed();
+    }
+
+    pub fn close_idle(&mut self, now_ns: u64) {
+        self.by_identity.retain(|_, entry| {
+            Arc::strong_count(&entry.binary) > 1
+                || now_ns.saturating_sub(entry.last_mapped_ns) < MAX_IDLE_NS
+        });
+        self.forget_closed();
+    }
+
+    fn forget_closed(&mut self) {
         self.by_name
             .retain(|_, identity| self.by_identity.contains_key(identity));
         self.roots.retain(|_, root| root.strong_count() > 0);

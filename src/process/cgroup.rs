@@ -137,7 +137,7 @@ pub fn directories(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 /// Parses `HIERARCHY:CONTROLLERS:PATH`.
-fn parse_line(line: &str) -> Option<(u32, &str, &str)> {
+pub fn parse_line(line: &str) -> Option<(u32, &str, &str)> {
     let (hierarchy, rest) = line.split_once(':')?;
     let (controllers, path) = rest.split_once(':')?;
     Some((hierarchy.parse().ok()?, controllers, path))

@@ -20,7 +20,7 @@ const PREFIXES: [&str; 6] = [
 const MAX_SHOWN: usize = 5;
 
 /// The ID of the container whose cgroup has `name` as the last part of its path.
-fn id_in(name: &str) -> Option<&str> {
+pub fn id_in(name: &str) -> Option<&str> {
     // containerd uses systemd's `SLICE:PREFIX:ID` as it is when runc has the cgroupfs driver.
     let name = name.rsplit(':').next()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);

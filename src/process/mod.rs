@@ -1,20 +1,28 @@
 //! Processes, and what code they have mapped as time goes by.
 
+mod arrivals;
 mod binaries;
 mod cgroup;
 mod container;
+mod identities;
+mod identity;
 mod mappings;
 mod names;
+mod node_files;
 mod pid_set;
+mod place;
 mod proc;
 mod tracker;
 mod watcher;
 
 pub use cgroup::Cgroup;
 pub use container::find_container;
+pub use identities::Incarnation;
+pub use identity::Identity;
 #[cfg(test)]
 pub use mappings::Mapping;
 pub use mappings::{Backing, Mappings};
 pub use pid_set::PidSet;
+pub use place::{Node, Place};
 pub use proc::{check_pid, check_root, descendants, is_alive, proc_dir, tids};
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};

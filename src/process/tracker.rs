@@ -9,11 +9,15 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
+use super::identities::{Identities, Incarnation};
 use super::mappings::Backing;
 use super::names::Names;
 use super::watcher::{BUFFER_BYTES, Change, Watcher};
-use super::{Mappings, PidSet, proc};
+use super::{Identity, Mappings, PidSet, proc};
 use crate::perf::{self, Buffer};
+
+/// There is about one sweep a second.
+const SWEEPS_PER_AUDIT: u64 = 30;
 
 /// Tells one exec of a process from the next, both in a sample and in /proc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,37 +69,61 @@ pub struct Tracker {
     /// Processes that were gone at the last sweep.
     gone: HashSet<u32>,
     outdated: Vec<u32>,
+    sweeps: u64,
     names: Names,
+    /// `None` unless they are wanted.
+    identities: Option<Identities>,
 }
 
 impl Tracker {
     /// Tracks the processes in `followed`, or all.
-    pub fn start(followed: Option<PidSet>) -> Result<Self> {
+    pub fn start(followed: Option<PidSet>, identify: bool) -> Result<Self> {
         proc::check_root()?;
         let buffers = perf::open_side_band(BUFFER_BYTES)?;
-        Watcher::start(buffers, followed, false).map(Self::new)
+        Ok(Self::new(
+            Watcher::start(buffers, followed, false, identify)?,
+            identify,
+        ))
     }
 
     /// Tracks the processes that the side-band `buffers` tell of, and the names of their threads.
-    pub fn with_names(buffers: Vec<Buffer>) -> Result<Self> {
-        Watcher::start(buffers, None, true).map(Self::new)
+    pub fn with_names(buffers: Vec<Buffer>, identify: bool) -> Result<Self> {
+        Ok(Self::new(
+            Watcher::start(buffers, None, true, identify)?,
+            identify,
+        ))
     }
 
-    fn new(watcher: Watcher) -> Self {
+    fn new(watcher: Watcher, identify: bool) -> Self {
         let (processes, exiting, gone, outdated, names) = Default::default();
         Self {
             watcher,
             names,
+            identities: identify.then(Identities::default),
             processes,
             exiting,
             gone,
             outdated,
+            sweeps: 0,
         }
     }
 
     /// A thread's name at the time of the last sample, if names are tracked.
     pub fn name(&mut self, tid: u32) -> [u8; 16] {
         self.names.of(tid)
+    }
+
+    /// What the process was at `time_ns`, if identities are tracked. The idle task has none.
+    pub fn identity(
+        &mut self,
+        task: Task,
+        incarnation: Incarnation,
+        time_ns: u64,
+    ) -> Option<Arc<Identity>> {
+        self.identities.as_ref().filter(|_| task.tgid != 0)?;
+        self.advance(time_ns);
+        let identities = self.identities.as_mut()?;
+        identities.of(task, incarnation, time_ns, &mut self.watcher)
     }
 
     /// Opens a running process's files now, rather than at its first sample.
@@ -157,12 +185,32 @@ impl Tracker {
         for tgid in self.gone.drain() {
             self.processes.remove(&tgid);
             self.names.forget(tgid);
+            if let Some(identities) = &mut self.identities {
+                identities.forget(tgid);
+            }
+        }
+        self.sweeps += 1;
+        if self.sweeps.is_multiple_of(SWEEPS_PER_AUDIT) {
+            self.audit();
         }
         self.gone
             .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
     }
 
+    /// Finds the processes whose exit record was lost, or came before we knew of them.
+    fn audit(&mut self) {
+        let living: HashSet<u32> = proc::all_tgids().collect();
+        let identified = self.identities.iter().flat_map(Identities::tgids);
+        let known = self.processes.keys().copied().chain(identified);
+        self.exiting
+            .extend(known.filter(|tgid| !living.contains(tgid)));
+        self.watcher.close_idle_files();
+    }
+
     fn apply(&mut self, change: Change, time_ns: u64) {
+        if let Some(identities) = &mut self.identities {
+            identities.apply(&change, time_ns, &mut self.watcher);
+        }
         match change {
             Change::Map { tgid, mapping } => {
                 if let Some(process) = self.processes.get_mut(&tgid)
@@ -172,7 +220,7 @@ impl Tracker {
                     self.outdated.push(tgid);
                 }
             }
-            Change::Exec { tgid } => self.replace(tgid, Some(Process::default())),
+            Change::Exec { tgid, .. } => self.replace(tgid, Some(Process::default())),
             Change::Fork { tgid, parent_tgid } => {
                 if !self.processes.contains_key(&parent_tgid) {
                     self.load(parent_tgid, time_ns);
@@ -185,7 +233,8 @@ impl Tracker {
                 self.replace(tgid, child);
             }
             Change::Exit { tgid } => {
-                if self.processes.contains_key(&tgid) {
+                let identified = self.identities.as_ref().is_some_and(|all| all.knows(tgid));
+                if identified || self.processes.contains_key(&tgid) {
                     self.exiting.insert(tgid);
                 }
             }
@@ -218,7 +267,7 @@ impl Tracker {
         for change in self.watcher.since(time_ns) {
             match *change {
                 Change::Gap => return None,
-                Change::Exec { tgid: of } | Change::Fork { tgid: of, .. } if of == tgid => {
+                Change::Exec { tgid: of, .. } | Change::Fork { tgid: of, .. } if of == tgid => {
                     return None;
                 }
                 // A JIT's memory is reported anew whenever its protection changes.
@@ -263,11 +312,11 @@ mod tests {
 
     /// A tracker that has yet to hear of this process, and for which `changes` are in store.
     fn tracker(changes: impl IntoIterator<Item = (u64, Change)>) -> Tracker {
-        let watcher = Watcher::start(Vec::new(), None, false).unwrap();
+        let watcher = Watcher::start(Vec::new(), None, false, true).unwrap();
         for (time_ns, change) in changes {
             watcher.inject(time_ns, change);
         }
-        Tracker::new(watcher)
+        Tracker::new(watcher, true)
     }
 
     fn own_mappings(tracker: &mut Tracker, time_ns: u64) -> Arc<Mappings> {
@@ -295,7 +344,13 @@ mod tests {
     #[test]
     fn a_later_program_with_the_same_pid_does_not_name_a_sample() {
         let (tgid, parent_tgid) = (std::process::id(), 0);
-        for change in [Change::Exec { tgid }, Change::Fork { tgid, parent_tgid }] {
+        for change in [
+            Change::Exec {
+                tgid,
+                identity: Arc::default(),
+            },
+            Change::Fork { tgid, parent_tgid },
+        ] {
             let mappings = own_mappings(&mut tracker([(20, change)]), 10);
             assert!(mappings.as_slice().is_empty());
         }

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::PidSet;
+use super::arrivals::{Arrivals, Slot};
 use super::binaries::Binaries;
 use super::mappings::Mapping;
 use crate::perf::{self, Buffer, Naming, Record};
@@ -29,6 +30,7 @@ pub enum Change {
     },
     Exec {
         tgid: u32,
+        identity: Slot,
     },
     Fork {
         tgid: u32,
@@ -48,11 +50,20 @@ struct Shared {
     binaries: Binaries,
     followed: Option<PidSet>,
     wants_names: bool,
+    /// `None` unless identities are wanted.
+    arrivals: Option<Arrivals>,
     /// In no order.
     changes: Vec<(u64, Change)>,
 }
 
 impl Shared {
+    fn read_identities(&mut self) {
+        if self.arrivals.as_mut().is_some_and(Arrivals::read) {
+            self.read_records();
+            self.arrivals.iter_mut().for_each(Arrivals::confirm);
+        }
+    }
+
     fn read_records(&mut self) {
         let followed =
             |tgid| tgid != 0 && self.followed.as_ref().is_none_or(|set| set.contains(tgid));
@@ -73,9 +84,19 @@ impl Shared {
                         tgid,
                         mapping: self.binaries.open([tid, tgid], &mmap, time_ns),
                     },
-                    Record::Exec { tgid } if followed(tgid) => Change::Exec { tgid },
+                    Record::Exec { tgid } if followed(tgid) => {
+                        let arrivals = self.arrivals.as_mut();
+                        let slot = arrivals.map(|arrivals| arrivals.note_exec(tgid, time_ns));
+                        Change::Exec {
+                            tgid,
+                            identity: slot.unwrap_or_default(),
+                        }
+                    }
                     // This record comes before BPF has put the child in the set.
                     Record::Fork { tgid, parent_tgid } if followed(parent_tgid) => {
+                        if let Some(arrivals) = &mut self.arrivals {
+                            arrivals.note_end(tgid, time_ns);
+                        }
                         Change::Fork { tgid, parent_tgid }
                     }
                     Record::Exit { tgid } => Change::Exit { tgid },
@@ -119,6 +140,7 @@ impl Watcher {
         buffers: Vec<Buffer>,
         followed: Option<PidSet>,
         wants_names: bool,
+        identify: bool,
     ) -> Result<Self> {
         let (ended, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let mut fds = vec![ended];
@@ -131,6 +153,7 @@ impl Watcher {
             binaries,
             followed,
             wants_names,
+            arrivals: identify.then(Arrivals::default),
             changes,
         }));
         let theirs = shared.clone();
@@ -192,6 +215,10 @@ impl Watcher {
         lock(&self.shared).changes.push((time_ns, change));
     }
 
+    pub fn close_idle_files(&self) {
+        lock(&self.shared).binaries.close_idle(perf::now_ns());
+    }
+
     /// Opens the file of a mapping that was found in /proc.
     pub fn open(&self, tids: [u32; 2], mmap: &perf::Mmap<'_>) -> Mapping {
         lock(&self.shared).binaries.open(tids, mmap, perf::now_ns())
@@ -208,14 +235,19 @@ fn watch(fds: &[OwnedFd], shared: &Mutex<Shared>) {
         .iter()
         .map(|fd| PollFd::new(fd, PollFlags::IN))
         .collect();
+    let mut timeout = None;
     while matches!(
-        poll(&mut polled, None),
+        poll(&mut polled, timeout.as_ref()),
         Ok(_) | Err(rustix::io::Errno::INTR)
     ) {
         if !polled[0].revents().is_empty() {
             return;
         }
         polled.retain(|fd| !fd.revents().intersects(PollFlags::HUP | PollFlags::ERR));
-        lock(shared).read_records();
+        let mut shared = lock(shared);
+        shared.read_records();
+        shared.read_identities();
+        let retry = shared.arrivals.as_ref().and_then(Arrivals::retry_after);
+        timeout = retry.and_then(|wait| Timespec::try_from(wait).ok());
     }
 }

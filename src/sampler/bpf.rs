@@ -13,9 +13,9 @@ use super::program::Program;
 use super::ring::Ring;
 use super::sample::TaskName;
 use super::table::Table;
-use super::{Delivery, Facts, Gauge, Loss, Options, Route, Sample, Target};
+use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Route, Sample, Target};
 use crate::perf::{self, PerfEvent};
-use crate::process::{ExecStamp, PidSet, Task, Tracker};
+use crate::process::{ExecStamp, Incarnation, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
 use crate::unwind::Cut;
 
@@ -29,6 +29,7 @@ pub struct Sampler {
     counters: Counters,
     handovers: Handovers,
     tracker: Tracker,
+    pub ignored: Ignored,
     /// The table that BPF counts in.
     table: usize,
     lost: u64,
@@ -41,7 +42,7 @@ impl Sampler {
     pub fn start(options: &Options, mut program: Program) -> Result<Self> {
         let control = program.map_array("control", control::WORDS * 8)?;
         let followed = follow(&options.target, &program, &control)?;
-        let mut tracker = Tracker::start(followed.clone())?;
+        let mut tracker = Tracker::start(followed.clone(), options.identify)?;
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
             set.members().for_each(|tgid| tracker.preload(tgid));
         }
@@ -63,6 +64,7 @@ impl Sampler {
             ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
                 .context("cannot map the ring")?,
             counters: Counters::new(program.map_array("counters", Counters::BYTES)?),
+            ignored: program.take_ignored()?,
             program,
             tracker,
             table: 0,
@@ -197,18 +199,26 @@ impl Sampler {
                 layout::CUT_32_BIT => Some(Cut::Bits32),
                 _ => Some(Cut::NoRule),
             },
+            incarnation: Incarnation {
+                start_time: header.start_time,
+                exec_id: header.exec_id,
+                membership: header.membership,
+            },
             ..Sample::default()
         };
+        let mut task = Task {
+            tgid: header.tgid,
+            tid: header.tid,
+            stamp: None,
+        };
+        sample.identity = self
+            .tracker
+            .identity(task, sample.incarnation, header.time_ns);
         if header.generation != 0 {
-            let stamp = ExecStamp {
+            task.stamp = Some(ExecStamp {
                 start_stack: header.start_stack,
                 end_code: header.end_code,
-            };
-            let task = Task {
-                tgid: header.tgid,
-                tid: header.tid,
-                stamp: Some(stamp),
-            };
+            });
             sample.space = self.tracker.address_space(task, header.time_ns);
         }
         let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {

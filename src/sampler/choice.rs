@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
-use super::{Delivery, Gauge, Options, Target, bpf, support};
+use super::{Delivery, Gauge, Ignored, Options, Target, bpf, support};
 use crate::process;
 
 #[derive(Debug)]
@@ -35,6 +35,13 @@ impl Sampler {
         match self {
             Self::Bpf(sampler) => Progress::Bpf(sampler.gauge()),
             Self::Perf(sampler) => Progress::Perf(sampler.status.clone()),
+        }
+    }
+
+    pub fn ignored(&self) -> Ignored {
+        match self {
+            Self::Bpf(sampler) => sampler.ignored.clone(),
+            Self::Perf(_) => Ignored::default(),
         }
     }
 

@@ -15,7 +15,7 @@ use super::sample::TaskName;
 use super::{Delivery, Loss, Options, Route, Sample, Target, Wants, layout, support};
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
-use crate::process::{self, Task, Tracker};
+use crate::process::{self, Incarnation, Task, Tracker};
 use crate::unwind::{Cursor, Cut, Registers, StackCopy, Unwinder};
 
 /// What other threads may ask of the fallback.
@@ -76,7 +76,7 @@ impl Fallback {
         let mut side_band = Stream::side_band(inheritance)?;
         let mut clocks = Stream::clocks(inheritance, period_ns, sees_kernel)?;
         let attached = attach(pids, children && !from_exec, [&mut side_band, &mut clocks])?;
-        let mut tracker = Tracker::with_names(side_band.buffers)?;
+        let mut tracker = Tracker::with_names(side_band.buffers, options.identify)?;
         if !from_exec {
             attached.tgids.iter().for_each(|&id| tracker.preload(id));
             for &tid in &attached.tids {
@@ -192,6 +192,9 @@ impl Fallback {
         };
         let mut sample = Sample {
             tgid: raw.tgid,
+            identity: self
+                .tracker
+                .identity(task, Incarnation::default(), raw.time_ns),
             space: self.tracker.address_space(task, raw.time_ns),
             process_name: TaskName(self.tracker.name(raw.tgid)),
             in_kernel: raw.in_kernel,

@@ -11,6 +11,7 @@ pub const COUNTERS_PER_TABLE: usize = 1 << 15;
 pub const ONLY_LISTED: u32 = 1 << 0;
 pub const LIST_CHILDREN: u32 = 1 << 1;
 pub const KEEP_IDLE: u32 = 1 << 2;
+pub const IDENTIFY: u32 = 1 << 3;
 
 pub const MAX_PROBES: usize = 16;
 pub const MAX_REGISTERS: usize = 4;
@@ -127,8 +128,11 @@ pub struct Sample {
     pub registers: [u64; MAX_REGISTERS],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
+    pub start_time: u64,
+    pub exec_id: u64,
+    pub membership: u64,
 }
-const _: () = assert!(size_of::<Sample>() == 160);
+const _: () = assert!(size_of::<Sample>() == 184);
 const _: () =
     assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 128);
 

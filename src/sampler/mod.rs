@@ -7,6 +7,7 @@ mod counters;
 mod fallback;
 mod gauge;
 mod handover;
+mod ignored;
 mod layout;
 mod probe;
 mod program;
@@ -19,6 +20,7 @@ use crate::process::Cgroup;
 pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
 use gauge::Gauge;
+pub use ignored::Ignored;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, TaskName};
 pub use support::checks;
@@ -61,4 +63,6 @@ pub struct Options {
     pub idle: bool,
     /// Whether perf events may stand in for BPF. They serve one clock, and give no [`Facts`].
     pub may_fall_back: bool,
+    /// Whether samples carry their process's identity, and processes can be [`Ignored`].
+    pub identify: bool,
 }

@@ -12,9 +12,12 @@ use aya::programs::{self, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 
 use super::layout::{self, Settings};
-use super::{Options, Probe, Target};
+use super::{Ignored, Options, Probe, Target};
 use crate::perf::{self, PerfEvent};
 use crate::sys::shared_memory::{Access, SharedMemory};
+
+/// Processes that were on a CPU lately. One that is evicted is sampled, and ignored anew.
+const MAX_IGNORED: u32 = 8192;
 
 #[derive(Debug)]
 pub struct Program {
@@ -31,6 +34,7 @@ impl Program {
         let ebpf = EbpfLoader::new()
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("cpus", cpus)
+            .map_max_entries("ignored", if options.identify { MAX_IGNORED } else { 1 })
             .map_max_entries("ring", settings.ring_bytes)
             .load(aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o"))?;
         let mut program = Self {
@@ -73,6 +77,12 @@ impl Program {
         memory.with_context(|| format!("cannot map the BPF array {name}"))
     }
 
+    pub fn take_ignored(&mut self) -> Result<Ignored> {
+        let map = self.ebpf.take_map("ignored");
+        let map = map.context("the BPF object has no map of ignored processes")?;
+        Ok(Ignored::new(map.try_into()?))
+    }
+
     /// Makes the process's next sample begin a generation.
     pub fn end_generation(&mut self, tgid: u32) {
         type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 5]>;
@@ -106,6 +116,7 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         (options.target.lists_processes(), layout::ONLY_LISTED),
         (options.target.follows_children(), layout::LIST_CHILDREN),
         (options.idle, layout::KEEP_IDLE),
+        (options.identify, layout::IDENTIFY),
     ]);
     let probes = std::array::from_fn(|index| {
         options

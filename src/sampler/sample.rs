@@ -1,6 +1,8 @@
 //! A sample as the sampler hands it on: still addresses, with what it takes to name them.
 
-use crate::process::AddressSpace;
+use std::sync::Arc;
+
+use crate::process::{AddressSpace, Identity, Incarnation};
 use crate::unwind::Cut;
 
 /// Why a sample never arrived.
@@ -44,6 +46,10 @@ pub struct Sample {
     pub user: Box<[u64]>,
     pub cut: Option<Cut>,
     pub space: AddressSpace,
+    /// The same `Arc` until the process calls exec, exits or moves to another cgroup. `None` unless
+    /// asked for, or if the program was gone before it could be read.
+    pub identity: Option<Arc<Identity>>,
+    pub incarnation: Incarnation,
 }
 
 /// How samples got to user space.
@@ -61,7 +67,7 @@ pub enum Route {
 #[derive(Debug)]
 pub enum Delivery {
     Samples {
-        sample: std::sync::Arc<Sample>,
+        sample: Arc<Sample>,
         weight: u64,
         route: Route,
     },

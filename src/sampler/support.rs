@@ -41,6 +41,7 @@ pub fn checks() -> Vec<Check> {
             only: Only::default(),
         }],
         may_fall_back: false,
+        identify: false,
         idle: false,
     };
     let clocks = trigger.open().help(rerun_with_sudo());

@@ -35,6 +35,7 @@ impl<'a> Attached<'a> {
             probes: feeds.iter().map(|feed| feed.sampling.clone()).collect(),
             idle: true,
             may_fall_back: false,
+            identify: false,
         };
         let sampling = (!feeds.is_empty()).then(|| Collector::start(&options));
         Ok(Self {

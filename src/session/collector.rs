@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
-use crate::sampler::{Delivery, Options, Progress, Sampler};
+use crate::sampler::{Delivery, Ignored, Options, Progress, Sample, Sampler};
 
 /// How long a new stack may wait in the ring.
 const DRAIN_EVERY: Timespec = Timespec {
@@ -30,6 +30,7 @@ pub struct Batch {
 #[derive(Debug)]
 pub struct Collector {
     pub progress: Progress,
+    ignored: Ignored,
     /// A byte in it asks for a flush. Closing it stops the thread.
     lifeline: OwnedFd,
 }
@@ -40,19 +41,37 @@ impl Collector {
         claim_resources();
         let (requests, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let sampler = Sampler::start(options)?;
-        let progress = sampler.progress();
+        let (progress, ignored) = (sampler.progress(), sampler.ignored());
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
         thread
             .spawn(move || collect(sampler, &requests, sender))
             .context("cannot start a thread")?;
-        Ok((Self { progress, lifeline }, receiver))
+        Ok((
+            Self {
+                progress,
+                ignored,
+                lifeline,
+            },
+            receiver,
+        ))
     }
 
     /// Asks for every sample taken so far. They will all have come with the batch that answers.
     pub fn flush(&self) {
         // If the thread has ended, the closed channel says so.
         let _ = rustix::io::write(&self.lifeline, &[0]);
+    }
+
+    /// Has BPF drop the samples of this one's process, until that calls exec, exits or moves to
+    /// another cgroup. Those already taken still come. If more come later, call this again.
+    pub fn ignore(&self, sample: &Sample) {
+        self.ignored.insert(sample);
+    }
+
+    /// Samples all that was ignored again, from now on.
+    pub fn reconsider(&self) {
+        self.ignored.clear();
     }
 
     pub fn stop(self) {
@@ -108,3 +127,6 @@ fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
     // Detaching takes the kernel a while, for which the output need not wait.
     drop(out);
 }
+
+#[cfg(test)]
+mod tests;

@@ -47,6 +47,7 @@ impl Recorder {
             target: target.clone(),
             probes: vec![view.probe(Trigger::at_frequency(frequency_hz)?)],
             may_fall_back: true,
+            identify: false,
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());

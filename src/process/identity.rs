@@ -1,0 +1,140 @@
+//! Reads from /proc what a process is: its command line and its cgroups, never its environment.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use procfs::FromRead;
+use procfs::process::{Stat, StatFlags};
+
+use super::cgroup::parse_line;
+use super::proc_dir;
+
+/// Room for a JVM's class path, after which its main class comes.
+const MAX_COMMAND_BYTES: u64 = 16 << 10;
+/// A path has at most 4 KiB, and v1 has about a dozen hierarchies.
+const MAX_CGROUP_BYTES: u64 = 64 << 10;
+const MAX_STAT_BYTES: u64 = 2 << 10;
+/// The kernel cuts a task's name to this.
+const NAME_BYTES: usize = 15;
+const MAX_FILE_NAME_BYTES: usize = 255;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub tgid: u32,
+    /// The arguments joined by spaces, or a kernel thread's name.
+    pub command_line: String,
+    /// The name of the file that was run. For a kernel thread, its kind, such as `kworker`.
+    pub program: String,
+    /// The distinct paths that it has in the hierarchies, v2 first.
+    pub cgroups: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unread {
+    /// It is inside exec, and has no arguments yet.
+    Early,
+    Gone,
+}
+
+impl Identity {
+    /// `tid` is a thread of the process.
+    pub fn read(tgid: u32, tid: u32) -> Result<Self, Unread> {
+        let before = living(tid).ok_or(Unread::Gone)?;
+        let name = match tid == tgid {
+            true => before.comm.clone(),
+            false => stat(tgid).ok_or(Unread::Gone)?.comm,
+        };
+        let (command_line, program) = if has(&before, StatFlags::PF_KTHREAD) {
+            let kind = name.split('/').next().unwrap_or_default().to_owned();
+            (name, kind)
+        } else {
+            let arguments = arguments(tid, &before)?;
+            let program = whole_name(&name, &arguments).to_owned();
+            let line = arguments.trim_end_matches(['\0', ' ']).replace('\0', " ");
+            (if line.is_empty() { name } else { line }, program)
+        };
+        Ok(Self {
+            tgid,
+            command_line,
+            program,
+            cgroups: read_cgroups(tid).ok_or(Unread::Gone)?,
+        })
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        let cgroups: usize = self.cgroups.iter().map(String::len).sum();
+        size_of::<Self>() + self.command_line.len() + self.program.len() + cgroups
+    }
+}
+
+pub fn is_kernel_thread(tid: u32) -> bool {
+    stat(tid).is_some_and(|stat| has(&stat, StatFlags::PF_KTHREAD))
+}
+
+pub fn read_cgroups(tid: u32) -> Option<Vec<String>> {
+    // A kernel without cgroups has no such file.
+    let text = read_text(&proc_dir(tid).join("cgroup"), MAX_CGROUP_BYTES).unwrap_or_default();
+    // v1 shows a task that has begun to exit in the root.
+    living(tid).map(|_| cgroup_paths(&text))
+}
+
+fn cgroup_paths(text: &str) -> Vec<String> {
+    let mut lines: Vec<_> = text.split('\n').filter_map(parse_line).collect();
+    lines.sort_by_key(|&(hierarchy, ..)| hierarchy);
+    let mut paths = Vec::<String>::new();
+    for (.., path) in lines {
+        if !paths.iter().any(|known| known == path) {
+            paths.push(path.to_owned());
+        }
+    }
+    paths
+}
+
+/// Each ends with a NUL. There are none if we may not know where they end.
+fn arguments(tid: u32, stat: &Stat) -> Result<String, Unread> {
+    // /proc shows 1 for this to a reader that may not trace the process.
+    if stat.endcode == 1 {
+        return Ok(String::new());
+    }
+    // Exec sets this last.
+    if stat.env_end.unwrap_or(0) == 0 {
+        return Err(Unread::Early);
+    }
+    // If the process has overwritten its last NUL, the file runs on into the environment.
+    let (start, end) = stat.arg_start.zip(stat.arg_end).unwrap_or_default();
+    let len_bytes = end.saturating_sub(start).min(MAX_COMMAND_BYTES);
+    read_text(&proc_dir(tid).join("cmdline"), len_bytes).ok_or(Unread::Gone)
+}
+
+/// Completes a name that the kernel has cut, from the argument that names the program or script.
+fn whole_name<'a>(name: &'a str, arguments: &'a str) -> &'a str {
+    let mut files = arguments
+        .split('\0')
+        .filter_map(|path| path.rsplit('/').next());
+    let completes = |file: &&str| {
+        name.len() == NAME_BYTES && file.starts_with(name) && file.len() <= MAX_FILE_NAME_BYTES
+    };
+    files.find(completes).unwrap_or(name)
+}
+
+fn has(stat: &Stat, flag: StatFlags) -> bool {
+    stat.flags & flag.bits() != 0
+}
+
+fn living(tid: u32) -> Option<Stat> {
+    stat(tid).filter(|stat| !has(stat, StatFlags::PF_EXITING))
+}
+
+/// Of the thread alone: the process's own file adds up all of its threads.
+fn stat(tid: u32) -> Option<Stat> {
+    let path = proc_dir(tid).join(format!("task/{tid}/stat"));
+    Stat::from_read(read_text(&path, MAX_STAT_BYTES)?.as_bytes()).ok()
+}
+
+fn read_text(path: &Path, most_bytes: u64) -> Option<String> {
+    let mut bytes = Vec::with_capacity(most_bytes.min(4096) as usize);
+    let mut file = File::open(path).ok()?.take(most_bytes);
+    file.read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}

@@ -1,0 +1,198 @@
+//! Finds the names of containers and pods in what kubelet and the runtimes keep on the node.
+//!
+//! Some of these files hold a container's environment. The parser keeps only the fields below.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Place;
+use super::proc::descriptor_path;
+
+const MAX_FILE_BYTES: u64 = 8 << 20;
+const MAX_ENTRIES: usize = 1 << 16;
+const MAX_CONTAINERD_NAMESPACES: usize = 64;
+/// Kubernetes's limit for a pod's name.
+const MAX_NAME_BYTES: usize = 253;
+
+/// Stock, then that of k3s and RKE2.
+const CONTAINERD_TASKS: [&str; 2] = [
+    "run/containerd/io.containerd.runtime.v2.task",
+    "run/k3s/containerd/io.containerd.runtime.v2.task",
+];
+/// Of Podman and CRI-O. The second has the containers of a transient store.
+const STORAGE_ROOTS: [&str; 2] = ["var/lib/containers/storage", "run/containers/storage"];
+
+/// Docker's config.v2.json.
+#[derive(Deserialize)]
+struct DockerConfig {
+    #[serde(rename = "Name")]
+    name: String,
+}
+
+/// An element of containers/storage's containers.json.
+#[derive(Deserialize)]
+struct Stored {
+    id: String,
+    #[serde(default)]
+    names: Vec<String>,
+}
+
+/// The config.json of an OCI bundle.
+#[derive(Deserialize)]
+struct Bundle {
+    annotations: Annotations,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "io.kubernetes.cri.container-name")]
+    container: Option<String>,
+    #[serde(rename = "io.kubernetes.cri.sandbox-namespace")]
+    namespace: Option<String>,
+    #[serde(rename = "io.kubernetes.cri.sandbox-name")]
+    pod: Option<String>,
+    #[serde(rename = "nerdctl/name")]
+    nerdctl: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct NodeFiles {
+    root: PathBuf,
+}
+
+impl NodeFiles {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> Place {
+        let sources = [
+            Self::in_container_logs,
+            Self::in_docker,
+            Self::in_containerd,
+            Self::in_storage,
+        ];
+        let found = container_id.and_then(|id| sources.iter().find_map(|source| source(self, id)));
+        let found = found.unwrap_or_default();
+        let by_uid = pod_uid.filter(|_| found.pod.is_none());
+        let pod = by_uid.and_then(|uid| self.in_pod_logs(uid));
+        found.or(pod.unwrap_or_default())
+    }
+
+    /// Kubelet's links, named `POD_NAMESPACE_CONTAINER-ID.log`.
+    fn in_container_logs(&self, id: &str) -> Option<Place> {
+        let ending = format!("-{id}.log");
+        entries(&self.directory("var/log/containers")?).find_map(|name| {
+            let [pod, namespace, container] = fields(name.strip_suffix(&ending)?)?;
+            named(Some(container), Some(namespace), Some(pod))
+        })
+    }
+
+    /// Kubelet's directories, named `NAMESPACE_POD_UID`.
+    fn in_pod_logs(&self, uid: &str) -> Option<Place> {
+        entries(&self.directory("var/log/pods")?).find_map(|name| {
+            let [namespace, pod, theirs] = fields(&name)?;
+            named(None, Some(namespace), Some(pod)).filter(|_| theirs == uid)
+        })
+    }
+
+    fn in_docker(&self, id: &str) -> Option<Place> {
+        let containers = self.directory("var/lib/docker/containers")?;
+        let config: DockerConfig = parse(&containers, &format!("{id}/config.v2.json"))?;
+        from_runtime_name(config.name.trim_start_matches('/'))
+    }
+
+    fn in_containerd(&self, id: &str) -> Option<Place> {
+        CONTAINERD_TASKS.iter().find_map(|tasks| {
+            let tasks = self.directory(tasks)?;
+            let mut namespaces = entries(&tasks).take(MAX_CONTAINERD_NAMESPACES);
+            let bundle: Bundle =
+                namespaces.find_map(|space| parse(&tasks, &format!("{space}/{id}/config.json")))?;
+            let names = bundle.annotations;
+            let container = names.container.or(names.nerdctl);
+            let (namespace, pod) = (names.namespace.as_deref(), names.pod.as_deref());
+            named(container.as_deref(), namespace, pod)
+        })
+    }
+
+    fn in_storage(&self, id: &str) -> Option<Place> {
+        let in_store = |store: OwnedFd| {
+            // There is one for each storage driver, such as `overlay-containers`.
+            let drivers = entries(&store).filter(|name| name.ends_with("-containers"));
+            let files = ["containers.json", "volatile-containers.json"];
+            let paths = drivers.flat_map(|driver| files.map(|file| format!("{driver}/{file}")));
+            let lists = paths.filter_map(|path| parse::<Vec<Stored>>(&store, &path));
+            let stored = lists.flatten().find(|stored| stored.id == id)?;
+            from_runtime_name(stored.names.first()?)
+        };
+        let mut roots = STORAGE_ROOTS.iter();
+        roots.find_map(|root| in_store(self.directory(root)?))
+    }
+
+    /// Only the host's root can put links on these paths, as when it moves Docker's data to
+    /// another disk. They are followed, as the host would see them.
+    fn directory(&self, path: &str) -> Option<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let root = rustix::fs::open(&self.root, flags, Mode::empty()).ok()?;
+        openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()
+    }
+}
+
+/// CRI-O and cri-dockerd call a pod's container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
+fn from_runtime_name(name: &str) -> Option<Place> {
+    match fields(name) {
+        // The sandbox is no container of the pod's.
+        Some(["k8s", "POD", pod, namespace, _, _]) => named(None, Some(namespace), Some(pod)),
+        Some(["k8s", container, pod, namespace, _, _]) => {
+            named(Some(container), Some(namespace), Some(pod))
+        }
+        _ => named(Some(name), None, None),
+    }
+}
+
+/// No Kubernetes name has a `_`.
+fn fields<const N: usize>(name: &str) -> Option<[&str; N]> {
+    let fields: Vec<_> = name.splitn(N + 1, '_').collect();
+    fields.try_into().ok()
+}
+
+/// Keeps the names that a runtime could have given. Gives `None` if there are none.
+fn named(container: Option<&str>, namespace: Option<&str>, pod: Option<&str>) -> Option<Place> {
+    let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    let valid = |name: &&str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(fits);
+    let [container, namespace, pod] =
+        [container, namespace, pod].map(|name| name.filter(valid).map(str::to_owned));
+    let place = Place {
+        container_id: None,
+        container,
+        namespace,
+        pod,
+    };
+    (place != Place::default()).then_some(place)
+}
+
+fn entries(directory: &OwnedFd) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(descriptor_path(directory)).into_iter();
+    let entries = entries.flatten().take(MAX_ENTRIES).flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+/// Follows no link, and opens nothing but a regular file.
+fn parse<T: DeserializeOwned>(directory: &OwnedFd, path: &str) -> Option<T> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found = openat2(directory, path, flags, Mode::empty(), resolve).ok()?;
+    let path = descriptor_path(&found);
+    let metadata = fs::metadata(&path).ok()?;
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+        return None;
+    }
+    let file = File::open(path).ok()?.take(MAX_FILE_BYTES);
+    serde_json::from_reader(BufReader::new(file)).ok()
+}

@@ -1,6 +1,18 @@
-//! Continuous profiling.
+//! Continuous profiling: one sampler, whose samples are routed to series and sent in windows.
 
-pub mod listen;
+mod clock;
+mod config;
+mod listen;
 pub mod log;
-pub mod metrics;
-pub mod outbox;
+mod metrics;
+mod outbox;
+mod routing;
+mod run;
+mod target;
+mod window;
+
+pub use config::Config;
+pub use outbox::Destination;
+pub use routing::ADDED_LABELS;
+pub use run::{Agent, Request, summary};
+pub use target::{Condition, Selector, Target};

@@ -1,5 +1,6 @@
 //! Turns arguments into checked configurations, and runs the commands.
 
+mod agent;
 mod convert;
 mod deliver;
 mod diff;
@@ -101,6 +102,8 @@ enum Command {
     Svg(svg::Args),
     /// Upload profiles to Pyroscope
     Push(push::Args),
+    /// Profile continuously, and push to Pyroscope
+    Agent(Box<agent::Args>),
     /// Print the hottest functions of a saved profile
     Report(report::Args),
     /// Compare profiles, and exit with 1 on a regression
@@ -117,6 +120,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
             Self::Push(args) => push::run(args).map(|()| 0),
+            Self::Agent(args) => agent::run(&args),
             Self::Report(args) => report::run(&args).map(|()| 0),
             Self::Convert(args) => convert::run(&args).map(|()| 0),
             Self::Diff(args) => diff::run(&args),

@@ -16,9 +16,10 @@ use crate::http::{self, Credentials, Endpoint, Env};
 use crate::pyroscope::{Client, Config, Labels, SERVICE_LABEL};
 
 const DEFAULT_URL: &str = "http://localhost:4040";
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SECRET_BYTES: u64 = 64 << 10;
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Server")]
 pub struct ServerArgs {
     /// Pyroscope's base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else
@@ -29,40 +30,40 @@ pub struct ServerArgs {
     /// The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from
     /// the profile]
     #[arg(long, value_name = "NAME")]
-    service: Option<String>,
+    pub service: Option<String>,
 
     /// A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable
     #[arg(long = "label", value_name = "KEY=VALUE")]
-    labels: Vec<String>,
+    pub labels: Vec<String>,
 
     /// The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]
     #[arg(long, value_name = "ID")]
-    tenant: Option<String>,
+    pub tenant: Option<String>,
 
     /// The user for Basic authentication [default: $PYROSCOPE_BASIC_AUTH_USER]
     #[arg(long, value_name = "NAME")]
-    auth_user: Option<String>,
+    pub auth_user: Option<String>,
 
     /// A file with that user's password [default: $PYROSCOPE_BASIC_AUTH_PASSWORD holds it]
     #[arg(long, value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    pub password_file: Option<PathBuf>,
 
     /// A file with a Bearer token [default: $PYROSCOPE_AUTH_TOKEN holds it]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["auth_user", "password_file"])]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
 
     /// A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else
     /// the machine's]
     #[arg(long, value_name = "FILE")]
-    ca_cert: Option<PathBuf>,
+    pub ca_cert: Option<PathBuf>,
 
     /// An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]
     #[arg(long, value_name = "URL", value_hint = clap::ValueHint::Url)]
-    proxy: Option<String>,
+    pub proxy: Option<String>,
 
-    /// How long one request may take
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_request_timeout)]
-    timeout: Duration,
+    /// How long one request may take [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_request_timeout)]
+    pub timeout: Option<Duration>,
 }
 
 /// The process's own environment, as an [`Env`].
@@ -82,9 +83,31 @@ impl ServerArgs {
             tenant: self.tenant.clone().or_else(|| env("PYROSCOPE_TENANT_ID")),
             proxy: http::choose_proxy(self.proxy.as_deref(), &endpoint, env)?,
             roots: http::trusted_roots(ca_cert.as_deref())?,
-            timeout: self.timeout,
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             endpoint,
         })
+    }
+
+    /// Takes from `file` what these options leave open. The two kinds of credentials never mix.
+    pub fn or(mut self, mut file: Self) -> Self {
+        if self.token_file.is_some() {
+            (file.auth_user, file.password_file) = (None, None);
+        } else if self.auth_user.is_some() || self.password_file.is_some() {
+            file.token_file = None;
+        }
+        if !matches!(self.url, Some(Some(_))) {
+            self.url = file.url.or(self.url);
+        }
+        Self {
+            tenant: self.tenant.or(file.tenant),
+            auth_user: self.auth_user.or(file.auth_user),
+            password_file: self.password_file.or(file.password_file),
+            token_file: self.token_file.or(file.token_file),
+            ca_cert: self.ca_cert.or(file.ca_cert),
+            proxy: self.proxy.or(file.proxy),
+            timeout: self.timeout.or(file.timeout),
+            ..self
+        }
     }
 
     fn endpoint(&self, env: Env) -> anyhow::Result<Endpoint> {
@@ -198,7 +221,7 @@ fn read_secret(path: &Path) -> anyhow::Result<String> {
         .help("give a file that holds the password or the token, and nothing else")
 }
 
-fn parse_request_timeout(text: &str) -> Result<Duration, String> {
+pub fn parse_request_timeout(text: &str) -> Result<Duration, String> {
     // The server refuses a profile that is older.
     match parse_duration(text)? {
         timeout if timeout > Duration::from_hours(1) => Err("expected at most 1h".to_owned()),

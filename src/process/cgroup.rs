@@ -48,6 +48,26 @@ impl Cgroup {
         })
     }
 
+    /// The path that /proc/PID/cgroup shows for `name`, which is as for [`Self::find`], but need
+    /// not exist yet.
+    pub fn listed_path(name: &str) -> PathBuf {
+        let path = Path::new("/").join(parse_line(name).map_or(name, |(_, _, path)| path));
+        let real = path.ancestors().find_map(|known| {
+            Some(
+                fs::canonicalize(known)
+                    .ok()?
+                    .join(path.strip_prefix(known).ok()?),
+            )
+        });
+        let below = |mount: &Mount| {
+            let below = real.as_ref()?.strip_prefix(&mount.directory).ok()?;
+            Some(mount.root.join(below))
+        };
+        let mut mounts = mounts().unwrap_or_default();
+        mounts.sort_by_key(|mount| std::cmp::Reverse(mount.directory.as_os_str().len()));
+        mounts.iter().find_map(below).unwrap_or(path)
+    }
+
     pub fn is_removed(&self) -> bool {
         match fs::metadata(&self.directory) {
             Ok(metadata) => metadata.ino() != self.id,

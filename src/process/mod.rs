@@ -24,5 +24,5 @@ pub use mappings::Mapping;
 pub use mappings::{Backing, Mappings};
 pub use pid_set::PidSet;
 pub use place::{Node, Place};
-pub use proc::{check_pid, check_root, descendants, is_alive, proc_dir, tids};
+pub use proc::{check_pid, check_root, descendants, is_alive, proc_dir, stat, tids};
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};

@@ -26,9 +26,18 @@ impl Builder {
             mangled: false,
             sources: view.sources.clone(),
         });
+        Self::empty(view, Frames::new(symbolizer))
+    }
+
+    /// An empty builder that shares this one's symbols.
+    pub fn sibling(&self) -> Self {
+        Self::empty(self.view.clone(), self.frames.sibling())
+    }
+
+    fn empty(view: View, frames: Frames) -> Self {
         Self {
             view,
-            frames: Frames::new(symbolizer),
+            frames,
             profile: Profile::new(Meta::default()),
             tally: Tally::default(),
             stack: Vec::new(),
@@ -63,6 +72,11 @@ impl Builder {
         };
         self.profile.add(&self.stack, weight);
         self.tally.add(weight, route, &mut self.flaws);
+    }
+
+    /// What was wrong with the delivery that was added last.
+    pub fn last_flaws(&self) -> &[Flaw] {
+        &self.flaws
     }
 
     pub fn finish(mut self, meta: Meta) -> Recording {

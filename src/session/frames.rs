@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 
@@ -36,7 +37,7 @@ enum Place {
 
 #[derive(Debug)]
 pub struct Frames {
-    symbolizer: Symbolizer,
+    symbolizer: Arc<Mutex<Symbolizer>>,
     /// Each place's part of `ids`.
     known: HashMap<Place, (Range<u32>, Naming)>,
     ids: Vec<FrameId>,
@@ -46,6 +47,15 @@ pub struct Frames {
 
 impl Frames {
     pub fn new(symbolizer: Symbolizer) -> Self {
+        Self::sharing(Arc::new(Mutex::new(symbolizer)))
+    }
+
+    /// The frames of another profile. What either has looked up, the other need not.
+    pub fn sibling(&self) -> Self {
+        Self::sharing(self.symbolizer.clone())
+    }
+
+    fn sharing(symbolizer: Arc<Mutex<Symbolizer>>) -> Self {
         Self {
             symbolizer,
             known: HashMap::default(),
@@ -63,7 +73,7 @@ impl Frames {
     ) -> Naming {
         let place = Place::Kernel(address);
         if !self.known.contains_key(&place) {
-            let symbol = self.symbolizer.kernel(address);
+            let symbol = self.symbolizer().kernel(address);
             self.learn(place, &symbol, None, profile);
         }
         self.append(place, stack)
@@ -82,7 +92,7 @@ impl Frames {
             Some((Backing::File(binary), offset)) if !binary.is_generated() => {
                 let place = Place::File(binary.id(), offset);
                 if !self.known.contains_key(&place) {
-                    let symbol = self.symbolizer.user(binary, offset);
+                    let symbol = self.symbolizer().user(binary, offset);
                     self.learn(place, &symbol, Some(binary), profile);
                 }
                 return self.append(place, stack);
@@ -120,6 +130,12 @@ impl Frames {
         worst
             .map(|(name, _)| name.replace(char::is_control, "?"))
             .collect()
+    }
+
+    fn symbolizer(&self) -> MutexGuard<'_, Symbolizer> {
+        self.symbolizer
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn learn(

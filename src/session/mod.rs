@@ -19,7 +19,7 @@ use crate::perf::Trigger;
 use crate::profile::Meta;
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
-use builder::Builder;
+pub use builder::Builder;
 pub use collector::{Batch, Collector};
 pub use config::{Config, Notice, Recording, Side, Stats, View};
 pub use frames::{Frames, Naming, Unnamed, root_first};

@@ -1,0 +1,120 @@
+//! The settings that an option and the config file can both give, and how their values read.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueHint;
+
+use crate::cli::sampling::parse_duration;
+
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// The server refuses a profile that began over an hour ago.
+const MAX_TIME: Duration = Duration::from_mins(30);
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct Settings {
+    /// The length of each profile [default: 15s]
+    #[arg(long, value_name = "TIME", value_parser = parse_interval)]
+    pub interval: Option<Duration>,
+
+    /// Samples for each second of CPU time [default: 99]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
+    pub frequency: Option<u32>,
+
+    /// Write the profiles to DIR as pprof files, beside or instead of pushing them
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub output_dir: Option<PathBuf>,
+
+    /// Delete the oldest of those files beyond SIZE [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub output_dir_max: Option<u64>,
+
+    /// Keep up to SIZE of profiles while the server is away, then drop the oldest [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub queue_max: Option<u64>,
+
+    /// Serve /healthz and /metrics at ADDR, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub listen: Option<SocketAddr>,
+
+    /// Where the host's /var and /run are mounted, for the names of containers [default: /]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub host_root: Option<PathBuf>,
+
+    /// How long delivering the last profiles may take, after SIGTERM or Ctrl-C [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub shutdown_timeout: Option<Duration>,
+}
+
+impl Settings {
+    pub fn or(self, file: Self) -> Self {
+        Self {
+            interval: self.interval.or(file.interval),
+            frequency: self.frequency.or(file.frequency),
+            output_dir: self.output_dir.or(file.output_dir),
+            output_dir_max: self.output_dir_max.or(file.output_dir_max),
+            queue_max: self.queue_max.or(file.queue_max),
+            listen: self.listen.or(file.listen),
+            host_root: self.host_root.or(file.host_root),
+            shutdown_timeout: self.shutdown_timeout.or(file.shutdown_timeout),
+        }
+    }
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let time = Some(parse_duration(text)?).filter(|&time| time <= MAX_TIME);
+    time.ok_or_else(|| "expected at most 30m".to_owned())
+}
+
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = Some(parse_time(text)?).filter(|&time| time >= MIN_INTERVAL);
+    interval.ok_or_else(|| "expected at least 100ms".to_owned())
+}
+
+pub fn parse_frequency(text: &str) -> Result<u32, String> {
+    let hz = text.parse().ok().filter(|&hz| hz > 0);
+    hz.ok_or_else(|| "expected a whole number above zero, such as 99".to_owned())
+}
+
+pub fn parse_pid(text: &str) -> Result<u32, String> {
+    let pid = text.parse().ok().filter(|&pid: &i32| pid > 0);
+    pid.map(i32::cast_unsigned)
+        .ok_or_else(|| "expected a PID, such as 412".to_owned())
+}
+
+/// Reads `32MiB`, `32M` (the same), `1.5GB` (powers of 1000) or a number of bytes.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_ascii_lowercase();
+    let power = ["k", "m", "g", "t"]
+        .iter()
+        .zip(1..)
+        .find_map(|(prefix, power)| Some((unit.strip_prefix(prefix)?, power)));
+    let scale = match power {
+        Some(("" | "i" | "ib", power)) => Some(1024_f64.powi(power)),
+        Some(("b", power)) => Some(1000_f64.powi(power)),
+        _ => matches!(&*unit, "" | "b").then_some(1.0),
+    };
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(scale)
+        .map(|(number, scale)| number * scale);
+    let bytes = bytes.filter(|bytes| (1.0..1e18).contains(bytes));
+    bytes
+        .map(|bytes| bytes as u64)
+        .ok_or_else(|| "expected a size above zero, such as 32MiB, 1GB or 4096".to_owned())
+}
+
+/// `:PORT` is on every interface, as Prometheus's exporters have it.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let on = |ip: Ipv4Addr, port: &str| Some(SocketAddr::from((ip, port.parse().ok()?)));
+    let address = match text.split_once(':') {
+        Some(("", port)) => on(Ipv4Addr::UNSPECIFIED, port),
+        Some(("localhost", port)) => on(Ipv4Addr::LOCALHOST, port),
+        _ => text.parse().ok(),
+    };
+    address.ok_or_else(|| "expected an IP address and a port, such as 127.0.0.1:9464".to_owned())
+}

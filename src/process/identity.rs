@@ -138,3 +138,64 @@ fn read_text(path: &Path, most_bytes: u64) -> Option<String> {
     file.read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    /// Runs `script` in Perl, and reads its identity afterwards.
+    fn after(script: &str, argument: &str) -> Identity {
+        let mut child = Command::new("perl")
+            .args([
+                "-e",
+                &format!("{script}; $| = 1; print 1; <STDIN>"),
+                argument,
+            ])
+            .env("FILLER", "x".repeat(4000))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let identity = Identity::read(child.id(), child.id());
+        child.wait().unwrap();
+        assert_eq!(Identity::read(child.id(), child.id()), Err(Unread::Gone));
+        identity.unwrap()
+    }
+
+    #[test]
+    fn arguments_are_joined_and_bounded() {
+        let identity = after("1", "a b");
+        assert_eq!(
+            identity.command_line,
+            "perl -e 1; $| = 1; print 1; <STDIN> a b"
+        );
+        assert_eq!(identity.program, "perl");
+        let long = after("1", &"y".repeat(100_000)).command_line;
+        assert_eq!(long.len() as u64, MAX_COMMAND_BYTES);
+    }
+
+    #[test]
+    fn a_title_is_not_read_beyond_the_arguments() {
+        let title = after("$0 = 't' x 200 . 'BEYOND'", "a").command_line;
+        assert!(title.starts_with("tttt") && title.len() < 100, "{title}");
+    }
+
+    #[test]
+    fn a_cut_name_is_completed_from_the_arguments() {
+        let arguments = "/bin/sh\0/opt/nightly-report-job.sh\0";
+        assert_eq!(
+            whole_name("nightly-report-", arguments),
+            "nightly-report-job.sh"
+        );
+        assert_eq!(whole_name("nightly", arguments), "nightly");
+    }
+
+    #[test]
+    fn v2_comes_first_and_no_path_twice() {
+        let text = "4:memory:/a:b\n2:cpu,cpuacct:/a:b\n1:name=systemd:/\n0::/../c\n";
+        assert_eq!(cgroup_paths(text), ["/../c", "/", "/a:b"]);
+    }
+}

@@ -136,3 +136,6 @@ impl Node {
         self.cache.retain(|_, cached| cached.stale_at > median);
     }
 }
+
+#[cfg(test)]
+mod tests;

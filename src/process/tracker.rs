@@ -363,4 +363,19 @@ mod tests {
         assert_eq!(tracker.take_outdated(), [std::process::id()]);
         assert!(!own_mappings(&mut tracker, 40).as_slice().is_empty());
     }
+
+    #[test]
+    fn a_process_whose_exit_was_never_reported_is_forgotten() {
+        // No PID is this large.
+        let (tgid, identity) = (1 << 23, Arc::default());
+        let mut tracker = tracker([(10, Change::Exec { tgid, identity })]);
+        tracker.advance(20);
+        let known = |tracker: &Tracker| {
+            let identified = tracker.identities.as_ref().unwrap().knows(tgid);
+            [tracker.processes.contains_key(&tgid), identified]
+        };
+        assert_eq!(known(&tracker), [true; 2]);
+        (0..=SWEEPS_PER_AUDIT).for_each(|_| tracker.sweep());
+        assert_eq!(known(&tracker), [false; 2]);
+    }
 }

@@ -6,18 +6,55 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::layout::COUNTERS_PER_TABLE;
 use super::{Delivery, Route, Sample};
 use crate::sys::shared_memory::SharedMemory;
+
+/// Bounds the memory that a table's stacks hold, however deep they are.
+const MAX_REMEMBERED_BYTES: usize = 16 << 20;
+/// A stack keeps its files open, even those that its process has since unmapped.
+const MAX_AGE: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Default)]
 struct Table {
     stacks: HashMap<u64, Arc<Sample>>,
     /// Includes the slots of stacks that have been forgotten.
     used_slots: usize,
+    /// Likewise.
+    used_bytes: usize,
+    /// The addresses of the mappings and identities that `used_bytes` includes. Stacks share them.
+    charged: HashSet<usize>,
+    first_used: Option<Instant>,
+}
+
+impl Table {
+    fn remember(&mut self, hash: u64, sample: Arc<Sample>) {
+        if self.stacks.insert(hash, sample.clone()).is_some() {
+            return;
+        }
+        self.first_used.get_or_insert_with(Instant::now);
+        self.used_slots += 1;
+        self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
+        let mappings = &sample.space.mappings;
+        if self.charged.insert(Arc::as_ptr(mappings).addr()) {
+            self.used_bytes += size_of_val(mappings.as_slice());
+        }
+        if let Some(identity) = &sample.identity
+            && self.charged.insert(Arc::as_ptr(identity).addr())
+        {
+            self.used_bytes += identity.len_bytes();
+        }
+    }
+
+    fn is_crowded(&self, now: Instant) -> bool {
+        self.used_slots >= COUNTERS_PER_TABLE / 2
+            || self.used_bytes >= MAX_REMEMBERED_BYTES
+            || self.first_used.is_some_and(|then| now - then >= MAX_AGE)
+    }
 }
 
 #[derive(Debug)]
@@ -37,12 +74,11 @@ impl Counters {
     }
 
     pub fn remember(&mut self, table: usize, hash: u64, sample: Arc<Sample>) {
-        let table = &mut self.tables[table];
-        table.used_slots += usize::from(table.stacks.insert(hash, sample).is_none());
+        self.tables[table].remember(hash, sample);
     }
 
     pub fn is_crowded(&self, table: usize) -> bool {
-        self.tables[table].used_slots >= COUNTERS_PER_TABLE / 2
+        self.tables[table].is_crowded(Instant::now())
     }
 
     /// Delivers the counts. One whose stack is still in the ring is left for the next time.
@@ -64,9 +100,16 @@ impl Counters {
     /// Lets go of the stacks that `is_dead`, and so of their files. They must have been harvested
     /// since they could last be counted.
     pub fn forget(&mut self, table: usize, is_dead: impl Fn(&Sample) -> bool) {
-        self.tables[table]
-            .stacks
-            .retain(|_, sample| !is_dead(sample));
+        let Table {
+            stacks, charged, ..
+        } = &mut self.tables[table];
+        for (_, sample) in stacks.extract_if(|_, sample| is_dead(sample)) {
+            // Others may get these addresses.
+            charged.remove(&Arc::as_ptr(&sample.space.mappings).addr());
+            if let Some(identity) = &sample.identity {
+                charged.remove(&Arc::as_ptr(identity).addr());
+            }
+        }
     }
 
     /// Frees a table that BPF has left, and that has been harvested since.
@@ -82,4 +125,50 @@ impl Counters {
 /// Each is a hash and a count.
 fn slots(memory: &SharedMemory, table: usize) -> &[[AtomicU64; 2]] {
     &memory.words().as_chunks().0[table * COUNTERS_PER_TABLE..][..COUNTERS_PER_TABLE]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::process::Identity;
+
+    /// How many of the stacks a table takes until it is crowded.
+    fn capacity(stack: impl Fn() -> Sample) -> usize {
+        let (mut table, now) = (Table::default(), Instant::now());
+        while !table.is_crowded(now) {
+            table.remember(table.used_slots as u64, Arc::new(stack()));
+        }
+        table.used_slots
+    }
+
+    #[test]
+    fn a_table_is_crowded_by_bytes_and_what_stacks_share_counts_once() {
+        let identity = || {
+            Arc::new(Identity {
+                command_line: "x".repeat(8192),
+                ..Identity::default()
+            })
+        };
+        let of = |identity| Sample {
+            identity: Some(identity),
+            ..Sample::default()
+        };
+        let deep = || Sample {
+            user: vec![0; 1024].into(),
+            ..Sample::default()
+        };
+        let shared = identity();
+        assert_eq!(capacity(|| of(shared.clone())), COUNTERS_PER_TABLE / 2);
+        assert!(capacity(|| of(identity())) < MAX_REMEMBERED_BYTES / 8192);
+        assert!(capacity(deep) < MAX_REMEMBERED_BYTES / 8192);
+    }
+
+    #[test]
+    fn a_table_in_use_is_crowded_by_age() {
+        let mut table = Table::default();
+        assert!(!table.is_crowded(Instant::now() + MAX_AGE));
+        table.remember(1, Arc::default());
+        assert!(!table.is_crowded(Instant::now()));
+        assert!(table.is_crowded(Instant::now() + MAX_AGE));
+    }
 }

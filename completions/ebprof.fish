@@ -48,6 +48,7 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print ve
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "svg" -d 'Sample, or read a profile, and write a flame graph'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "agent" -d 'Profile continuously, and push to Pyroscope'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "report" -d 'Print the hottest functions of a saved profile'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "convert" -d 'Write a saved profile in another format'
@@ -140,10 +141,41 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l password-file -d 
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l token-file -d 'A file with a Bearer token [default: $PYROSCOPE_AUTH_TOKEN holds it]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l ca-cert -d 'A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else the machine\'s]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
-complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l config -d 'Read settings and targets from this TOML file, and again at SIGHUP; options override it' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l interval -d 'The length of each profile [default: 15s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir -d 'Write the profiles to DIR as pprof files, beside or instead of pushing them' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir-max -d 'Delete the oldest of those files beyond SIZE [default: 1GiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l queue-max -d 'Keep up to SIZE of profiles while the server is away, then drop the oldest [default: 32MiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l listen -d 'Serve /healthz and /metrics at ADDR, such as 127.0.0.1:9464' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l host-root -d 'Where the host\'s /var and /run are mounted, for the names of containers [default: /]' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l shutdown-timeout -d 'How long delivering the last profiles may take, after SIGTERM or Ctrl-C [default: 10s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s p -l pid -d 'These processes, with their threads but not their children' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l match -d 'Processes with REGEX in their command line, arguments joined by spaces; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l cgroup -d 'Processes in this cgroup or below it; repeatable' -r -f -a "(__fish_complete_directories)"
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l container -d 'Containers whose whole name matches, or whose ID starts with these 6 or more digits; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l namespace -d 'Kubernetes namespaces whose whole name matches; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l pod -d 'Kubernetes pods whose whole name matches; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l exclude -d 'Leave out processes with REGEX in their command line, from every target; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l service -d 'The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from the profile]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l label -d 'A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l tenant -d 'The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l auth-user -d 'The user for Basic authentication [default: $PYROSCOPE_BASIC_AUTH_USER]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l password-file -d 'A file with that user\'s password [default: $PYROSCOPE_BASIC_AUTH_PASSWORD holds it]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l token-file -d 'A file with a Bearer token [default: $PYROSCOPE_AUTH_TOKEN holds it]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l ca-cert -d 'A PEM file with the only certificate authorities to trust [default: $SSL_CERT_FILE, else the machine\'s]' -r -F
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many functions; 0 shows all' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l sort -d 'What to rank the functions by' -r -f -a "self\t'Time in the function itself'
@@ -215,11 +247,12 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l periods -d 'We
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "report" -d 'Print the hottest functions of a saved profile'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push report diff convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "agent" -d 'Profile continuously, and push to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "report" -d 'Print the hottest functions of a saved profile'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "convert" -d 'Write a saved profile in another format'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "doctor" -d 'Say what works on this machine, and how to fix what does not'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

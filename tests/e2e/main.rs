@@ -1,5 +1,6 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
+mod agent;
 mod command;
 mod containers;
 mod debuginfod;

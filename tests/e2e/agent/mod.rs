@@ -1,0 +1,8 @@
+//! `ebprof agent`, always in a PID namespace that the test made.
+
+mod accounting;
+mod config;
+mod delivery;
+mod node;
+mod relay;
+mod selectors;

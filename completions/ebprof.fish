@@ -161,8 +161,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s p -l pid -d 'The
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l match -d 'Processes with REGEX in their command line, arguments joined by spaces; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l cgroup -d 'Processes in this cgroup or below it; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l container -d 'Containers whose whole name matches, or whose ID starts with these 6 or more digits; repeatable' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l namespace -d 'Kubernetes namespaces whose whole name matches; repeatable' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l pod -d 'Kubernetes pods whose whole name matches; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l namespace -d 'Kubernetes namespaces whose whole name matches, or one end with ^ or $; repeatable' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l pod -d 'Kubernetes pods whose whole name matches, or one end with ^ or $; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l exclude -d 'Leave out processes with REGEX in their command line, from every target; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l service -d 'The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from the profile]' -r

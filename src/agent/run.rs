@@ -56,10 +56,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Fails for what [`Self::start`] would find wrong with `config` itself.
+    /// A listed process that has exited stops a start but not a reload, so it is only a warning.
     pub fn check(config: &Config) -> Result<()> {
         Trigger::at_frequency(config.frequency_hz)?;
-        Pins::default().renewed(&config.targets).map(drop)
+        if let Err(missing) = Pins::default().renewed(&config.targets) {
+            warn(format_args!("{}", log::explained(&missing)));
+        }
+        Ok(())
     }
 
     /// Returns once sampling has begun.

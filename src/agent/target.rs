@@ -178,8 +178,12 @@ fn anywhere(pattern: &str) -> Result<Regex> {
         .help("`.*` is any text, and `\\` makes the next sign a plain one")
 }
 
+/// A pattern must match the whole name, unless it says with `^` or `$` which end it means.
 fn whole(pattern: &str) -> Result<Regex> {
     // Alone first, since `a)(b` would pass inside the group.
-    anywhere(pattern)?;
+    let regex = anywhere(pattern)?;
+    if pattern.starts_with('^') || pattern.ends_with('$') {
+        return Ok(regex);
+    }
     anywhere(&format!("^(?:{pattern})$"))
 }

@@ -92,6 +92,7 @@ fn names_match_whole_and_become_labels() {
         (Selector::namespace("prod"), "Ignore"),
         (Selector::namespace("a|preprod"), "web"),
         (Selector::pod("web-.*"), "web"),
+        (Selector::pod("^web-"), "web"),
         (Selector::container("web"), "web"),
         (Selector::container("containerd://0123456789AB"), "web"),
         (Selector::container("01"), "Ignore"),

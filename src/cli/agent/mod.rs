@@ -75,11 +75,11 @@ struct Selection {
     #[arg(long, value_name = "REGEX|ID")]
     container: Vec<String>,
 
-    /// Kubernetes namespaces whose whole name matches; repeatable
+    /// Kubernetes namespaces whose whole name matches, or one end with ^ or $; repeatable
     #[arg(long, value_name = "REGEX")]
     namespace: Vec<String>,
 
-    /// Kubernetes pods whose whole name matches; repeatable
+    /// Kubernetes pods whose whole name matches, or one end with ^ or $; repeatable
     #[arg(long, value_name = "REGEX")]
     pod: Vec<String>,
 

@@ -89,7 +89,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG]
+              # IPC_LOCK is for perf's buffers, as a pod cannot set its limit on locked memory.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, IPC_LOCK]
             # A container's usual profiles keep it from bpf(2) or from other containers' /proc.
             seccompProfile:
               type: Unconfined

@@ -4,6 +4,7 @@ mod agent;
 mod command;
 mod containers;
 mod debuginfod;
+mod deploy;
 mod diff;
 mod fallback;
 mod formats;

@@ -3,6 +3,6 @@
 mod accounting;
 mod config;
 mod delivery;
-mod node;
+pub mod node;
 mod relay;
 mod selectors;

@@ -11,6 +11,7 @@ mod perf;
 mod process;
 mod profile;
 mod pyroscope;
+mod runtime;
 mod sampler;
 mod script;
 mod session;

@@ -209,6 +209,9 @@ impl Agent {
             self.outbox.put(&labels, &profile);
         }
         self.metrics.add_window(&closed.stats);
+        for notice in closed.advice {
+            warn(format_args!("{}; help: {}", notice.what, notice.remedy));
+        }
         if closed.stats.lost > 0 {
             warn(format_args!(
                 "{} samples were lost, and are stored as [lost] in {}; help: lower the frequency, or narrow the targets",

@@ -6,7 +6,7 @@ use super::routing::Series;
 use crate::profile::{Meta, Profile};
 use crate::pyroscope::Labels;
 use crate::sampler::{Delivery, Route};
-use crate::session::{Builder, Flaw, Stats, Tally};
+use crate::session::{Builder, Flaw, Notice, Stats, Tally};
 
 /// Anyone can name a program, and each series costs memory here and a request to the server.
 pub const MAX_SERIES: usize = 1024;
@@ -26,6 +26,8 @@ pub struct Windows {
 pub struct Closed<P> {
     pub profiles: P,
     pub stats: Stats,
+    /// What no earlier window has said.
+    pub advice: Vec<Notice>,
     /// The samples that are not under their own labels, for lack of room.
     pub overflowed: u64,
 }
@@ -89,6 +91,7 @@ impl Windows {
         Closed {
             profiles: builders
                 .map(move |(labels, builder)| (labels, builder.finish(meta.clone()).profile)),
+            advice: self.pattern.take_advice(),
             stats: std::mem::take(&mut self.tally).stats,
             overflowed: std::mem::take(&mut self.overflowed),
         }

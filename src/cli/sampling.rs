@@ -122,6 +122,7 @@ impl Sampling {
             target,
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
             view: View {
+                jvm_attach: true,
                 side,
                 drop_empty: self.drop_empty,
                 threads: self.threads,

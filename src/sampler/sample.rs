@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::process::{AddressSpace, Identity, Incarnation};
+use crate::runtime::Subject;
 use crate::unwind::Cut;
 
 /// Why a sample never arrived.
@@ -50,6 +51,17 @@ pub struct Sample {
     /// asked for, or if the program was gone before it could be read.
     pub identity: Option<Arc<Identity>>,
     pub incarnation: Incarnation,
+}
+
+impl Sample {
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            tgid: self.tgid,
+            space: &self.space,
+            user: &self.user,
+            cut: self.cut,
+        }
+    }
 }
 
 /// How samples got to user space.

@@ -5,7 +5,7 @@ use super::tally::{Flaw, Tally};
 use super::{Notice, Recording, Side, View};
 use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
 use crate::sampler::{Delivery, Sample};
-use crate::symbolize::{self, Symbolizer};
+use crate::symbolize;
 
 #[derive(Debug)]
 pub struct Builder {
@@ -20,13 +20,14 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(view: View) -> Self {
-        let symbolizer = Symbolizer::new(symbolize::Options {
+        let options = symbolize::Options {
             inline: view.inline,
             lines: view.lines,
             mangled: false,
             sources: view.sources.clone(),
-        });
-        Self::empty(view, Frames::new(symbolizer))
+        };
+        let frames = Frames::new(options, view.jvm_attach);
+        Self::empty(view, frames)
     }
 
     /// An empty builder that shares this one's symbols.
@@ -79,6 +80,11 @@ impl Builder {
         &self.flaws
     }
 
+    /// The runtimes' advice that neither this nor a sibling has returned before.
+    pub fn take_advice(&self) -> Vec<Notice> {
+        self.frames.take_advice()
+    }
+
     pub fn finish(mut self, meta: Meta) -> Recording {
         self.profile.meta = meta;
         let mut notices = self
@@ -116,15 +122,21 @@ impl Builder {
         if self.view.side == Side::Kernel && sample.has_user_stack {
             return self.push(profile::USER_SIDE);
         }
-        if let Some(cut) = sample.cut {
+        let glosses = self.frames.gloss(sample);
+        let (user, cut) = glosses.kept(&sample.user, sample.cut);
+        if let Some(cut) = cut {
             self.push(profile::TRUNCATED);
             self.flaws.push(Flaw::Cut(cut));
         }
-        for address in root_first(&sample.user) {
+        for (depth, address) in root_first(user) {
             let mappings = &sample.space.mappings;
-            let naming = self
-                .frames
-                .user(mappings, address, &mut self.profile, &mut self.stack);
+            let naming = self.frames.user(
+                mappings,
+                address,
+                glosses.at(depth),
+                &mut self.profile,
+                &mut self.stack,
+            );
             self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
         }
     }
@@ -137,7 +149,7 @@ impl Builder {
             self.push(profile::TRUNCATED);
             self.flaws.push(Flaw::KernelCut);
         }
-        for address in root_first(&sample.kernel) {
+        for (_, address) in root_first(&sample.kernel) {
             let naming = self
                 .frames
                 .kernel(address, &mut self.profile, &mut self.stack);

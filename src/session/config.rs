@@ -26,6 +26,7 @@ pub struct View {
     pub inline: bool,
     pub idle: bool,
     pub sources: Sources,
+    pub jvm_attach: bool,
 }
 
 impl View {

@@ -6,10 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::{HashMap, HashSet};
 
+use super::Notice;
 use crate::elf::{Binary, BinaryId, FileOffset, debug_file};
 use crate::process::{Backing, Mappings};
 use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId};
-use crate::symbolize::{Symbol, Symbolizer};
+use crate::runtime::{self, Advice, Glosses, Runtimes};
+use crate::sampler::Sample;
+use crate::symbolize::{self, Symbol, Symbolizer};
 
 /// Why a frame has no function's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +41,7 @@ enum Place {
 #[derive(Debug)]
 pub struct Frames {
     symbolizer: Arc<Mutex<Symbolizer>>,
+    runtimes: Arc<Mutex<Runtimes>>,
     /// Each place's part of `ids`.
     known: HashMap<Place, (Range<u32>, Naming)>,
     ids: Vec<FrameId>,
@@ -46,18 +50,25 @@ pub struct Frames {
 }
 
 impl Frames {
-    pub fn new(symbolizer: Symbolizer) -> Self {
-        Self::sharing(Arc::new(Mutex::new(symbolizer)))
+    pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
+        let runtimes = Runtimes::new(runtime::Options {
+            inline: options.inline,
+            lines: options.lines,
+            jvm_attach,
+        });
+        let symbolizer = Symbolizer::new(options);
+        Self::sharing(Arc::new(symbolizer.into()), Arc::new(runtimes.into()))
     }
 
     /// The frames of another profile. What either has looked up, the other need not.
     pub fn sibling(&self) -> Self {
-        Self::sharing(self.symbolizer.clone())
+        Self::sharing(self.symbolizer.clone(), self.runtimes.clone())
     }
 
-    fn sharing(symbolizer: Arc<Mutex<Symbolizer>>) -> Self {
+    fn sharing(symbolizer: Arc<Mutex<Symbolizer>>, runtimes: Arc<Mutex<Runtimes>>) -> Self {
         Self {
             symbolizer,
+            runtimes,
             known: HashMap::default(),
             ids: Vec::new(),
             stand_ins: HashSet::default(),
@@ -79,14 +90,35 @@ impl Frames {
         self.append(place, stack)
     }
 
-    /// Like [`Self::kernel`].
+    /// What the runtimes say about the sample's user stack.
+    pub fn gloss(&self, sample: &Sample) -> Glosses {
+        self.runtimes().gloss(&sample.subject())
+    }
+
+    /// The runtimes' advice that neither this nor a sibling has returned before.
+    pub fn take_advice(&self) -> Vec<Notice> {
+        let advice = self.runtimes().take_advice().into_iter();
+        advice
+            .map(|Advice { what, remedy }| Notice { what, remedy })
+            .collect()
+    }
+
+    /// Like [`Self::kernel`]. A `gloss` takes the place of the native frames, and may be empty.
     pub fn user(
         &mut self,
         mappings: &Mappings,
         address: u64,
+        gloss: Option<&[runtime::Frame]>,
         profile: &mut Profile,
         stack: &mut Vec<FrameId>,
     ) -> Naming {
+        if let Some(frames) = gloss {
+            stack.extend(frames.iter().map(|frame| intern(frame, profile)));
+            return Naming {
+                offset_bytes: 0,
+                unnamed: None,
+            };
+        }
         let mapping = mappings.find(address);
         let (name, kind, why) = match mapping.map(|m| (&m.backing, m.file_offset(address))) {
             Some((Backing::File(binary), offset)) if !binary.is_generated() => {
@@ -130,6 +162,10 @@ impl Frames {
         worst
             .map(|(name, _)| name.replace(char::is_control, "?"))
             .collect()
+    }
+
+    fn runtimes(&self) -> MutexGuard<'_, Runtimes> {
+        self.runtimes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn symbolizer(&self) -> MutexGuard<'_, Symbolizer> {
@@ -186,10 +222,22 @@ impl Frames {
     }
 }
 
-/// A return address is stepped back into its call, which may be a function's last instruction.
-pub fn root_first(leaf_first: &[u64]) -> impl Iterator<Item = u64> {
+fn intern(frame: &runtime::Frame, profile: &mut Profile) -> FrameId {
+    let frame = Frame {
+        name: profile.intern_string(&frame.name),
+        kind: frame.kind,
+        file: profile.intern_string(frame.file.as_deref().unwrap_or_default()),
+        line: frame.line,
+        binary: StringId::default(),
+        build_id: StringId::default(),
+    };
+    profile.intern_frame(frame)
+}
+
+/// Each frame's depth and address. A return address is stepped back into its call, which may be a function's last instruction.
+pub fn root_first(leaf_first: &[u64]) -> impl Iterator<Item = (usize, u64)> {
     let addresses = leaf_first.iter().enumerate().rev();
-    addresses.map(|(depth, &address)| address.wrapping_sub(u64::from(depth > 0)))
+    addresses.map(|(depth, &address)| (depth, address.wrapping_sub(u64::from(depth > 0))))
 }
 
 fn bracketed(path: &Path) -> String {

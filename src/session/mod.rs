@@ -93,12 +93,14 @@ impl Recorder {
             .builder
             .join()
             .map_err(|_| anyhow!("naming the samples failed"))?;
+        let advice = builder.take_advice();
         let mut recording = builder.finish(Meta {
             frequency_hz: Some(self.frequency_hz),
             start: Some(self.started.0),
             duration: Some(duration),
             ..Meta::default()
         });
+        recording.notices.extend(advice);
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
         }

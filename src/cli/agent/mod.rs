@@ -92,6 +92,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let limit = signals::Limit::default();
     let config = args.load()?;
     let view = View {
+        jvm_attach: true,
         inline: true,
         sources: args.symbols.sources()?,
         ..View::default()

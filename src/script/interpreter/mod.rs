@@ -71,12 +71,15 @@ impl<'a> Interpreter<'a> {
             program,
             registers: program.probes.iter().map(Probe::registers).collect(),
             tables: program.maps.iter().map(Table::new).collect(),
-            stacks: Stacks::new(symbolize::Options {
-                inline: output.is_folded || program.probes.iter().any(takes_folded_stack),
-                lines: false,
-                mangled: !program.settings.cpp_demangle,
-                sources: setup.sources,
-            }),
+            stacks: Stacks::new(
+                symbolize::Options {
+                    inline: output.is_folded || program.probes.iter().any(takes_folded_stack),
+                    lines: false,
+                    mangled: !program.settings.cpp_demangle,
+                    sources: setup.sources,
+                },
+                true,
+            ),
             output,
             cpid: setup.cpid,
             started_ns,

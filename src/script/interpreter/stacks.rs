@@ -10,10 +10,11 @@ use foldhash::HashSet;
 use crate::elf::debug_file;
 use crate::process::{Backing, Mappings};
 use crate::profile::{FrameId, FrameKind, Meta, Profile};
+use crate::runtime::{self, Glosses};
 use crate::sampler::{Loss, Sample};
 use crate::script::program::{Space, Stack, StackMode};
 use crate::session::{Flaw, Frames, Naming, Notice, Tally, Unnamed, root_first};
-use crate::symbolize::{self, Symbolizer};
+use crate::symbolize;
 
 /// A named stack.
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,10 +81,10 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(options: symbolize::Options) -> Self {
+    pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
         Self {
             names: Profile::new(Meta::default()),
-            frames: Frames::new(Symbolizer::new(options)),
+            frames: Frames::new(options, jvm_attach),
             traces: HashSet::default(),
             sweep_at: 0,
             tally: Tally::default(),
@@ -94,9 +95,17 @@ impl Stacks {
 
     /// The one place where a sample's stack becomes frames.
     pub fn trace(&mut self, sample: &Sample, kind: Stack) -> Rc<Trace> {
+        let glosses = match kind.space {
+            Space::Kernel => Glosses::default(),
+            Space::User => self.frames.gloss(sample),
+        };
+        let (user, cut) = glosses.kept(&sample.user, sample.cut);
         let (addresses, cut) = match kind.space {
-            Space::Kernel => (&sample.kernel, sample.kernel_cut.then_some(Flaw::KernelCut)),
-            Space::User => (&sample.user, sample.cut.map(Flaw::Cut)),
+            Space::Kernel => (
+                &*sample.kernel,
+                sample.kernel_cut.then_some(Flaw::KernelCut),
+            ),
+            Space::User => (user, cut.map(Flaw::Cut)),
         };
         let limit = kind.limit.unwrap_or(usize::MAX);
         let addresses = &addresses[..addresses.len().min(limit)];
@@ -105,7 +114,7 @@ impl Stacks {
 
         let mappings = &sample.space.mappings;
         let (mut lines, mut frames) = (Vec::with_capacity(addresses.len()), Vec::new());
-        for (call, &address) in root_first(addresses).zip(addresses.iter().rev()) {
+        for ((depth, call), &address) in root_first(addresses).zip(addresses.iter().rev()) {
             frames.clear();
             let offset_bytes = if let StackMode::Raw | StackMode::BuildId = kind.mode {
                 let place = (kind.mode == StackMode::BuildId).then(|| in_build(mappings, address));
@@ -115,8 +124,10 @@ impl Stacks {
                 );
                 Line::UNNAMED
             } else {
-                let naming = self.look_up(kind.space, mappings, call, &mut frames);
-                let bytes = naming.offset_bytes.wrapping_add(address.wrapping_sub(call));
+                let naming =
+                    self.look_up(kind.space, mappings, call, glosses.at(depth), &mut frames);
+                let step = u64::from(depth > 0 && glosses.at(depth).is_none());
+                let bytes = naming.offset_bytes.wrapping_add(step);
                 let bytes = u32::try_from(bytes)
                     .ok()
                     .filter(|_| naming.unnamed.is_none());
@@ -126,10 +137,12 @@ impl Stacks {
                 StackMode::Folded => (0, 0),
                 _ => (address, offset_bytes),
             };
-            lines.extend(frames.iter().enumerate().map(|(depth, &frame)| Line {
+            // A runtime's frames are calls of their own, which every mode shows.
+            let is_interpreted = glosses.at(depth).is_some();
+            lines.extend(frames.iter().enumerate().map(|(nesting, &frame)| Line {
                 address,
                 frame,
-                offset_bytes: if depth == 0 {
+                offset_bytes: if nesting == 0 || is_interpreted {
                     offset_bytes
                 } else {
                     Line::INLINED
@@ -148,7 +161,7 @@ impl Stacks {
     /// The name of the function at `address`, and whether it is a true one and no stand-in.
     pub fn function(&mut self, space: Space, mappings: &Mappings, address: u64) -> (&str, bool) {
         let mut frames = Vec::new();
-        let naming = self.look_up(space, mappings, address, &mut frames);
+        let naming = self.look_up(space, mappings, address, None, &mut frames);
         let name = frames.first().map(|&id| self.names.frame(id).name);
         (
             self.names.string(name.unwrap_or_default()),
@@ -178,6 +191,7 @@ impl Stacks {
         let mut notices = self
             .tally
             .notices(&self.frames.files_without_symbols(&self.names));
+        notices.extend(self.frames.take_advice());
         for Notice { what, remedy } in &mut notices {
             *remedy = remedy
                 .replace("the rate with -F", "the probe's rate")
@@ -195,11 +209,14 @@ impl Stacks {
         space: Space,
         mappings: &Mappings,
         address: u64,
+        gloss: Option<&[runtime::Frame]>,
         frames: &mut Vec<FrameId>,
     ) -> Naming {
         let naming = match space {
             Space::Kernel => self.frames.kernel(address, &mut self.names, frames),
-            Space::User => self.frames.user(mappings, address, &mut self.names, frames),
+            Space::User => self
+                .frames
+                .user(mappings, address, gloss, &mut self.names, frames),
         };
         self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
         if naming.unnamed == Some(Unnamed::NoSymbol) {

@@ -1,0 +1,85 @@
+//! What the runtimes say about one sample's user stack.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::profile::FrameKind;
+use crate::unwind::Cut;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub name: Arc<str>,
+    /// Dropped, like `line`, unless lines were asked for.
+    pub file: Option<Arc<str>>,
+    pub line: u32,
+    pub kind: FrameKind,
+}
+
+/// One line for the summary or the agent's log.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Advice {
+    pub what: String,
+    pub remedy: String,
+}
+
+/// A depth is an index into [`super::Subject::user`].
+#[derive(Debug, Default)]
+pub struct Glosses {
+    keeps_lines: bool,
+    /// Each depth's part of `frames`.
+    replaced: BTreeMap<usize, Range<usize>>,
+    frames: Vec<Frame>,
+    truncation: Option<(usize, Cut)>,
+    advice: Vec<Advice>,
+}
+
+impl Glosses {
+    pub fn new(keeps_lines: bool) -> Self {
+        Self {
+            keeps_lines,
+            ..Self::default()
+        }
+    }
+
+    /// Shows `frames`, outermost first, instead of the native frame at `depth`. None hides it.
+    pub fn replace(&mut self, depth: usize, frames: impl IntoIterator<Item = Frame>) {
+        let first = self.frames.len();
+        self.frames.extend(frames);
+        if !self.keeps_lines {
+            for frame in &mut self.frames[first..] {
+                (frame.file, frame.line) = (None, 0);
+            }
+        }
+        self.replaced.insert(depth, first..self.frames.len());
+    }
+
+    /// Keeps the `len` frames nearest the leaf, and marks the stack as truncated.
+    pub fn truncate(&mut self, len: usize, why: Cut) {
+        if self.truncation.is_none_or(|(kept, _)| len < kept) {
+            self.truncation = Some((len, why));
+        }
+    }
+
+    /// The same advice is given only once.
+    pub fn advise(&mut self, what: String, remedy: String) {
+        self.advice.push(Advice { what, remedy });
+    }
+
+    /// `None` if the native frame stands.
+    pub fn at(&self, depth: usize) -> Option<&[Frame]> {
+        Some(&self.frames[self.replaced.get(&depth)?.clone()])
+    }
+
+    /// What is left of a stack, and why it lacks its root.
+    pub fn kept<'a>(&self, user: &'a [u64], cut: Option<Cut>) -> (&'a [u64], Option<Cut>) {
+        match self.truncation {
+            Some((len, why)) => (&user[..len.min(user.len())], Some(why)),
+            None => (user, cut),
+        }
+    }
+
+    pub(super) fn take_advice(&mut self) -> impl Iterator<Item = Advice> {
+        self.advice.drain(..)
+    }
+}

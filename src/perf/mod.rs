@@ -11,7 +11,7 @@ use std::io;
 
 use anyhow::{Context, Result};
 
-use crate::error::with_help;
+use crate::error::{Help, with_help};
 use crate::sys::perf_event::Attributes;
 pub use crate::sys::perf_event::PerfEvent;
 pub use buffer::{Buffer, copy_wrapping};
@@ -86,6 +86,7 @@ pub fn open_side_band(buffer_bytes: usize) -> Result<Vec<Buffer>> {
     buffers
         .collect::<io::Result<_>>()
         .context("cannot map a perf buffer")
+        .help("raise the limit on locked memory (`ulimit -l`), or grant CAP_IPC_LOCK")
 }
 
 fn side_band() -> Attributes {

@@ -4,6 +4,7 @@
 //! kernel comes first and in order, so reading stops at the highest address asked for so far.
 //! Modules and BPF programs follow, unordered, and are read only when an address lies in one.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -16,6 +17,10 @@ use super::names;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 /// Code is loaded while we record. The file is read again for it, but no more often than this.
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
+/// The same for code that was running before the last read. A BPF program that is always hot would
+/// else cost a read every few seconds. Only one that takes its very place is misnamed meanwhile.
+const RECHECK_INTERVAL: Duration = Duration::from_mins(1);
+const MAX_ASKED: usize = 4096;
 /// A few per-CPU symbols are at 0 anyway; this many in a row means that addresses are hidden.
 const HIDDEN_AFTER_ZEROS: usize = 64;
 
@@ -55,17 +60,25 @@ struct Table {
     names: Vec<u8>,
     modules: Vec<Range<u64>>,
     read_at: Instant,
+    /// The addresses in run-time code that were asked for before this table was read.
+    vouched: BTreeSet<u64>,
 }
 
 pub struct Kallsyms {
     proc: PathBuf,
     table: Option<Table>,
+    /// The same, up to now.
+    asked: BTreeSet<u64>,
 }
 
 impl Kallsyms {
     /// Reads nothing yet. `proc` is where procfs is mounted.
     pub fn new(proc: PathBuf) -> Self {
-        Self { proc, table: None }
+        Self {
+            proc,
+            table: None,
+            asked: BTreeSet::new(),
+        }
     }
 
     pub fn lookup(&mut self, address: u64) -> Lookup {
@@ -82,8 +95,17 @@ impl Kallsyms {
             names: Vec::new(),
             modules: Vec::new(),
             read_at: now,
+            vouched: BTreeSet::new(),
         });
-        if table.read_past(address) {
+        let is_finished = table.read_past(address);
+        if !table.is_in_core(address) && self.asked.len() < MAX_ASKED {
+            self.asked.insert(address);
+        }
+        if is_finished {
+            table.vouched = self.asked.clone();
+            if self.asked.len() == MAX_ASKED {
+                self.asked.clear();
+            }
             let modules = std::fs::read_to_string(self.proc.join("modules")).unwrap_or_default();
             table.modules = modules.lines().filter_map(module_range).collect();
             table.read_at = now;
@@ -96,17 +118,30 @@ impl Kallsyms {
 }
 
 impl Table {
+    fn is_in_core(&self, address: u64) -> bool {
+        self.nearest(address)
+            .last()
+            .is_some_and(|entry| !entry.is_loaded && address - entry.address < MAX_FUNCTION_BYTES)
+    }
+
+    /// Whether `address` lies between the start of a function and a place that was running in it.
+    fn is_vouched_for(&self, address: u64) -> bool {
+        let start = |address| self.nearest(address).last().map(|entry| entry.address);
+        let next = self.vouched.range(address..).next();
+        next.is_some_and(|&next| start(next) == start(address))
+    }
+
     /// Whether `address` may be in code that was loaded after this table was read.
     fn is_stale(&self, address: u64, now: Instant) -> bool {
-        let in_core = self
-            .nearest(address)
-            .last()
-            .is_some_and(|entry| !entry.is_loaded && address - entry.address < MAX_FUNCTION_BYTES);
+        let interval = match self.is_vouched_for(address) {
+            true => RECHECK_INTERVAL,
+            false => REREAD_INTERVAL,
+        };
         self.reader.is_none()
             && !self.entries.is_empty()
-            && !in_core
+            && !self.is_in_core(address)
             && !self.modules.iter().any(|module| module.contains(&address))
-            && now.duration_since(self.read_at) >= REREAD_INTERVAL
+            && now.duration_since(self.read_at) >= interval
     }
 
     /// Reads on until the entries around `address` are known. True if that finished the file.
@@ -274,6 +309,19 @@ ffffffffc0100000 t bpf_prog_0123456789abcdef_first\t[bpf]
         std::fs::write(proc.path().join("kallsyms"), more).unwrap();
         let found = kallsyms.lookup_at(0xffff_ffff_c010_0408, start + REREAD_INTERVAL);
         assert_eq!(found, function("second", 8));
+    }
+
+    #[test]
+    fn a_hot_program_is_looked_up_again_only_seldom() {
+        let (proc, mut kallsyms) = fake_proc(SYMBOLS);
+        let start = Instant::now();
+        kallsyms.lookup_at(0xffff_ffff_c010_0020, start);
+        let replaced = SYMBOLS.replace("bpf_prog_0123456789abcdef_first", "other");
+        std::fs::write(proc.path().join("kallsyms"), replaced).unwrap();
+        let mut after = |time| kallsyms.lookup_at(0xffff_ffff_c010_0010, start + time);
+        let first = function("bpf_prog_0123456789abcdef_first", 0x10);
+        assert_eq!(after(RECHECK_INTERVAL / 2), first);
+        assert_eq!(after(RECHECK_INTERVAL), function("other", 0x10));
     }
 
     #[test]

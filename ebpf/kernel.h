@@ -115,10 +115,10 @@ struct task_struct {
 } RELOCATED;
 
 /* What the context of a perf event program really is. The verifier rewrites loads from it, which
- * must have constant offsets. */
+ * must have constant offsets. Not relocated: this has been its first member since Linux 4.9. */
 struct bpf_perf_event_data_kern {
 	void *regs;
-} RELOCATED;
+};
 
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const bpf_map_update_elem)(void *map, const void *key, const void *value,

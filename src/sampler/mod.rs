@@ -2,6 +2,7 @@
 
 mod attach;
 mod bpf;
+mod btf;
 mod choice;
 mod counters;
 mod fallback;

@@ -7,17 +7,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
+use aya::Ebpf;
 use aya::maps::Map;
 use aya::programs::{self, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
 
 use super::layout::{self, Settings};
-use super::{Ignored, Options, Probe, Target};
+use super::{Ignored, Options, Probe, Target, btf};
 use crate::perf::{self, PerfEvent};
 use crate::sys::shared_memory::{Access, SharedMemory};
 
 /// Processes that were on a CPU lately. One that is evicted is sampled, and ignored anew.
 const MAX_IGNORED: u32 = 8192;
+
+pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
 
 #[derive(Debug)]
 pub struct Program {
@@ -31,12 +33,13 @@ impl Program {
     pub fn load(options: &Options) -> Result<Self> {
         let cpus = perf::possible_cpus()?;
         let settings = settings(options, cpus)?;
-        let ebpf = EbpfLoader::new()
+        let types = btf::kernel_types(OBJECT);
+        let ebpf = btf::loader(types.as_ref())
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("cpus", cpus)
             .map_max_entries("ignored", if options.identify { MAX_IGNORED } else { 1 })
             .map_max_entries("ring", settings.ring_bytes)
-            .load(aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o"))?;
+            .load(OBJECT)?;
         let mut program = Self {
             links: Vec::new(),
             ebpf,

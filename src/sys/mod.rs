@@ -7,6 +7,7 @@ pub mod local_time;
 pub mod perf_event;
 pub mod poll;
 pub mod private_proc;
+pub mod seccomp;
 pub mod shared_memory;
 pub mod shell;
 pub mod signals;

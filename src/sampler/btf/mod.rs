@@ -10,6 +10,7 @@ use std::fs::File;
 use aya::{EbpfLoader, Endianness};
 use object::{Object, ObjectSection};
 
+use crate::sys::mapped::Bytes;
 use crate::sys::seccomp;
 use read::{ARRAY, Btf, ENUM, INT, MAX_DEPTH, POINTER, STRUCT, Source, Type, UNION};
 
@@ -17,12 +18,20 @@ const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 
 /// `None` if something is unusual, which the loader is left to deal with.
 pub fn kernel_types(object: &[u8]) -> Option<aya::Btf> {
+    let kernel = File::open(KERNEL_BTF).ok()?;
+    // Before Linux 6.16 it cannot be mapped, and is read a page at a time.
+    match Bytes::map(&kernel, kernel.metadata().ok()?.len()) {
+        Ok(mapped) => extract(object, Source::Memory(&mapped)),
+        Err(_) => extract(object, Source::File(&kernel)),
+    }
+}
+
+fn extract(object: &[u8], kernel: Source<'_>) -> Option<aya::Btf> {
     let file = object::File::parse(object).ok()?;
     let section = |name| file.section_by_name(name)?.data().ok();
-    let kernel = File::open(KERNEL_BTF).ok()?;
     let mut extract = Extract {
         ours: Btf::new(Source::Memory(section(".BTF")?))?,
-        kernel: Btf::new(Source::File(&kernel))?,
+        kernel: Btf::new(kernel)?,
         types: Vec::new(),
         count: 0,
         strings: vec![0],
@@ -178,6 +187,8 @@ mod tests {
         };
         let expected = instructions(Some(&aya::Btf::from_sys_fs().unwrap()));
         assert!(instructions(Some(&kernel_types(OBJECT).unwrap())) == expected);
+        let read = extract(OBJECT, Source::File(&File::open(KERNEL_BTF).unwrap()));
+        assert!(instructions(Some(&read.unwrap())) == expected);
         assert!(instructions(None) != expected);
     }
 }

@@ -31,7 +31,7 @@ pub enum Source<'a> {
 struct Section<'a> {
     source: Source<'a>,
     place: Range<usize>,
-    /// As much of its start as has been read.
+    /// As much of its start as has been read from a file.
     bytes: Vec<u8>,
 }
 
@@ -46,15 +46,16 @@ impl<'a> Section<'a> {
 
     /// At least `len` bytes from `start` on, unless the section ends before.
     fn from(&mut self, start: usize, len: usize) -> Option<&[u8]> {
+        let file = match self.source {
+            Source::Memory(all) => return all.get(self.place.clone())?.get(start..),
+            Source::File(file) => file,
+        };
         let had = self.bytes.len();
         if had < (start + len).min(self.place.len()) {
             let end = (start + len + READ_BYTES).min(self.place.len());
             let mut more = vec![0; end - had];
-            let position = self.place.start + had;
-            match self.source {
-                Source::File(file) => file.read_exact_at(&mut more, position as u64).ok()?,
-                Source::Memory(all) => more.copy_from_slice(all.get(position..)?.get(..end - had)?),
-            }
+            let position = (self.place.start + had) as u64;
+            file.read_exact_at(&mut more, position).ok()?;
             self.bytes.append(&mut more);
         }
         self.bytes.get(start..)

@@ -18,6 +18,11 @@
 /* A walk that is stuck further up than this is resumed there, with fewer registers known. */
 #define MAX_REPEATED_BYTES (64 << 10)
 
+/* Of a goroutine's stack that the thread has left without saying where. */
+#define LEFT_GOROUTINE_BYTES (64 << 10)
+/* Of Go's system stack, under a signal handler. */
+#define LEFT_SYSTEM_BYTES (8 << 10)
+
 struct copy {
 	u64 next, end, pages;
 	/* The inside of a huge frame, which holds no return address. */
@@ -68,20 +73,59 @@ static long copy_page(u32 tried, struct copy *copy)
 	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
 }
 
-INLINE u64 stack_end(struct task_struct *task, u64 sp)
+/* Sends the stack from `sp` to `end`, or with an `end` of 0 to where it is likely to end. */
+GLOBAL int copy_stack(u64 sp, u64 end, u64 skip)
 {
+	struct task_struct *task = bpf_get_current_task_btf();
 	u64 control_block = task->thread.fsbase;
 	u64 start_stack = task->mm->start_stack;
-	u64 end = sp + BLIND_PAGES * (u64)PAGE_BYTES;
+	struct copy copy = { .next = sp - RED_ZONE_BYTES };
 
-	if (control_block - sp < MAX_THREAD_STACK_BYTES)
+	if (!end && control_block - sp < MAX_THREAD_STACK_BYTES)
 		end = control_block;
-	else if (start_stack - sp < MAX_THREAD_STACK_BYTES)
+	else if (!end && start_stack - sp < MAX_THREAD_STACK_BYTES)
 		end = start_stack;
+	else if (!end)
+		end = sp + BLIND_PAGES * (u64)PAGE_BYTES;
 	/* The arguments and the environment lie above start_stack, and are never read. */
 	if (sp - RED_ZONE_BYTES < task->mm->env_end && end > start_stack)
 		end = start_stack;
-	return end;
+	copy.end = end;
+	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
+	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
+	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);
+	return 0;
+}
+
+/* A walk may go from a signal handler's stack to the system stack, and between that and the
+ * goroutine's. */
+GLOBAL int copy_go_stacks(u64 sp)
+{
+	struct draft *draft = array_entry(&drafts, 0);
+	struct go_thread *go;
+	u64 start;
+
+	if (!draft)
+		return 0;
+	go = &draft->go;
+	if (on_goroutine(go, sp)) {
+		copy_stack(sp, go->high, 0);
+		return copy_stack(go->system_sp, draft->go_system_end, 0);
+	}
+	if (draft->go_system_end && go->system_sp - sp < LEFT_SYSTEM_BYTES) {
+		copy_stack(sp, draft->go_system_end, 0);
+	} else {
+		copy_stack(sp, 0, 0);
+		if (go->system_sp - sp >= LEFT_SYSTEM_BYTES)
+			copy_stack(go->system_sp - LEFT_SYSTEM_BYTES, draft->go_system_end, 0);
+	}
+	if (!go->high)
+		return 0;
+	start = go->high - go->low > LEFT_GOROUTINE_BYTES ? go->high - LEFT_GOROUTINE_BYTES
+							  : go->low;
+	if (on_goroutine(go, go->goroutine_sp) && go->goroutine_sp < start)
+		start = go->goroutine_sp;
+	return copy_stack(start, go->high, 0);
 }
 
 /* Gives 0 if there is no room. */
@@ -90,8 +134,7 @@ INLINE int hand_over(struct task_struct *task, struct draft *draft)
 	struct handover *record =
 		ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : NULL;
 	struct registers *user;
-	struct copy copy = {};
-	u64 sp, skip;
+	u64 sp;
 
 	if (!record)
 		return 0;
@@ -106,14 +149,16 @@ INLINE int hand_over(struct task_struct *task, struct draft *draft)
 	 * kept. */
 	record->resumes = draft->cursor.sp - user->sp > MAX_REPEATED_BYTES;
 	sp = record->resumes ? draft->cursor.sp : user->sp;
+	if (!record->resumes)
+		draft->go = (struct go_thread){};
+	find_go_thread(0);
+	record->go = draft->go;
 	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
 
-	copy.next = sp - RED_ZONE_BYTES;
-	copy.end = stack_end(task, sp);
-	skip = look_up(KEY_SKIP | draft->sample.generation);
-	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
-	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
-	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);
+	if (draft->go.system_sp)
+		copy_go_stacks(sp);
+	else
+		copy_stack(sp, 0, look_up(KEY_SKIP | draft->sample.generation));
 	return 1;
 }
 

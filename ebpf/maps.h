@@ -35,6 +35,11 @@ struct draft {
 	u64 bp_address;
 	/* Whether the last step trusted a frame pointer. */
 	u64 after_generated;
+	/* Read when it is first needed, by way of the thread's fs base or its r14. */
+	struct go_thread go;
+	u64 tls, r14;
+	/* The top of Go's system stack, or 0 if that is a stack of libc's. */
+	u64 go_system_end;
 };
 
 struct {

@@ -177,6 +177,15 @@ struct cursor {
 };
 ASSERT_SIZE(cursor, 32);
 
+/* The two stacks of a thread in a Go program. All 0 if they are not known. */
+struct go_thread {
+	/* The bounds of its goroutine's stack; 0 if it runs none. */
+	u64 low, high;
+	/* Where the goroutine's stack was left, and where the system stack is entered. */
+	u64 goroutine_sp, goroutine_ip, system_sp;
+};
+ASSERT_SIZE(go_thread, 40);
+
 /* Begins a hand-over. Pages of the stack follow, and then the sample. */
 struct handover {
 	u32 kind;
@@ -188,8 +197,9 @@ struct handover {
 	u32 resumes;
 	/* The start of the interrupted instruction; zeros if it cannot be read. */
 	u8 code[4];
+	struct go_thread go;
 };
-ASSERT_SIZE(handover, 216);
+ASSERT_SIZE(handover, 256);
 ASSERT_OFFSET(handover, stuck, 176);
 
 #define PAGE_BYTES 4096
@@ -215,6 +225,19 @@ ASSERT_SIZE(stack_page, 4120);
 #define RULE_AT_BP 8
 /* Never in the table: the answer for an address outside executable memory. */
 #define RULE_UNMAPPED 9
+/* cfa_offset is the size of the frame, and cfa_plus one of the following. */
+#define RULE_GO 10
+
+/* Passage in src/unwind/go/passage.rs. */
+#define GO_INJECTED 0
+#define GO_FRAME_POINTER 1
+#define GO_EXECUTE 2
+#define GO_MCALL 3
+#define GO_SYSTEM_STACK 4
+#define GO_MORE_STACK 5
+#define GO_CALLBACK 6
+#define GO_CGO_CALL_16 7
+#define GO_CGO_CALL_64 8
 
 /* Values of rule.bp_offset that are no offsets from the CFA. */
 #define BP_UNCHANGED (-32768)

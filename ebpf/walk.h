@@ -2,6 +2,7 @@
 #ifndef WALK_H
 #define WALK_H
 
+#include "go.h"
 #include "rules.h"
 #include "x86_64.h"
 
@@ -73,6 +74,36 @@ INLINE u8 leave_frame(struct draft *draft, struct rule rule)
 	return read_word(&cursor->ip, cfa - 8) ? GO_ON : CUT_STACK_MISSING;
 }
 
+INLINE u8 leave_go_passage(struct draft *draft, struct rule rule)
+{
+	struct cursor *cursor = &draft->cursor;
+	u64 cfa;
+
+	if (rule.cfa_plus == GO_FRAME_POINTER) {
+		if (!load_bp(draft))
+			return CUT_STACK_MISSING;
+		cfa = cursor->bp + 16;
+	} else {
+		cfa = go_frame(rule.cfa_plus, rule.cfa_offset);
+		if (cfa == GO_ROOT)
+			return CUT_NONE;
+		if (cfa == GO_RESUME) {
+			cursor->ip = draft->go.goroutine_ip;
+			cursor->sp = draft->go.goroutine_sp;
+			cursor->interrupted = 0;
+			return GO_ON;
+		}
+		if (cfa == GO_STOP || cfa == GO_UNKNOWN_THREAD)
+			return cfa == GO_STOP ? CUT_NO_RULE : CUT_STACK_MISSING;
+		cfa += rule.cfa_offset;
+	}
+	if (rule.cfa_offset != 8)
+		draft->bp_address = cfa - 16;
+	cursor->sp = cfa;
+	cursor->interrupted = rule.cfa_plus == GO_INJECTED;
+	return read_word(&cursor->ip, cfa - 8) ? GO_ON : CUT_STACK_MISSING;
+}
+
 INLINE struct rule rule_for_generated(struct draft *draft)
 {
 	struct cursor *cursor = &draft->cursor;
@@ -115,6 +146,8 @@ GLOBAL int step(void)
 		return CUT_NONE;
 	case RULE_SIGNAL:
 		return leave_signal_frame(draft);
+	case RULE_GO:
+		return leave_go_passage(draft, rule);
 	default:
 		return leave_frame(draft, rule);
 	}
@@ -140,6 +173,9 @@ INLINE void walk_user_stack(struct task_struct *task, u32 most, struct draft *dr
 	draft->cursor = (struct cursor){ READ(user->ip), READ(user->sp), READ(user->bp), 1 };
 	draft->bp_address = 0;
 	draft->after_generated = 0;
+	draft->go = (struct go_thread){};
+	draft->tls = task->thread.fsbase;
+	draft->r14 = READ(user->r14);
 	if (IS_32_BIT(READ(user->cs))) {
 		add_frame(draft, draft->cursor.ip);
 		draft->sample.cut = CUT_32_BIT;

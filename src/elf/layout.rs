@@ -42,6 +42,7 @@ pub struct Layout {
     pub machine: u16,
     pub entry: u64,
     pub build_id: Option<Box<[u8]>>,
+    pub has_go_note: bool,
     pub segments: Vec<Segment>,
     pub eh_frame_hdr: Option<ElfAddr>,
     /// Only those with contents.
@@ -62,6 +63,7 @@ impl Layout {
             machine: header.e_machine(LE),
             entry: header.e_entry(LE).into(),
             build_id: None,
+            has_go_note: false,
             segments: Vec::new(),
             eh_frame_hdr: None,
             sections: Vec::new(),
@@ -141,6 +143,7 @@ impl Layout {
         notes: Option<object::read::elf::NoteIterator<'_, H>>,
     ) {
         for note in notes.into_iter().flatten().map_while(Result::ok) {
+            self.has_go_note |= note.name() == elf::ELF_NOTE_GO;
             if note.name() == elf::ELF_NOTE_GNU
                 && note.n_type(LE) == elf::NT_GNU_BUILD_ID
                 && (1..=MAX_BUILD_ID_BYTES).contains(&note.desc().len())

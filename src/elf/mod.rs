@@ -8,6 +8,7 @@ pub mod debug_file;
 mod dynamic;
 pub mod frames;
 mod layout;
+pub mod pclntab;
 pub mod plt;
 pub mod symbols;
 
@@ -78,6 +79,7 @@ pub struct Binary {
     layout: OnceLock<Option<Box<Layout>>>,
     eh_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     debug_frame: OnceLock<Option<Box<frames::FrameSection>>>,
+    pclntab: OnceLock<Option<Box<pclntab::Pclntab>>>,
 }
 
 impl Binary {
@@ -104,6 +106,7 @@ impl Binary {
             layout: OnceLock::new(),
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
+            pclntab: OnceLock::new(),
         }
     }
 
@@ -207,6 +210,12 @@ impl Binary {
         let layout = self.layout()?;
         let (offset, len) = layout.rest_of_segment(address)?;
         Some(&layout.bytes[offset as usize..][..len as usize])
+    }
+
+    /// Only a Go program or library has one.
+    pub fn pclntab(&self) -> Option<&pclntab::Pclntab> {
+        let find = || pclntab::Pclntab::find(self.layout()?).map(Box::new);
+        self.pclntab.get_or_init(find).as_deref()
     }
 
     /// Gives back the resident memory that reading the file has taken.

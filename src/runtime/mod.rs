@@ -4,6 +4,7 @@
 //! something else. It must cost next to nothing for a process that is not its own.
 
 mod glosses;
+pub mod go;
 
 use std::fmt;
 

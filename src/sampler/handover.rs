@@ -31,8 +31,9 @@ impl Handovers {
     }
 
     pub fn begin(&mut self, handover: &layout::Handover) {
-        self.pending
-            .insert(handover.cpu, (*handover, StackCopy::default()));
+        let mut stack = StackCopy::default();
+        stack.go = handover.go;
+        self.pending.insert(handover.cpu, (*handover, stack));
     }
 
     pub fn add_page(&mut self, page: &layout::StackPage) {
@@ -97,6 +98,8 @@ impl Handovers {
 
         let unread = stack.widest_unread();
         let unneeded = match unread.end.saturating_sub(unread.start) >= HUGE_FRAME_BYTES {
+            // What lies between a Go thread's stacks is no frame.
+            true if stack.go.is_known() => None,
             true => Some(unread.start + FRAME_MARGIN_BYTES..unread.end - FRAME_MARGIN_BYTES),
             // The frame that was left out may have returned since.
             false => (sample.cut == Some(Cut::StackMissing)).then_some(0..0),

@@ -154,8 +154,9 @@ pub struct Handover {
     pub stuck: Cursor,
     pub resumes: u32,
     pub code: [u8; 4],
+    pub go: crate::unwind::GoThread,
 }
-const _: () = assert!(size_of::<Handover>() == 216 && offset_of!(Handover, stuck) == 176);
+const _: () = assert!(size_of::<Handover>() == 256 && offset_of!(Handover, stuck) == 176);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -179,6 +180,7 @@ pub mod table {
     pub const RULE_BP: u8 = 6;
     pub const RULE_AT_SP: u8 = 7;
     pub const RULE_AT_BP: u8 = 8;
+    pub const RULE_GO: u8 = 10;
 
     pub const BP_UNCHANGED: i16 = -32768;
     pub const BP_AT_BP: i16 = -32767;

@@ -223,6 +223,14 @@ fn encode(rule: Option<unwind::Rule>) -> u64 {
         Some(unwind::Rule::Root) => return RULE_ROOT.into(),
         Some(unwind::Rule::Signal) => return RULE_SIGNAL.into(),
         Some(unwind::Rule::Generated) => return RULE_GENERATED.into(),
+        Some(unwind::Rule::Go(passage, frame_bytes)) => {
+            return bytemuck::cast(Rule {
+                kind: RULE_GO,
+                cfa_plus: passage as u8,
+                bp_offset: 0,
+                cfa_offset: frame_bytes,
+            });
+        }
         Some(unwind::Rule::Step(cfa, bp)) => (cfa, bp),
     };
     let (kind, cfa_offset, cfa_plus) = match cfa {

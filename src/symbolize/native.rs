@@ -8,6 +8,7 @@ use super::{Function, Options, Symbol, names};
 use crate::elf::plt::{self, Target};
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, FileOffset};
+use crate::runtime::go;
 
 /// Reaches past the last call in the entry stub of glibc's ld.so.
 const ENTRY_STUB_BYTES: u64 = 64;
@@ -56,7 +57,9 @@ impl Native {
         offset: FileOffset,
         options: &Options,
     ) -> Option<Symbol> {
-        let symbol = self.read(binary, binary.elf_addr(offset)?, options);
+        let address = binary.elf_addr(offset)?;
+        let symbol =
+            in_go(binary, address, options).or_else(|| self.read(binary, address, options));
         if self
             .debug_file
             .as_ref()
@@ -159,6 +162,25 @@ impl Native {
         };
         Some((start, name + "@plt"))
     }
+}
+
+fn in_go(binary: &Binary, address: ElfAddr, options: &Options) -> Option<Symbol> {
+    let detail = go::Detail {
+        inline: options.inline,
+        lines: options.lines,
+        mangled: options.mangled,
+    };
+    let (start, frames) = go::frames(binary, address, detail)?;
+    let functions = frames.into_iter().map(|frame| Function {
+        name: frame.name,
+        file: frame.file,
+        line: frame.line,
+    });
+    Some(Symbol {
+        functions: functions.collect(),
+        offset_bytes: address.0.checked_sub(start.0)?,
+        named: true,
+    })
 }
 
 /// The innermost function, under the best of its names.

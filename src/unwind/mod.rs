@@ -4,6 +4,7 @@
 //! that cannot go on ends with a [`Cut`] that says why.
 
 mod cfi;
+mod go;
 mod infer;
 mod rows;
 mod stack;
@@ -12,6 +13,7 @@ mod tests;
 mod walk;
 mod x86_64;
 
+pub use go::{GoThread, Passage};
 pub use rows::{CHUNK_BITS, chunk_rows};
 pub use stack::StackCopy;
 pub use walk::{Code, Cursor, Lesson, Unwinder};

@@ -5,7 +5,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::Rule;
+use super::{Rule, go};
 use crate::elf::frames::{Fde, FrameSection, RowContext};
 use crate::elf::{Binary, ElfAddr};
 
@@ -43,10 +43,20 @@ pub fn chunk_rows(
         if start >= end || range.is_empty() {
             continue;
         }
-        spans.add_section(binary.eh_frame(), &range, None);
+        go::spans(binary, range.clone(), |span, found| {
+            if let go::Found::Rule(rule) = found {
+                spans.list.push((span, rule));
+            }
+        });
+        spans.add_section(binary, binary.eh_frame(), &range, None);
         // A second section is not looked for here: the walk that asks for this chunk has done so
         // if it had to.
-        spans.add_section(binary.loaded_debug_frame(), &range, binary.eh_frame());
+        spans.add_section(
+            binary,
+            binary.loaded_debug_frame(),
+            &range,
+            binary.eh_frame(),
+        );
         spans.list.sort_by_key(|(span, _)| span.start);
         let position = |address: u64| address.wrapping_sub(bias).wrapping_sub(first);
         for (span, rule) in spans.list.drain(..) {
@@ -67,16 +77,22 @@ struct Spans<'a> {
 }
 
 impl Spans<'_> {
-    /// Leaves out the functions that `preferred` describes.
+    /// Leaves out the functions that `preferred` describes, and Go's.
     fn add_section(
         &mut self,
+        binary: &Binary,
         section: Option<&FrameSection>,
         range: &Range<u64>,
         preferred: Option<&FrameSection>,
     ) {
         let fdes = section
             .into_iter()
-            .flat_map(|s| s.fdes(ElfAddr(range.start)..ElfAddr(range.end)));
+            .flat_map(|s| s.fdes(ElfAddr(range.start)..ElfAddr(range.end)))
+            .filter(|fde| {
+                binary
+                    .pclntab()
+                    .is_none_or(|go| go.function(fde.range().start.0).is_none())
+            });
         for fde in fdes.filter(|fde| preferred.is_none_or(|p| p.fdes(fde.range()).next().is_none()))
         {
             let cost = fde.entry.entry_len() + fde.entry.cie().entry_len();

@@ -3,22 +3,27 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use super::GoThread;
+
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {
     /// Each run's address and bytes, in rising order.
     runs: Vec<(u64, Vec<u8>)>,
     /// The addresses that have been asked for.
     asked: RefCell<Vec<u64>>,
+    /// A thread of a Go program has several stacks.
+    pub go: GoThread,
 }
 
 impl StackCopy {
-    /// Pieces come in rising order.
+    /// The pieces of each stack come in rising order.
     pub fn push(&mut self, address: u64, bytes: &[u8]) {
-        match self.runs.last_mut() {
+        let before = self.runs.partition_point(|(start, _)| *start <= address);
+        match self.runs[..before].last_mut() {
             Some((start, run)) if start.wrapping_add(run.len() as u64) == address => {
                 run.extend(bytes)
             }
-            _ => self.runs.push((address, bytes.to_vec())),
+            _ => self.runs.insert(before, (address, bytes.to_vec())),
         }
     }
 
@@ -36,9 +41,11 @@ impl StackCopy {
     pub fn word(&self, address: u64) -> Option<u64> {
         self.asked.borrow_mut().push(address);
         let before = self.runs.partition_point(|(start, _)| *start <= address);
-        let (start, run) = self.runs[..before].last()?;
-        let bytes = run.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
-        Some(u64::from_le_bytes(*bytes.first_chunk()?))
+        // The copies of a Go thread's stacks may overlap.
+        self.runs[..before].iter().rev().find_map(|(start, run)| {
+            let bytes = run.get(usize::try_from(address - start).ok()?..)?;
+            Some(u64::from_le_bytes(*bytes.first_chunk()?))
+        })
     }
 }
 

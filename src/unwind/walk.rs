@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::go::{self, Found, GoThread, Passage};
 use super::infer::{self, Inference, Inferred};
 use super::x86_64::SYSCALL_RESULT;
 use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi};
@@ -57,6 +58,8 @@ pub struct Unwinder {
     read: HashMap<BinaryId, Arc<Binary>>,
     steps: usize,
     inference: Inference,
+    /// As it was when the current frame of the current walk ran.
+    go: GoThread,
 }
 
 impl Unwinder {
@@ -76,6 +79,7 @@ impl Unwinder {
         if self.steps >= STEPS_PER_RELEASE {
             self.release_pages();
         }
+        self.go = stack.go;
         while frames.len() < MAX_FRAMES {
             let at = cursor.at();
             let code = locate(at.lookup());
@@ -118,7 +122,7 @@ impl Unwinder {
                 Ok(Some(registers)) => {
                     cursor = Cursor {
                         registers,
-                        interrupted: step.is_signal,
+                        interrupted: step.is_signal || step.is_injected,
                         code: None,
                     }
                 }
@@ -150,6 +154,9 @@ impl Unwinder {
             .entry(binary.id())
             .or_insert_with(|| binary.clone());
         let address = binary.elf_addr(offset);
+        if let Some(found) = address.and_then(|address| go::at(binary, address.0)) {
+            return Step::in_go(found, cursor, &mut self.go, stack);
+        }
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
             let at = address.map(|address| cursor.at().moved_to(address.0));
@@ -184,6 +191,7 @@ impl Unwinder {
         Step {
             caller: caller.unwrap_or(Err(Cut::NoRule)),
             is_signal,
+            is_injected: false,
             overshoot: 0,
             inferred: None,
         }
@@ -194,6 +202,8 @@ struct Step {
     /// `None` above the outermost frame.
     caller: Result<Option<Registers>, Cut>,
     is_signal: bool,
+    /// Whether a signal handler has faked the call.
+    is_injected: bool,
     /// How far the thread stands past the trampoline's address.
     overshoot: u64,
     inferred: Option<Rule>,
@@ -204,8 +214,22 @@ impl Step {
         Self {
             caller: rule.apply(&cursor.registers, stack),
             is_signal: rule == Rule::Signal,
+            is_injected: false,
             overshoot: 0,
             inferred: None,
+        }
+    }
+
+    fn in_go(found: Found, cursor: &Cursor, thread: &mut GoThread, stack: &StackCopy) -> Self {
+        match found {
+            Found::Rule(Rule::Go(passage, frame_bytes)) => Self {
+                caller: passage.apply(frame_bytes, cursor, thread, stack),
+                is_injected: passage == Passage::Injected,
+                ..Self::by_rule(Rule::Stop, cursor, stack)
+            },
+            Found::Rule(rule) => Self::by_rule(rule, cursor, stack),
+            Found::AfterClone => Self::by_inference(Inferred::AfterClone, cursor, stack),
+            Found::InSigreturn(bytes) => Self::in_sigreturn(bytes, cursor, stack),
         }
     }
 

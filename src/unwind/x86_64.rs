@@ -2,7 +2,7 @@
 
 use gimli::{CfaRule, Register, RegisterRule, X86_64};
 
-use super::{Cut, StackCopy};
+use super::{Cut, Passage, StackCopy};
 use crate::elf::frames::{Fde, Row};
 
 pub const SP: Register = X86_64::RSP;
@@ -114,6 +114,8 @@ pub enum Rule {
     Root,
     /// Generated code, which is trusted to keep a frame pointer as far as checks bear that out.
     Generated,
+    /// A special function of Go's runtime, and the size of its frame with the return address.
+    Go(Passage, i32),
     /// The caller cannot be known.
     Stop,
 }
@@ -183,7 +185,8 @@ impl Rule {
         let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
         let (cfa, saved_bp) = match self {
             Self::Root => return Ok(None),
-            Self::Stop => return Err(Cut::NoRule),
+            // `Passage::apply` needs more than registers.
+            Self::Stop | Self::Go(..) => return Err(Cut::NoRule),
             Self::Signal => {
                 let saved =
                     Registers(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(sp.wrapping_add(at * 8))));

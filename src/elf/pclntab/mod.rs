@@ -1,0 +1,119 @@
+//! Go's table of functions, which its runtime needs and so no stripping removes.
+//!
+//! The layouts are those of `runtime/symtab.go`, from Go 1.18 on, for x86-64. Nothing is indexed or
+//! copied: each question is a binary search and a bounded decoding.
+
+mod function;
+mod module;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+pub use function::{Function, Position};
+
+use super::layout::Layout;
+use crate::sys::mapped::Bytes;
+
+/// The header's first word: a version, two zeros, and the sizes of an instruction and a pointer.
+const GO_1_18: u64 = 0x0801_0000_ffff_fff0;
+const GO_1_20: u64 = 0x0801_0000_ffff_fff1;
+
+/// The parts run on to the end of their segment, as the header gives no lengths.
+#[derive(Clone, Debug)]
+pub struct Pclntab {
+    is_before_1_20: bool,
+    /// The address that functions' entries count from.
+    text: u64,
+    count: usize,
+    names: Bytes,
+    units: Bytes,
+    files: Bytes,
+    values: Bytes,
+    /// Sorted pairs of an entry and the offset of its record; then the records.
+    functions: Bytes,
+    /// Holds the trees of inlined calls.
+    function_data: Option<Bytes>,
+}
+
+impl Pclntab {
+    pub(super) fn find(layout: &Layout) -> Option<Self> {
+        let is_go = layout.has_go_note
+            || [".gopclntab", ".go.buildinfo"]
+                .iter()
+                .any(|name| layout.section(name).is_some());
+        if !is_go || layout.machine != object::elf::EM_X86_64 {
+            return None;
+        }
+        module::search(layout, |module| {
+            let header = module.bytes(module::HEADER)?;
+            let is_before_1_20 = match word(&header, 0)? {
+                GO_1_18 => true,
+                GO_1_20 => false,
+                _ => return None,
+            };
+            let part = |index| {
+                let offset = word(&header, index)?;
+                header.slice(offset, (header.len() as u64).checked_sub(offset)?)
+            };
+            let table = Self {
+                is_before_1_20,
+                // Go 1.26 no longer has it in the header.
+                text: module.pointer(module::TEXT)?,
+                count: word(&header, 1)?.try_into().ok()?,
+                names: part(4)?,
+                units: part(5)?,
+                files: part(6)?,
+                values: part(7)?,
+                functions: part(8)?,
+                function_data: module.bytes(match is_before_1_20 {
+                    true => module::FUNCTION_DATA_1_18,
+                    false => module::FUNCTION_DATA_1_20,
+                }),
+            };
+            let first = table.entry(table.index().first()?);
+            (module.pointer(module::FIRST_FUNCTION)? == first).then_some(table)
+        })
+    }
+
+    /// `None` also for the padding between functions, and for C that is linked among them.
+    pub fn function(&self, address: u64) -> Option<Function<'_>> {
+        let function = self.functions(address..address.checked_add(1)?).next()?;
+        function.frame_bytes(address).map(|_| function)
+    }
+
+    /// The functions that may have code in `range`, in order.
+    pub fn functions(&self, range: Range<u64>) -> impl Iterator<Item = Function<'_>> {
+        let index = self.index();
+        let above = index.partition_point(|pair| self.entry(pair) <= range.start);
+        // No more functions start in a range than it has bytes, whatever the index says.
+        let most = range.end.saturating_sub(range.start) as usize;
+        index[above.saturating_sub(1)..]
+            .windows(2)
+            .take(most)
+            .take_while(move |pairs| self.entry(&pairs[0]) < range.end)
+            .filter_map(|pairs| {
+                let record = self.functions.get(half_word(&pairs[0], 1)? as usize..)?;
+                Function::new(self, record, self.entry(&pairs[0])..self.entry(&pairs[1]))
+            })
+    }
+
+    /// Has one more pair than there are functions, for the end of the last.
+    fn index(&self) -> &[[u8; 8]] {
+        let pairs = self.functions.as_chunks().0;
+        pairs.get(..=self.count).unwrap_or_default()
+    }
+
+    fn entry(&self, pair: &[u8; 8]) -> u64 {
+        let offset = u64::from_le_bytes(*pair) as u32;
+        self.text.saturating_add(offset.into())
+    }
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.as_chunks().0.get(index)?))
+}
+
+fn half_word(bytes: &[u8], index: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.as_chunks().0.get(index)?))
+}

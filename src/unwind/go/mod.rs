@@ -1,0 +1,207 @@
+//! Go's rules: the frame sizes in its pclntab, and the functions of its runtime that are special.
+//!
+//! Go's `.debug_frame` is never used. It says the same about ordinary functions, and is wrong about
+//! those that change stacks.
+
+mod passage;
+
+use std::ops::Range;
+
+pub use passage::{GoThread, Passage};
+
+use super::{Cfa, Rule, SavedBp};
+use crate::elf::pclntab::Function;
+use crate::elf::{Binary, ElfAddr};
+
+/// `mov $15,%rax; syscall`
+const SIGRETURN_BYTES: u64 = 9;
+/// The special functions are short, and what is looked for in them comes early.
+const MAX_SEARCHED_BYTES: usize = 512;
+
+/// What the pclntab says about an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Found {
+    Rule(Rule),
+    /// Just after the system call, where only rax tells parent from child.
+    AfterClone,
+    /// Inside rt_sigreturn, this many bytes into the trampoline.
+    InSigreturn(u64),
+}
+
+/// `None` outside Go code.
+pub fn at(binary: &Binary, address: u64) -> Option<Found> {
+    let mut found = None;
+    spans(binary, address..address.checked_add(1)?, |_, span| {
+        found = Some(span)
+    });
+    found
+}
+
+/// Calls `each` for the Go code in `range`, in order and without overlaps.
+pub fn spans(binary: &Binary, range: Range<u64>, mut each: impl FnMut(Range<u64>, Found)) {
+    let Some(table) = binary.pclntab() else {
+        return;
+    };
+    let mut done = range.start;
+    // The signal trampoline's rule starts one byte before it, where a return to it is looked up.
+    let mut functions = table
+        .functions(range.start..range.end.saturating_add(1))
+        .map(|function| (Role::of(binary, &function), function))
+        .peekable();
+    while let Some((role, function)) = functions.next() {
+        let entry = function.range.start;
+        let end = match functions.peek() {
+            Some((Role::Sigreturn, next)) => range.end.min(next.range.start.saturating_sub(1)),
+            _ => range.end,
+        };
+        let mut add = |span: Range<u64>, found| {
+            let span = span.start.max(done)..span.end.min(end);
+            if !span.is_empty() {
+                done = span.end;
+                each(span, found);
+            }
+        };
+        if role == Role::Sigreturn {
+            add(entry.saturating_sub(1)..entry, Found::Rule(Rule::Signal));
+        }
+        for (run, below) in function.frames().take_while(|(run, _)| run.start < end) {
+            role.spans(entry, run, below, &mut add);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Ordinary,
+    Root,
+    Sigreturn,
+    Passage(Passage),
+    /// Moves sp, but keeps its frame pointer, which is set from this address on.
+    Framed(u64),
+    /// Its system call ends at this address.
+    Clone(u64),
+    /// Moves sp in an unknown way.
+    Opaque,
+}
+
+impl Role {
+    fn of(binary: &Binary, function: &Function<'_>) -> Self {
+        let name = function.name();
+        let in_runtime = name.strip_prefix(b"runtime.");
+        match in_runtime.unwrap_or_default() {
+            b"sigreturn" | b"sigreturn__sigaction" => return Self::Sigreturn,
+            // Go's tracebacks end here, but the kernel's signal frame lies above.
+            b"sigtramp" => return Self::Ordinary,
+            b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => {
+                return Self::Passage(Passage::Injected);
+            }
+            b"execute" => return Self::Passage(Passage::Execute),
+            _ if function.is_top_frame() => return Self::Root,
+            _ if matches!(name, b"_rt0_amd64" | b"_rt0_amd64_linux") => return Self::Root,
+            _ if !function.writes_sp() => return Self::Ordinary,
+            _ => {}
+        }
+        let Range { start, end } = function.range;
+        let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
+        let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);
+        let code = &code[..code.len().min(len)];
+        let after = |bytes: &[u8]| {
+            let at = code.windows(bytes.len()).position(|found| found == bytes)?;
+            start.checked_add((at + bytes.len()) as u64)
+        };
+        // sub $BYTES,%rsp; and $-16,%rsp
+        let reserves = |bytes| after(&[0x48, 0x83, 0xec, bytes, 0x48, 0x83, 0xe4, 0xf0]).is_some();
+        let role = match in_runtime.or((name == b"time.now").then_some(name)) {
+            Some(b"systemstack") => Some(Self::Passage(Passage::SystemStack)),
+            Some(b"morestack") => Some(Self::Passage(Passage::MoreStack)),
+            Some(b"mcall") => Some(Self::Passage(Passage::Mcall)),
+            Some(b"cgocallback") => Some(Self::Passage(Passage::Callback)),
+            Some(b"asmcgocall") if reserves(16) => Some(Self::Passage(Passage::CgoCall16)),
+            Some(b"asmcgocall") if reserves(64) => Some(Self::Passage(Passage::CgoCall64)),
+            // A callback may move the stack that its frame pointer points into.
+            Some(b"asmcgocall") | None => None,
+            // mov $56,%eax; syscall
+            Some(b"clone") => after(&[0xb8, 56, 0, 0, 0, 0x0f, 0x05]).map(Self::Clone),
+            Some(_) => prologue_bytes(code).map(|len| Self::Framed(start.saturating_add(len))),
+        };
+        role.unwrap_or(Self::Opaque)
+    }
+
+    /// Throughout `run`, the assembler takes sp to be `below` bytes under the return address.
+    fn spans(
+        self,
+        entry: u64,
+        run: Range<u64>,
+        below: i32,
+        add: &mut impl FnMut(Range<u64>, Found),
+    ) {
+        let stop = Found::Rule(Rule::Stop);
+        // vfork has popped its return address.
+        let Some(frame_bytes) = below.checked_add(8).filter(|_| below >= 0) else {
+            return add(run, stop);
+        };
+        let plain = Found::Rule(ordinary(frame_bytes));
+        let passage = |passage| Found::Rule(Rule::Go(passage, frame_bytes));
+        let mut until = |end: u64, found| add(run.start..end.min(run.end), found);
+        match self {
+            Self::Ordinary => until(run.end, plain),
+            Self::Root => until(run.end, Found::Rule(Rule::Root)),
+            Self::Passage(kind) => until(run.end, passage(kind)),
+            Self::Sigreturn => {
+                let after = entry.saturating_add(SIGRETURN_BYTES);
+                until(after, Found::Rule(Rule::Signal));
+                until(run.end, Found::InSigreturn(SIGRETURN_BYTES));
+            }
+            Self::Framed(body) => {
+                if below > 8 {
+                    until(body, plain);
+                    // The run ends with `add $N,%rsp`, before which bp may have been restored.
+                    until(run.end.saturating_sub(4), passage(Passage::FramePointer));
+                }
+                until(run.end, plain);
+            }
+            Self::Clone(after) => {
+                until(after, plain);
+                until(after.saturating_add(1), Found::AfterClone);
+                until(run.end, stop);
+            }
+            Self::Opaque => {
+                until(entry.saturating_add(1), plain);
+                until(run.end, stop);
+            }
+        }
+    }
+}
+
+/// A function that has a frame keeps its caller's bp just below the return address.
+fn ordinary(frame_bytes: i32) -> Rule {
+    let bp = match frame_bytes {
+        8 => SavedBp::Unchanged,
+        _ => SavedBp::AtCfa(-16),
+    };
+    Rule::Step(Cfa::Sp(frame_bytes), bp)
+}
+
+/// The length of a prologue that sets bp and reserves a small frame.
+fn prologue_bytes(code: &[u8]) -> Option<u64> {
+    match code.get(..14)? {
+        // push %rbp; mov %rsp,%rbp; sub $N,%rsp
+        [0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xec, ..] => Some(8),
+        // Before Go 1.21: sub $N,%rsp; mov %rbp,M(%rsp); lea M(%rsp),%rbp
+        [
+            0x48,
+            0x83,
+            0xec,
+            _,
+            0x48,
+            0x89,
+            0x6c,
+            0x24,
+            _,
+            0x48,
+            0x8d,
+            ..,
+        ] => Some(14),
+        _ => None,
+    }
+}

@@ -130,7 +130,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__agent)
-            opts="-F -p -h --config --check --interval --frequency --output-dir --output-dir-max --queue-max --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
+            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -160,6 +160,10 @@ _ebprof() {
                     return 0
                     ;;
                 -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-block)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -291,7 +295,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__convert)
-            opts="-o -F -q -h --output --format --lines --unit --map --kernel-stack --prints --event --periods --frequency --from --until --quiet --help"
+            opts="-o -F -q -h --output --format --lines --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -353,7 +357,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__diff)
-            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --map --kernel-stack --prints --event --periods --frequency --quiet --help"
+            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -581,7 +585,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__push)
-            opts="-F -q -h --unit --map --kernel-stack --prints --event --periods --frequency --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
+            opts="-F -q -h --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -675,7 +679,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -728,6 +732,10 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --min-block)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --debug-dir)
                     COMPREPLY=()
                     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
@@ -755,7 +763,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__report)
-            opts="-o -n -F -h --output --limit --sort --lines --unit --map --kernel-stack --prints --event --periods --frequency --from --until --help"
+            opts="-o -n -F -h --output --limit --sort --lines --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -825,7 +833,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --map --kernel-stack --prints --event --periods --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --map --kernel-stack --prints --event --periods --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -895,6 +903,10 @@ _ebprof() {
                     return 0
                     ;;
                 -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-block)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

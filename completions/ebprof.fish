@@ -64,6 +64,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l cgroup -d 'Reco
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
@@ -79,6 +80,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l show-pid -d 'Ad
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l lines -d 'Add the source file and line to each function'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-inline -d 'Leave out inlined functions'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l idle -d 'Keep the samples of idle CPUs'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]' -r -F
@@ -99,6 +101,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
@@ -115,6 +118,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l show-pid -d 'Add t
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l lines -d 'Add the source file and line to each function'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-inline -d 'Leave out inlined functions'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the samples of idle CPUs'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
@@ -143,11 +147,13 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l ca-cert -d 'A PEM
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l config -d 'Read settings and targets from this TOML file, and again at SIGHUP; options override it' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l interval -d 'The length of each profile [default: 15s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir -d 'Write the profiles to DIR as pprof files, beside or instead of pushing them' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir-max -d 'Delete the oldest of those files beyond SIZE [default: 1GiB]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l queue-max -d 'Keep up to SIZE of profiles while the server is away, then drop the oldest [default: 32MiB]' -r
@@ -175,6 +181,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l ca-cert -d 'A PE
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTTP proxy [default: $https_proxy or $http_proxy, subject to $no_proxy]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many functions; 0 shows all' -r
@@ -196,6 +203,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'When t
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l base -d 'Runs before the change; repeat it to allow for the variation between runs' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l new -d 'Runs after the change; repeatable' -r -F
@@ -221,6 +229,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l event -d 'The eve
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s F -l frequency -d 'The rate at which folded files were sampled [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l absolute -d 'Compare CPU time instead of shares, for a fixed workload'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l off-cpu -d 'Folded files hold time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s q -l quiet -d 'Do not repeat the verdict on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
@@ -244,6 +253,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l from -d 'When 
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add the source file and line to each name, if the profile has them'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'

@@ -7,6 +7,13 @@
 
 #include "maps.h"
 
+#ifdef OFF_CPU
+/* A wait's time is added when it ends. */
+#define SAMPLE_WEIGHT 0
+#else
+#define SAMPLE_WEIGHT 1
+#endif
+
 /* User space switches tables at half full, where a longer run of taken slots is rare. */
 #define MAX_SLOTS_TRIED 8
 #define FIRST_KEY_WORD (__builtin_offsetof(struct sample, generation) / 8)
@@ -41,22 +48,22 @@ static long hash_word(u32 step, struct draft **state)
 	return LOOP_GO_ON;
 }
 
-INLINE struct counter *slot(const struct sample *sample, u32 step)
+INLINE struct counter *slot(u64 hash, u32 table, u32 step)
 {
-	u32 index = (sample->hash + step) % COUNTERS_PER_TABLE;
+	u32 index = (hash + step) % COUNTERS_PER_TABLE;
 
-	return array_entry(&counters, sample->table * COUNTERS_PER_TABLE + index);
+	return array_entry(&counters, table * COUNTERS_PER_TABLE + index);
 }
 
-INLINE int raise_counter(const struct sample *sample)
+INLINE int raise_counter(u64 hash, u32 table, u64 weight)
 {
 	for (u32 step = 0; step < MAX_SLOTS_TRIED; step++) {
-		struct counter *counter = slot(sample, step);
+		struct counter *counter = slot(hash, table, step);
 
 		if (!counter || counter->hash == 0)
 			return 0;
-		if (counter->hash == sample->hash) {
-			__sync_fetch_and_add(&counter->count, 1);
+		if (counter->hash == hash) {
+			__sync_fetch_and_add(&counter->count, weight);
 			return 1;
 		}
 	}
@@ -66,7 +73,7 @@ INLINE int raise_counter(const struct sample *sample)
 INLINE void add_counter(const struct sample *sample)
 {
 	for (u32 step = 0; step < MAX_SLOTS_TRIED; step++) {
-		struct counter *counter = slot(sample, step);
+		struct counter *counter = slot(sample->hash, sample->table, step);
 		u64 before;
 
 		if (!counter)
@@ -78,17 +85,22 @@ INLINE void add_counter(const struct sample *sample)
 }
 
 /* The reader comes by on a timer, unless the record is urgent or the ring is filling up. */
-INLINE int send(struct draft *draft, int urgent)
+INLINE u64 wakeup(int urgent)
 {
-	u64 bytes = draft_words(draft) * 8;
-
 	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > settings.ring_bytes / 4)
 		urgent = 1;
+	return urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+INLINE int send(struct draft *draft, int urgent)
+{
+	u64 flags = wakeup(urgent);
+	u64 bytes = draft_words(draft) * 8;
+
 	OPAQUE(bytes);
 	if (bytes > sizeof(*draft))
 		return 0;
-	return !bpf_ringbuf_output(&ring, draft, bytes,
-				   urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	return !bpf_ringbuf_output(&ring, draft, bytes, flags);
 }
 
 /* Gives 0 if the sample is lost. */
@@ -99,7 +111,7 @@ INLINE int count(struct draft *draft, int urgent)
 	draft->sample.hash = settings.seed;
 	bpf_loop(draft_words(draft) - FIRST_KEY_WORD, hash_word, &state, 0);
 	draft->sample.hash |= 1ULL << 63;
-	if (raise_counter(&draft->sample))
+	if (raise_counter(draft->sample.hash, draft->sample.table, SAMPLE_WEIGHT))
 		return 1;
 	if (!send(draft, urgent))
 		return 0;

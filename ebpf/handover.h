@@ -73,13 +73,11 @@ static long copy_page(u32 tried, struct copy *copy)
 	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
 }
 
-/* Sends the stack from `sp` to `end`, or with an `end` of 0 to where it is likely to end. */
-GLOBAL int copy_stack(u64 sp, u64 end, u64 skip)
+/* Where a copy from `sp` stops: at `end`, or if that is 0 where the stack is likely to end. */
+INLINE u64 stack_end(struct task_struct *task, u64 sp, u64 end)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
 	u64 control_block = task->thread.fsbase;
 	u64 start_stack = task->mm->start_stack;
-	struct copy copy = { .next = sp - RED_ZONE_BYTES };
 
 	if (!end && control_block - sp < MAX_THREAD_STACK_BYTES)
 		end = control_block;
@@ -90,7 +88,14 @@ GLOBAL int copy_stack(u64 sp, u64 end, u64 skip)
 	/* The arguments and the environment lie above start_stack, and are never read. */
 	if (sp - RED_ZONE_BYTES < task->mm->env_end && end > start_stack)
 		end = start_stack;
-	copy.end = end;
+	return end;
+}
+
+GLOBAL int copy_stack(u64 sp, u64 end, u64 skip)
+{
+	struct copy copy = { .next = sp - RED_ZONE_BYTES };
+
+	copy.end = stack_end(bpf_get_current_task_btf(), sp, end);
 	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
 	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
 	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);

@@ -29,6 +29,9 @@
 #define BPF_RB_AVAIL_DATA 0
 
 /* include/linux/sched.h */
+#define TASK_RUNNING 0
+#define TASK_DEAD 0x80
+#define TASK_NEW 0x800
 #define PF_EXITING 0x00000004
 #define PF_IO_WORKER 0x00000010
 #define PF_KTHREAD 0x00200000
@@ -102,6 +105,9 @@ struct css_set {
 struct task_struct {
 	u32 flags;
 	int pid;
+	u32 __state;
+	u8 on_cpu;
+	unsigned long nvcsw;
 	unsigned in_execve : 1;
 	struct mm_struct *mm;
 	struct task_struct *group_leader;
@@ -113,6 +119,16 @@ struct task_struct {
 	char comm[16];
 	struct thread_struct thread;
 } RELOCATED;
+
+/* Not relocated: the context of a task iterator is ABI. */
+struct bpf_iter_meta {
+	void *seq;
+};
+
+struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
+	struct task_struct *task;
+};
 
 /* What the context of a perf event program really is. The verifier rewrites loads from it, which
  * must have constant offsets. Not relocated: this has been its first member since Linux 4.9. */
@@ -126,14 +142,17 @@ static long (*const bpf_map_update_elem)(void *map, const void *key, const void 
 static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
 static u32 (*const bpf_get_smp_processor_id)(void) = (void *)8;
 static u64 (*const bpf_get_current_uid_gid)(void) = (void *)15;
+static u64 (*const bpf_get_current_task)(void) = (void *)35;
 static long (*const bpf_get_stack)(void *context, void *to, u32 size, u64 flags) = (void *)67;
 static u64 (*const bpf_get_current_cgroup_id)(void) = (void *)80;
 static long (*const bpf_probe_read_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const bpf_probe_read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const bpf_seq_write)(void *file, const void *data, u32 size) = (void *)127;
 static long (*const bpf_ringbuf_output)(void *ring, void *data, u64 size, u64 flags) = (void *)130;
 static void *(*const bpf_ringbuf_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
 static void (*const bpf_ringbuf_submit)(void *record, u64 flags) = (void *)132;
 static u64 (*const bpf_ringbuf_query)(void *ring, u64 what) = (void *)134;
+static long (*const bpf_get_task_stack)(void *task, void *to, u32 size, u64 flags) = (void *)141;
 static struct task_struct *(*const bpf_get_current_task_btf)(void) = (void *)158;
 static u64 (*const bpf_get_attach_cookie)(void *context) = (void *)174;
 static void *(*const bpf_task_pt_regs)(struct task_struct *task) = (void *)175;

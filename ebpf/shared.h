@@ -88,7 +88,10 @@ struct cpu_state {
 	u64 taken;
 	u64 lost;
 	u64 generations;
-	u64 padding[4];
+	/* As in struct wait_control. */
+	u64 short_us;
+	u64 untimed_waits;
+	u64 padding[2];
 };
 ASSERT_SIZE(cpu_state, 64);
 ASSERT_OFFSET(cpu_state, lost, 16);
@@ -212,6 +215,71 @@ struct stack_page {
 	u8 bytes[PAGE_BYTES];
 };
 ASSERT_SIZE(stack_page, 4120);
+
+/* Values of wait_control.late_hook: where a walk that was put off is made. 0 puts none off. */
+#define LATE_AT_RESUME 1
+#define LATE_AT_SYSCALL_EXIT 2
+
+/* For off-CPU recordings, in which `taken`, `lost` and the counters are microseconds. */
+struct wait_control {
+	/* Only the part of a wait between these counts. */
+	u64 from_us, until_us;
+	u64 min_us;
+	u64 own_tgid;
+	u64 late_hook;
+	/* The sleepers that were listed, and those that found their bucket full. */
+	u64 sleepers, untimed_sleepers;
+	/* Time in waits below the minimum. Only user space adds to this one. */
+	u64 short_us;
+};
+ASSERT_SIZE(wait_control, 64);
+
+/* A key with the top bit is a stack's hash. Any other is used once. */
+#define KEY_SLEEPER (1ULL << 62)
+
+struct wait {
+	/* Where the time that is not yet counted begins; 0 unless the thread is blocked. */
+	u64 since_us;
+	/* The `hash` of the sample with its stack; 0 if none has been sent. */
+	u64 key;
+	/* 0 if it was not seen. */
+	u64 began_us;
+	/* Time that has passed, and whose stack is still to be walked. */
+	u64 owed_us;
+	u32 was_short, put_off;
+};
+ASSERT_SIZE(wait, 40);
+
+#define WAIT_BUCKETS (1 << 12)
+#define WAITS_PER_BUCKET 16
+
+struct wait_bucket {
+	/* The address of the thread that has each place until it exits, or 0. */
+	u64 tasks[WAITS_PER_BUCKET];
+	struct wait waits[WAITS_PER_BUCKET];
+};
+ASSERT_SIZE(wait_bucket, 768);
+
+#define RECORD_WAITED 16
+
+/* Time for a stack that has no counter. */
+struct waited {
+	u32 kind;
+	u32 cpu;
+	u64 key;
+	u64 weight_us;
+};
+ASSERT_SIZE(waited, 24);
+
+/* What the task iterator writes. */
+struct sleeper {
+	u32 bucket, place;
+	u64 registers[21];
+	u64 stack_start, stack_end;
+	struct sample sample;
+	u64 frames[MAX_KERNEL_FRAMES];
+};
+ASSERT_OFFSET(sleeper, sample, 192);
 
 /* Values of rule.kind. src/unwind/x86_64.rs gives their equations. */
 #define RULE_UNKNOWN 0

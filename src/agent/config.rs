@@ -11,6 +11,8 @@ use crate::pyroscope::Labels;
 pub struct Config {
     pub interval: Duration,
     pub frequency_hz: u32,
+    /// To record time blocked as well: the shortest wait that counts.
+    pub off_cpu: Option<Duration>,
     /// At least one.
     pub targets: Vec<Target>,
     /// The labels that do not depend on the target.

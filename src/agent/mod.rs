@@ -8,6 +8,7 @@ mod metrics;
 mod outbox;
 mod routing;
 mod run;
+mod stream;
 mod target;
 mod window;
 

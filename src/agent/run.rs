@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use crossbeam_channel::{Receiver, select_biased};
+use crossbeam_channel::{Receiver, Select, TryRecvError};
 
 use super::clock::Moment;
 use super::config::Config;
@@ -16,18 +16,17 @@ use super::listen::Listener;
 use super::log::{self, Level, Throttle};
 use super::metrics::Metrics;
 use super::outbox::Outbox;
-use super::routing::{Pins, Router, Verdict};
-use super::window::{MAX_SERIES, Windows};
+use super::routing::{Pins, Router};
+use super::stream::Stream;
+use super::window::MAX_SERIES;
 use crate::error::with_help;
 use crate::perf::Trigger;
-use crate::profile::Meta;
-use crate::sampler::{Delivery, Loss, Options, Target};
-use crate::session::{Batch, Builder, Collector, View};
+use crate::profile::{Kind, Meta};
+use crate::sampler::Loss;
+use crate::session::{Builder, Collector, View};
 
 /// How often the loop shows that it is alive, and offers waiting samples again.
 const TICK: Duration = Duration::from_secs(1);
-/// The deliveries that may wait for their container's name.
-const MAX_WAITING: usize = 4096;
 
 pub enum Request {
     Reload,
@@ -36,19 +35,13 @@ pub enum Request {
 }
 
 pub struct Agent {
-    /// Absent once sampling has stopped.
-    collector: Option<Collector>,
-    batches: Receiver<Batch>,
+    /// That of CPU time, and then that of time off the CPU if it is asked for.
+    streams: Vec<Stream>,
+    off_cpu: Option<Duration>,
     frequency_hz: u32,
     interval: Duration,
     router: Router,
-    /// Whether the kernel may be told to ignore a process: not on the word of an outgoing config.
-    may_ignore: bool,
-    waiting: Vec<Delivery>,
-    windows: Windows,
     opened: Moment,
-    /// The open window's samples that may have been a target's, and are in no series.
-    unidentified: u64,
     unidentified_log: Throttle,
     outbox: Outbox,
     metrics: Arc<Metrics>,
@@ -73,28 +66,23 @@ impl Agent {
         let listener = listen(config.listen, &metrics)?;
         let summary = summary(&config);
         let outbox = Outbox::start(config.destination, metrics.clone())?;
-        let (collector, batches) = Collector::start(&Options {
-            target: Target::Machine,
-            probes: vec![probe],
-            idle: false,
-            may_fall_back: false,
-            identify: true,
-        })?;
+        let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
+        let names = Builder::new(view);
+        let mut streams = vec![Stream::start(Kind::Cpu, probe, &names)?];
+        if let Some(probe) = blocking {
+            streams.push(Stream::start(Kind::OffCpu, probe, &names)?);
+        }
         let opened = Moment::now();
         metrics.beat();
         metrics.add_loss(reason(Loss::RingFull), 0);
         log::event(Level::Info, format_args!("started: {summary}"));
         Ok(Self {
-            collector: Some(collector),
-            batches,
+            streams,
+            off_cpu: config.off_cpu,
             frequency_hz: config.frequency_hz,
             interval: config.interval,
             router: Router::new(config.targets, config.labels, pins, config.host_root),
-            may_ignore: true,
-            waiting: Vec::new(),
-            windows: Windows::new(Builder::new(view)),
             opened,
-            unidentified: 0,
             unidentified_log: Throttle::default(),
             outbox,
             metrics,
@@ -110,79 +98,72 @@ impl Agent {
         load: impl Fn() -> Result<Config>,
         set_limit: impl Fn(Duration),
     ) -> Result<bool> {
-        let batches = self.batches.clone();
         let mut tick = Instant::now() + TICK;
         loop {
             let due = tick.min(self.opened.instant + self.interval);
-            select_biased! {
-                recv(requests) -> request => match request? {
-                    Request::Reload => self.reload(load(), &set_limit),
-                    Request::Stop(deadline) => return Ok(self.stop(deadline)),
-                },
-                recv(batches) -> batch => match batch {
-                    Ok(batch) => self.take(batch.deliveries),
-                    Err(_) => {
-                        self.stop(Instant::now() + TICK);
-                        bail!("the sampler has stopped");
-                    }
-                },
-                default(due.saturating_duration_since(Instant::now())) => {}
+            let mut any = Select::new();
+            any.recv(requests);
+            for stream in &self.streams {
+                any.recv(&stream.batches);
+            }
+            let _ = any.ready_deadline(due);
+            match requests.try_recv() {
+                Ok(Request::Reload) => self.reload(load(), &set_limit),
+                Ok(Request::Stop(deadline)) => return Ok(self.stop(deadline)),
+                Err(TryRecvError::Empty) => {}
+                Err(error) => return Err(error.into()),
+            }
+            if !self.receive() {
+                self.stop(Instant::now() + TICK);
+                bail!("the sampler has stopped");
             }
             let now = Instant::now();
-            if now >= self.opened.instant + self.interval || self.windows.is_full() {
+            let is_full = self.streams.iter().any(|stream| stream.windows.is_full());
+            if now >= self.opened.instant + self.interval || is_full {
                 self.turn();
             }
             if now >= tick {
                 tick = now + TICK;
                 self.metrics.beat();
-                let waiting = std::mem::take(&mut self.waiting);
-                self.take(waiting);
+                for stream in &mut self.streams {
+                    stream.retry(&mut self.router, true);
+                }
                 self.router.sweep();
             }
         }
     }
 
-    fn take(&mut self, deliveries: Vec<Delivery>) {
-        let now = Instant::now();
-        for delivery in deliveries {
-            self.place(delivery, now, self.waiting.len() < MAX_WAITING);
+    /// Takes one batch from each stream that has one. Returns false if a stream has ended.
+    fn receive(&mut self) -> bool {
+        for stream in &mut self.streams {
+            match stream.batches.try_recv() {
+                Ok(batch) => stream.take(batch.deliveries, &mut self.router),
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return false,
+            }
+        }
+        self.count_losses();
+        true
+    }
+
+    /// The metrics count samples, so time off the CPU stays out of them.
+    fn count_losses(&mut self) {
+        for stream in &mut self.streams {
+            for (loss, weight) in stream.losses.drain(..).filter(|_| stream.kind == Kind::Cpu) {
+                self.metrics.add_loss(reason(loss), weight);
+            }
         }
     }
 
-    fn place(&mut self, delivery: Delivery, now: Instant, may_wait: bool) {
-        match delivery {
-            Delivery::Lost { weight, loss } => {
-                self.windows.add_lost(self.router.lost(), &delivery, weight);
-                self.metrics.add_loss(reason(loss), weight);
-            }
-            Delivery::Samples {
-                ref sample, weight, ..
-            } => match self.router.route(sample, now) {
-                Verdict::Early(_) if may_wait => self.waiting.push(delivery),
-                Verdict::Early(series) | Verdict::To(series) => {
-                    self.windows.add(&series, &delivery)
-                }
-                Verdict::Ignore => {
-                    if let Some(collector) = self.collector.as_ref().filter(|_| self.may_ignore) {
-                        collector.ignore(sample);
-                    }
-                }
-                Verdict::Unidentified => self.unidentified += weight,
-            },
-        }
+    fn collectors(&self) -> impl Iterator<Item = &Collector> {
+        self.streams.iter().flat_map(|stream| &stream.collector)
     }
 
     /// Ends the window with every sample taken so far.
     fn turn(&mut self) {
         let ended = self.router.pins.ended();
         let end = Moment::now();
-        self.collector.iter().for_each(Collector::flush);
-        while let Ok(batch) = self.batches.recv() {
-            self.take(batch.deliveries);
-            if batch.is_flush {
-                break;
-            }
-        }
+        self.collectors().for_each(Collector::flush);
         self.close(end);
         for pid in ended {
             self.router.pins.release(pid);
@@ -193,46 +174,66 @@ impl Agent {
         }
     }
 
+    /// Follows a flush or a stop.
     fn close(&mut self, end: Moment) {
-        let now = Instant::now();
-        for delivery in std::mem::take(&mut self.waiting) {
-            self.place(delivery, now, false);
-        }
         let span = self.opened.advance(end);
-        let closed = self.windows.close(Meta {
-            frequency_hz: Some(self.frequency_hz),
-            start: Some(span.start),
-            duration: Some(span.duration),
-            ..Meta::default()
-        });
+        for index in 0..self.streams.len() {
+            let meta = Meta {
+                start: Some(span.start),
+                duration: Some(span.duration),
+                ..Meta::recorded(self.streams[index].kind, self.frequency_hz)
+            };
+            self.close_stream(index, meta);
+        }
+        self.count_losses();
+        if let Some(seconds) = span.step_seconds {
+            warn(format_args!(
+                "the clock has jumped by {seconds:+.1} s; windows follow the new time"
+            ));
+        }
+    }
+
+    fn close_stream(&mut self, index: usize, meta: Meta) {
+        let stream = &mut self.streams[index];
+        stream.catch_up(&mut self.router);
+        stream.retry(&mut self.router, false);
+        let unit = meta.weight_name();
+        let closed = stream.windows.close(meta);
+        let unidentified = std::mem::take(&mut stream.unidentified);
         for (labels, profile) in closed.profiles {
             self.outbox.put(&labels, &profile);
         }
-        self.metrics.add_window(&closed.stats);
+        let remedy = match stream.kind {
+            Kind::Cpu => {
+                self.metrics.add_window(&closed.stats);
+                self.metrics.add_loss("unidentified", unidentified);
+                "lower the frequency"
+            }
+            Kind::OffCpu => "raise min_block",
+        };
         for notice in closed.advice {
             warn(format_args!("{}; help: {}", notice.what, notice.remedy));
         }
         if closed.stats.lost > 0 {
             warn(format_args!(
-                "{} samples were lost, and are stored as [lost] in {}; help: lower the frequency, or narrow the targets",
+                "{} {unit} were lost, and are stored as [lost] in {}; help: {remedy}, or narrow the targets",
                 closed.stats.lost,
                 self.router.lost()
             ));
         }
-        let unidentified = std::mem::take(&mut self.unidentified);
-        self.metrics.add_loss("unidentified", unidentified);
         if unidentified > 0 {
-            self.unidentified_log.event(Level::Warning, format_args!("{unidentified} samples are left out: their processes exited before they could be matched"));
+            self.unidentified_log.event(Level::Warning, format_args!("{unidentified} {unit} are left out: their processes exited before they could be matched"));
         }
         if closed.overflowed > 0 {
             warn(format_args!(
-                "this window has over {MAX_SERIES} series: {} samples have only their target's labels",
+                "this window has over {MAX_SERIES} series: {} {unit} have only their target's labels",
                 closed.overflowed
             ));
         }
-        if let Some(seconds) = span.step_seconds {
+        let untimed = stream.take_untimed_waits();
+        if untimed > 0 {
             warn(format_args!(
-                "the clock has jumped by {seconds:+.1} s; windows follow the new time"
+                "{untimed} waits are left out: there is no room for their threads; help: narrow the targets"
             ));
         }
     }
@@ -265,17 +266,23 @@ impl Agent {
                 "restart the agent to change it",
             ));
         }
+        if config.off_cpu != self.off_cpu {
+            return Err(with_help(
+                "off_cpu and min_block cannot change while sampling",
+                "restart the agent to change them",
+            ));
+        }
         let mut pins = self.router.pins.renewed(&config.targets)?;
         let moves = config.listen != self.listener.as_ref().map(|(address, _)| *address);
         let listener = listen(config.listen.filter(|_| moves), &self.metrics)?;
         let summary = summary(&config);
 
-        self.may_ignore = false;
-        self.collector.iter().for_each(Collector::reconsider);
+        self.streams.iter_mut().for_each(|s| s.may_ignore = false);
+        self.collectors().for_each(Collector::reconsider);
         let ended = pins.ended();
         self.turn();
         ended.into_iter().for_each(|pid| pins.release(pid));
-        self.may_ignore = true;
+        self.streams.iter_mut().for_each(|s| s.may_ignore = true);
 
         self.outbox.redirect(config.destination)?;
         if moves {
@@ -288,9 +295,12 @@ impl Agent {
 
     fn stop(mut self, deadline: Instant) -> bool {
         let end = Moment::now();
-        self.collector.take().into_iter().for_each(Collector::stop);
-        while let Ok(batch) = self.batches.recv() {
-            self.take(batch.deliveries);
+        for stream in &mut self.streams {
+            stream
+                .collector
+                .take()
+                .into_iter()
+                .for_each(Collector::stop);
         }
         self.close(end);
         let is_delivered = self
@@ -343,8 +353,9 @@ pub fn summary(config: &Config) -> String {
         all => format!("{} targets", all.len()),
     };
     format!(
-        "{targets} at {} Hz, every {} to {}",
+        "{targets} at {} Hz{}, every {} to {}",
         config.frequency_hz,
+        config.off_cpu.map_or("", |_| " and off the CPU"),
         humantime::format_duration(config.interval),
         Vec::from_iter(server.chain(directory)).join(" and ")
     )

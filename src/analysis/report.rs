@@ -26,7 +26,7 @@ struct Row {
 pub struct Report {
     rows: Vec<Row>,
     total: u64,
-    unit: &'static str,
+    unit: String,
 }
 
 impl Report {
@@ -57,7 +57,7 @@ impl Report {
         Self {
             rows,
             total: profile.total(),
-            unit: profile.meta.unit.name(),
+            unit: profile.meta.weight_name(),
         }
     }
 

@@ -57,6 +57,10 @@ pub struct Args {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
 
+    /// Folded files hold time spent blocked, in microseconds unless --unit says otherwise
+    #[arg(long)]
+    off_cpu: bool,
+
     /// Do not repeat the verdict on stderr
     #[arg(short, long)]
     quiet: bool,
@@ -76,6 +80,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let reader = InputArgs {
         counts: args.counts.clone(),
         frequency: args.frequency,
+        off_cpu: args.off_cpu,
         ..InputArgs::default()
     };
     let mut table = Table::default();

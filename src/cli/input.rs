@@ -10,7 +10,7 @@ use anyhow::Context;
 use super::say;
 use crate::error::{Help, printable, with_help};
 use crate::format::{self, KernelStack, Options, Prints};
-use crate::profile::{Meta, Profile, Unit};
+use crate::profile::{Kind, Meta, Profile, Unit};
 
 /// What counts, and in what unit. Commands that also record take `-F` from their recording options.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -58,6 +58,10 @@ pub struct InputArgs {
           value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
     pub frequency: Option<u32>,
 
+    /// A folded file holds time spent blocked, in microseconds unless --unit says otherwise
+    #[arg(long)]
+    pub off_cpu: bool,
+
     /// When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub from: Option<SystemTime>,
@@ -71,7 +75,7 @@ impl InputArgs {
     /// Reads `path`, or stdin for `-`. What the options say overrides what the file says.
     pub fn load(&self, path: &Path) -> anyhow::Result<Profile> {
         let duration = self.duration()?;
-        let mut profile = self.counts.read(path)?;
+        let mut profile = self.counts.read(path, self.off_cpu)?;
         let meta = &mut profile.meta;
         meta.frequency_hz = self.frequency.or(meta.frequency_hz);
         meta.duration = duration.or(meta.duration);
@@ -96,7 +100,7 @@ impl InputArgs {
 
 impl UnitArgs {
     /// Reads `path`, or stdin for `-`, and prints the reader's warnings.
-    pub fn read(&self, path: &Path) -> anyhow::Result<Profile> {
+    pub fn read(&self, path: &Path, off_cpu: bool) -> anyhow::Result<Profile> {
         let options = Options {
             map: self.map.clone(),
             kernel_stack: self.kernel_stack,
@@ -107,6 +111,9 @@ impl UnitArgs {
         let mut reading = read(path, &options)?;
         for warning in &reading.warnings {
             say(printable(&format!("warning: {}: {warning}", name(path))));
+        }
+        if off_cpu {
+            mark_off_cpu(&mut reading.profile.meta, path)?;
         }
         self.apply(&mut reading.profile.meta);
         Ok(reading.profile)
@@ -136,6 +143,20 @@ impl UnitArgs {
             None => meta.unit,
         };
     }
+}
+
+fn mark_off_cpu(meta: &mut Meta, path: &Path) -> anyhow::Result<()> {
+    if meta.kind == Kind::Cpu && meta.frequency_hz.is_some() {
+        return Err(with_help(
+            format!("--off-cpu does not fit {}: it is a CPU profile", name(path)),
+            "leave out --off-cpu, or give it to `ebprof record` for an off-CPU profile",
+        ));
+    }
+    meta.kind = Kind::OffCpu;
+    if meta.unit == Unit::Samples && meta.frequency_hz.is_none() {
+        meta.unit = Unit::Microseconds;
+    }
+    Ok(())
 }
 
 pub fn is_stdin(path: &Path) -> bool {

@@ -32,12 +32,17 @@ impl Progress {
         }
     }
 
-    pub fn show(&self, samples: u64) {
+    /// `samples` is left out if there are none to count, as off the CPU.
+    pub fn show(&self, samples: Option<u64>) {
         if !self.bar.is_hidden() {
             let elapsed_ms = self.start.elapsed().as_millis() as u64;
             self.bar.update(|state| state.set_pos(elapsed_ms));
-            self.bar
-                .set_message(format!("{samples} samples; Ctrl-C stops"));
+            self.bar.set_message(
+                samples
+                    .map(|n| format!("{n} samples; "))
+                    .unwrap_or_default()
+                    + "Ctrl-C stops",
+            );
         }
     }
 }

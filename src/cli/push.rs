@@ -18,7 +18,7 @@ use super::server::{ServerArgs, environment};
 use super::summary::counted;
 use crate::error::{self, with_help};
 use crate::format::{UNKNOWN, pprof};
-use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Profile, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, LOST, Profile, Unit};
 use crate::pyroscope::{
     Backoff, Client, Failure, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
 };
@@ -109,6 +109,7 @@ struct Upload {
     labels: Labels,
     parts: Vec<Part>,
     period_ns: u64,
+    kind: Kind,
     assumptions: Vec<String>,
     /// The time that was taken for now, if neither the file nor an option gave one.
     assumed_end: Option<SystemTime>,
@@ -138,6 +139,7 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
             labels: series.labels().clone(),
             parts,
             period_ns: pprof::period_ns(&profile.meta),
+            kind: profile.meta.kind,
             assumptions: assumptions(&args.input, &profile),
             assumed_end: profile.meta.start.is_none().then_some(now),
         });
@@ -231,6 +233,10 @@ fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
 }
 
 fn warn_if_absurd(name: &str, input: &InputArgs, profile: &Profile) {
+    // Any number of threads can be blocked at once.
+    if profile.meta.kind == Kind::OffCpu {
+        return;
+    }
     let seconds = profile.total() as f64 * pprof::period_ns(&profile.meta) as f64 / 1e9;
     let length = profile.meta.duration.filter(|length| !length.is_zero());
     let within = match length.map(|length| length.as_secs_f64()) {
@@ -259,7 +265,14 @@ fn warn_if_shortened(name: &str, shortened: Shortened) {
 }
 
 impl Upload {
-    /// The CPU time in the first `parts` parts.
+    fn what(&self) -> &'static str {
+        match self.kind {
+            Kind::Cpu => "CPU",
+            Kind::OffCpu => "off-CPU time",
+        }
+    }
+
+    /// The time in the first `parts` parts.
     fn seconds(&self, parts: usize) -> f64 {
         let weight: u64 = self.parts[..parts].iter().map(|part| part.weight).sum();
         weight as f64 * self.period_ns as f64 / 1e9
@@ -267,10 +280,11 @@ impl Upload {
 
     fn summary(&self, client: &Client) -> String {
         let mut text = format!(
-            "pushed {} to {}: {:.3} s of CPU in {}\n  labels: {}",
+            "pushed {} to {}: {:.3} s of {} in {}\n  labels: {}",
             self.name,
             client.endpoint(),
             self.seconds(self.parts.len()),
+            self.what(),
             counted(self.parts.len() as u64, "part"),
             self.labels,
         );
@@ -336,11 +350,12 @@ fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) ->
     let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
     if stored > 0 {
         done.push(format!(
-            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of CPU)",
+            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of {})",
             upload.parts.len(),
             upload.name,
             upload.seconds(stored),
             upload.seconds(upload.parts.len()),
+            upload.what(),
         ));
     }
     let mut message = format!("{error:#}");

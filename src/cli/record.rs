@@ -110,7 +110,7 @@ impl Job<'_> {
         // A bar would be drawn into the middle of the COMMAND's own output.
         let progress = Progress::new(duration, !self.quiet && command.is_none());
         let reason = stopper.wait(duration, || {
-            progress.show(recorder.samples());
+            progress.show((!self.sampling.off_cpu).then(|| recorder.samples()));
             match &mut command {
                 Some(command) => command.status().is_some(),
                 None => recorder.targets_gone() || output.reader_gone_within(Default::default()),

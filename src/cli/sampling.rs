@@ -79,6 +79,15 @@ pub struct Sampling {
     #[arg(long)]
     idle: bool,
 
+    /// Record the time that threads spend blocked, in microseconds, instead of their CPU time;
+    /// or, of a folded file that is read, say that it holds such time
+    #[arg(long, conflicts_with_all = ["frequency", "idle"])]
+    pub off_cpu: bool,
+
+    /// Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]
+    #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = parse_min_block)]
+    min_block: Option<Duration>,
+
     #[command(flatten)]
     symbols: Symbols,
 
@@ -121,6 +130,7 @@ impl Sampling {
         Ok(Config {
             target,
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
+            off_cpu: self.off_cpu.then(|| self.min_block.unwrap_or_default()),
             view: View {
                 jvm_attach: true,
                 side,
@@ -146,6 +156,7 @@ impl Sampling {
             (self.show_pid, "--show-pid"),
             (self.no_inline, "--no-inline"),
             (self.idle, "--idle"),
+            (self.min_block.is_some(), "--min-block"),
             (self.stats.is_some(), "--stats"),
         ];
         let mut given = options.into_iter().filter(|(given, _)| *given);
@@ -194,6 +205,14 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "expected a time above zero, such as 30s, 500ms, 2m or 1.5".to_owned())
+}
+
+/// Like [`parse_duration`], but zero keeps every wait.
+pub fn parse_min_block(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) => Ok(duration),
+        Err(_) => parse_duration(text).map_err(|_| "expected a time, such as 100us or 2ms".into()),
+    }
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::say;
+use crate::profile::Kind;
 use crate::session::{Config, Notice, Recording, Target};
 
 fn seconds(recording: &Recording) -> f64 {
@@ -14,7 +15,10 @@ fn seconds(recording: &Recording) -> f64 {
 pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
     let (seconds, hz) = (seconds(recording), config.frequency_hz);
     let digits = if seconds < 0.1 { 3 } else { 1 };
-    format!("{subject}, {seconds:.digits$} s at {hz} Hz")
+    match config.off_cpu {
+        Some(_) => format!("{subject}, off-CPU time in {seconds:.digits$} s"),
+        None => format!("{subject}, {seconds:.digits$} s at {hz} Hz"),
+    }
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
@@ -22,12 +26,20 @@ pub fn counted(count: u64, noun: &str) -> String {
 }
 
 pub fn print(title: &str, recording: &Recording) {
-    let samples = counted(recording.stats.samples, "sample");
+    let amount = |weight: u64| match recording.profile.meta.kind {
+        Kind::Cpu => counted(weight, "sample"),
+        Kind::OffCpu => format!("{:.6} s blocked", weight as f64 / 1e6),
+    };
+    let samples = amount(recording.stats.samples);
     let stacks = counted(recording.profile.stacks().len() as u64, "stack");
     say(format_args!("recorded {title}: {samples} in {stacks}"));
     if recording.stats.dropped > 0 {
-        let dropped = counted(recording.stats.dropped, "sample");
+        let dropped = amount(recording.stats.dropped);
         say(format_args!("--drop-empty dropped {dropped}"));
+    }
+    if recording.stats.left_out.short_us > 0 {
+        let short = amount(recording.stats.left_out.short_us);
+        say(format_args!("--min-block left out {short}"));
     }
     warn(&recording.notices);
 }
@@ -52,6 +64,11 @@ pub fn warn_if_empty(recording: &Recording, config: &Config) {
             format!("--drop-empty dropped all {dropped} of them"),
             "leave out --drop-empty, or ask for the other side",
         )
+    } else if config.off_cpu.is_some() {
+        (
+            "no thread was blocked for long enough to count".to_owned(),
+            "lower --min-block, or leave out --off-cpu to see where the target runs",
+        )
     } else if config.target == Target::Machine {
         (
             "the CPUs were idle, or ran nothing that this PID namespace can see".to_owned(),
@@ -75,7 +92,7 @@ pub fn write_stats(
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
     let stats = &recording.stats;
-    let json = serde_json::json!({
+    let mut json = serde_json::json!({
         "samples": stats.samples,
         "lost": stats.lost,
         "truncated": stats.truncated,
@@ -87,5 +104,11 @@ pub fn write_stats(
         "duration_seconds": seconds(recording),
         "sampler": stats.sampler,
     });
+    if config.off_cpu.is_some() {
+        json["frequency_hz"] = serde_json::Value::Null;
+        json["unit"] = "microseconds".into();
+        json["below_min_block"] = stats.left_out.short_us.into();
+        json["untimed_waits"] = stats.left_out.untimed_waits.into();
+    }
     Ok(writeln!(out, "{json:#}")?)
 }

@@ -88,7 +88,7 @@ fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
             format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
         ));
     }
-    let mut profile = args.counts.read(source)?;
+    let mut profile = args.counts.read(source, args.sampling.off_cpu)?;
     profile.meta.show_lines = args.sampling.lines;
     profile.meta.frequency_hz = args.sampling.frequency.or(profile.meta.frequency_hz);
     if profile.total() == 0 {

@@ -1,5 +1,7 @@
 //! The events that can make BPF take a sample.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use super::{DISABLED, PerfEvent, SW_CPU_CLOCK, check_frequency, on_each_cpu, software};
@@ -15,6 +17,9 @@ pub enum Trigger {
     Software { config: u64, period: u64 },
     /// The same for a `PERF_COUNT_HW_*`.
     Hardware { config: u64, period: u64 },
+    /// Each time that a thread blocks for at least `min`. It must be the only probe, and its
+    /// samples weigh microseconds.
+    Block { min: Duration },
 }
 
 impl Trigger {
@@ -41,12 +46,14 @@ impl Trigger {
         }
     }
 
-    /// A disabled event for each online CPU.
+    /// A disabled event for each online CPU; none for blocking, which is traced.
     pub fn open(self) -> Result<Vec<PerfEvent>> {
         if let Some(period_ns) = self.period_ns() {
             check_frequency((SECOND_NS / period_ns.max(1)).max(1) as u32)?;
         }
-        let (Self::Software { config, period } | Self::Hardware { config, period }) = self;
+        let (Self::Software { config, period } | Self::Hardware { config, period }) = self else {
+            return Ok(Vec::new());
+        };
         let mut attributes = software(config);
         attributes.sample_period = period;
         attributes.flags |= DISABLED;

@@ -84,9 +84,29 @@ impl Unit {
     }
 }
 
+/// Which of a thread's time a profile holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Kind {
+    #[default]
+    Cpu,
+    /// Time spent blocked.
+    OffCpu,
+}
+
+impl Kind {
+    /// What goes before "time" or "profile" in text.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "CPU",
+            Self::OffCpu => "off-CPU",
+        }
+    }
+}
+
 /// What is known of a profile besides its stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
+    pub kind: Kind,
     pub unit: Unit,
     pub frequency_hz: Option<u32>,
     pub start: Option<SystemTime>,
@@ -95,6 +115,30 @@ pub struct Meta {
     pub show_lines: bool,
     /// The names and values under which the agent would have pushed it.
     pub labels: Vec<(String, String)>,
+}
+
+impl Meta {
+    /// That of a recording. Time off the CPU is measured, and so has no rate.
+    pub fn recorded(kind: Kind, frequency_hz: u32) -> Self {
+        let (unit, frequency_hz) = match kind {
+            Kind::Cpu => (Unit::Samples, Some(frequency_hz)),
+            Kind::OffCpu => (Unit::Microseconds, None),
+        };
+        Self {
+            kind,
+            unit,
+            frequency_hz,
+            ..Self::default()
+        }
+    }
+
+    /// What follows a weight in text.
+    pub fn weight_name(&self) -> String {
+        match self.kind {
+            Kind::Cpu => self.unit.name().to_owned(),
+            Kind::OffCpu => format!("{} blocked", self.unit.name()),
+        }
+    }
 }
 
 /// Distinct stacks with their weights.

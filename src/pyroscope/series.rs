@@ -10,7 +10,7 @@ use prost::Message;
 use super::fit::{self, Shortened};
 use super::labels::Labels;
 use crate::format::pprof::{self, Values};
-use crate::profile::Profile;
+use crate::profile::{Kind, Profile};
 
 /// One request, which holds one profile, because the server may store some of several and fail.
 pub struct Part {
@@ -54,9 +54,11 @@ impl Series {
         profile: &Profile,
         start: SystemTime,
     ) -> anyhow::Result<(Vec<Part>, Shortened)> {
-        let labels = [("__name__", "process_cpu")]
-            .into_iter()
-            .chain(self.labels.iter());
+        let name = match profile.meta.kind {
+            Kind::Cpu => "process_cpu",
+            Kind::OffCpu => "offcpu",
+        };
+        let labels = [("__name__", name)].into_iter().chain(self.labels.iter());
         let labels: Vec<_> = labels
             .map(|(name, value)| LabelPair {
                 name: name.to_owned(),

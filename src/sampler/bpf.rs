@@ -1,5 +1,6 @@
 //! Runs the BPF program, and turns its ring and its counters into deliveries.
 
+use std::io::BufReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result};
 use super::counters::Counters;
 use super::handover::Handovers;
 use super::layout::{self, control, cpu_state};
+use super::off_cpu::{self, Sleeper, Waits};
 use super::program::Program;
 use super::ring::Ring;
 use super::sample::TaskName;
@@ -29,6 +31,8 @@ pub struct Sampler {
     counters: Counters,
     handovers: Handovers,
     tracker: Tracker,
+    /// `None` unless time off the CPU is recorded.
+    waits: Option<Waits>,
     pub ignored: Ignored,
     /// The table that BPF counts in.
     table: usize,
@@ -54,9 +58,17 @@ impl Sampler {
             }
         }
         let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
-        let gauge = Gauge { cpus, followed };
+        let waits = options
+            .min_block()
+            .map(|min| Waits::attach(&mut program, min));
+        let waits = waits.transpose()?;
+        let gauge = Gauge {
+            cpus,
+            followed,
+            waits: waits.as_ref().map(|waits| waits.limits.clone()),
+        };
         let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
-        let sampler = Self {
+        let mut sampler = Self {
             handovers: Handovers::new(table, gauge.clone()),
             events,
             control,
@@ -67,6 +79,7 @@ impl Sampler {
             ignored: program.take_ignored()?,
             program,
             tracker,
+            waits,
             table: 0,
             lost: 0,
             delivered: 0,
@@ -77,6 +90,8 @@ impl Sampler {
             .iter()
             .try_for_each(PerfEvent::enable)
             .context("cannot enable a perf event")?;
+        sampler.find_sleepers()?;
+        sampler.waits.iter().for_each(Waits::begin);
         Ok(sampler)
     }
 
@@ -95,14 +110,23 @@ impl Sampler {
 
     /// All samples up to now, the counted ones included.
     pub fn harvest(&mut self) -> Vec<Delivery> {
+        let open = self.waits.as_mut().map(Waits::survey).unwrap_or_default();
+        if self.waits.is_some() {
+            // A wait that ended before the survey has then been charged.
+            self.gauge.quiesce();
+        }
         self.drain_ring();
         self.tracker.sweep();
         self.handovers.release_files();
         // No counter of a generation that has ended may rise after this harvest.
         self.gauge.quiesce();
         self.counters.harvest(self.table, &mut self.out);
-        self.counters
-            .forget(self.table, |sample| sample.space.has_ended());
+        self.counters.forget(self.table, |hash, sample| {
+            sample.space.has_ended() && !open.contains(&hash)
+        });
+        if let Some(waits) = &mut self.waits {
+            waits.sweep(|key| self.counters.knows(self.table, key));
+        }
         let lost = self.gauge.lost();
         let weight = lost - std::mem::replace(&mut self.lost, lost);
         self.out.extend((weight > 0).then_some(Delivery::Lost {
@@ -112,15 +136,58 @@ impl Sampler {
         self.take_deliveries()
     }
 
+    /// The time that waits which are still open have had since the last call.
+    pub fn take_open_waits(&mut self) -> Vec<Delivery> {
+        // If this fails, the waits that have no stack are lost time.
+        let _ = self.find_sleepers();
+        let open = self
+            .waits
+            .as_mut()
+            .map(Waits::take_open)
+            .unwrap_or_default();
+        self.drain_ring();
+        if let Some(waits) = &self.waits {
+            let deliveries = open
+                .iter()
+                .map(|&(key, weight)| waits.delivery(key, weight));
+            self.out.extend(deliveries);
+        }
+        self.take_deliveries()
+    }
+
+    /// Gives a stack to each open wait that has none, and opens those whose start was not seen.
+    fn find_sleepers(&mut self) -> Result<()> {
+        if self.waits.is_none() {
+            return Ok(());
+        }
+        let mut listing = BufReader::new(self.program.list_sleepers()?);
+        while let Some(sleeper) = self
+            .waits
+            .as_ref()
+            .and_then(|waits| Sleeper::read(&mut listing, waits))
+        {
+            // The tracker must see the earlier samples first.
+            self.drain_ring();
+            let mut sample = self.decode(&sleeper.header, &sleeper.kernel, &[]);
+            sleeper.walk(&mut self.handovers.unwinder, &mut sample);
+            self.deliver(sleeper.header.hash, Arc::new(sample), Route::Copied);
+        }
+        Ok(())
+    }
+
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
         for event in &self.events {
             // This fails only for a descriptor that is no perf event.
             let _ = event.disable();
         }
+        self.waits.iter().for_each(Waits::end);
         self.gauge.quiesce();
-        let mut last = self.harvest();
-        let weight = self.gauge.taken().saturating_sub(self.delivered);
+        let mut last = self.take_open_waits();
+        self.gauge.quiesce();
+        last.append(&mut self.harvest());
+        let taken = self.gauge.taken() + self.waits.as_ref().map_or(0, |waits| waits.taken_us);
+        let weight = taken.saturating_sub(self.delivered);
         last.extend((weight > 0).then_some(Delivery::Lost {
             weight,
             loss: Loss::Unexplained,
@@ -163,6 +230,11 @@ impl Sampler {
             layout::RECORD_HANDOVER => self.handovers.begin(layout::split(record)?.0),
             layout::RECORD_PAGE => self.handovers.add_page(layout::split(record)?.0),
             layout::RECORD_SAMPLE => self.receive_sample(record)?,
+            off_cpu::RECORD_WAITED => {
+                let waited = layout::split::<off_cpu::Waited>(record)?.0;
+                let waits = self.waits.as_ref()?;
+                self.out.push(waits.delivery(waited.key, waited.weight_us));
+            }
             _ => {}
         }
         Some(())
@@ -171,6 +243,36 @@ impl Sampler {
     fn receive_sample(&mut self, record: &[u64]) -> Option<()> {
         let (header, frames) = layout::split::<layout::Sample>(record)?;
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
+        let mut sample = self.decode(header, kernel, user);
+        let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
+            self.handovers.finish(header, &mut sample);
+            (Arc::new(sample), Route::Copied)
+        } else {
+            let sample = Arc::new(sample);
+            // A sample that is sent one by one has no hash, and gets no counter.
+            if header.hash != 0 {
+                self.counters
+                    .remember(header.table as usize & 1, header.hash, sample.clone());
+            }
+            (sample, Route::Sent)
+        };
+        self.deliver(header.hash, sample, route);
+        Some(())
+    }
+
+    /// The stack of a wait comes without weight, so that it is named while its process lives.
+    fn deliver(&mut self, key: u64, sample: Arc<Sample>, route: Route) {
+        if let Some(waits) = &mut self.waits {
+            waits.remember(key, sample.clone());
+        }
+        self.out.push(Delivery::Samples {
+            sample,
+            weight: self.waits.is_none().into(),
+            route,
+        });
+    }
+
+    fn decode(&mut self, header: &layout::Sample, kernel: &[u64], user: &[u64]) -> Sample {
         let mut sample = Sample {
             tgid: header.tgid,
             facts: Facts {
@@ -221,24 +323,7 @@ impl Sampler {
             });
             sample.space = self.tracker.address_space(task, header.time_ns);
         }
-        let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
-            self.handovers.finish(header, &mut sample);
-            (Arc::new(sample), Route::Copied)
-        } else {
-            let sample = Arc::new(sample);
-            // A sample that is sent one by one has no hash, and gets no counter.
-            if header.hash != 0 {
-                self.counters
-                    .remember(header.table as usize & 1, header.hash, sample.clone());
-            }
-            (sample, Route::Sent)
-        };
-        self.out.push(Delivery::Samples {
-            sample,
-            weight: 1,
-            route,
-        });
-        Some(())
+        sample
     }
 }
 

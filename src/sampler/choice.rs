@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
-use super::{Delivery, Gauge, Ignored, Options, Target, bpf, support};
+use super::{Delivery, Gauge, Ignored, LeftOut, Options, Target, bpf, support};
 use crate::process;
 
 #[derive(Debug)]
@@ -26,6 +26,9 @@ impl Sampler {
         support::architecture()?;
         Ok(match support::load(options) {
             Ok(program) => Self::Bpf(Box::new(bpf::Sampler::start(options, program)?)),
+            Err(no_bpf) if options.min_block().is_some() => {
+                return Err(no_bpf.context("--off-cpu needs BPF"));
+            }
             Err(no_bpf) if !options.may_fall_back => return Err(no_bpf),
             Err(no_bpf) => Self::Perf(Box::new(Fallback::start(options, &no_bpf)?)),
         })
@@ -69,6 +72,14 @@ impl Sampler {
         }
     }
 
+    /// The time that waits which are still open have had since the last call.
+    pub fn take_open_waits(&mut self) -> Vec<Delivery> {
+        match self {
+            Self::Bpf(sampler) => sampler.take_open_waits(),
+            Self::Perf(_) => Vec::new(),
+        }
+    }
+
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
         match self {
@@ -90,6 +101,13 @@ impl Progress {
         match self {
             Self::Bpf(gauge) => gauge.taken(),
             Self::Perf(status) => status.taken.load(Relaxed),
+        }
+    }
+
+    pub fn left_out(&self) -> LeftOut {
+        match self {
+            Self::Bpf(gauge) => gauge.left_out(),
+            Self::Perf(_) => LeftOut::default(),
         }
     }
 

@@ -77,6 +77,10 @@ impl Counters {
         self.tables[table].remember(hash, sample);
     }
 
+    pub fn knows(&self, table: usize, hash: u64) -> bool {
+        self.tables[table].stacks.contains_key(&hash)
+    }
+
     pub fn is_crowded(&self, table: usize) -> bool {
         self.tables[table].is_crowded(Instant::now())
     }
@@ -99,11 +103,11 @@ impl Counters {
 
     /// Lets go of the stacks that `is_dead`, and so of their files. They must have been harvested
     /// since they could last be counted.
-    pub fn forget(&mut self, table: usize, is_dead: impl Fn(&Sample) -> bool) {
+    pub fn forget(&mut self, table: usize, is_dead: impl Fn(u64, &Sample) -> bool) {
         let Table {
             stacks, charged, ..
         } = &mut self.tables[table];
-        for (_, sample) in stacks.extract_if(|_, sample| is_dead(sample)) {
+        for (_, sample) in stacks.extract_if(|&hash, sample| is_dead(hash, sample)) {
             // Others may get these addresses.
             charged.remove(&Arc::as_ptr(&sample.space.mappings).addr());
             if let Some(identity) = &sample.identity {

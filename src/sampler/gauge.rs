@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::layout::cpu_state;
+use super::off_cpu::{LeftOut, Limits};
 use crate::process::PidSet;
 use crate::sys::shared_memory::SharedMemory;
 
@@ -13,6 +14,7 @@ use crate::sys::shared_memory::SharedMemory;
 pub struct Gauge {
     pub(super) cpus: Arc<SharedMemory>,
     pub(super) followed: Option<PidSet>,
+    pub(super) waits: Option<Limits>,
 }
 
 impl Gauge {
@@ -26,6 +28,18 @@ impl Gauge {
         self.each_cpu(cpu_state::LOST)
             .map(|n| n.load(Relaxed))
             .sum()
+    }
+
+    pub fn left_out(&self) -> LeftOut {
+        let sum = |field| self.each_cpu(field).map(|n| n.load(Relaxed)).sum::<u64>();
+        let mut left_out = self
+            .waits
+            .as_ref()
+            .map(Limits::left_out)
+            .unwrap_or_default();
+        left_out.short_us += sum(cpu_state::SHORT_US);
+        left_out.untimed_waits += sum(cpu_state::UNTIMED_WAITS);
+        left_out
     }
 
     pub fn targets_gone(&self) -> bool {

@@ -15,7 +15,7 @@ const FRAME_MARGIN_BYTES: u64 = 4 << 10;
 pub struct Handovers {
     /// For each CPU, what has arrived ahead of its next sample.
     pending: HashMap<u32, (layout::Handover, StackCopy)>,
-    unwinder: Unwinder,
+    pub unwinder: Unwinder,
     table: Table,
     gauge: Gauge,
 }

@@ -72,6 +72,8 @@ pub mod cpu_state {
     pub const SEQUENCE: usize = 0;
     pub const TAKEN: usize = 1;
     pub const LOST: usize = 2;
+    pub const SHORT_US: usize = 4;
+    pub const UNTIMED_WAITS: usize = 5;
     pub const WORDS: usize = 8;
 }
 

@@ -10,6 +10,7 @@ mod gauge;
 mod handover;
 mod ignored;
 mod layout;
+mod off_cpu;
 mod probe;
 mod program;
 mod ring;
@@ -17,11 +18,15 @@ mod sample;
 mod support;
 mod table;
 
+use std::time::Duration;
+
+use crate::perf::Trigger;
 use crate::process::Cgroup;
 pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
 use gauge::Gauge;
 pub use ignored::Ignored;
+pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, TaskName};
 pub use support::checks;
@@ -66,4 +71,14 @@ pub struct Options {
     pub may_fall_back: bool,
     /// Whether samples carry their process's identity, and processes can be [`Ignored`].
     pub identify: bool,
+}
+
+impl Options {
+    /// `None` unless time off the CPU is recorded.
+    fn min_block(&self) -> Option<Duration> {
+        self.probes.iter().find_map(|probe| match probe.trigger {
+            Trigger::Block { min } => Some(min),
+            _ => None,
+        })
+    }
 }

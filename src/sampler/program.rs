@@ -2,14 +2,15 @@
 //!
 //! Nothing is pinned: all of it goes away with this process's descriptors.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result, bail};
-use aya::Ebpf;
 use aya::maps::Map;
-use aya::programs::{self, RawTracePoint};
+use aya::programs::{self, Iter, RawTracePoint};
+use aya::{Btf, Ebpf};
 
 use super::layout::{self, Settings};
 use super::{Ignored, Options, Probe, Target, btf};
@@ -20,6 +21,7 @@ use crate::sys::shared_memory::{Access, SharedMemory};
 const MAX_IGNORED: u32 = 8192;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
+pub const OFF_CPU_OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/off_cpu.bpf.o");
 
 #[derive(Debug)]
 pub struct Program {
@@ -33,20 +35,25 @@ impl Program {
     pub fn load(options: &Options) -> Result<Self> {
         let cpus = perf::possible_cpus()?;
         let settings = settings(options, cpus)?;
-        let types = btf::kernel_types(OBJECT);
+        let off_cpu = options.min_block().is_some();
+        let object = if off_cpu { OFF_CPU_OBJECT } else { OBJECT };
+        let types = btf::kernel_types(object);
         let ebpf = btf::loader(types.as_ref())
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("cpus", cpus)
             .map_max_entries("ignored", if options.identify { MAX_IGNORED } else { 1 })
             .map_max_entries("ring", settings.ring_bytes)
-            .load(OBJECT)?;
+            .load(object)?;
         let mut program = Self {
             links: Vec::new(),
             ebpf,
             cpus: cpus as usize,
             ring_bytes: settings.ring_bytes as usize,
         };
-        program.sampling()?.load()?;
+        match off_cpu {
+            true => program.iterator()?.load("task", &Btf::from_sys_fs()?)?,
+            false => program.sampling()?.load()?,
+        }
         if options.target.lists_processes() {
             program.hook("on_fork", "sched_process_fork")?;
         }
@@ -66,6 +73,15 @@ impl Program {
         self.links
             .push(link.context("cannot attach the BPF program to its perf event")?);
         Ok(())
+    }
+
+    /// Reading it runs the task iterator once over all threads.
+    pub fn list_sleepers(&mut self) -> Result<File> {
+        let iterator = self.iterator()?;
+        let link = iterator
+            .attach()
+            .context("cannot list the blocked threads")?;
+        Ok(iterator.take_link(link)?.into_file()?)
     }
 
     pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
@@ -104,9 +120,15 @@ impl Program {
         Ok(self.named("on_sample")?.try_into()?)
     }
 
-    fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
+    fn iterator(&mut self) -> Result<&mut Iter> {
+        Ok(self.named("on_task")?.try_into()?)
+    }
+
+    pub fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
         let program: &mut RawTracePoint = self.named(name)?.try_into()?;
-        program.load()?;
+        if program.fd().is_err() {
+            program.load()?;
+        }
         program
             .attach(tracepoint)
             .with_context(|| format!("cannot attach to {tracepoint}"))?;

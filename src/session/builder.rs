@@ -3,7 +3,7 @@
 use super::frames::{Frames, root_first};
 use super::tally::{Flaw, Tally};
 use super::{Notice, Recording, Side, View};
-use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
+use crate::profile::{self, FrameId, FrameKind, Kind, Meta, Profile};
 use crate::sampler::{Delivery, Sample};
 use crate::symbolize;
 
@@ -30,9 +30,15 @@ impl Builder {
         Self::empty(view, frames)
     }
 
+    /// For deliveries of this kind of time.
+    pub fn of_kind(mut self, kind: Kind) -> Self {
+        self.profile.meta.kind = kind;
+        self
+    }
+
     /// An empty builder that shares this one's symbols.
     pub fn sibling(&self) -> Self {
-        Self::empty(self.view.clone(), self.frames.sibling())
+        Self::empty(self.view.clone(), self.frames.sibling()).of_kind(self.profile.meta.kind)
     }
 
     fn empty(view: View, frames: Frames) -> Self {
@@ -71,8 +77,11 @@ impl Builder {
                 (weight, Some(route))
             }
         };
-        self.profile.add(&self.stack, weight);
-        self.tally.add(weight, route, &mut self.flaws);
+        // The stack of a wait comes ahead of its time, which may never count.
+        if weight > 0 {
+            self.profile.add(&self.stack, weight);
+            self.tally.add(weight, route, &mut self.flaws);
+        }
     }
 
     /// What was wrong with the delivery that was added last.
@@ -87,9 +96,10 @@ impl Builder {
 
     pub fn finish(mut self, meta: Meta) -> Recording {
         self.profile.meta = meta;
-        let mut notices = self
-            .tally
-            .notices(&self.frames.files_without_symbols(&self.profile));
+        let mut notices = self.tally.notices(
+            &self.frames.files_without_symbols(&self.profile),
+            self.profile.meta.kind,
+        );
         let debuginfod = self.view.sources.debuginfod;
         notices.extend(debuginfod.and_then(|d| d.trouble()).map(|what| Notice {
             what,
@@ -154,6 +164,15 @@ impl Builder {
                 .frames
                 .kernel(address, &mut self.profile, &mut self.stack);
             self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
+            if self.profile.meta.kind == Kind::OffCpu && self.is_at_scheduler() {
+                break;
+            }
         }
+    }
+
+    /// What the scheduler has called in a wait's stack is the tracepoint and our own program.
+    fn is_at_scheduler(&self) -> bool {
+        let leaf = self.stack.last().map(|&id| self.profile.frame(id).name);
+        leaf.is_some_and(|name| self.profile.string(name).split('.').next() == Some("__schedule"))
     }
 }

@@ -105,6 +105,9 @@ fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
             break;
         }
         let mut deliveries = sampler.drain();
+        if is_flush {
+            deliveries.append(&mut sampler.take_open_waits());
+        }
         if is_flush || harvested.elapsed() >= HARVEST_EVERY {
             harvested = Instant::now();
             deliveries.append(&mut sampler.harvest());

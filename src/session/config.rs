@@ -1,8 +1,10 @@
 //! What to record, and what a recording says about itself.
 
+use std::time::Duration;
+
 use crate::perf::Trigger;
 use crate::profile::Profile;
-use crate::sampler::{Only, Probe, Target, Wants};
+use crate::sampler::{LeftOut, Only, Probe, Target, Wants};
 use crate::symbolize::Sources;
 
 /// Which frames of a stack are shown.
@@ -51,10 +53,12 @@ impl View {
 pub struct Config {
     pub target: Target,
     pub frequency_hz: u32,
+    /// To record time blocked rather than CPU time: the shortest wait that counts.
+    pub off_cpu: Option<Duration>,
     pub view: View,
 }
 
-/// Where the samples went. All figures count samples.
+/// Where the samples went. All figures count samples, or microseconds off the CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// The profile's total.
@@ -69,6 +73,8 @@ pub struct Stats {
     pub dropped: u64,
     /// CPU time for which the fallback took no sample. Not part of `samples`.
     pub unseen: u64,
+    /// Not part of `samples`.
+    pub left_out: LeftOut,
     /// `bpf` or `perf`.
     pub sampler: &'static str,
 }

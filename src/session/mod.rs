@@ -16,7 +16,7 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context, Result, anyhow};
 
 use crate::perf::Trigger;
-use crate::profile::Meta;
+use crate::profile::{Kind, Meta};
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
 pub use builder::Builder;
@@ -32,6 +32,7 @@ pub struct Recorder {
     builder: JoinHandle<Builder>,
     target: Target,
     frequency_hz: u32,
+    kind: Kind,
     started: (SystemTime, Instant),
 }
 
@@ -41,18 +42,23 @@ impl Recorder {
         let Config {
             target,
             frequency_hz,
+            off_cpu,
             view,
         } = config;
+        let (kind, trigger) = match off_cpu {
+            Some(min) => (Kind::OffCpu, Trigger::Block { min }),
+            None => (Kind::Cpu, Trigger::at_frequency(frequency_hz)?),
+        };
         let (collector, batches) = Collector::start(&Options {
             target: target.clone(),
-            probes: vec![view.probe(Trigger::at_frequency(frequency_hz)?)],
+            probes: vec![view.probe(trigger)],
             may_fall_back: true,
             identify: false,
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());
         let build = move || {
-            let mut builder = Builder::new(view);
+            let mut builder = Builder::new(view).of_kind(kind);
             batches
                 .iter()
                 .flat_map(|batch| batch.deliveries)
@@ -67,6 +73,7 @@ impl Recorder {
             builder: builder.context("cannot start a thread")?,
             target,
             frequency_hz,
+            kind,
             started,
         })
     }
@@ -95,11 +102,11 @@ impl Recorder {
             .map_err(|_| anyhow!("naming the samples failed"))?;
         let advice = builder.take_advice();
         let mut recording = builder.finish(Meta {
-            frequency_hz: Some(self.frequency_hz),
             start: Some(self.started.0),
             duration: Some(duration),
-            ..Meta::default()
+            ..Meta::recorded(self.kind, self.frequency_hz)
         });
+        shortfall::report_waits(progress.left_out(), &mut recording);
         recording.notices.extend(advice);
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
@@ -113,7 +120,9 @@ impl Recorder {
             });
         }
         // The kernel lowers its limit by itself when samples take too long.
-        if let Err(error) = crate::perf::check_frequency(self.frequency_hz) {
+        if self.kind == Kind::Cpu
+            && let Err(error) = crate::perf::check_frequency(self.frequency_hz)
+        {
             recording.notices.push(Notice {
                 what: format!(
                     "the kernel's limit fell while recording, so samples may be missing: {error}"

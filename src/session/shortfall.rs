@@ -1,9 +1,9 @@
-//! Says what a recording by the fallback sampler lacks.
+//! Says what a recording by the fallback sampler, or of time off the CPU, lacks.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Notice, Recording};
-use crate::sampler::FallbackStatus;
+use crate::sampler::{FallbackStatus, LeftOut};
 
 /// Every recording ends within a period, so a little is always unseen.
 const MIN_UNSEEN_PERCENT: f64 = 1.0;
@@ -47,4 +47,20 @@ pub fn report(status: &FallbackStatus, frequency_hz: u32, recording: &mut Record
         });
     }
     recording.notices.splice(..0, notices);
+}
+
+pub fn report_waits(left_out: LeftOut, recording: &mut Recording) {
+    recording.stats.left_out = left_out;
+    if left_out.untimed_waits > 0 {
+        recording.notices.insert(
+            0,
+            Notice {
+                what: format!(
+                    "{} waits are missing: ebprof had no room for their threads",
+                    left_out.untimed_waits
+                ),
+                remedy: "profile fewer processes: there is room for about 25,000 threads".into(),
+            },
+        );
+    }
 }

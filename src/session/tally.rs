@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::frames::Unnamed;
 use super::{Notice, Stats};
+use crate::profile::Kind;
 use crate::sampler::{Loss, Route};
 use crate::unwind::Cut;
 
@@ -17,6 +18,19 @@ pub enum Flaw {
 }
 
 impl Flaw {
+    /// Where it differs from that for CPU time.
+    fn remedy_off_cpu(self) -> Option<&'static str> {
+        match self {
+            Self::Lost(Loss::RingFull) | Self::Cut(Cut::Overload) => {
+                Some("leave out short waits with --min-block, or profile fewer processes")
+            }
+            Self::Cut(Cut::StackMissing) => Some(
+                "a thread that is already blocked is read through /proc: that takes CAP_SYS_PTRACE, and fails if it wakes meanwhile",
+            ),
+            _ => None,
+        }
+    }
+
     /// What happened to the samples, and what to do about it.
     fn explain(self) -> (&'static str, &'static str) {
         match self {
@@ -119,7 +133,7 @@ impl Tally {
     }
 
     /// `stripped` names the files that lack symbols most.
-    pub fn notices(&self, stripped: &[String]) -> Vec<Notice> {
+    pub fn notices(&self, stripped: &[String], kind: Kind) -> Vec<Notice> {
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
             let percent = 100.0 * count as f64 / self.stats.samples as f64;
@@ -128,8 +142,15 @@ impl Tally {
                 Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
                 _ => String::new(),
             };
+            let (amount, remedy) = match kind {
+                Kind::Cpu => (format!("{count} sample{plural}"), remedy),
+                Kind::OffCpu => (
+                    format!("{count} µs"),
+                    flaw.remedy_off_cpu().unwrap_or(remedy),
+                ),
+            };
             Notice {
-                what: format!("{count} sample{plural} ({percent:.1}%) {what}{place}"),
+                what: format!("{amount} ({percent:.1}%) {what}{place}"),
                 remedy: remedy.into(),
             }
         };

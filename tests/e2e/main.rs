@@ -10,6 +10,7 @@ mod fallback;
 mod formats;
 mod interface;
 mod lifetimes;
+mod off_cpu;
 mod output_files;
 mod push;
 mod reading;

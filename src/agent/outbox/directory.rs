@@ -24,7 +24,7 @@ use super::queue::Parcel;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::error::Help;
 use crate::format::pprof;
-use crate::profile::Profile;
+use crate::profile::{Kind, Profile};
 use crate::pyroscope::{Failure, Labels, SERVICE_LABEL};
 
 const MAX_SERVICE_CHARS: usize = 64;
@@ -64,13 +64,18 @@ pub fn encode(
     let time = humantime::format_rfc3339_millis(start).to_string();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     let service = labels.get(SERVICE_LABEL).unwrap_or_default();
+    let kind = match profile.meta.kind {
+        Kind::Cpu => "",
+        Kind::OffCpu => ".offcpu",
+    };
     let stem = format!(
-        "ebprof-{}-{:.MAX_SERVICE_CHARS$}-{:08x}",
+        "ebprof-{}-{:.MAX_SERVICE_CHARS$}{kind}-{:08x}",
         time.replace(['-', ':'], ""),
         service.replace(|c| !is_plain(c), "_"),
         fastrand::u32(..),
     );
-    let (len_bytes, samples) = (bytes.capacity() + stem.capacity(), profile.total());
+    let len_bytes = bytes.capacity() + stem.capacity();
+    let samples = super::samples(profile, profile.total());
     let document = Document { stem, bytes };
     Ok(Parcel::new(document, len_bytes, samples, start))
 }

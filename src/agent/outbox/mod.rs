@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::log::{self, Level, Throttle};
 use super::metrics::Metrics;
-use crate::profile::Profile;
+use crate::profile::{Kind, Profile};
 use crate::pyroscope::{Client, Labels};
 use directory::Directory;
 use lane::Lane;
@@ -28,6 +28,14 @@ pub struct Destination {
     pub directory_max_bytes: u64,
     /// For each of the two queues.
     pub queue_max_bytes: u64,
+}
+
+/// What `weight` of `profile` counts for in the metrics and the log, which know only samples.
+fn samples(profile: &Profile, weight: u64) -> u64 {
+    match profile.meta.kind {
+        Kind::Cpu => weight,
+        Kind::OffCpu => 1,
+    }
 }
 
 pub struct Outbox {
@@ -57,7 +65,8 @@ impl Outbox {
             return;
         }
         if let Err(error) = self.enqueue(labels, profile) {
-            self.metrics.add_loss("unencodable", profile.total());
+            self.metrics
+                .add_loss("unencodable", samples(profile, profile.total()));
             let message = format!("cannot encode {labels}: {}", log::explained(&error));
             self.unencodable.event(Level::Error, message);
         }

@@ -60,7 +60,8 @@ impl Stamps {
         let next = parts.last().map(|p| p.time + Duration::from_millis(1));
         self.ceiling = self.ceiling.max(next);
         let parcel = |part: Part| {
-            let (len_bytes, samples, time) = (part.len_bytes(), part.weight, part.time);
+            let (len_bytes, time) = (part.len_bytes(), part.time);
+            let samples = super::samples(profile, part.weight);
             Parcel::new(part, len_bytes, samples, time)
         };
         Ok(parts.into_iter().map(parcel).collect())

@@ -16,6 +16,7 @@ use serde::Serialize;
 
 use crate::error::with_help;
 use crate::format::differential::Stack;
+use crate::profile::Kind;
 use blame::Judge;
 pub use table::{BASE, NEW, Table};
 
@@ -43,6 +44,8 @@ pub struct Comparison {
     pub regressed: bool,
     threshold: f64,
     absolute: bool,
+    #[serde(skip)]
+    kind: Kind,
     base: Side,
     new: Side,
     functions_tested: usize,
@@ -166,6 +169,11 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
         regressed: !regressions.is_empty(),
         threshold: settings.threshold,
         absolute: settings.absolute,
+        kind: table
+            .runs
+            .first()
+            .map(|run| run.meta.kind)
+            .unwrap_or_default(),
         base,
         new,
         functions_tested: judge.candidates.iter().filter(|c| !c.is_excluded).count(),

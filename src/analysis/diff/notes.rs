@@ -3,7 +3,7 @@
 use super::Settings;
 use super::blame::Judge;
 use super::table::{BASE, NEW, Run, Table};
-use crate::profile::{DEFAULT_FREQUENCY_HZ, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, Unit};
 
 pub const IN_STEP: &str = "some shares rose in step with most of the profile, perhaps only because \
     something else got faster; for a fixed workload, --absolute tells which";
@@ -84,7 +84,9 @@ pub fn warnings(
     }
     let rates_matter = settings.absolute && any(&|run| run.meta.frequency_hz.is_some());
     if any(&|run| {
-        run.meta.frequency_hz.is_none() && (rates_matter || run.meta.unit != Unit::Samples)
+        run.meta.kind == Kind::Cpu
+            && run.meta.frequency_hz.is_none()
+            && (rates_matter || run.meta.unit != Unit::Samples)
     }) {
         warnings.push(format!(
             "a profile does not give its sampling rate, so {DEFAULT_FREQUENCY_HZ} Hz is assumed; \

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Change, Comparison, Finding, Measure, Side};
+use crate::profile::Kind;
 
 /// The innermost frames of a path that are shown. JSON has them all.
 const PATH_FRAMES: usize = 8;
@@ -79,7 +80,11 @@ impl Comparison {
         });
         let unit = if self.absolute {
             let change = 100.0 * (self.new.cpu_seconds / self.base.cpu_seconds - 1.0);
-            format!("CPU time changed by {change:+.1}%. Figures are percent of the base's CPU time")
+            let (subject, time) = match self.kind {
+                Kind::Cpu => ("CPU time", "CPU time"),
+                Kind::OffCpu => ("Blocked time", "blocked time"),
+            };
+            format!("{subject} changed by {change:+.1}%. Figures are percent of the base's {time}")
         } else {
             "Figures are shares of the samples".to_owned()
         };
@@ -91,7 +96,12 @@ impl Comparison {
     }
 
     fn sections(&self) -> impl Iterator<Item = (&str, &Vec<Finding>)> {
-        let displaced = "Same CPU time, but a larger share because something else got faster";
+        let displaced = match self.kind {
+            Kind::Cpu => "Same CPU time, but a larger share because something else got faster",
+            Kind::OffCpu => {
+                "Same blocked time, but a larger share because something else waits less"
+            }
+        };
         let sections = [
             ("Regressions", &self.regressions),
             ("Improvements", &self.improvements),

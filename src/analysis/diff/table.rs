@@ -41,6 +41,22 @@ pub struct Table {
 impl Table {
     /// `name` is what errors call the profile.
     pub fn add(&mut self, side: usize, profile: &Profile, name: &str) -> anyhow::Result<()> {
+        let kinds = (
+            profile.meta.kind,
+            self.runs.first().map(|run| run.meta.kind),
+        );
+        if let (this, Some(first)) = kinds
+            && this != first
+        {
+            return Err(with_help(
+                format!(
+                    "cannot compare {name}: it holds {} time, and the first profile {} time",
+                    this.name(),
+                    first.name()
+                ),
+                "compare two of a kind; if a folded file holds off-CPU time, say so with --off-cpu",
+            ));
+        }
         let hz = f64::from(profile.meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
         let samples_per_unit = match profile.meta.unit {
             Unit::Samples => 1.0,

@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 use super::quote;
 use super::settings::{self, Settings};
 use crate::agent::{Condition, Selector, Target};
+use crate::cli::sampling::parse_min_block;
 use crate::cli::server::{ServerArgs, parse_request_timeout};
 use crate::error::{self, Help, with_help};
 use crate::pyroscope::{Labels, SERVICE_LABEL};
@@ -18,7 +19,7 @@ const MAX_BYTES: u64 = 1 << 20;
 const MAX_FAULTS: usize = 10;
 const KEYS: &str = "the keys are url, interval, frequency, service, labels, tenant, auth_user, \
     password_file, token_file, ca_cert, proxy, timeout, output_dir, output_dir_max, queue_max, \
-    listen, host_root, shutdown_timeout and [[target]]";
+    listen, host_root, off_cpu, min_block, shutdown_timeout and [[target]]";
 const TARGET_KEYS: &str = "a target has service, labels, pids, cmdline, cgroup, container, \
     namespace, pod, and the last six with exclude_ before them; other keys go above the first [[target]]";
 
@@ -115,6 +116,13 @@ impl Reader<'_> {
                 crate::perf::check_frequency(hz)?;
                 settings.frequency = Some(hz);
             }
+            "off_cpu" => {
+                settings.off_cpu = value
+                    .get_ref()
+                    .as_bool()
+                    .context("expected true or false")?
+            }
+            "min_block" => settings.min_block = Some(scalar(value, parse_min_block)?),
             "output_dir" => settings.output_dir = Some(path()?),
             "output_dir_max" => {
                 settings.output_dir_max = Some(scalar(value, settings::parse_size)?)

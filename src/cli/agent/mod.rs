@@ -149,6 +149,12 @@ impl Args {
                 "pass --url URL or --output-dir DIR, or set url or output_dir in the config file",
             ));
         }
+        if settings.min_block.is_some() && !settings.off_cpu {
+            return Err(with_help(
+                "min_block applies to time off the CPU, which is not recorded",
+                "pass --off-cpu, or set off_cpu = true in the config file",
+            ));
+        }
         let host_root = settings.host_root.unwrap_or_else(|| "/".into());
         std::fs::read_dir(&host_root)
             .with_context(|| format!("cannot read the host's root, {}", host_root.display()))
@@ -156,6 +162,9 @@ impl Args {
         Ok(Config {
             interval: settings.interval.unwrap_or(DEFAULT_INTERVAL),
             frequency_hz: settings.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
+            off_cpu: settings
+                .off_cpu
+                .then(|| settings.min_block.unwrap_or_default()),
             targets,
             labels: labels(&Labels::default())?,
             destination: Destination {

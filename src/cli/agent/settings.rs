@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
-use crate::cli::sampling::parse_duration;
+use crate::cli::sampling::{parse_duration, parse_min_block};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// The server refuses a profile that began over an hour ago.
@@ -21,6 +21,14 @@ pub struct Settings {
     /// Samples for each second of CPU time [default: 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
     pub frequency: Option<u32>,
+
+    /// Also record the time that threads spend blocked, as profiles of the type offcpu
+    #[arg(long)]
+    pub off_cpu: bool,
+
+    /// Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]
+    #[arg(long, value_name = "TIME", value_parser = parse_min_block)]
+    pub min_block: Option<Duration>,
 
     /// Write the profiles to DIR as pprof files, beside or instead of pushing them
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -52,6 +60,8 @@ impl Settings {
         Self {
             interval: self.interval.or(file.interval),
             frequency: self.frequency.or(file.frequency),
+            off_cpu: self.off_cpu || file.off_cpu,
+            min_block: self.min_block.or(file.min_block),
             output_dir: self.output_dir.or(file.output_dir),
             output_dir_max: self.output_dir_max.or(file.output_dir_max),
             queue_max: self.queue_max.or(file.queue_max),

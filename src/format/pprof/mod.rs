@@ -20,7 +20,7 @@ use prost::Message;
 
 use super::UNKNOWN;
 use crate::error::with_help;
-use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Meta, Profile, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Kind, Meta, Profile, Unit};
 
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
@@ -76,14 +76,25 @@ pub fn encode<'a>(
     let period = period_ns(&profile.meta) as i64;
     let mut tables = Tables::default();
     tables.string("");
-    let cpu = tables.value_type("cpu", "nanoseconds");
+    let (time, period_type, stated_period) = match profile.meta.kind {
+        Kind::Cpu => {
+            let cpu = tables.value_type("cpu", "nanoseconds");
+            (cpu, cpu, period)
+        }
+        // Without a period, as Grafana Alloy has it: Pyroscope's name for the type includes it.
+        Kind::OffCpu => (
+            tables.value_type("offcpu", "nanoseconds"),
+            tables.value_type("", ""),
+            0,
+        ),
+    };
     let mut message = proto::Profile {
         sample_type: match values {
-            Values::Time => vec![cpu],
-            Values::CountAndTime => vec![tables.value_type("samples", "count"), cpu],
+            Values::Time => vec![time],
+            Values::CountAndTime => vec![tables.value_type("samples", "count"), time],
         },
-        period_type: Some(cpu),
-        period,
+        period_type: Some(period_type),
+        period: stated_period,
         time_nanos: nanos(start.and_then(|t| t.duration_since(SystemTime::UNIX_EPOCH).ok())),
         duration_nanos: nanos(profile.meta.duration),
         ..Default::default()

@@ -59,6 +59,7 @@ pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
     let scale = survey.finish();
     tables.profile.meta.labels = tables.labels();
     let mut profile = tables.profile;
+    profile.meta.kind = scale.kind;
     (profile.meta.unit, profile.meta.frequency_hz) = (scale.unit, scale.frequency_hz);
     let mut stack = Vec::new();
     for sample in samples(&message) {

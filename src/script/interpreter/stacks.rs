@@ -188,9 +188,10 @@ impl Stacks {
 
     /// Those of `record`, less what holds only for its options and its output.
     pub fn notices(&self, is_folded: bool) -> Vec<Notice> {
-        let mut notices = self
-            .tally
-            .notices(&self.frames.files_without_symbols(&self.names));
+        let mut notices = self.tally.notices(
+            &self.frames.files_without_symbols(&self.names),
+            self.names.meta.kind,
+        );
         notices.extend(self.frames.take_advice());
         for Notice { what, remedy } in &mut notices {
             *remedy = remedy

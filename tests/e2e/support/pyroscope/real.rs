@@ -38,9 +38,24 @@ impl RealServer {
     /// written like `{service_name="shop"}`.
     #[track_caller]
     pub fn poll(&self, selector: &str, is_complete: impl Fn(&Stacks) -> bool) -> Stacks {
+        self.poll_type(
+            "process_cpu:cpu:nanoseconds:cpu:nanoseconds",
+            selector,
+            is_complete,
+        )
+    }
+
+    /// The same for any type of profile.
+    #[track_caller]
+    pub fn poll_type(
+        &self,
+        type_id: &str,
+        selector: &str,
+        is_complete: impl Fn(&Stacks) -> bool,
+    ) -> Stacks {
         let deadline = Instant::now() + Duration::from_secs(30);
         loop {
-            let stacks = self.stacks(selector);
+            let stacks = self.stacks(type_id, selector);
             if is_complete(&stacks) || Instant::now() > deadline {
                 return stacks;
             }
@@ -48,12 +63,12 @@ impl RealServer {
         }
     }
 
-    /// The CPU flame graph of the hour before and after now, as Grafana asks for it.
+    /// The flame graph of the hour before and after now, as Grafana asks for it.
     #[track_caller]
-    fn stacks(&self, selector: &str) -> Stacks {
+    fn stacks(&self, type_id: &str, selector: &str) -> Stacks {
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
         let query = json!({
-            "profileTypeID": "process_cpu:cpu:nanoseconds:cpu:nanoseconds",
+            "profileTypeID": type_id,
             "labelSelector": selector,
             "start": now_ms - HOUR_MS,
             "end": now_ms + HOUR_MS,

@@ -4,7 +4,7 @@ mod credentials;
 mod route;
 
 pub use credentials::Credentials;
-pub use route::{Endpoint, choose_proxy, trusted_roots};
+pub use route::{Endpoint, choose_proxy, tls_config, trusted_roots};
 
 /// Looks up an environment variable. An empty one counts as unset.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;

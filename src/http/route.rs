@@ -7,12 +7,13 @@ use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use percent_encoding::percent_decode_str;
 use ureq::Proxy;
 use ureq::http::Uri;
-use ureq::tls::{PemItem, RootCerts};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use super::{Credentials, Env};
 use crate::error::{Help, with_help};
@@ -117,6 +118,14 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.base)
     }
+}
+
+/// With ring's cryptography, which is smaller than ureq's default and builds much sooner.
+pub fn tls_config(roots: RootCerts) -> TlsConfig {
+    TlsConfig::builder()
+        .root_certs(roots)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .build()
 }
 
 /// The proxy that was given, or else the environment's. ureq's own choice ignores the URL's

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::time::{Duration, Instant, SystemTime};
 
 use ureq::http::{HeaderValue, Response, StatusCode, header};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::RootCerts;
 use ureq::{Agent, Body, Proxy};
 
 use super::Part;
@@ -63,7 +63,7 @@ impl Client {
             .max_redirects(0)
             .user_agent(concat!("ebprof/", env!("CARGO_PKG_VERSION")))
             .proxy(config.proxy)
-            .tls_config(TlsConfig::builder().root_certs(config.roots).build())
+            .tls_config(crate::http::tls_config(config.roots))
             .timeout_global(Some(config.timeout))
             .build();
         Ok(Self {

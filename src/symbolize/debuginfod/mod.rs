@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ureq::Agent;
-use ureq::tls::TlsConfig;
 
 use crate::elf::{Binary, debug_file};
 use crate::http::{Endpoint, Env, choose_proxy, trusted_roots};
@@ -73,7 +72,7 @@ impl Debuginfod {
             let config = Agent::config_builder()
                 .user_agent(concat!("ebprof/", env!("CARGO_PKG_VERSION")))
                 .proxy(choose_proxy(None, &endpoint, env)?)
-                .tls_config(TlsConfig::builder().root_certs(roots.clone()).build())
+                .tls_config(crate::http::tls_config(roots.clone()))
                 .timeout_connect(Some(CONNECT_TIMEOUT));
             let agent = config.build().into();
             Ok(Server { endpoint, agent })

@@ -3,7 +3,7 @@
 #ifndef GO_H
 #define GO_H
 
-#include "maps.h"
+#include "rules.h"
 
 /* Offsets in runtime.g and runtime.m. The system stack has a g too: m.g0. */
 #define G_STACK 0
@@ -47,15 +47,19 @@ GLOBAL int read_go_thread(u64 g)
 	return 1;
 }
 
-/* The running g is the last thread-local variable unless C has some too. Go code also has it in
- * r14. `hint` is a third place to look, or 0. */
+/* The running g is the last thread-local variable unless C has some too; then the table gives its
+ * place. Go code also has it in r14. `hint` is a third place to look, or 0. */
 GLOBAL int find_go_thread(u64 hint)
 {
 	struct draft *draft = array_entry(&drafts, 0);
+	u64 below;
 
 	if (!draft)
 		return 0;
-	if (!draft->go.system_sp && !read_go_thread(word_at(draft->tls - 8)) &&
+	if (draft->go.system_sp)
+		return 1;
+	below = look_up(KEY_GO_TLS | draft->sample.generation);
+	if (!read_go_thread(word_at(draft->tls - (below ? below : 8))) &&
 	    !read_go_thread(draft->r14) && hint)
 		read_go_thread(word_at(hint));
 	return draft->go.system_sp != 0;

@@ -335,13 +335,15 @@ ASSERT_SIZE(mapping, 32);
  *   a generation                      its mappings, as first | count << 32
  *   KEY_CHUNK | file << 40 | chunk    its rows, likewise
  *   KEY_POINT | file << 40 | offset   the rule at one address that no row knows
- *   KEY_SKIP | generation             pages not worth copying, as first << 20 | count */
+ *   KEY_SKIP | generation             pages not worth copying, as first << 20 | count
+ *   KEY_GO_TLS | generation           how far below the fs base Go keeps the running g */
 struct entry {
 	u64 key, value;
 };
 #define KEY_CHUNK (1ULL << 62)
 #define KEY_POINT (1ULL << 63)
 #define KEY_SKIP (KEY_CHUNK | KEY_POINT)
+#define KEY_GO_TLS (KEY_SKIP | 1ULL << 61)
 #define SKIP_LENGTH_BITS 20
 #define FILE_SHIFT 40
 #define CHUNK_BITS 16

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::table::{Full, Table};
 use super::{Gauge, Sample, layout};
-use crate::unwind::{Code, Cursor, Cut, Lesson, Registers, StackCopy, Unwinder};
+use crate::unwind::{self, Code, Cursor, Cut, Lesson, Registers, StackCopy, Unwinder};
 
 /// A frame this large is left out of later copies. rustc has one of 600 KB under all its work.
 const HUGE_FRAME_BYTES: u64 = 128 << 10;
@@ -105,6 +105,8 @@ impl Handovers {
             false => (sample.cut == Some(Cut::StackMissing)).then_some(0..0),
         };
 
+        let go_tls = lessons.iter().find_map(unwind::go_tls_bytes);
+
         let context = &mut self.unwinder.context;
         let mut teach = |table: &mut Table| -> Result<(), Full> {
             lessons
@@ -112,6 +114,9 @@ impl Handovers {
                 .try_for_each(|lesson| table.learn(lesson, context))?;
             if let Some(unneeded) = unneeded.clone() {
                 table.set_skipped(header.generation, unneeded)?;
+            }
+            if let Some(below_bytes) = go_tls {
+                table.set_go_tls(header.generation, below_bytes)?;
             }
             table.set_mappings(header.generation, mappings)
         };

@@ -202,6 +202,7 @@ pub mod table {
     pub const KEY_CHUNK: u64 = 1 << 62;
     pub const KEY_POINT: u64 = 1 << 63;
     pub const KEY_SKIP: u64 = KEY_CHUNK | KEY_POINT;
+    pub const KEY_GO_TLS: u64 = KEY_SKIP | 1 << 61;
     pub const SKIP_LENGTH_BITS: u32 = 20;
     pub const FILE_SHIFT: u32 = 40;
 

@@ -97,6 +97,11 @@ impl Table {
         )
     }
 
+    /// Says where the threads of a Go program keep their running goroutine.
+    pub fn set_go_tls(&mut self, generation: u64, below_bytes: u64) -> Result<(), Full> {
+        self.set(KEY_GO_TLS | generation, below_bytes)
+    }
+
     pub fn learn(&mut self, lesson: &Lesson<'_>, context: &mut RowContext) -> Result<(), Full> {
         let Lesson {
             binary,

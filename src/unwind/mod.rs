@@ -13,7 +13,7 @@ mod tests;
 mod walk;
 mod x86_64;
 
-pub use go::{GoThread, Passage};
+pub use go::{GoThread, Passage, go_tls_bytes};
 pub use rows::{CHUNK_BITS, chunk_rows};
 pub use stack::StackCopy;
 pub use walk::{Code, Cursor, Lesson, Unwinder};

@@ -8,6 +8,7 @@ mod deploy;
 mod diff;
 mod fallback;
 mod formats;
+mod go;
 mod interface;
 mod lifetimes;
 mod off_cpu;

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 pub use passage::{GoThread, Passage};
 
-use super::{Cfa, Rule, SavedBp};
+use super::{Cfa, Lesson, Rule, SavedBp};
 use crate::elf::pclntab::Function;
 use crate::elf::{Binary, ElfAddr};
 
@@ -101,10 +101,7 @@ impl Role {
             _ if !function.writes_sp() => return Self::Ordinary,
             _ => {}
         }
-        let Range { start, end } = function.range;
-        let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
-        let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);
-        let code = &code[..code.len().min(len)];
+        let (start, code) = (function.range.start, first_bytes(binary, function));
         let after = |bytes: &[u8]| {
             let at = code.windows(bytes.len()).position(|found| found == bytes)?;
             start.checked_add((at + bytes.len()) as u64)
@@ -171,6 +168,32 @@ impl Role {
             }
         }
     }
+}
+
+/// How far below the fs base the running g is kept, if the lesson is about a call into C: C's own
+/// thread-local variables move it. A shared library learns its place only once it is loaded.
+pub fn go_tls_bytes(lesson: &Lesson<'_>) -> Option<u64> {
+    let Lesson { binary, offset, .. } = lesson;
+    let function = binary.pclntab()?.function(binary.elf_addr(*offset)?.0)?;
+    if function.name() != b"runtime.asmcgocall" {
+        return None;
+    }
+    let offset = first_bytes(binary, &function)
+        .windows(9)
+        .find_map(|code| match *code {
+            // mov %fs:OFFSET,%rdi; or in a PIE, mov $OFFSET,%rcx before a load through fs
+            [0x64, 0x48, 0x8b, 0x3c, 0x25, a, b, c, d]
+            | [0x48, 0xc7, 0xc1, a, b, c, d, 0x64, 0x48] => Some(i32::from_le_bytes([a, b, c, d])),
+            _ => None,
+        })?;
+    (offset < 0).then(|| offset.unsigned_abs().into())
+}
+
+fn first_bytes<'a>(binary: &'a Binary, function: &Function<'_>) -> &'a [u8] {
+    let Range { start, end } = function.range;
+    let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
+    let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);
+    &code[..code.len().min(len)]
 }
 
 /// A function that has a frame keeps its caller's bp just below the return address.

@@ -121,6 +121,7 @@ impl fmt::Display for Endpoint {
 }
 
 /// With ring's cryptography, which is smaller than ureq's default and builds much sooner.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
 pub fn tls_config(roots: RootCerts) -> TlsConfig {
     TlsConfig::builder()
         .root_certs(roots)

@@ -10,7 +10,7 @@ mod tests;
 
 use std::ops::Range;
 
-pub use function::{Function, Position};
+pub use function::Function;
 
 use super::layout::Layout;
 use crate::sys::mapped::Bytes;

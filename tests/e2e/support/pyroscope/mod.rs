@@ -63,6 +63,7 @@ pub struct Pyroscope {
 pub fn tls(certificate: &Path, key: &Path) -> Option<Arc<rustls::ServerConfig>> {
     let chain = vec![CertificateDer::from_pem_file(certificate).unwrap()];
     let key = PrivateKeyDer::from_pem_file(key).unwrap();
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let provider = rustls::crypto::ring::default_provider();
     let builder = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()

@@ -137,7 +137,7 @@ impl Agent {
     fn receive(&mut self) -> bool {
         for stream in &mut self.streams {
             match stream.batches.try_recv() {
-                Ok(batch) => stream.take(batch.deliveries, &mut self.router),
+                Ok(batch) => stream.take(batch, &mut self.router),
                 Err(TryRecvError::Empty) => {}
                 Err(TryRecvError::Disconnected) => return false,
             }

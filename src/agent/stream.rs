@@ -2,16 +2,17 @@
 //!
 //! Each kind has a BPF object of its own, so that neither's programs can disturb the other's.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 
-use super::routing::{Router, Verdict};
+use super::routing::{Router, Series, Verdict};
 use super::window::Windows;
 use crate::profile::Kind;
 use crate::sampler::{Delivery, Loss, Options, Probe, Target};
-use crate::session::{Batch, Builder, Collector};
+use crate::session::{Backlog, Batch, Builder, Collector};
 
 /// The deliveries that may wait for their container's name.
 const MAX_WAITING: usize = 4096;
@@ -23,7 +24,10 @@ pub struct Stream {
     pub batches: Receiver<Batch>,
     /// Whether the kernel may be told to ignore a process: not on the word of an outgoing config.
     pub may_ignore: bool,
-    waiting: Vec<Delivery>,
+    /// Each with the time of its batch.
+    waiting: Vec<(Delivery, u64)>,
+    /// Only a target's samples get here, so no other JVM is attached to.
+    backlog: Backlog<Rc<[Series]>>,
     pub windows: Windows,
     /// The open window's weight that may have been a target's, and is in no series.
     pub unidentified: u64,
@@ -48,6 +52,7 @@ impl Stream {
             batches,
             may_ignore: true,
             waiting: Vec::new(),
+            backlog: names.backlog(),
             windows: Windows::new(names.sibling().of_kind(kind)),
             unidentified: 0,
             losses: Vec::new(),
@@ -55,18 +60,21 @@ impl Stream {
         })
     }
 
-    pub fn take(&mut self, deliveries: Vec<Delivery>, router: &mut Router) {
+    pub fn take(&mut self, batch: Batch, router: &mut Router) {
         let now = Instant::now();
-        for delivery in deliveries {
-            self.place(delivery, router, now, self.waiting.len() < MAX_WAITING);
+        for delivery in batch.deliveries {
+            let may_wait = self.waiting.len() < MAX_WAITING;
+            self.place((delivery, batch.time_ns), router, now, may_wait);
         }
+        self.add_ready();
     }
 
     /// Takes batches up to the one that answers a flush, or else up to the last.
     pub fn catch_up(&mut self, router: &mut Router) {
         while let Ok(batch) = self.batches.recv() {
-            self.take(batch.deliveries, router);
-            if batch.is_flush {
+            let is_flush = batch.is_flush;
+            self.take(batch, router);
+            if is_flush {
                 break;
             }
         }
@@ -78,6 +86,17 @@ impl Stream {
         for delivery in std::mem::take(&mut self.waiting) {
             self.place(delivery, router, now, may_wait);
         }
+        if !may_wait {
+            self.backlog.settle();
+        }
+        self.add_ready();
+    }
+
+    fn add_ready(&mut self) {
+        self.backlog.poll();
+        while let Some((delivery, series)) = self.backlog.pop() {
+            self.windows.add(&series, &delivery);
+        }
     }
 
     /// The waits that could not be timed since the last call.
@@ -87,7 +106,13 @@ impl Stream {
         all - std::mem::replace(&mut self.untimed_waits, all)
     }
 
-    fn place(&mut self, delivery: Delivery, router: &mut Router, now: Instant, may_wait: bool) {
+    fn place(
+        &mut self,
+        (delivery, time_ns): (Delivery, u64),
+        router: &mut Router,
+        now: Instant,
+        may_wait: bool,
+    ) {
         match delivery {
             Delivery::Lost { weight, loss } => {
                 self.windows.add_lost(router.lost(), &delivery, weight);
@@ -96,9 +121,9 @@ impl Stream {
             Delivery::Samples {
                 ref sample, weight, ..
             } => match router.route(sample, now) {
-                Verdict::Early(_) if may_wait => self.waiting.push(delivery),
+                Verdict::Early(_) if may_wait => self.waiting.push((delivery, time_ns)),
                 Verdict::Early(series) | Verdict::To(series) => {
-                    self.windows.add(&series, &delivery)
+                    self.backlog.push(delivery, series, time_ns)
                 }
                 Verdict::Ignore => {
                     if let Some(collector) = self.collector.as_ref().filter(|_| self.may_ignore) {

@@ -1,4 +1,4 @@
-//! The options that say where debug files are, shared by every command that names addresses.
+//! The options that say where names come from, shared by every command that names addresses.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -28,6 +28,10 @@ pub struct Symbols {
     /// Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "debuginfod")]
     debuginfod_timeout: Option<Duration>,
+
+    /// Do not signal or connect to a JVM to ask for the names of its methods
+    #[arg(long)]
+    pub no_jvm_attach: bool,
 }
 
 impl Symbols {
@@ -47,7 +51,10 @@ impl Symbols {
     /// One of these options, if any was given.
     pub fn given(&self) -> Option<&'static str> {
         let directory = self.debug_dir.first().map(|_| "--debug-dir");
-        directory.or(self.debuginfod.first().map(|_| "--debuginfod"))
+        let server = self.debuginfod.first().map(|_| "--debuginfod");
+        directory
+            .or(server)
+            .or(self.no_jvm_attach.then_some("--no-jvm-attach"))
     }
 
     fn client(&self) -> Result<Debuginfod> {

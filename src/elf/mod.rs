@@ -11,6 +11,7 @@ mod layout;
 pub mod pclntab;
 pub mod plt;
 pub mod symbols;
+mod v8;
 
 use std::fs::File;
 use std::ops::Range;
@@ -80,6 +81,7 @@ pub struct Binary {
     eh_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     debug_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     pclntab: OnceLock<Option<Box<pclntab::Pclntab>>>,
+    v8_builtins: OnceLock<Option<Range<ElfAddr>>>,
 }
 
 impl Binary {
@@ -107,6 +109,7 @@ impl Binary {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             pclntab: OnceLock::new(),
+            v8_builtins: OnceLock::new(),
         }
     }
 
@@ -116,6 +119,14 @@ impl Binary {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// `None` for an image in memory.
+    pub fn file(&self) -> Option<&File> {
+        match &self.source {
+            Source::File(file, _) => Some(file),
+            Source::Memory(_) => None,
+        }
     }
 
     pub fn is_vdso(&self) -> bool {

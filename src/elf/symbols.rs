@@ -101,6 +101,19 @@ impl RawTable {
     }
 }
 
+impl Binary {
+    /// The address of a dynamic symbol that this file defines. It searches all of them.
+    pub fn export(&self, name: &str) -> Option<ElfAddr> {
+        let table = RawTable::new(self, ".dynsym").filter(|table| table.is_64)?;
+        let count = records::<elf::Sym64<LE>>(&table.symbols)
+            .len()
+            .min(MAX_SYMBOLS);
+        let mut symbols = (0..count as u32).filter_map(|index| table.get(index));
+        let found = symbols.find(|symbol| symbol.name == name.as_bytes() && symbol.start.0 != 0);
+        Some(found?.start)
+    }
+}
+
 /// As many whole records as `bytes` holds.
 pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     let parsed = object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>());

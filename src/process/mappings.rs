@@ -32,6 +32,14 @@ impl Mapping {
         FileOffset(self.offset.0.wrapping_add(address.wrapping_sub(self.start)))
     }
 
+    pub fn is_generated(&self) -> bool {
+        match &self.backing {
+            Backing::File(binary) => binary.is_generated(),
+            Backing::Unopened(_) => false,
+            Backing::Anonymous => true,
+        }
+    }
+
     /// Whether an address in both means the same in both.
     fn agrees_with(&self, other: &Self) -> bool {
         let same_place = self.file_offset(other.start) == other.offset;
@@ -60,6 +68,11 @@ impl Mappings {
             Backing::Unopened(_) => Code::Unreadable,
             Backing::Anonymous => Code::Generated,
         })
+    }
+
+    /// Whether the code at `address` was made at run time.
+    pub fn is_generated(&self, address: u64) -> bool {
+        self.find(address).is_some_and(Mapping::is_generated)
     }
 
     pub fn as_slice(&self) -> &[Mapping] {

@@ -19,10 +19,10 @@ pub use cgroup::Cgroup;
 pub use container::find_container;
 pub use identities::Incarnation;
 pub use identity::Identity;
-#[cfg(test)]
-pub use mappings::Mapping;
-pub use mappings::{Backing, Mappings};
+pub use mappings::{Backing, Mapping, Mappings};
 pub use pid_set::PidSet;
 pub use place::{Node, Place};
-pub use proc::{check_pid, check_root, descendants, is_alive, proc_dir, stat, tids};
+pub use proc::{
+    check_pid, check_root, descendants, descriptor_path, is_alive, proc_dir, stat, tids,
+};
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};

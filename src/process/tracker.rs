@@ -44,6 +44,11 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
+    /// Whether both are of one process, with no exec in between.
+    pub fn is_same_life(&self, other: &Self) -> bool {
+        self.life.as_ref().map(Weak::as_ptr) == other.life.as_ref().map(Weak::as_ptr)
+    }
+
     /// Whether the process has exited, called exec, or been reported as outdated and read anew.
     pub fn has_ended(&self) -> bool {
         self.life

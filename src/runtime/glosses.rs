@@ -16,6 +16,18 @@ pub struct Frame {
     pub kind: FrameKind,
 }
 
+impl Frame {
+    /// One without a file and a line.
+    pub fn named(name: Arc<str>, kind: FrameKind) -> Self {
+        Self {
+            name,
+            file: None,
+            line: 0,
+            kind,
+        }
+    }
+}
+
 /// One line for the summary or the agent's log.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Advice {

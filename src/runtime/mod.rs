@@ -5,6 +5,10 @@
 
 mod glosses;
 pub mod go;
+mod home;
+mod java;
+mod jit;
+mod node;
 
 use std::fmt;
 
@@ -21,6 +25,17 @@ const MAX_ADVICE: usize = 64;
 pub trait Runtime: Send {
     /// Adds what it knows about a sample's user stack.
     fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses);
+
+    /// The subjects that follow were sampled shortly before `time_ns`.
+    fn set_time(&mut self, _time_ns: u64) {}
+
+    /// False while the subject's names are on their way. `is_urgent` when a profile is due.
+    fn is_ready(&mut self, _subject: &Subject<'_>, _is_urgent: bool) -> bool {
+        true
+    }
+
+    /// Called now and then, whether or not there are samples.
+    fn sweep(&mut self) {}
 }
 
 /// The user side of a sample.
@@ -33,10 +48,16 @@ pub struct Subject<'a> {
     pub cut: Option<Cut>,
 }
 
+impl<'a> Subject<'a> {
+    /// Each frame's depth, and an address inside its instruction.
+    fn calls(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
+        let frames = self.user.iter().enumerate();
+        frames.map(|(depth, address)| (depth, address.wrapping_sub(u64::from(depth > 0))))
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Whether inlined calls are frames.
-    pub inline: bool,
     /// Whether frames keep their file and line.
     pub lines: bool,
     /// Whether a JVM may be asked for the names of its code.
@@ -56,6 +77,7 @@ impl Runtimes {
     pub fn new(options: Options) -> Self {
         let all: Vec<Box<dyn Runtime>> = vec![
             // Where two replace the same frame, the later one holds.
+            Box::new(jit::Jit::new(options.jvm_attach)),
         ];
         Self {
             all,
@@ -73,6 +95,20 @@ impl Runtimes {
         let room = MAX_ADVICE.saturating_sub(self.advice.len());
         self.advice.extend(out.take_advice().take(room));
         out
+    }
+
+    pub fn set_time(&mut self, time_ns: u64) {
+        self.all.iter_mut().for_each(|each| each.set_time(time_ns));
+    }
+
+    pub fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool {
+        self.all
+            .iter_mut()
+            .all(|each| each.is_ready(subject, is_urgent))
+    }
+
+    pub fn sweep(&mut self) {
+        self.all.iter_mut().for_each(|each| each.sweep());
     }
 
     /// The advice that no earlier call has returned.

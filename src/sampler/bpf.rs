@@ -102,6 +102,9 @@ impl Sampler {
     /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
     pub fn drain(&mut self) -> Vec<Delivery> {
         self.drain_ring();
+        if self.waits.is_none() {
+            self.counters.harvest_generated(self.table, &mut self.out);
+        }
         if self.counters.is_crowded(self.table) {
             self.switch_tables();
         }

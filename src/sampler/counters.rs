@@ -18,6 +18,7 @@ use crate::sys::shared_memory::SharedMemory;
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;
 /// A stack keeps its files open, even those that its process has since unmapped.
 const MAX_AGE: Duration = Duration::from_secs(120);
+const HURRY_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 struct Table {
@@ -29,6 +30,7 @@ struct Table {
     /// The addresses of the mappings and identities that `used_bytes` includes. Stacks share them.
     charged: HashSet<usize>,
     first_used: Option<Instant>,
+    has_generated_code: bool,
 }
 
 impl Table {
@@ -40,6 +42,7 @@ impl Table {
         self.used_slots += 1;
         self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
         let mappings = &sample.space.mappings;
+        self.has_generated_code = self.has_generated_code || has_generated_code(&sample);
         if self.charged.insert(Arc::as_ptr(mappings).addr()) {
             self.used_bytes += size_of_val(mappings.as_slice());
         }
@@ -61,6 +64,8 @@ impl Table {
 pub struct Counters {
     memory: SharedMemory,
     tables: [Table; 2],
+    /// When stacks with generated code were last harvested alone.
+    hurried: Instant,
 }
 
 impl Counters {
@@ -70,6 +75,7 @@ impl Counters {
         Self {
             memory,
             tables: Default::default(),
+            hurried: Instant::now(),
         }
     }
 
@@ -87,9 +93,28 @@ impl Counters {
 
     /// Delivers the counts. One whose stack is still in the ring is left for the next time.
     pub fn harvest(&mut self, table: usize, out: &mut Vec<Delivery>) {
+        self.harvest_where(table, |_| true, out);
+    }
+
+    /// Only the counts of stacks with generated code. Such code can be replaced within a
+    /// generation, so it is named by the time of its delivery.
+    pub fn harvest_generated(&mut self, table: usize, out: &mut Vec<Delivery>) {
+        if self.tables[table].has_generated_code && self.hurried.elapsed() >= HURRY_EVERY {
+            self.hurried = Instant::now();
+            self.harvest_where(table, has_generated_code, out);
+        }
+    }
+
+    fn harvest_where(
+        &mut self,
+        table: usize,
+        is_wanted: fn(&Sample) -> bool,
+        out: &mut Vec<Delivery>,
+    ) {
         for [hash, count] in slots(&self.memory, table) {
             if count.load(Relaxed) != 0
                 && let Some(sample) = self.tables[table].stacks.get(&hash.load(Relaxed))
+                && is_wanted(sample)
             {
                 let (sample, weight) = (sample.clone(), count.swap(0, SeqCst));
                 out.push(Delivery::Samples {
@@ -124,6 +149,11 @@ impl Counters {
             .for_each(|word| word.store(0, Relaxed));
         self.tables[table] = Table::default();
     }
+}
+
+fn has_generated_code(sample: &Sample) -> bool {
+    let mappings = &sample.space.mappings;
+    sample.user.iter().any(|&at| mappings.is_generated(at))
 }
 
 /// Each is a hash and a count.

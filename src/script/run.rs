@@ -14,7 +14,7 @@ use super::plan::{Feed, plan};
 use super::program::{Program, When};
 use crate::process;
 use crate::sampler::{Delivery, Options, Route, Target};
-use crate::session::{Batch, Collector, Notice};
+use crate::session::{Backlog, Batch, Collector, Notice};
 
 /// A timer that falls further behind than this skips ticks, as the kernel's do.
 const MAX_LAG: Duration = Duration::from_millis(100);
@@ -49,6 +49,7 @@ impl<'a> Attached<'a> {
     pub fn begin(self, interpreter: Interpreter<'a>) -> io::Result<Running<'a>> {
         let mut running = Running {
             attached: self,
+            backlog: interpreter.backlog(),
             interpreter,
             timers: Vec::new(),
             counts: Counts::default(),
@@ -108,6 +109,7 @@ pub struct Outcome {
 pub struct Running<'a> {
     attached: Attached<'a>,
     pub interpreter: Interpreter<'a>,
+    backlog: Backlog,
     timers: Vec<Timer>,
     counts: Counts,
     /// Whether `exit` came at a time up to which all samples had been run.
@@ -136,13 +138,13 @@ impl Running<'_> {
         };
         // Only these, or a fast producer would keep the caller from its signals.
         let waiting: Vec<_> = batches.try_iter().take(batches.len()).collect();
-        self.deliver(waiting)
+        self.deliver(waiting, false)
     }
 
     /// Runs all samples up to now, the counted ones included.
     pub fn catch_up(&mut self) -> io::Result<()> {
         let batches = self.flushed();
-        self.deliver(batches)
+        self.deliver(batches, true)
     }
 
     /// Runs the timer that is due first.
@@ -163,7 +165,7 @@ impl Running<'_> {
         if let Some((collector, batches)) = self.attached.sampling.take() {
             collector.stop();
             if !self.has_ended {
-                self.deliver(batches)?;
+                self.deliver(batches, true)?;
             }
         }
         self.run_all(When::End)?;
@@ -194,8 +196,25 @@ impl Running<'_> {
             .try_for_each(|(index, _)| self.interpreter.run(index, None, 1))
     }
 
-    fn deliver(&mut self, batches: impl IntoIterator<Item = Batch>) -> io::Result<()> {
-        for delivery in batches.into_iter().flat_map(|batch| batch.deliveries) {
+    /// Unless `is_due`, samples whose names are on their way are left for later.
+    fn deliver(
+        &mut self,
+        batches: impl IntoIterator<Item = Batch>,
+        is_due: bool,
+    ) -> io::Result<()> {
+        self.backlog.poll();
+        for batch in batches {
+            self.backlog.push_batch(batch);
+            self.run_ready()?;
+        }
+        if is_due {
+            self.backlog.settle();
+        }
+        self.run_ready()
+    }
+
+    fn run_ready(&mut self) -> io::Result<()> {
+        while let Some((delivery, ())) = self.backlog.pop() {
             match delivery {
                 Delivery::Lost { weight, .. } => {
                     self.counts.samples += weight;

@@ -2,7 +2,7 @@
 
 use super::frames::{Frames, root_first};
 use super::tally::{Flaw, Tally};
-use super::{Notice, Recording, Side, View};
+use super::{Backlog, Notice, Recording, Side, View};
 use crate::profile::{self, FrameId, FrameKind, Kind, Meta, Profile};
 use crate::sampler::{Delivery, Sample};
 use crate::symbolize;
@@ -39,6 +39,11 @@ impl Builder {
     /// An empty builder that shares this one's symbols.
     pub fn sibling(&self) -> Self {
         Self::empty(self.view.clone(), self.frames.sibling()).of_kind(self.profile.meta.kind)
+    }
+
+    /// What deliveries pass through on their way to this builder or a sibling.
+    pub fn backlog<T>(&self) -> Backlog<T> {
+        Backlog::new(&self.frames)
     }
 
     fn empty(view: View, frames: Frames) -> Self {

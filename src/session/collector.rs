@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
+use crate::perf::now_ns;
 use crate::sampler::{Delivery, Ignored, Options, Progress, Sample, Sampler};
 
 /// How long a new stack may wait in the ring.
@@ -25,6 +26,8 @@ pub struct Batch {
     pub deliveries: Vec<Delivery>,
     /// Whether this answers a call of [`Collector::flush`].
     pub is_flush: bool,
+    /// Later than all of its samples.
+    pub time_ns: u64,
 }
 
 #[derive(Debug)]
@@ -117,6 +120,7 @@ fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
                 .send(Batch {
                     deliveries,
                     is_flush,
+                    time_ns: now_ns(),
                 })
                 .is_err()
         {
@@ -126,6 +130,7 @@ fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
     let _ = out.send(Batch {
         deliveries: sampler.stop(),
         is_flush: false,
+        time_ns: now_ns(),
     });
     // Detaching takes the kernel a while, for which the output need not wait.
     drop(out);

@@ -52,7 +52,6 @@ pub struct Frames {
 impl Frames {
     pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
         let runtimes = Runtimes::new(runtime::Options {
-            inline: options.inline,
             lines: options.lines,
             jvm_attach,
         });
@@ -93,6 +92,33 @@ impl Frames {
     /// What the runtimes say about the sample's user stack.
     pub fn gloss(&self, sample: &Sample) -> Glosses {
         self.runtimes().gloss(&sample.subject())
+    }
+
+    /// The name of the generated code at `address` in the sample's process.
+    pub fn gloss_address(&self, sample: &Sample, address: u64) -> Glosses {
+        match sample.space.mappings.is_generated(address) {
+            true => self.runtimes().gloss(&runtime::Subject {
+                user: &[address],
+                ..sample.subject()
+            }),
+            false => Glosses::default(),
+        }
+    }
+
+    /// The samples that are named next were taken shortly before `time_ns`.
+    pub(super) fn set_time(&self, time_ns: u64) {
+        self.runtimes().set_time(time_ns);
+    }
+
+    /// False while a runtime fetches the sample's names.
+    pub(super) fn is_ready(&self, sample: &Sample, time_ns: u64, is_urgent: bool) -> bool {
+        let mut runtimes = self.runtimes();
+        runtimes.set_time(time_ns);
+        runtimes.is_ready(&sample.subject(), is_urgent)
+    }
+
+    pub(super) fn sweep(&self) {
+        self.runtimes().sweep();
     }
 
     /// The runtimes' advice that neither this nor a sibling has returned before.

@@ -3,6 +3,7 @@
 //! One thread keeps up with the kernel, and another names what it collects. So a slow lookup in
 //! a large binary delays no sample, and the output is ready soon after the stop.
 
+mod backlog;
 mod builder;
 mod collector;
 mod config;
@@ -11,19 +12,24 @@ mod shortfall;
 mod tally;
 
 use std::thread::{self, JoinHandle};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::perf::Trigger;
 use crate::profile::{Kind, Meta};
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
+pub use backlog::Backlog;
 pub use builder::Builder;
 pub use collector::{Batch, Collector};
 pub use config::{Config, Notice, Recording, Side, Stats, View};
 pub use frames::{Frames, Naming, Unnamed, root_first};
 pub use tally::{Flaw, Tally};
+
+/// How often samples that wait for their names are tried again.
+const POLL_EVERY: Duration = Duration::from_millis(20);
 
 /// A recording in progress. Its threads inherit the caller's signal mask.
 #[derive(Debug)]
@@ -57,14 +63,7 @@ impl Recorder {
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());
-        let build = move || {
-            let mut builder = Builder::new(view).of_kind(kind);
-            batches
-                .iter()
-                .flat_map(|batch| batch.deliveries)
-                .for_each(|delivery| builder.add(&delivery));
-            builder
-        };
+        let build = move || name_all(&batches, Builder::new(view).of_kind(kind));
         let builder = thread::Builder::new()
             .name("ebprof-name".into())
             .spawn(build);
@@ -132,4 +131,28 @@ impl Recorder {
         }
         Ok(recording)
     }
+}
+
+fn name_all(batches: &Receiver<Batch>, mut builder: Builder) -> Builder {
+    let mut backlog = builder.backlog();
+    let mut is_open = true;
+    while is_open {
+        let next = match backlog.is_waiting() {
+            true => batches.recv_timeout(POLL_EVERY),
+            false => batches.recv().map_err(RecvTimeoutError::from),
+        };
+        backlog.poll();
+        match next {
+            Ok(batch) => backlog.push_batch(batch),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                backlog.settle();
+                is_open = false;
+            }
+        }
+        while let Some((delivery, ())) = backlog.pop() {
+            builder.add(&delivery);
+        }
+    }
+    builder
 }

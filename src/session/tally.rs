@@ -80,7 +80,7 @@ impl Flaw {
             ),
             Self::Unnamed(Unnamed::Generated) => (
                 "with frames in generated code, shown as [jit]",
-                "such code has no symbols; use the runtime's own profiler for it",
+                "have the runtime write /tmp/perf-PID.map or a jitdump file",
             ),
             Self::Unnamed(Unnamed::Unopened) => (
                 "with frames in a file that could not be opened, shown as [FILE]",

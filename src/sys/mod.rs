@@ -14,6 +14,7 @@ pub mod signals;
 pub mod terminal;
 #[cfg(test)]
 pub mod tracee;
+pub mod unix_socket;
 
 pub mod mapped;
 mod sigbus;

@@ -10,6 +10,7 @@ mod rows;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod v8;
 mod walk;
 mod x86_64;
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::go::{self, Found, GoThread, Passage};
 use super::infer::{self, Inference, Inferred};
 use super::x86_64::SYSCALL_RESULT;
-use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi};
+use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi, v8};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
 
@@ -160,6 +160,12 @@ impl Unwinder {
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
             let at = address.map(|address| cursor.at().moved_to(address.0));
+            if let Some(rules) = at.and_then(|at| v8::rules(binary, at)) {
+                let step =
+                    |rule| Step::by_inference(Inferred::Rule(rule), cursor, stack).checked(&locate);
+                let [first, second] = rules.map(step);
+                return if first.caller.is_ok() { first } else { second };
+            }
             let inferred = at.and_then(|at| self.inference.at(binary, at));
             let inferred = inferred.unwrap_or(Inferred::Rule(Rule::Stop));
             if let Some(CodeAddress::Interrupted(end)) = at

@@ -92,7 +92,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let limit = signals::Limit::default();
     let config = args.load()?;
     let view = View {
-        jvm_attach: true,
+        jvm_attach: !args.symbols.no_jvm_attach,
         inline: true,
         sources: args.symbols.sources()?,
         ..View::default()

@@ -38,6 +38,7 @@ pub fn run(args: &Args, program: &Program) -> Result<u8> {
         },
         cpid: cpid.unwrap_or(0),
         sources: args.symbols.sources()?,
+        jvm_attach: !args.symbols.no_jvm_attach,
     };
     let print_requests = Signals::open(&[libc::SIGUSR1]).context("cannot watch for signals")?;
     let start = Cell::new(Some((Attached::new(program, args.pid, cpid)?, setup)));

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::run::Run;
 use super::value::{Label, Text, Value};
 use crate::perf::now_ns;
-use crate::process::{Cgroup, Mappings};
+use crate::process::Cgroup;
 use crate::script::program::{Builtin, Space};
 use crate::sys::local_time;
 
@@ -62,12 +62,8 @@ impl Run<'_, '_> {
     }
 
     pub fn symbol(&mut self, space: Space, address: u64) -> Value {
-        let (owner, none) = (
-            self.sample.filter(|_| space == Space::User),
-            Mappings::default(),
-        );
-        let mappings = owner.map_or(&none, |sample| &sample.space.mappings);
-        let text = match self.state.stacks.function(space, mappings, address) {
+        let owner = self.sample.filter(|_| space == Space::User);
+        let text = match self.state.stacks.function(space, owner, address) {
             (name, true) => Text::foreign(name),
             _ if address == 0 => Text::own("0"),
             _ => Text::own(&format!("{address:#x}")),
@@ -112,12 +108,7 @@ impl Run<'_, '_> {
             false => (Space::User, &sample.user),
         };
         match stack.first() {
-            Some(&leaf) => {
-                self.state
-                    .stacks
-                    .function(space, &sample.space.mappings, leaf)
-                    .0
-            }
+            Some(&leaf) => self.state.stacks.function(space, Some(sample), leaf).0,
             None => crate::format::UNKNOWN,
         }
     }

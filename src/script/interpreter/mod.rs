@@ -26,7 +26,7 @@ use super::program::{Expr, MapId, Probe, Program, StackMode};
 use super::visit::Node;
 use crate::perf::now_ns;
 use crate::sampler::Sample;
-use crate::session::Notice;
+use crate::session::{Backlog, Notice};
 use crate::symbolize;
 use output::Output;
 use run::Run;
@@ -46,6 +46,7 @@ pub struct Setup {
     pub format: OutputFormat,
     pub cpid: u32,
     pub sources: symbolize::Sources,
+    pub jvm_attach: bool,
 }
 
 pub struct Interpreter<'a> {
@@ -78,7 +79,7 @@ impl<'a> Interpreter<'a> {
                     mangled: !program.settings.cpp_demangle,
                     sources: setup.sources,
                 },
-                true,
+                setup.jvm_attach,
             ),
             output,
             cpid: setup.cpid,
@@ -86,6 +87,11 @@ impl<'a> Interpreter<'a> {
             clock_origin: builtins::since_epoch().saturating_sub(Duration::from_nanos(started_ns)),
             exit_status: None,
         }
+    }
+
+    /// What samples pass through on their way to [`Self::run`].
+    pub fn backlog(&self) -> Backlog {
+        self.stacks.backlog()
     }
 
     /// Writes JSON's `attached_probes` line.

@@ -13,7 +13,7 @@ use crate::profile::{FrameId, FrameKind, Meta, Profile};
 use crate::runtime::{self, Glosses};
 use crate::sampler::{Loss, Sample};
 use crate::script::program::{Space, Stack, StackMode};
-use crate::session::{Flaw, Frames, Naming, Notice, Tally, Unnamed, root_first};
+use crate::session::{Backlog, Flaw, Frames, Naming, Notice, Tally, Unnamed, root_first};
 use crate::symbolize;
 
 /// A named stack.
@@ -93,6 +93,10 @@ impl Stacks {
         }
     }
 
+    pub fn backlog(&self) -> Backlog {
+        Backlog::new(&self.frames)
+    }
+
     /// The one place where a sample's stack becomes frames.
     pub fn trace(&mut self, sample: &Sample, kind: Stack) -> Rc<Trace> {
         let glosses = match kind.space {
@@ -159,9 +163,18 @@ impl Stacks {
     }
 
     /// The name of the function at `address`, and whether it is a true one and no stand-in.
-    pub fn function(&mut self, space: Space, mappings: &Mappings, address: u64) -> (&str, bool) {
+    pub fn function(
+        &mut self,
+        space: Space,
+        sample: Option<&Sample>,
+        address: u64,
+    ) -> (&str, bool) {
+        let (owner, none) = (sample.filter(|_| space == Space::User), Mappings::default());
+        let mappings = owner.map_or(&none, |sample| &sample.space.mappings);
+        let glosses = owner.map(|sample| self.frames.gloss_address(sample, address));
+        let gloss = glosses.as_ref().and_then(|glosses| glosses.at(0));
         let mut frames = Vec::new();
-        let naming = self.look_up(space, mappings, address, None, &mut frames);
+        let naming = self.look_up(space, mappings, address, gloss, &mut frames);
         let name = frames.first().map(|&id| self.names.frame(id).name);
         (
             self.names.string(name.unwrap_or_default()),

@@ -1,0 +1,228 @@
+//! HotSpot's attach mechanism (src/hotspot/os/posix/attachListener_posix.cpp).
+//!
+//! A JVM that gets SIGQUIT while `.attach_pidN` exists starts to listen at `/tmp/.java_pidN`. A
+//! request is a version, a command and three arguments, each ended by a NUL. The reply starts with
+//! a status. SIGQUIT kills a process that does not handle it, so it is sent only on proof.
+
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid, getegid, geteuid};
+
+use super::flags::Flags;
+use crate::process::{self, descriptor_path};
+use crate::runtime::home::{Home, Status};
+use crate::sys::unix_socket;
+
+const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
+/// For the JVM to start listening, and again for it to answer.
+const TIME_LIMIT: Duration = Duration::from_secs(3);
+const POLL_EVERY: Duration = Duration::from_millis(5);
+/// The thread that acts on SIGQUIT. It starts when the JVM is ready for that, and never under -Xrs.
+const DISPATCHER: &str = "Signal Dispatch";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    TurnedOff,
+    Disabled,
+    TooOld,
+    Gone,
+    Starting,
+    Deaf,
+    Forbidden,
+    Obstructed,
+    Silent,
+}
+
+impl Failure {
+    /// Whether to give up. A JVM that ignores the trigger prints its threads at each signal.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Starting | Self::Obstructed | Self::Silent)
+    }
+
+    pub fn explain(self) -> (&'static str, &'static str) {
+        const BY_HAND: &str = "run `jcmd PID Compiler.perfmap` before recording";
+        match self {
+            Self::TurnedOff => ("ebprof was told not to attach to JVMs", BY_HAND),
+            Self::Disabled => (
+                "the JVM allows no attaching",
+                "start it without -XX:+DisableAttachMechanism",
+            ),
+            Self::TooOld => (
+                "the JVM cannot write a map of its code",
+                "use Java 17 or later",
+            ),
+            Self::Gone | Self::Starting => (
+                "the JVM was not running when ebprof came to ask for them",
+                "let it run for longer",
+            ),
+            Self::Deaf => (
+                "the JVM does not listen, and would not take SIGQUIT as a request to",
+                "start it with -XX:+StartAttachListener",
+            ),
+            Self::Forbidden => (
+                "ebprof may not act as the JVM's user",
+                "run as root or as that user, or with CAP_SETUID and CAP_SETGID",
+            ),
+            Self::Obstructed => (
+                "the JVM's /tmp is not writable, or has another's file in the way",
+                "give it a writable /tmp, without another's perf-PID.map or .java_pidPID",
+            ),
+            Self::Silent => ("the JVM did not answer in time", BY_HAND),
+        }
+    }
+}
+
+/// Has the JVM write its perf map, and returns how long that took it. The calling thread becomes
+/// the JVM's user for good.
+pub fn write_map(home: &Home, flags: Flags, is_wanted: &Mutex<bool>) -> Result<Duration, Failure> {
+    let pid = Pid::from_raw(home.tgid as i32).ok_or(Failure::Gone)?;
+    let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).map_err(|_| Failure::Gone)?;
+    if !home.has_pid() || !process::is_alive(home.tgid) {
+        return Err(Failure::Gone);
+    }
+    become_owner(home).map_err(|_| Failure::Forbidden)?;
+    // The JVM would follow a link, and overwrite what it leads to.
+    if let Some((_, map)) = home.reach(&home.map_name())
+        && !(map.is_file() && map.uid() == home.uid && map.nlink() == 1)
+    {
+        return Err(Failure::Obstructed);
+    }
+    let socket = match socket(home)? {
+        Some(socket) => socket,
+        None => {
+            let is_wanted = is_wanted.lock().unwrap_or_else(PoisonError::into_inner);
+            if !*is_wanted {
+                return Err(Failure::Gone);
+            }
+            start_listener(home, flags, &pidfd)?
+        }
+    };
+    converse(home, &socket).map_err(|failure| match process::is_alive(home.tgid) {
+        true => failure,
+        false => Failure::Gone,
+    })
+}
+
+/// A JVM in a user namespace does not know our root, and its /tmp can be any directory. Only the
+/// effective IDs change, so the user gains no right to signal or trace us.
+fn become_owner(home: &Home) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(home.uid), Gid::from_raw(home.gid));
+    if uid == geteuid() && (gid == getegid() || !uid.is_root()) {
+        return Ok(());
+    }
+    rustix::thread::set_thread_groups(&[])?;
+    rustix::thread::set_thread_res_gid(None, gid, None)?;
+    rustix::thread::set_thread_res_uid(None, uid, None)
+}
+
+fn socket(home: &Home) -> Result<Option<OwnedFd>, Failure> {
+    match home.reach(&format!(".java_pid{}", home.inner_pid)) {
+        None => Ok(None),
+        Some((fd, found)) if found.file_type().is_socket() && found.uid() == home.uid => {
+            Ok(Some(fd))
+        }
+        Some(_) => Err(Failure::Obstructed),
+    }
+}
+
+fn start_listener(home: &Home, flags: Flags, pidfd: &OwnedFd) -> Result<OwnedFd, Failure> {
+    // Under -Xrs it starts to listen by itself.
+    let may_signal = !flags.reduce_signal_usage;
+    if may_signal && flags.is_embedded {
+        return Err(Failure::Deaf);
+    }
+    if may_signal {
+        check_handles_sigquit(home)?;
+    }
+    let trigger = match may_signal {
+        true => Trigger::create(home)?,
+        false => None,
+    };
+    if trigger.is_some() && socket(home)?.is_none() {
+        check_handles_sigquit(home)?;
+        rustix::process::pidfd_send_signal(pidfd, Signal::QUIT).map_err(|_| Failure::Forbidden)?;
+    }
+    let deadline = Instant::now() + TIME_LIMIT;
+    loop {
+        match socket(home)? {
+            Some(socket) => return Ok(socket),
+            None if !process::is_alive(home.tgid) => return Err(Failure::Gone),
+            None if Instant::now() >= deadline => return Err(Failure::Deaf),
+            None => std::thread::sleep(POLL_EVERY),
+        }
+    }
+}
+
+fn check_handles_sigquit(home: &Home) -> Result<(), Failure> {
+    let has_dispatcher = home.has_thread(DISPATCHER);
+    let status = Status::read(home.tgid).ok_or(Failure::Gone)?;
+    let caught = status
+        .field("SigCgt")
+        .next()
+        .and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    match status.field("State").next() {
+        _ if !has_dispatcher => Err(Failure::Starting),
+        _ if caught.unwrap_or(0) & 1 << (libc::SIGQUIT - 1) == 0 => Err(Failure::Deaf),
+        // A stopped JVM would get the signal after the trigger is gone.
+        Some("T" | "t") => Err(Failure::Silent),
+        _ => Ok(()),
+    }
+}
+
+/// The file that gives SIGQUIT its meaning. Dropping it removes it.
+struct Trigger<'a> {
+    home: &'a Home,
+    name: String,
+}
+
+impl<'a> Trigger<'a> {
+    /// `None` if another tool is attaching right now: a second signal would print the threads.
+    fn create(home: &'a Home) -> Result<Option<Self>, Failure> {
+        let name = format!(".attach_pid{}", home.inner_pid);
+        if let Some((_, old)) = home.reach(&name)
+            && old
+                .modified()
+                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > TIME_LIMIT))
+        {
+            rustix::fs::unlinkat(&home.tmp, &name, AtFlags::empty())
+                .map_err(|_| Failure::Obstructed)?;
+        }
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+        match rustix::fs::openat(&home.tmp, &name, flags, Mode::RUSR | Mode::WUSR) {
+            Ok(_) => Ok(Some(Self { home, name })),
+            Err(rustix::io::Errno::EXIST) => Ok(None),
+            Err(_) => Err(Failure::Obstructed),
+        }
+    }
+}
+
+impl Drop for Trigger<'_> {
+    fn drop(&mut self) {
+        let _ = rustix::fs::unlinkat(&self.home.tmp, &self.name, AtFlags::empty());
+    }
+}
+
+fn converse(home: &Home, socket: &OwnedFd) -> Result<Duration, Failure> {
+    let connected = unix_socket::connect(&descriptor_path(socket), TIME_LIMIT);
+    let (mut stream, listener) = connected.map_err(|_| Failure::Silent)?;
+    // Containers can share a /tmp, and each have a PID 1.
+    if listener != home.tgid {
+        return Err(Failure::Obstructed);
+    }
+    let began = Instant::now();
+    let mut status = [0; 2];
+    (stream.set_read_timeout(Some(TIME_LIMIT)))
+        .and_then(|()| stream.write_all(REQUEST))
+        .and_then(|()| stream.read_exact(&mut status))
+        .map_err(|_| Failure::Silent)?;
+    match &status {
+        b"0\n" if home.reach(&home.map_name()).is_none() => Err(Failure::Obstructed),
+        b"0\n" => Ok(began.elapsed()),
+        _ => Err(Failure::TooOld),
+    }
+}

@@ -1,0 +1,87 @@
+//! Follows a jitdump file, as tools/perf/Documentation/jitdump-specification.txt of Linux defines it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::table::Table;
+use super::{MAX_NAME_BYTES, text};
+use crate::perf::now_ns;
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_BYTES: usize = 40;
+/// Times are then in the processor's cycles.
+const ARCH_TIMESTAMP: u64 = 1;
+const PREFIX_BYTES: u64 = 16;
+const CODE_LOAD: u32 = 0;
+const CODE_MOVE: u32 = 1;
+/// Where a load record's name starts.
+const NAME_AT: usize = 56;
+/// What is left waits for the next read.
+const MAX_RECORDS_PER_READ: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Dump {
+    file: File,
+    offset: u64,
+    has_times: bool,
+}
+
+impl Dump {
+    /// `None` unless the header is there, and names `pid` if that is known. A child inherits the
+    /// mapping of its parent's file.
+    pub fn new(file: File, pid: Option<u32>) -> Option<Self> {
+        let mut header = [0; HEADER_BYTES];
+        file.read_exact_at(&mut header, 0).ok()?;
+        let is_own = pid.is_none_or(|pid| half(&header, 20) == Some(pid));
+        (half(&header, 0)? == MAGIC && is_own).then_some(Self {
+            file,
+            offset: half(&header, 8)?.into(),
+            has_times: word(&header, 32)? & ARCH_TIMESTAMP == 0,
+        })
+    }
+
+    /// Reads the whole records that are new. One whose time is on another clock gets `guess_ns`.
+    pub fn read(&mut self, table: &mut Table, guess_ns: u64) -> Option<()> {
+        let (len, now_ns) = (self.file.metadata().ok()?.len(), now_ns());
+        let mut buffer = [0; NAME_AT + MAX_NAME_BYTES];
+        for _ in 0..MAX_RECORDS_PER_READ {
+            let count = self.file.read_at(&mut buffer, self.offset).ok()?;
+            let size = u64::from(half(&buffer[..count], 4)?);
+            if size < PREFIX_BYTES || self.offset + size > len {
+                break;
+            }
+            let record = &buffer[..count.min(size as usize)];
+            let time_ns =
+                word(record, 8).filter(|&ns| self.has_times && (1..=now_ns).contains(&ns));
+            apply(record, time_ns.unwrap_or(guess_ns), table);
+            self.offset += size;
+        }
+        Some(())
+    }
+}
+
+fn apply(record: &[u8], time_ns: u64, table: &mut Table) -> Option<()> {
+    match half(record, 0)? {
+        CODE_LOAD => {
+            let name = record.get(NAME_AT..)?.split(|&byte| byte == 0).next();
+            let name = text(name.filter(|name| !name.is_empty())?);
+            table.insert(word(record, 32)?, word(record, 40)?, name, time_ns);
+        }
+        CODE_MOVE => {
+            let (old, new, len_bytes) = (word(record, 32)?, word(record, 40)?, word(record, 48)?);
+            let name = table.name(old, u64::MAX)?.clone();
+            table.remove(old..old.saturating_add(len_bytes), time_ns);
+            table.insert(new, len_bytes, name, time_ns);
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn half(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u64> {
+    Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
+}

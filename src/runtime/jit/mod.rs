@@ -1,0 +1,100 @@
+//! Names generated code from what its runtime writes for profilers: a perf map or a jitdump file.
+
+mod dump;
+mod perf_map;
+mod process;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Glosses, Runtime, Subject, node};
+use crate::perf::now_ns;
+use crate::process::Mappings;
+use process::Process;
+
+/// A longer name is cut.
+const MAX_NAME_BYTES: usize = 1024;
+/// Of a map that has grown by more than this, only the end is read.
+const MAX_READ_BYTES: u64 = 256 << 20;
+/// How long a process's names outlive it, for the samples that still wait.
+const LINGER_NS: u64 = 5_000_000_000;
+
+pub struct Jit {
+    jvm_attach: bool,
+    processes: HashMap<u32, Process>,
+    time_ns: u64,
+    swept_ns: u64,
+}
+
+impl Jit {
+    pub fn new(jvm_attach: bool) -> Self {
+        Self {
+            jvm_attach,
+            processes: HashMap::default(),
+            time_ns: 0,
+            swept_ns: 0,
+        }
+    }
+
+    /// The subject's process with its files read, if the stack has generated code.
+    fn process(&mut self, subject: &Subject<'_>) -> Option<&mut Process> {
+        let mappings = &subject.space.mappings;
+        if !subject
+            .user
+            .iter()
+            .any(|&address| is_generated(mappings, address))
+        {
+            return None;
+        }
+        let new = || Process::new(subject, self.time_ns);
+        let process = self.processes.entry(subject.tgid).or_insert_with(new);
+        if !process.space.is_same_life(subject.space) {
+            *process = new();
+        }
+        process.update(mappings, self.time_ns, self.jvm_attach);
+        Some(process)
+    }
+}
+
+impl Runtime for Jit {
+    fn set_time(&mut self, time_ns: u64) {
+        self.time_ns = time_ns;
+    }
+
+    fn sweep(&mut self) {
+        let now_ns = now_ns();
+        if now_ns > self.swept_ns + LINGER_NS {
+            self.swept_ns = now_ns;
+            self.processes.retain(|_, process| {
+                !std::mem::replace(&mut process.had_ended, process.space.has_ended())
+            });
+        }
+    }
+
+    fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool {
+        let time_ns = self.time_ns;
+        (self.process(subject)).is_none_or(|process| process.is_ready(subject, time_ns, is_urgent))
+    }
+
+    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses) {
+        let time_ns = self.time_ns;
+        if let Some(process) = self.process(subject) {
+            process.gloss(subject, time_ns, out);
+        }
+    }
+}
+
+/// Whether a JIT compiler made the code, now or when its runtime was built.
+fn is_generated(mappings: &Mappings, address: u64) -> bool {
+    let mapping = mappings.find(address);
+    mapping.is_some_and(|m| m.is_generated() || node::builtins_at(m, address).is_some())
+}
+
+fn text(name: &[u8]) -> Arc<str> {
+    let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
+    name.replace(char::REPLACEMENT_CHARACTER, "?").into()
+}

@@ -1,0 +1,120 @@
+//! Follows /tmp/perf-PID.map: lines of `START SIZE NAME`, of which a later one beats an earlier.
+
+use std::fs::{File, Metadata};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::time::SystemTime;
+
+use super::table::Table;
+use super::{MAX_NAME_BYTES, MAX_READ_BYTES, text};
+
+/// The rest of a longer line is skipped.
+const MAX_LINE_BYTES: u64 = MAX_NAME_BYTES as u64 + 64;
+const MARK_BYTES: u64 = 256;
+
+#[derive(Debug, Default)]
+pub struct PerfMap {
+    /// Held open, so that the last lines can be read after the file is deleted.
+    file: Option<File>,
+    /// The size and time that it had when it was last read.
+    stamp: Option<(u64, SystemTime)>,
+    offset: u64,
+    /// Whether `offset` is inside a line that is being skipped.
+    skips: bool,
+    /// The first bytes and those before `offset`. If they change, the file was written anew.
+    marks: Vec<u8>,
+}
+
+/// When the lines that a read finds took effect.
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    pub new_since_ns: u64,
+    /// If the file was written anew.
+    pub old_until_ns: u64,
+}
+
+impl PerfMap {
+    /// Goes on with `file` if it is another than the one in hand.
+    pub fn adopt(&mut self, file: File) {
+        let inode = |file: &File| file.metadata().ok().map(|m| (m.dev(), m.ino()));
+        if self.file.as_ref().and_then(inode) != inode(&file) {
+            self.file = Some(file);
+            self.rewind();
+        }
+    }
+
+    /// Has the next read take the whole file, in place of all that came before.
+    pub fn rewind(&mut self) {
+        *self = Self {
+            file: self.file.take(),
+            ..Self::default()
+        };
+    }
+
+    /// Reads the whole lines that are new. `times` is given the file's metadata.
+    pub fn read(&mut self, table: &mut Table, times: impl Fn(&Metadata) -> Times) -> Option<()> {
+        let metadata = self.file.as_ref()?.metadata().ok()?;
+        let (len, stamp) = (metadata.len(), (metadata.len(), metadata.modified().ok()?));
+        if self.stamp == Some(stamp) {
+            return Some(());
+        }
+        let has_grown = self.stamp.is_some_and(|(old_len, _)| len > old_len);
+        let times = times(&metadata);
+        if !has_grown || self.read_marks().as_ref() != Some(&self.marks) {
+            self.rewind();
+            if !table.is_empty() {
+                table.retire(times.old_until_ns);
+            }
+        }
+        if len - self.offset > MAX_READ_BYTES {
+            (self.offset, self.skips) = (len - MAX_READ_BYTES, true);
+            table.retire(times.old_until_ns);
+        }
+        self.stamp = Some(stamp);
+        let mut file = self.file.as_ref()?;
+        file.seek(SeekFrom::Start(self.offset)).ok()?;
+        let mut reader = BufReader::with_capacity(1 << 16, file.take(len - self.offset));
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let read = (&mut reader)
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut line);
+            let (count, is_whole) = (read.unwrap_or(0) as u64, line.ends_with(b"\n"));
+            if !is_whole && count < MAX_LINE_BYTES {
+                break;
+            }
+            if !self.skips
+                && let Some((start, len_bytes, name)) = parse(&line)
+            {
+                table.insert(start, len_bytes, text(name), times.new_since_ns);
+            }
+            (self.offset, self.skips) = (self.offset + count, !is_whole);
+        }
+        self.marks = self.read_marks()?;
+        Some(())
+    }
+
+    fn read_marks(&self) -> Option<Vec<u8>> {
+        let (file, len) = (self.file.as_ref()?, self.offset.min(MARK_BYTES));
+        let mut marks = vec![0; 2 * len as usize];
+        let (head, tail) = marks.split_at_mut(len as usize);
+        file.read_exact_at(head, 0).ok()?;
+        file.read_exact_at(tail, self.offset - len).ok()?;
+        Some(marks)
+    }
+}
+
+fn parse(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let mut rest = line
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(line)
+        .trim_ascii();
+    let mut number = || {
+        let (digits, after) = rest.split_at(rest.iter().position(u8::is_ascii_whitespace)?);
+        rest = after.trim_ascii_start();
+        let digits = str::from_utf8(digits).ok()?;
+        u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()
+    };
+    Some((number()?, number()?, rest))
+}

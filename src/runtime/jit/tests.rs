@@ -1,0 +1,226 @@
+//! The parsers and the table against simple models, and against noise.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+
+use fastrand::Rng;
+
+use super::dump::Dump;
+use super::perf_map::{PerfMap, Times};
+use super::table::Table;
+use crate::runtime::java;
+use crate::runtime::node::Node;
+
+const PID: u32 = 7;
+const ADDRESSES: u64 = 64;
+
+/// The name at each address.
+type Model = Vec<Option<String>>;
+
+/// A random function, which is entered in the model.
+fn function(random: &mut Rng, model: &mut Model) -> (u64, u64, String) {
+    let (start, len) = (random.u64(0..ADDRESSES - 16), random.u64(0..16));
+    let name = format!("f {}", random.u16(..));
+    model[start as usize..][..len as usize].fill(Some(name.clone()));
+    (start, len, name)
+}
+
+fn names(table: &Table, time_ns: u64) -> Model {
+    let name = |address| table.name(address, time_ns).map(|name| name.to_string());
+    (0..ADDRESSES).map(name).collect()
+}
+
+fn nothing() -> Model {
+    vec![None; ADDRESSES as usize]
+}
+
+fn new_map() -> (File, PerfMap) {
+    let named = tempfile::NamedTempFile::new().unwrap();
+    let mut map = PerfMap::default();
+    map.adopt(named.reopen().unwrap());
+    (named.into_file(), map)
+}
+
+fn read(map: &mut PerfMap, table: &mut Table) {
+    let times = Times {
+        new_since_ns: 0,
+        old_until_ns: 0,
+    };
+    map.read(table, |_| times).unwrap();
+}
+
+fn new_dump(pid: u32) -> (File, Option<Dump>) {
+    let mut file = tempfile::tempfile().unwrap();
+    let header = [0x4a69_5444, 1, 40, 62, 0, pid, 0, 0, 0, 0];
+    file.write_all(bytemuck::cast_slice::<u32, u8>(&header))
+        .unwrap();
+    let dump = Dump::new(file.try_clone().unwrap(), Some(PID));
+    (file, dump)
+}
+
+fn record(kind: u32, time_ns: u64, words: &[u64], rest: &[u8]) -> Vec<u8> {
+    let size = (16 + size_of_val(words) + rest.len()) as u32;
+    let prefix = [kind.to_ne_bytes(), size.to_ne_bytes()].concat();
+    [
+        &prefix,
+        &time_ns.to_ne_bytes()[..],
+        bytemuck::cast_slice(words),
+        rest,
+    ]
+    .concat()
+}
+
+fn load(time_ns: u64, start: u64, len: u64, name: &str) -> Vec<u8> {
+    let rest = format!("{name}\0code");
+    record(0, time_ns, &[0, start, start, len, 0], rest.as_bytes())
+}
+
+/// Calls `after_each` with part of `bytes` written, and then with all.
+fn write_in_pieces(
+    file: &mut File,
+    mut bytes: &[u8],
+    random: &mut Rng,
+    mut after_each: impl FnMut(),
+) {
+    while let Some(piece) = bytes.split_off(..random.usize(1..90).min(bytes.len()))
+        && !piece.is_empty()
+    {
+        file.write_all(piece).unwrap();
+        after_each();
+    }
+}
+
+#[test]
+fn a_sample_gets_the_name_of_its_time() {
+    let mut random = Rng::with_seed(1);
+    let (mut table, mut model) = (Table::default(), nothing());
+    for time_ns in 1..500 {
+        let before = model.clone();
+        let (start, len, name) = function(&mut random, &mut model);
+        table.insert(start, len, name.into(), time_ns);
+        assert_eq!(names(&table, time_ns), model);
+        let earlier = before
+            .into_iter()
+            .zip(&model)
+            .map(|(old, new)| old.or(new.clone()));
+        assert_eq!(names(&table, time_ns - 1), Model::from_iter(earlier));
+    }
+}
+
+#[test]
+fn a_map_reads_the_same_however_it_grows_and_when_it_is_written_anew() {
+    let mut random = Rng::with_seed(2);
+    let ((mut file, mut map), mut table) = (new_map(), Table::default());
+    for _ in 0..50 {
+        let (mut model, mut text) = (nothing(), String::new());
+        for _ in 0..random.usize(1..20) {
+            let (start, len, name) = function(&mut random, &mut model);
+            text += &match random.u8(0..4) {
+                0 => format!("{start:#018x} {len:#018x} {name}\r\n"),
+                1 => format!("{}\n\n0 40\n{start:x} {len:x} {name}\n", "0".repeat(1100)),
+                _ => format!("{start:x} {len:x} {name}\n"),
+            };
+        }
+        file.set_len(0).and_then(|()| file.rewind()).unwrap();
+        read(&mut map, &mut table);
+        write_in_pieces(&mut file, text.as_bytes(), &mut random, || {
+            read(&mut map, &mut table)
+        });
+        assert_eq!(names(&table, 1), model, "{text}");
+    }
+}
+
+#[test]
+fn a_longer_map_in_place_of_the_old_one_is_read_from_its_start() {
+    let ((mut file, mut map), mut table) = (new_map(), Table::default());
+    for text in ["0 1 old\n", "1 1 new\n2 1 more\n"] {
+        file.rewind()
+            .and_then(|()| file.write_all(text.as_bytes()))
+            .unwrap();
+        read(&mut map, &mut table);
+    }
+    assert_eq!(
+        names(&table, 1)[..3],
+        [None, Some("new".into()), Some("more".into())]
+    );
+}
+
+#[test]
+fn a_dump_reads_the_same_however_it_grows() {
+    let mut random = Rng::with_seed(3);
+    for _ in 0..50 {
+        let (mut file, dump) = new_dump(PID);
+        let (mut dump, mut table) = (dump.unwrap(), Table::default());
+        let (mut model, mut bytes) = (nothing(), Vec::new());
+        for time_ns in 1..20 {
+            let (start, len, name) = function(&mut random, &mut model);
+            bytes.extend(load(time_ns, start, len, &name));
+            bytes.extend(record(random.u32(2..9), time_ns, &[1; 7], b"other"));
+        }
+        write_in_pieces(&mut file, &bytes, &mut random, || {
+            _ = dump.read(&mut table, 0)
+        });
+        assert_eq!(names(&table, 20), model);
+    }
+}
+
+#[test]
+fn a_name_moves_with_its_code_and_the_dump_of_another_process_is_refused() {
+    let ((mut file, dump), mut table) = (new_dump(PID), Table::default());
+    let bytes = [load(1, 0, 1, "f"), record(1, 5, &[0, 1, 0, 1, 1, 0], b"")];
+    file.write_all(&bytes.concat()).unwrap();
+    dump.unwrap().read(&mut table, 0);
+    assert_eq!(names(&table, 4)[0], Some("f".into()));
+    assert_eq!(names(&table, 5)[..2], [None, Some("f".into())]);
+    assert!(new_dump(PID + 1).1.is_none());
+}
+
+#[test]
+fn noise_does_not_hide_what_follows_it() {
+    let pieces = [
+        "ffffffffffffffff",
+        "0",
+        "0x",
+        " ",
+        "\n",
+        "\0",
+        "é",
+        ":",
+        "(",
+        "/0x",
+        ".",
+        "JS:",
+        "$$Lambda$",
+        " /",
+    ];
+    let mut random = Rng::with_seed(4);
+    for _ in 0..300 {
+        let noise = String::from_iter((0..30).map(|_| random.choice(pieces).unwrap()));
+        for tidied in [
+            java::tidy(&noise),
+            Node::default().tidy(&format!("JS:{noise}")),
+        ] {
+            assert!(tidied.is_none_or(|name| !name.is_empty()), "{noise:?}");
+        }
+        let ((mut file, mut map), mut table) = (new_map(), Table::default());
+        write!(file, "{noise}\n1 1 last\n").unwrap();
+        read(&mut map, &mut table);
+        assert_eq!(names(&table, 1)[1], Some("last".into()), "{noise:?}");
+
+        let ((mut file, dump), mut table) = (new_dump(PID), Table::default());
+        for _ in 0..8 {
+            let words = [0; 6].map(|_| random.choice([0, 1, 9, u64::MAX]).unwrap());
+            let bytes = record(
+                random.u32(0..3),
+                1,
+                &words[..random.usize(..=6)],
+                noise.as_bytes(),
+            );
+            file.write_all(&bytes).unwrap();
+        }
+        file.write_all(&[load(2, 1, 1, "last"), vec![random.u8(..); 20]].concat())
+            .unwrap();
+        dump.unwrap().read(&mut table, 0);
+        assert_eq!(names(&table, 2)[1], Some("last".into()), "{noise:?}");
+    }
+}

@@ -33,7 +33,8 @@ INLINE u64 mix(u64 hash, u64 word)
 
 INLINE u64 draft_words(const struct draft *draft)
 {
-	return HEADER_WORDS + draft->sample.kernel_frames + draft->sample.user_frames;
+	return HEADER_WORDS + draft->sample.kernel_frames + draft->sample.user_frames +
+	       draft->sample.python_words;
 }
 
 static long hash_word(u32 step, struct draft **state)

@@ -29,7 +29,9 @@ struct {
 /* A sample as it is built up: too large for the BPF stack. */
 struct draft {
 	struct sample sample;
-	u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES];
+	u64 frames[MAX_KERNEL_FRAMES + MAX_USER_FRAMES + 2 * MAX_PYTHON_FRAMES];
+	/* The low half of each user frame's sp. */
+	u32 stack_pointers[MAX_USER_FRAMES + 2];
 	struct cursor cursor;
 	/* If not 0, the cursor's bp is still to be read from here. Few frames need it. */
 	u64 bp_address;

@@ -46,7 +46,7 @@ INLINE u64 introduce_stack(void *context, struct cpu_state *cpu, u32 kernel_fram
 {
 	struct control *state = array_entry(&control, 0);
 	struct draft *draft = array_entry(&drafts, 0);
-	int new_generation;
+	int urgent;
 
 	if (!state || !draft)
 		return 0;
@@ -54,11 +54,11 @@ INLINE u64 introduce_stack(void *context, struct cpu_state *cpu, u32 kernel_fram
 	draft->sample.table = state->table & 1;
 	if (kernel_frames)
 		take_kernel_stack(context, kernel_frames, draft);
-	new_generation = take_user_stack(settings.probes[0].user_frames);
+	urgent = take_user_stack(settings.probes[0].user_frames);
 	draft->sample.time_ns = bpf_ktime_get_ns();
 	/* A stack that is handed over has no hash, and keeps this unique key. */
 	draft->sample.hash = ++cpu->generations << 16 | draft->sample.cpu;
-	return deliver(0, new_generation) ? draft->sample.hash : 0;
+	return deliver(0, urgent) ? draft->sample.hash : 0;
 }
 
 /* Whether the thread will pass the hook for walks that were put off, with this user stack. */

@@ -5,6 +5,7 @@
 #include "generation.h"
 #include "handover.h"
 #include "ignored.h"
+#include "python.h"
 #include "walk.h"
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -27,14 +28,14 @@ INLINE void take_kernel_stack(void *context, u64 most, struct draft *draft)
 	draft->sample.kernel_frames = frames < most ? frames : most;
 }
 
-/* Gives whether the process's generation is new. */
+/* Gives whether the sample is urgent: the process's generation is new, or some Python code is. */
 GLOBAL int take_user_stack(u32 most)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct cpu_state *cpu = array_entry(&cpus, bpf_get_smp_processor_id());
 	struct draft *draft = array_entry(&drafts, 0);
 	struct sample *sample = &draft->sample;
-	int new_generation = 0;
+	int new_generation = 0, is_python;
 
 	if (!cpu || !draft || !has_user_stack(task))
 		return 0;
@@ -44,12 +45,15 @@ GLOBAL int take_user_stack(u32 most)
 	sample->start_stack = task->mm->start_stack;
 	sample->end_code = task->mm->end_code;
 	sample->generation = current_generation(task, sample->tgid, cpu, &new_generation);
-	walk_user_stack(task, most, draft);
+	is_python = runs_python(sample->tgid);
+	/* Most of an interpreter's native frames are not shown, so any may be among the first few.
+	 */
+	walk_user_stack(task, is_python ? MAX_USER_FRAMES : most, draft);
 	if (sample->cut == CUT_HANDED_OVER && !hand_over(task, draft)) {
 		add_frame(draft, draft->cursor.ip - !draft->cursor.interrupted);
 		sample->cut = CUT_OVERLOAD;
 	}
-	return new_generation;
+	return (is_python && walk_python_stack()) || new_generation;
 }
 
 /* Gives 0 if the sample is lost. */
@@ -75,7 +79,7 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 	u32 tgid = visible_tgid(task);
 	struct ignored_key key = { .tgid = tgid };
 	struct sample *sample;
-	int new_generation;
+	int urgent;
 
 	if (!cpu || !state || !draft || !is_wanted(task, tgid, state) || !passes(probe, task, tgid))
 		return 0;
@@ -96,12 +100,12 @@ SECTION("perf_event") int on_sample(struct registers *interrupted)
 		if (probe->kernel_frames)
 			take_kernel_stack(interrupted, probe->kernel_frames, draft);
 	}
-	new_generation = take_user_stack(probe->user_frames);
+	urgent = take_user_stack(probe->user_frames);
 	/* After the generation, so that every mapping of the generation is older than this. */
 	sample->time_ns = bpf_ktime_get_ns();
 
 	/* User space may not know a new generation's process yet, and must look while it lives. */
-	if (!deliver((probe->flags & ONE_BY_ONE) != 0, new_generation))
+	if (!deliver((probe->flags & ONE_BY_ONE) != 0, urgent))
 		cpu->lost++;
 	__sync_fetch_and_add(&cpu->sequence, 1);
 	/* The perf event has no buffer to write the sample to. */

@@ -16,6 +16,8 @@ typedef long long s64;
 /* The default of kernel.perf_event_max_stack, which bounds bpf_get_stack. */
 #define MAX_KERNEL_FRAMES 127
 #define MAX_USER_FRAMES 1024
+/* The end of a run counts as one. */
+#define MAX_PYTHON_FRAMES 1024
 /* PID_MAX_LIMIT on 64-bit kernels. */
 #define MAX_PIDS (1 << 22)
 #define COUNTERS_PER_TABLE (1 << 15)
@@ -41,6 +43,7 @@ typedef long long s64;
 #define ONLY_THREAD_NAME (1 << 7)
 #define ONLY_CGROUP (1 << 8)
 #define NOT_IDLE (1 << 9)
+#define WANT_LINES (1 << 10)
 
 /* A perf event names its probe by its attach cookie. */
 struct probe {
@@ -118,6 +121,8 @@ ASSERT_SIZE(counter, 16);
 #define IN_KERNEL (1 << 0)
 #define HAS_USER_STACK (1 << 1)
 #define KERNEL_STACK_CUT (1 << 2)
+#define PYTHON_TOO_DEEP (1 << 3)
+#define PYTHON_BROKEN (1 << 4)
 
 /* Every ring record starts with one of these kinds, and the CPU that wrote it. */
 #define RECORD_SAMPLE 0
@@ -138,7 +143,7 @@ struct ignored_key {
 };
 ASSERT_SIZE(ignored_key, 32);
 
-/* The kernel frames and then the user frames follow it, each leaf first. */
+/* The kernel frames, the user frames and the Python words follow it, each leaf first. */
 struct sample {
 	u32 kind;
 	u32 cpu;
@@ -156,7 +161,8 @@ struct sample {
 	u8 kernel_frames;
 	u8 cut;
 	u32 flags;
-	u32 probe;
+	u16 probe;
+	u16 python_words;
 	/* These are 0 unless the probe wants them, and so is thread_name. */
 	u32 wanted_tid;
 	u32 wanted_cpu;
@@ -171,6 +177,26 @@ struct sample {
 ASSERT_SIZE(sample, 184);
 ASSERT_OFFSET(sample, generation, 48);
 ASSERT_OFFSET(sample, process_name, 128);
+
+/* Python words come in pairs. A call is its code object's address, and 16 bits of a hash of that
+ * object's fields, 24 of a hash of its names, and the index of the instruction. The end of a run of
+ * calls is one of the following, and the depth of its native frame or an address in that frame. */
+#define PYTHON_RUN_AT_DEPTH 1
+#define PYTHON_RUN_AT_ADDRESS 2
+#define PYTHON_INSTRUCTION_BITS 24
+/* How much of the end of a name is hashed. */
+#define PYTHON_TAIL_BYTES 64
+
+/* A process's interpreter: two addresses, then offsets that scripts/python-offsets defines. */
+struct python {
+	u64 runtime, code_type;
+	u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
+	u8 cframe_frame, cframe_previous;
+	u8 frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_bytes;
+	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
+	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
+};
+ASSERT_SIZE(python, 48);
 
 /* Where a walk stands. */
 struct cursor {
@@ -275,11 +301,11 @@ ASSERT_SIZE(waited, 24);
 struct sleeper {
 	u32 bucket, place;
 	u64 registers[21];
-	u64 stack_start, stack_end;
+	u64 stack_start, stack_end, thread_pointer;
 	struct sample sample;
 	u64 frames[MAX_KERNEL_FRAMES];
 };
-ASSERT_OFFSET(sleeper, sample, 192);
+ASSERT_OFFSET(sleeper, sample, 200);
 
 /* Values of rule.kind. src/unwind/x86_64.rs gives their equations. */
 #define RULE_UNKNOWN 0

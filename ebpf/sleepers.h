@@ -71,6 +71,7 @@ INLINE void describe_sleeper(struct task_struct *task, u64 key, struct sleeper *
 	sample->cut = IS_32_BIT(user->cs) ? CUT_32_BIT : CUT_HANDED_OVER;
 	sleeper->stack_start = user->sp - RED_ZONE_BYTES;
 	sleeper->stack_end = stack_end(task, user->sp, 0);
+	sleeper->thread_pointer = task->thread.fsbase;
 }
 
 INLINE void list_sleeper(void *file, struct task_struct *task)

@@ -30,7 +30,9 @@ INLINE void add_frame(struct draft *draft, u64 inside)
 	u64 index = draft->sample.kernel_frames + depth;
 
 	OPAQUE(index);
-	if (index < MAX_KERNEL_FRAMES + MAX_USER_FRAMES) {
+	OPAQUE(depth);
+	if (index < MAX_KERNEL_FRAMES + MAX_USER_FRAMES && depth <= MAX_USER_FRAMES) {
+		draft->stack_pointers[depth] = draft->cursor.sp;
 		draft->frames[index] = inside + (depth > 0);
 		draft->sample.user_frames = depth + 1;
 	}

@@ -46,6 +46,13 @@ need_packages() {
 		-o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null
 }
 
+# usage: need_python_packages DIRECTORY NAME==VERSION...
+# Installs them in a virtual environment.
+need_python_packages() {
+	[[ -x $1/bin/pip ]] || as_builder /usr/bin/python3 -m venv "$1"
+	as_builder "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
 perf_package() {
 	if grep -qs '^ID.*ubuntu' /etc/os-release; then
 		echo "linux-tools-$(uname -r)"

@@ -5,6 +5,7 @@ mod measure;
 #[allow(unused, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/pyroscope/mod.rs"]
 mod pyroscope;
+mod python;
 mod render;
 mod scenario;
 mod soak;
@@ -20,7 +21,7 @@ use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, `whole` or `render` [default: all]; `soak`
+    /// Names of files in benches/scenarios, without .json, `whole`, `render` or `python` [default: all]; `soak`
     /// and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
@@ -72,7 +73,7 @@ fn main() -> anyhow::Result<()> {
     } else {
         args.scenarios.clone()
     };
-    names.retain(|name| name != whole::NAME && name != render::NAME);
+    names.retain(|name| ![whole::NAME, render::NAME, python::NAME].contains(&name.as_str()));
     let scenarios = names
         .into_iter()
         .map(Scenario::load)
@@ -98,6 +99,9 @@ fn main() -> anyhow::Result<()> {
     }
     if wants(render::NAME) {
         render::run(args.runs)?;
+    }
+    if wants(python::NAME) {
+        python::run(args.runs)?;
     }
     Ok(())
 }

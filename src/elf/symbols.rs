@@ -2,6 +2,8 @@
 //!
 //! The index takes 16 bytes a function. Names stay in the file until one is asked for.
 
+use std::ops::Range;
+
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
 
@@ -112,6 +114,31 @@ impl Binary {
         let found = symbols.find(|symbol| symbol.name == name.as_bytes() && symbol.start.0 != 0);
         Some(found?.start)
     }
+}
+
+/// Where a 64-bit binary defines each of these global functions or variables.
+pub fn globals<const N: usize>(binary: &Binary, names: [&str; N]) -> [Option<Range<ElfAddr>>; N] {
+    let mut found = [const { None }; N];
+    let tables = [".dynsym", ".symtab"].map(|section| RawTable::new(binary, section));
+    let longest = names.iter().map(|name| name.len()).max().unwrap_or(0);
+    for table in tables.iter().flatten().filter(|table| table.is_64) {
+        let symbols = records::<elf::Sym64<LE>>(&table.symbols).iter();
+        for symbol in symbols.take(MAX_SYMBOLS) {
+            if symbol.st_shndx(LE) == elf::SHN_UNDEF {
+                continue;
+            }
+            let name = string_at(&table.strings, symbol.st_name(LE), longest + 1);
+            if let Some(index) = names.iter().position(|wanted| wanted.as_bytes() == name) {
+                let start = symbol.st_value(LE);
+                let end = start.saturating_add(symbol.st_size(LE));
+                found[index] = Some(ElfAddr(start)..ElfAddr(end));
+            }
+        }
+        if found.iter().any(Option::is_some) {
+            break;
+        }
+    }
+    found
 }
 
 /// As many whole records as `bytes` holds.

@@ -26,3 +26,4 @@ pub use proc::{
     check_pid, check_root, descendants, descriptor_path, is_alive, proc_dir, stat, tids,
 };
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};
+pub use watcher::Change;

@@ -131,6 +131,16 @@ impl Tracker {
         identities.of(task, incarnation, time_ns, &mut self.watcher)
     }
 
+    /// Shows `observe` the mappings that are known, and then each change ahead of its samples.
+    pub fn observe(&self, mut observe: impl FnMut(&Change) + Send + 'static) {
+        for (&tgid, process) in &self.processes {
+            for mapping in process.mappings.as_slice().iter().cloned() {
+                observe(&Change::Map { tgid, mapping });
+            }
+        }
+        self.watcher.observe(observe);
+    }
+
     /// Opens a running process's files now, rather than at its first sample.
     pub fn preload(&mut self, tgid: u32) {
         self.load(tgid, perf::now_ns());

@@ -44,8 +44,18 @@ pub enum Change {
     Gap,
 }
 
+/// Hears of each change as soon as it is read, and so in no order.
+struct Observer(Box<dyn FnMut(&Change) + Send>);
+
+impl std::fmt::Debug for Observer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
 #[derive(Debug)]
 struct Shared {
+    observer: Option<Observer>,
     buffers: Vec<Buffer>,
     binaries: Binaries,
     followed: Option<PidSet>,
@@ -102,6 +112,9 @@ impl Shared {
                     Record::Exit { tgid } => Change::Exit { tgid },
                     _ => return,
                 };
+                if let Some(Observer(observe)) = &mut self.observer {
+                    observe(&change);
+                }
                 self.changes.push((time_ns, change));
             });
             if overflowed {
@@ -149,6 +162,7 @@ impl Watcher {
         }
         let (binaries, changes) = Default::default();
         let shared = Arc::new(Mutex::new(Shared {
+            observer: None,
             buffers,
             binaries,
             followed,
@@ -168,6 +182,11 @@ impl Watcher {
             last_gap_ns: 0,
             _lifeline: lifeline,
         })
+    }
+
+    /// Has `observe` called with each later change as soon as it is read, on any thread.
+    pub fn observe(&self, observe: impl FnMut(&Change) + Send + 'static) {
+        lock(&self.shared).observer = Some(Observer(Box::new(observe)));
     }
 
     /// Takes the oldest change, if it happened by `time_ns`, which is not in the future.

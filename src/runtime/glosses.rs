@@ -42,6 +42,7 @@ pub struct Glosses {
     /// Each depth's part of `frames`.
     replaced: BTreeMap<usize, Range<usize>>,
     frames: Vec<Frame>,
+    above_root: Range<usize>,
     truncation: Option<(usize, Cut)>,
     advice: Vec<Advice>,
 }
@@ -56,6 +57,20 @@ impl Glosses {
 
     /// Shows `frames`, outermost first, instead of the native frame at `depth`. None hides it.
     pub fn replace(&mut self, depth: usize, frames: impl IntoIterator<Item = Frame>) {
+        let range = self.add(frames);
+        self.replaced.insert(depth, range);
+    }
+
+    /// Shows `frames`, outermost first, as the callers of a stack that lacks its root.
+    pub fn set_above_root(&mut self, frames: impl IntoIterator<Item = Frame>) {
+        self.above_root = self.add(frames);
+    }
+
+    pub fn above_root(&self) -> &[Frame] {
+        &self.frames[self.above_root.clone()]
+    }
+
+    fn add(&mut self, frames: impl IntoIterator<Item = Frame>) -> Range<usize> {
         let first = self.frames.len();
         self.frames.extend(frames);
         if !self.keeps_lines {
@@ -63,13 +78,14 @@ impl Glosses {
                 (frame.file, frame.line) = (None, 0);
             }
         }
-        self.replaced.insert(depth, first..self.frames.len());
+        first..self.frames.len()
     }
 
     /// Keeps the `len` frames nearest the leaf, and marks the stack as truncated.
     pub fn truncate(&mut self, len: usize, why: Cut) {
         if self.truncation.is_none_or(|(kept, _)| len < kept) {
             self.truncation = Some((len, why));
+            self.above_root = 0..0;
         }
     }
 

@@ -9,6 +9,7 @@ mod home;
 mod java;
 mod jit;
 mod node;
+pub mod python;
 
 use std::fmt;
 
@@ -46,6 +47,7 @@ pub struct Subject<'a> {
     /// Leaf first: the interrupted instruction, then return addresses.
     pub user: &'a [u64],
     pub cut: Option<Cut>,
+    pub python: Option<&'a python::Stack>,
 }
 
 impl<'a> Subject<'a> {
@@ -78,6 +80,7 @@ impl Runtimes {
         let all: Vec<Box<dyn Runtime>> = vec![
             // Where two replace the same frame, the later one holds.
             Box::new(jit::Jit::new(options.jvm_attach)),
+            Box::new(python::Python::default()),
         ];
         Self {
             all,

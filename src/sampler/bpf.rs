@@ -12,6 +12,7 @@ use super::handover::Handovers;
 use super::layout::{self, control, cpu_state};
 use super::off_cpu::{self, Sleeper, Waits};
 use super::program::Program;
+use super::python::Pythons;
 use super::ring::Ring;
 use super::sample::TaskName;
 use super::table::Table;
@@ -31,6 +32,7 @@ pub struct Sampler {
     counters: Counters,
     handovers: Handovers,
     tracker: Tracker,
+    pythons: Pythons,
     /// `None` unless time off the CPU is recorded.
     waits: Option<Waits>,
     pub ignored: Ignored,
@@ -50,6 +52,8 @@ impl Sampler {
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
             set.members().for_each(|tgid| tracker.preload(tgid));
         }
+        let wants_lines = options.probes.iter().any(|probe| probe.wants.lines);
+        let pythons = Pythons::new(program.take_pythons()?, &tracker, wants_lines);
         let mut events = Vec::new();
         for (index, probe) in options.probes.iter().enumerate() {
             for event in probe.trigger.open()? {
@@ -79,6 +83,7 @@ impl Sampler {
             ignored: program.take_ignored()?,
             program,
             tracker,
+            pythons,
             waits,
             table: 0,
             lost: 0,
@@ -121,6 +126,7 @@ impl Sampler {
         self.drain_ring();
         self.tracker.sweep();
         self.handovers.release_files();
+        self.pythons.sweep();
         // No counter of a generation that has ended may rise after this harvest.
         self.gauge.quiesce();
         self.counters.harvest(self.table, &mut self.out);
@@ -173,6 +179,9 @@ impl Sampler {
             self.drain_ring();
             let mut sample = self.decode(&sleeper.header, &sleeper.kernel, &[]);
             sleeper.walk(&mut self.handovers.unwinder, &mut sample);
+            let is_blocked = || self.waits.as_ref().is_some_and(|w| sleeper.is_blocked(w));
+            let unwinder = &self.handovers.unwinder;
+            (self.pythons).complete_sleeper(&sleeper, is_blocked, unwinder, &mut sample);
             self.deliver(sleeper.header.hash, Arc::new(sample), Route::Copied);
         }
         Ok(())
@@ -246,11 +255,15 @@ impl Sampler {
     fn receive_sample(&mut self, record: &[u64]) -> Option<()> {
         let (header, frames) = layout::split::<layout::Sample>(record)?;
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
+        let (user, python) = user.split_at_checked(header.user_frames.into())?;
         let mut sample = self.decode(header, kernel, user);
         let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
             self.handovers.finish(header, &mut sample);
+            let unwinder = Some(&self.handovers.unwinder);
+            self.pythons.complete(header, python, unwinder, &mut sample);
             (Arc::new(sample), Route::Copied)
         } else {
+            self.pythons.complete(header, python, None, &mut sample);
             let sample = Arc::new(sample);
             // A sample that is sent one by one has no hash, and gets no counter.
             if header.hash != 0 {

@@ -41,6 +41,7 @@ impl Table {
         self.first_used.get_or_insert_with(Instant::now);
         self.used_slots += 1;
         self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
+        self.used_bytes += sample.python.as_ref().map_or(0, |stack| stack.len_bytes());
         let mappings = &sample.space.mappings;
         self.has_generated_code = self.has_generated_code || has_generated_code(&sample);
         if self.charged.insert(Arc::as_ptr(mappings).addr()) {

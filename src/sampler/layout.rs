@@ -27,6 +27,7 @@ pub const ONLY_TGID: u32 = 1 << 6;
 pub const ONLY_THREAD_NAME: u32 = 1 << 7;
 pub const ONLY_CGROUP: u32 = 1 << 8;
 pub const NOT_IDLE: u32 = 1 << 9;
+pub const WANT_LINES: u32 = 1 << 10;
 
 /// The bits that are on.
 pub fn flags<const N: usize>(bits: [(bool, u32); N]) -> u32 {
@@ -88,6 +89,8 @@ pub const CUT_HANDED_OVER: u8 = 7;
 pub const IN_KERNEL: u32 = 1 << 0;
 pub const HAS_USER_STACK: u32 = 1 << 1;
 pub const KERNEL_STACK_CUT: u32 = 1 << 2;
+pub const PYTHON_TOO_DEEP: u32 = 1 << 3;
+pub const PYTHON_BROKEN: u32 = 1 << 4;
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -121,7 +124,8 @@ pub struct Sample {
     pub kernel_frames: u8,
     pub cut: u8,
     pub flags: u32,
-    pub probe: u32,
+    pub probe: u16,
+    pub python_words: u16,
     pub wanted_tid: u32,
     pub wanted_cpu: u32,
     pub uid: u32,

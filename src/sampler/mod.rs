@@ -13,6 +13,7 @@ mod layout;
 mod off_cpu;
 mod probe;
 mod program;
+mod python;
 mod ring;
 mod sample;
 mod support;

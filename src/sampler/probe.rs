@@ -34,6 +34,8 @@ pub struct Wants {
     pub registers: Vec<u8>,
     /// Every sample is delivered on its own, with its time.
     pub one_by_one: bool,
+    /// The instruction that each Python frame is at.
+    pub lines: bool,
 }
 
 impl Wants {
@@ -82,6 +84,7 @@ impl Probe {
                 (wants.owner, layout::WANT_OWNER),
                 (wants.cgroup, layout::WANT_CGROUP),
                 (wants.one_by_one, layout::ONE_BY_ONE),
+                (wants.lines, layout::WANT_LINES),
                 (only.tgid.is_some(), layout::ONLY_TGID),
                 (only.thread_name.is_some(), layout::ONLY_THREAD_NAME),
                 (only.cgroup.is_some(), layout::ONLY_CGROUP),

@@ -102,6 +102,12 @@ impl Program {
         Ok(Ignored::new(map.try_into()?))
     }
 
+    pub fn take_pythons(&mut self) -> Result<super::python::Map> {
+        let map = self.ebpf.take_map("pythons");
+        let map = map.context("the BPF object has no map of Python processes")?;
+        Ok(map.try_into()?)
+    }
+
     /// Makes the process's next sample begin a generation.
     pub fn end_generation(&mut self, tgid: u32) {
         type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 5]>;

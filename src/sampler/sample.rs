@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::process::{AddressSpace, Identity, Incarnation};
-use crate::runtime::Subject;
+use crate::runtime::{Subject, python};
 use crate::unwind::Cut;
 
 /// Why a sample never arrived.
@@ -46,6 +46,8 @@ pub struct Sample {
     /// Leaf first, like `kernel`.
     pub user: Box<[u64]>,
     pub cut: Option<Cut>,
+    /// `None` unless BPF took it, in an interpreter that we can read.
+    pub python: Option<Box<python::Stack>>,
     pub space: AddressSpace,
     /// The same `Arc` until the process calls exec, exits or moves to another cgroup. `None` unless
     /// asked for, or if the program was gone before it could be read.
@@ -60,6 +62,7 @@ impl Sample {
             space: &self.space,
             user: &self.user,
             cut: self.cut,
+            python: self.python.as_deref(),
         }
     }
 }

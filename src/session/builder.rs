@@ -143,15 +143,12 @@ impl Builder {
             self.push(profile::TRUNCATED);
             self.flaws.push(Flaw::Cut(cut));
         }
-        for (depth, address) in root_first(user) {
+        let native = root_first(user).map(|(depth, address)| (address, glosses.at(depth)));
+        for (address, gloss) in [(0, Some(glosses.above_root()))].into_iter().chain(native) {
             let mappings = &sample.space.mappings;
-            let naming = self.frames.user(
-                mappings,
-                address,
-                glosses.at(depth),
-                &mut self.profile,
-                &mut self.stack,
-            );
+            let naming =
+                self.frames
+                    .user(mappings, address, gloss, &mut self.profile, &mut self.stack);
             self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
         }
     }

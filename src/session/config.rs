@@ -39,6 +39,7 @@ impl View {
             kernel_frames: unless(Side::User, Wants::ALL_KERNEL_FRAMES),
             user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
             thread_name: self.threads,
+            lines: self.lines,
             ..Wants::default()
         };
         Probe {

@@ -20,6 +20,7 @@ pub enum Unnamed {
     NoSymbol,
     NoKernelSymbol,
     Generated,
+    Python,
     Unopened,
     Unmapped,
 }
@@ -140,9 +141,10 @@ impl Frames {
     ) -> Naming {
         if let Some(frames) = gloss {
             stack.extend(frames.iter().map(|frame| intern(frame, profile)));
+            let is_unread = |frame: &runtime::Frame| &*frame.name == runtime::python::UNREAD;
             return Naming {
                 offset_bytes: 0,
-                unnamed: None,
+                unnamed: frames.iter().any(is_unread).then_some(Unnamed::Python),
             };
         }
         let mapping = mappings.find(address);

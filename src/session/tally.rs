@@ -66,6 +66,10 @@ impl Flaw {
                 "truncated: the process is a 32-bit one",
                 "only the leaf is kept; profile a 64-bit build for whole stacks",
             ),
+            Self::Cut(Cut::PythonFrame) => (
+                "truncated: a Python frame did not lead to its caller",
+                "a few are normal, as the interpreter was just linking that frame; else its memory is swapped out",
+            ),
             Self::KernelCut => (
                 "truncated: the kernel gave only part of its own stack",
                 "check that kernel.perf_event_max_stack is 127",
@@ -81,6 +85,10 @@ impl Flaw {
             Self::Unnamed(Unnamed::Generated) => (
                 "with frames in generated code, shown as [jit]",
                 "have the runtime write /tmp/perf-PID.map or a jitdump file",
+            ),
+            Self::Unnamed(Unnamed::Python) => (
+                "with Python frames that could not be read, shown as [python]",
+                "a few are normal, when a process is first seen or its code is short-lived; else give ebprof CAP_SYS_PTRACE",
             ),
             Self::Unnamed(Unnamed::Unopened) => (
                 "with frames in a file that could not be opened, shown as [FILE]",

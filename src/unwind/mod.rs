@@ -36,6 +36,8 @@ pub enum Cut {
     /// The stack needed copying when there was no room for a copy.
     Overload,
     Bits32,
+    /// A Python frame leads to no valid caller.
+    PythonFrame,
 }
 
 /// Where a thread is in its code.

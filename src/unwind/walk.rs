@@ -14,6 +14,8 @@ use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
 
 /// Pages of a file count as resident once read. They are given back after this many steps.
 const STEPS_PER_RELEASE: usize = 2000;
+/// A larger frame is a signal's, and spans two stacks.
+const MAX_HOLDER_BYTES: u64 = 16 << 20;
 
 /// What is at an address of executable memory.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +62,8 @@ pub struct Unwinder {
     inference: Inference,
     /// As it was when the current frame of the current walk ran.
     go: GoThread,
+    /// The depth and the sp of each frame of the last walk.
+    stack_pointers: Vec<(usize, u64)>,
 }
 
 impl Unwinder {
@@ -80,7 +84,10 @@ impl Unwinder {
             self.release_pages();
         }
         self.go = stack.go;
+        self.stack_pointers.clear();
         while frames.len() < MAX_FRAMES {
+            self.stack_pointers
+                .push((frames.len(), cursor.registers.sp()));
             let at = cursor.at();
             let code = locate(at.lookup());
             if code.is_none() && !frames.is_empty() {
@@ -131,6 +138,14 @@ impl Unwinder {
             }
         }
         Some(Cut::TooDeep)
+    }
+
+    /// The depth of the frame of the last walk that has `address` among its local variables.
+    pub fn depth_holding(&self, address: u64) -> Option<usize> {
+        self.stack_pointers.windows(2).find_map(|pair| {
+            let ((depth, start), (_, end)) = (pair[0], pair[1]);
+            ((start..end).contains(&address) && end - start < MAX_HOLDER_BYTES).then_some(depth)
+        })
     }
 
     /// Also lets go of the files.

@@ -14,6 +14,7 @@ mod lifetimes;
 mod off_cpu;
 mod output_files;
 mod push;
+mod python;
 mod reading;
 mod sampler;
 mod script;

@@ -84,10 +84,12 @@ fn shared_depth(a: &[FrameId], b: &[FrameId]) -> usize {
 /// A frame's text in a line.
 pub fn label(profile: &Profile, frame: &Frame) -> String {
     let (name, file) = (profile.string(frame.name), profile.string(frame.file));
+    // A Python function's name has its file already.
+    let bare = || name.strip_suffix(&format!(" ({file})")).unwrap_or(name);
     let text = match frame.line {
         _ if !profile.meta.show_lines || file.is_empty() => clean(name),
-        0 => clean(&format!("{name} ({file})")),
-        line => clean(&format!("{name} ({file}:{line})")),
+        0 => clean(&format!("{} ({file})", bare())),
+        line => clean(&format!("{} ({file}:{line})", bare())),
     };
     text + suffix(frame.kind)
 }

@@ -61,7 +61,8 @@ pub struct Sleeper {
     pub registers: [u64; 21],
     pub stack_start: u64,
     pub stack_end: u64,
+    pub thread_pointer: u64,
 }
-const _: () = assert!(size_of::<Sleeper>() == 192);
+const _: () = assert!(size_of::<Sleeper>() == 200);
 pub const SLEEPER_WORDS: usize =
     (size_of::<Sleeper>() + size_of::<Sample>()) / 8 + MAX_KERNEL_FRAMES as usize;

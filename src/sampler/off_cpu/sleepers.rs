@@ -17,6 +17,7 @@ pub struct Sleeper {
     pub header: shared::Sample,
     /// Leaf first, as those of a sample.
     pub kernel: Vec<u64>,
+    thread: layout::Sleeper,
     registers: Registers,
     stack: StackCopy,
 }
@@ -33,22 +34,32 @@ impl Sleeper {
         if let Some(return_address) = kernel.first_mut() {
             *return_address = return_address.saturating_sub(1);
         }
-        let bucket = waits.buckets().get(thread.bucket as usize)?;
-        let (_, wait) = layout::places(bucket).nth(thread.place as usize)?;
-        let mut stack = StackCopy::default();
+        let mut sleeper = Self {
+            header: *header,
+            kernel,
+            thread: *thread,
+            registers: Registers::from_pt_regs(&thread.registers),
+            stack: StackCopy::default(),
+        };
         if header.cut == shared::CUT_HANDED_OVER
             && let Some(bytes) = copy_stack(header.tid, thread)
             // A thread that has run since may have changed its stack.
-            && wait[layout::KEY].load(SeqCst) == header.hash
+            && sleeper.is_blocked(waits)
         {
-            stack.push(thread.stack_start, &bytes);
+            sleeper.stack.push(thread.stack_start, &bytes);
         }
-        Some(Self {
-            header: *header,
-            kernel,
-            registers: Registers::from_pt_regs(&thread.registers),
-            stack,
-        })
+        Some(sleeper)
+    }
+
+    /// Whether it is still in the wait that it was listed in.
+    pub fn is_blocked(&self, waits: &Waits) -> bool {
+        let bucket = waits.buckets().get(self.thread.bucket as usize);
+        let place = bucket.and_then(|b| layout::places(b).nth(self.thread.place as usize));
+        place.is_some_and(|(_, wait)| wait[layout::KEY].load(SeqCst) == self.header.hash)
+    }
+
+    pub fn thread_pointer(&self) -> u64 {
+        self.thread.thread_pointer
     }
 
     /// Gives `sample`, which was made from the header, its user frames.

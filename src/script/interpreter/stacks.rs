@@ -99,10 +99,12 @@ impl Stacks {
 
     /// The one place where a sample's stack becomes frames.
     pub fn trace(&mut self, sample: &Sample, kind: Stack) -> Rc<Trace> {
+        let is_named = !matches!(kind.mode, StackMode::Raw | StackMode::BuildId);
         let glosses = match kind.space {
             Space::Kernel => Glosses::default(),
             Space::User => self.frames.gloss(sample),
         };
+        let gloss_at = |depth| glosses.at(depth).filter(|_| is_named);
         let (user, cut) = glosses.kept(&sample.user, sample.cut);
         let (addresses, cut) = match kind.space {
             Space::Kernel => (
@@ -112,15 +114,27 @@ impl Stacks {
             Space::User => (user, cut.map(Flaw::Cut)),
         };
         let limit = kind.limit.unwrap_or(usize::MAX);
-        let addresses = &addresses[..addresses.len().min(limit)];
-        let cut = cut.filter(|_| addresses.len() < limit);
+        // The limit is on the frames that are shown, which a runtime makes more or fewer.
+        let (mut taken, mut shown) = (0, 0);
+        while taken < addresses.len() && shown < limit {
+            shown += gloss_at(taken).map_or(1, <[_]>::len);
+            taken += 1;
+        }
+        let addresses = &addresses[..taken];
+        let above_root = Some(glosses.above_root()).filter(|_| is_named && shown < limit);
+        let cut = cut.filter(|_| shown < limit);
+        shown += above_root.map_or(0, <[_]>::len);
         self.flaws.extend(cut);
 
         let mappings = &sample.space.mappings;
         let (mut lines, mut frames) = (Vec::with_capacity(addresses.len()), Vec::new());
-        for ((depth, call), &address) in root_first(addresses).zip(addresses.iter().rev()) {
+        let native = root_first(addresses).zip(addresses.iter().rev());
+        let native = native.map(|((depth, call), &address)| (call, address, gloss_at(depth)));
+        let above_root = above_root.filter(|frames| !frames.is_empty());
+        let above_root = above_root.map(|frames| (0, 0, Some(frames)));
+        for (call, address, gloss) in above_root.into_iter().chain(native) {
             frames.clear();
-            let offset_bytes = if let StackMode::Raw | StackMode::BuildId = kind.mode {
+            let offset_bytes = if !is_named {
                 let place = (kind.mode == StackMode::BuildId).then(|| in_build(mappings, address));
                 frames.push(
                     self.names
@@ -128,13 +142,12 @@ impl Stacks {
                 );
                 Line::UNNAMED
             } else {
-                let naming =
-                    self.look_up(kind.space, mappings, call, glosses.at(depth), &mut frames);
-                let step = u64::from(depth > 0 && glosses.at(depth).is_none());
+                let naming = self.look_up(kind.space, mappings, call, gloss, &mut frames);
+                let step = u64::from(call != address && gloss.is_none());
                 let bytes = naming.offset_bytes.wrapping_add(step);
                 let bytes = u32::try_from(bytes)
                     .ok()
-                    .filter(|_| naming.unnamed.is_none());
+                    .filter(|_| matches!(naming.unnamed, None | Some(Unnamed::Python)));
                 bytes.map_or(Line::UNNAMED, |bytes| bytes.min(Line::UNNAMED))
             };
             let (address, offset_bytes) = match kind.mode {
@@ -142,7 +155,7 @@ impl Stacks {
                 _ => (address, offset_bytes),
             };
             // A runtime's frames are calls of their own, which every mode shows.
-            let is_interpreted = glosses.at(depth).is_some();
+            let is_interpreted = gloss.is_some();
             lines.extend(frames.iter().enumerate().map(|(nesting, &frame)| Line {
                 address,
                 frame,
@@ -153,6 +166,7 @@ impl Stacks {
                 },
             }));
         }
+        lines.drain(..shown.saturating_sub(limit));
         let has_pid = kind.space == Space::User && kind.mode != StackMode::Folded;
         self.share(Trace {
             pid: if has_pid { sample.tgid } else { 0 },

@@ -1,0 +1,142 @@
+//! Reads a code object from a running process.
+//!
+//! It may have been freed since the sample, and its address reused. So what we read must give the
+//! mark that BPF computed at the sample (`add_code` in ebpf/python.h).
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::interpreter::Layout;
+
+pub const INSTRUCTION_BITS: u32 = 24;
+const TAIL_BYTES: usize = 64;
+const MAX_TEXT_BYTES: u64 = 16 << 10;
+/// The instructions beyond this much of a line table have no line.
+const MAX_TABLE_BYTES: u64 = 256 << 10;
+
+#[derive(Debug)]
+pub struct Code {
+    /// `function (file)`.
+    pub name: Arc<str>,
+    pub file: Arc<str>,
+    pub first_line: u32,
+    /// Empty unless lines are wanted.
+    pub line_table: Box<[u8]>,
+}
+
+impl Code {
+    /// `mark` is without its instruction.
+    pub fn read(memory: &File, of: &Layout, address: u64, mark: u64, lines: bool) -> Option<Self> {
+        let at = &of.offsets;
+        let object = read(memory, address, at.code_instructions.into())?;
+        let [name, first_line, file, table] = parts(&object, of)?;
+        if mark_of([name, first_line, file, table]) >> 48 != mark >> 48 {
+            return None;
+        }
+        let (name, file) = (Text::read(memory, of, name)?, Text::read(memory, of, file)?);
+        // BPF leaves this at 0 if a string was not in memory, as one in the binary's data can be.
+        let text = mark << 16 >> 40;
+        if text != 0 && text != file.mix_into(name.mix_into(1)) >> 40 {
+            return None;
+        }
+        let line_table = lines.then(|| {
+            let len_bytes = word(&read(memory, table, at.bytes_data.into())?, at.bytes_length)?;
+            let data = table.checked_add(at.bytes_data.into())?;
+            read(memory, data, len_bytes.min(MAX_TABLE_BYTES))
+        });
+        let file = file.decode();
+        Some(Self {
+            name: format!("{} ({file})", name.decode()).into(),
+            file: file.into(),
+            first_line: first_line as u32,
+            line_table: line_table.flatten().unwrap_or_default().into(),
+        })
+    }
+
+    /// The mark of the code object that is at `address` now, with no hash of its names.
+    pub fn mark_at(memory: &File, of: &Layout, address: u64) -> Option<u64> {
+        let object = read(memory, address, of.offsets.code_instructions.into())?;
+        parts(&object, of).map(mark_of)
+    }
+
+    /// Since 3.13 the interpreter puts a frame of its own under each `__init__` that it inlines.
+    pub fn is_shim(&self) -> bool {
+        &*self.name == "__init__ (__init__)"
+    }
+
+    pub fn len_bytes(&self) -> usize {
+        size_of::<Self>() + self.name.len() + self.file.len() + self.line_table.len()
+    }
+}
+
+/// A code object's name, first line, file and line table. `None` for any other object.
+fn parts(object: &[u8], of: &Layout) -> Option<[u64; 4]> {
+    let at = &of.offsets;
+    (word(object, at.object_type)? == of.code_type).then_some([
+        word(object, at.code_name)?,
+        word(object, at.code_first_line)? & u64::from(u32::MAX),
+        word(object, at.code_file)?,
+        word(object, at.code_lines)?,
+    ])
+}
+
+fn mark_of([name, rest @ ..]: [u64; 4]) -> u64 {
+    rest.into_iter().fold(name, mix) >> 48 << 48
+}
+
+/// A compact `str`.
+struct Text {
+    bytes: Vec<u8>,
+    char_bytes: usize,
+}
+
+impl Text {
+    fn read(memory: &File, of: &Layout, address: u64) -> Option<Self> {
+        let at = &of.offsets;
+        let object = read(memory, address, at.text_data.into())?;
+        let state = *object.get(usize::from(at.text_state))?;
+        let (char_bytes, is_compact, is_ascii) = (state >> 2 & 7, state & 32 != 0, state & 64 != 0);
+        let len_bytes = word(&object, at.text_length)?.checked_mul(char_bytes.into())?;
+        if !is_compact || !matches!(char_bytes, 1 | 2 | 4) || len_bytes > MAX_TEXT_BYTES {
+            return None;
+        }
+        let header = u64::from(at.text_data) + u64::from(!is_ascii) * u64::from(at.text_wide_extra);
+        Some(Self {
+            bytes: read(memory, address.checked_add(header)?, len_bytes)?,
+            char_bytes: char_bytes.into(),
+        })
+    }
+
+    fn mix_into(&self, hash: u64) -> u64 {
+        let last = &self.bytes[self.bytes.len().saturating_sub(TAIL_BYTES)..];
+        let mut tail = [0; TAIL_BYTES];
+        tail[..last.len()].copy_from_slice(last);
+        let words = tail.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        words.fold(mix(hash, self.bytes.len() as u64), mix)
+    }
+
+    fn decode(&self) -> String {
+        let number = |unit: &[u8]| unit.iter().rfold(0, |n, &byte| n << 8 | u32::from(byte));
+        let units = self.bytes.chunks(self.char_bytes).map(number);
+        units.map(|n| char::from_u32(n).unwrap_or('?')).collect()
+    }
+}
+
+pub fn read(memory: &File, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
+    let mut bytes = vec![0; len_bytes as usize];
+    memory.read_exact_at(&mut bytes, address).ok()?;
+    Some(bytes)
+}
+
+pub fn word(object: &[u8], offset: u8) -> Option<u64> {
+    let bytes = object.get(offset.into()..)?.first_chunk()?;
+    Some(u64::from_le_bytes(*bytes))
+}
+
+/// As in ebpf/count.h.
+fn mix(hash: u64, word: u64) -> u64 {
+    let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    hash ^ hash >> 29
+}

@@ -10,6 +10,7 @@ mod fallback;
 mod formats;
 mod go;
 mod interface;
+mod jit;
 mod lifetimes;
 mod off_cpu;
 mod output_files;

@@ -58,7 +58,7 @@ impl Failure {
             ),
             Self::Gone | Self::Starting => (
                 "the JVM was not running when ebprof came to ask for them",
-                "let it run for longer",
+                "let it run for longer, or use -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
             ),
             Self::Deaf => (
                 "the JVM does not listen, and would not take SIGQUIT as a request to",

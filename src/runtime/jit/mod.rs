@@ -20,6 +20,8 @@ use process::Process;
 const MAX_NAME_BYTES: usize = 1024;
 /// Of a map that has grown by more than this, only the end is read.
 const MAX_READ_BYTES: u64 = 256 << 20;
+/// For the names of all processes. Beyond it, the one with the most loses them.
+const MAX_TOTAL_BYTES: usize = 256 << 20;
 /// How long a process's names outlive it, for the samples that still wait.
 const LINGER_NS: u64 = 5_000_000_000;
 
@@ -55,8 +57,25 @@ impl Jit {
         if !process.space.is_same_life(subject.space) {
             *process = new();
         }
+        let before = process.len_bytes();
         process.update(mappings, self.time_ns, self.jvm_attach);
-        Some(process)
+        if process.len_bytes() > before {
+            self.make_room();
+        }
+        self.processes.get_mut(&subject.tgid)
+    }
+
+    fn make_room(&mut self) {
+        if self
+            .processes
+            .values()
+            .map(Process::len_bytes)
+            .sum::<usize>()
+            > MAX_TOTAL_BYTES
+            && let Some(largest) = self.processes.values_mut().max_by_key(|p| p.len_bytes())
+        {
+            largest.evict();
+        }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Process {
     pub had_ended: bool,
     home: Option<Arc<Home>>,
     table: Table,
+    /// Whether its names were dropped for good, to make room.
+    is_evicted: bool,
     map: PerfMap,
     refusal: Option<Refusal>,
     dump: Option<Dump>,
@@ -46,6 +48,7 @@ impl Process {
             had_ended: false,
             home: Home::find(subject.tgid, time_ns).map(Arc::new),
             table: Table::default(),
+            is_evicted: false,
             map: PerfMap::default(),
             refusal: None,
             dump: None,
@@ -56,9 +59,20 @@ impl Process {
         }
     }
 
+    pub fn len_bytes(&self) -> usize {
+        self.table.len_bytes()
+    }
+
+    pub fn evict(&mut self) {
+        (self.table, self.is_evicted) = (Table::default(), true);
+    }
+
     /// Reads what has been written up to `time_ns`.
     pub fn update(&mut self, mappings: &Mappings, time_ns: u64, jvm_attach: bool) {
         self.had_ended = false;
+        if self.is_evicted {
+            return;
+        }
         if let Some(jvm) = self.jvm.as_mut().filter(|_| self.dump.is_none()) {
             let (answer, is_answering) = (jvm.take_answer(), jvm.is_answering());
             if let Some(span) = answer {
@@ -92,6 +106,9 @@ impl Process {
     }
 
     pub fn is_ready(&mut self, subject: &Subject<'_>, time_ns: u64, is_urgent: bool) -> bool {
+        if self.is_evicted {
+            return true;
+        }
         let Some(jvm) = self.jvm.as_mut().filter(|_| self.dump.is_none()) else {
             return self.read_ns >= time_ns;
         };
@@ -151,7 +168,7 @@ impl Process {
         };
         let own = "remove it, and have the process write its own";
         let (why, remedy) = match self.refusal {
-            _ if self.table.is_full() => (
+            _ if self.is_evicted || self.table.is_full() => (
                 "has more names than ebprof keeps",
                 "restart the process, or have it list only functions",
             ),
@@ -171,8 +188,8 @@ impl Process {
     fn read_map(&mut self, times: impl Fn(&Metadata) -> Times) {
         if let Some(home) = &self.home {
             // Once the process is gone, a file of that name can be another's.
-            let is_first = self.refusal.is_none() && self.table.is_empty();
-            if is_first || !self.space.has_ended() {
+            // Every space ends when sampling stops.
+            if self.table.is_empty() || !self.space.has_ended() || home.has_pid() {
                 self.refusal = home.open_map().map(|file| self.map.adopt(file)).err();
             }
         }

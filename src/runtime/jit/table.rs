@@ -107,6 +107,10 @@ impl Table {
         self.present.entries.is_empty()
     }
 
+    pub fn len_bytes(&self) -> usize {
+        self.present.len_bytes + self.past.len_bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.present.len_bytes >= MAX_BYTES
     }

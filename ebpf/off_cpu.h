@@ -34,7 +34,10 @@ INLINE void describe_waiter(struct task_struct *task, struct sample *sample)
 	struct ignored_key key = {};
 
 	is_ignored(task, &key);
-	*sample = (struct sample){ .flags = IN_KERNEL, .incarnation = key.incarnation };
+	/* A compound literal would be built on the stack, which Linux 6.1 finds too large. */
+	__builtin_memset(sample, 0, sizeof(*sample));
+	sample->flags = IN_KERNEL;
+	sample->incarnation = key.incarnation;
 	sample->tgid = visible_tgid(task);
 	sample->tid = visible_tid(task);
 	sample->cpu = bpf_get_smp_processor_id();

@@ -52,7 +52,13 @@ struct {
 	MAP_TYPE(value, struct python_walk);
 } python_walks SECTION(".maps");
 
-#define FIELD(walk, type, name) (*(type *)&(walk)->object[(u8)(walk)->of.name])
+/* Through a function, or clang loads byte by byte and spills more than Linux 6.1 has stack for. */
+INLINE void *field_at(struct python_walk *walk, u8 offset)
+{
+	return &walk->object[offset];
+}
+
+#define FIELD(walk, type, name) (*(type *)field_at(walk, (walk)->of.name))
 
 GLOBAL int runs_python(u32 tgid)
 {

@@ -90,7 +90,7 @@ spec:
             capabilities:
               drop: [ALL]
               # IPC_LOCK is for perf's buffers, as a pod cannot set its limit on locked memory.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, IPC_LOCK]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, IPC_LOCK]
             # A container's usual profiles keep it from bpf(2) or from other containers' /proc.
             seccompProfile:
               type: Unconfined

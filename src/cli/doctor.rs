@@ -99,6 +99,9 @@ fn record(pid: u32) -> anyhow::Result<String> {
 }
 
 fn kernel_symbols() -> anyhow::Result<String> {
+    if sampler::KernelNames::load().is_ok() {
+        return Ok("the kernel names its addresses through BPF".into());
+    }
     let file = File::open("/proc/kallsyms")
         .context("cannot read /proc/kallsyms")
         .help("mount /proc, and use a kernel built with CONFIG_KALLSYMS")?;

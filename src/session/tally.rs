@@ -80,7 +80,7 @@ impl Flaw {
             ),
             Self::Unnamed(Unnamed::NoKernelSymbol) => (
                 "with kernel frames that have no name",
-                "run as root, with kernel.kptr_restrict below 2",
+                "run as root; for BPF programs, set net.core.bpf_jit_kallsyms to 1",
             ),
             Self::Unnamed(Unnamed::Generated) => (
                 "with frames in generated code, shown as [jit]",

@@ -5,6 +5,7 @@
 
 mod debuginfod;
 mod dwarf;
+mod kallsyms;
 mod kernel;
 mod names;
 mod native;
@@ -20,13 +21,14 @@ use foldhash::HashMap;
 
 use crate::elf::{Binary, BinaryId, FileOffset};
 pub use debuginfod::Debuginfod;
-use kernel::{Kallsyms, Lookup};
+use kallsyms::Lookup;
+use kernel::Kernel;
 use native::Native;
 pub use sources::Sources;
 
-/// Every kernel frame, when `/proc/kallsyms` gives no addresses.
+/// Every kernel frame, without BPF, when `/proc/kallsyms` gives no addresses.
 const HIDDEN_KERNEL: &str = "[kallsyms hidden]";
-/// Kernel code that `/proc/kallsyms` does not list.
+/// Kernel code that has no symbol.
 const UNKNOWN_KERNEL: &str = "[unknown]";
 /// File pages count as resident once read. They are given back after this many new addresses.
 const LOOKUPS_PER_RELEASE: usize = 16;
@@ -120,7 +122,7 @@ pub struct Symbolizer {
     sweep_at: usize,
     /// The binary of each look-up since pages were last released.
     recently_read: Vec<BinaryId>,
-    kallsyms: Kallsyms,
+    kernel_names: Kernel,
     kernel: HashMap<u64, Arc<Symbol>>,
 }
 
@@ -131,7 +133,7 @@ impl Symbolizer {
             binaries: HashMap::default(),
             sweep_at: 0,
             recently_read: Vec::new(),
-            kallsyms: Kallsyms::new("/proc".into()),
+            kernel_names: Kernel::default(),
             kernel: HashMap::default(),
         }
     }
@@ -172,7 +174,7 @@ impl Symbolizer {
 
     pub fn kernel(&mut self, address: u64) -> Arc<Symbol> {
         let resolve = || {
-            match self.kallsyms.lookup(address) {
+            match self.kernel_names.lookup(address) {
                 Lookup::Function { name, offset_bytes } => Symbol::function(&name, offset_bytes),
                 Lookup::Unknown => Symbol::stand_in(UNKNOWN_KERNEL, 0),
                 Lookup::Hidden => Symbol::stand_in(HIDDEN_KERNEL, 0),

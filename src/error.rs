@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+pub const MORE_DESCRIPTORS: &str = "raise the limit on open files (`ulimit -n`)";
+
 /// An error with a remedy. It displays as the error alone.
 #[derive(Debug)]
 struct Helped {
@@ -44,8 +46,13 @@ impl<T, E: Into<anyhow::Error>> Help<T> for Result<T, E> {
     }
 }
 
-/// The outermost remedy in the chain.
+/// The outermost remedy in the chain, unless descriptors ran out, which can make any step fail.
 pub fn remedy(error: &anyhow::Error) -> Option<&str> {
+    // By its text, because libraries wrap the cause in their own types.
+    let no_descriptors = std::io::Error::from_raw_os_error(libc::EMFILE).to_string();
+    if format!("{error:#}").contains(&no_descriptors) {
+        return Some(MORE_DESCRIPTORS);
+    }
     let helped = error.chain().find_map(|e| e.downcast_ref::<Helped>())?;
     Some(&helped.remedy)
 }

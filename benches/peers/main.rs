@@ -7,8 +7,11 @@ mod measure;
 mod pyroscope;
 mod python;
 mod render;
+mod sample;
+mod scaling;
 mod scenario;
 mod soak;
+mod table;
 mod tool;
 mod whole;
 
@@ -17,12 +20,13 @@ use clap::Parser;
 
 use measure::{Cost, Job};
 use scenario::Scenario;
+use table::Spread;
 use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, `whole`, `render` or `python` [default: all]; `soak`
-    /// and `agent-cost` run only when named
+    /// Names of files in benches/scenarios, without .json, or `sample`, `scaling`, `whole`,
+    /// `render` or `python` [default: all]; `soak` and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -49,13 +53,26 @@ const fn row(heading: &'static str, decimals: usize, figure: fn(&Cost) -> f64) -
     }
 }
 
-const ROWS: [Row; 6] = [
+const ROWS: [Row; 7] = [
     row("CPU (s)", 3, |cost| cost.cpu_seconds),
     row("peak memory (MB)", 1, |cost| cost.peak_mb),
     row("BPF maps (MB)", 1, |cost| cost.bpf_maps_mb),
     row("start to first sample (ms)", 0, |cost| cost.first_sample_ms),
     row("stop to output (ms)", 0, |cost| cost.stop_ms),
+    row("from the kernel (kB)", 1, |cost| cost.kb_from_kernel),
     row("samples", 0, |cost| cost.samples),
+];
+
+/// It gets the number of runs.
+type Part = fn(u16) -> anyhow::Result<()>;
+
+/// What no scenario file can describe.
+const PARTS: [(&str, Part); 5] = [
+    (sample::NAME, sample::run),
+    (scaling::NAME, scaling::run),
+    (whole::NAME, |_| whole::run()),
+    (render::NAME, render::run),
+    (python::NAME, python::run),
 ];
 
 fn main() -> anyhow::Result<()> {
@@ -73,7 +90,7 @@ fn main() -> anyhow::Result<()> {
     } else {
         args.scenarios.clone()
     };
-    names.retain(|name| ![whole::NAME, render::NAME, python::NAME].contains(&name.as_str()));
+    names.retain(|name| PARTS.iter().all(|(part, _)| part != name));
     let scenarios = names
         .into_iter()
         .map(Scenario::load)
@@ -94,24 +111,21 @@ fn main() -> anyhow::Result<()> {
         print_table(&compare(scenario, args.runs)?, tools(scenario));
     }
     let wants = |part| args.scenarios.is_empty() || args.scenarios.iter().any(|name| name == part);
-    if wants(whole::NAME) {
-        whole::run()?;
-    }
-    if wants(render::NAME) {
-        render::run(args.runs)?;
-    }
-    if wants(python::NAME) {
-        python::run(args.runs)?;
+    for (name, run) in PARTS {
+        if wants(name) {
+            run(args.runs)?;
+        }
     }
     Ok(())
 }
 
-/// Each with the cheapest options that give whole stacks, where it has such.
+/// Those that give whole stacks of the workload.
 fn tools(scenario: &Scenario) -> &'static [Tool] {
+    use Tool::{Bpftrace, Ebprof, EbprofNoInline, PerfDwarf, PerfFp};
     match (&scenario.program, scenario.frame_pointers) {
-        (Some(_), _) => &[Tool::Ebprof, Tool::Bpftrace],
-        (None, true) => &[Tool::Ebprof, Tool::Bpftrace, Tool::PerfFp],
-        (None, false) => &[Tool::Ebprof, Tool::Bpftrace, Tool::PerfDwarf],
+        (Some(_), _) => &[Ebprof, Bpftrace],
+        (None, true) => &[EbprofNoInline, Ebprof, Bpftrace, PerfDwarf, PerfFp],
+        (None, false) => &[EbprofNoInline, Ebprof, PerfDwarf],
     }
 }
 
@@ -138,35 +152,20 @@ fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<Vec<Vec<Cost>>> {
     Ok(costs)
 }
 
-/// In Markdown, for the docs.
+/// The ratios are those of the first tool to each peer.
 fn print_table(costs: &[Vec<Cost>], tools: &[Tool]) {
+    let first_peer =
+        tools.partition_point(|tool| matches!(tool, Tool::Ebprof | Tool::EbprofNoInline));
     let names = tools.iter().map(|tool| tool.name().to_owned());
-    let ratios = tools[1..]
-        .iter()
-        .map(|peer| format!("ebprof / {}", peer.name()));
-    let headings: Vec<_> = names.chain(ratios).collect();
-    println!("| | {} |", headings.join(" | "));
-    println!("|---|{}", "---:|".repeat(headings.len()));
+    let ratios = tools[first_peer..].iter();
+    table::print_head(names.chain(ratios.map(|peer| format!("to {}", peer.name()))));
     for row in ROWS {
-        let spreads = costs.iter().map(|costs| spread(costs, row.figure));
-        let spreads: Vec<_> = spreads.collect();
-        let figures = spreads.iter().map(|[least, median, most]| {
-            format!("{median:.0$} ({least:.0$}–{most:.0$})", row.decimals)
-        });
-        let ratios = spreads[1..].iter().map(|[_, peer, _]| match *peer > 0.0 {
-            true => format!("{:.2}", spreads[0][1] / peer),
-            false => "-".to_owned(),
-        });
-        let cells: Vec<_> = figures.chain(ratios).collect();
-        println!("| {} | {} |", row.heading, cells.join(" | "));
+        let spread = |costs: &Vec<Cost>| Spread::of(costs.iter().map(row.figure));
+        let spreads = Vec::from_iter(costs.iter().map(spread));
+        let figures = spreads.iter().map(|spread| spread.show(row.decimals));
+        let ratios = spreads[first_peer..]
+            .iter()
+            .map(|&peer| spreads[0].ratio(peer));
+        table::print_row(row.heading, figures.chain(ratios));
     }
-}
-
-/// The least, the median and the most.
-fn spread(costs: &[Cost], figure: fn(&Cost) -> f64) -> [f64; 3] {
-    let mut values: Vec<f64> = costs.iter().map(figure).collect();
-    values.sort_by(f64::total_cmp);
-    let last = values.len() - 1;
-    let median = values[last / 2].midpoint(values[values.len() / 2]);
-    [values[0], median, values[last]]
 }

@@ -26,6 +26,8 @@ pub struct Cost {
     pub first_sample_ms: f64,
     pub stop_ms: f64,
     pub samples: f64,
+    /// NaN if it is not known.
+    pub kb_from_kernel: f64,
     pub output: String,
 }
 
@@ -99,13 +101,18 @@ pub fn first_sample_ms(tool: Tool, job: Job<'_>) -> anyhow::Result<f64> {
 
 /// Profiles for as long as `during` takes.
 pub fn run(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Cost> {
+    watch(tool, job, |_| during())
+}
+
+/// The same; `during` gets the tool's PID.
+pub fn watch(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result<Cost> {
     attempt(tool, job, during).with_context(|| {
         let stderr = fs::read_to_string(job.directory.join("stderr")).unwrap_or_default();
         format!("{} failed\n{stderr}", tool.name())
     })
 }
 
-fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Cost> {
+fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result<Cost> {
     let directory = job.directory;
     let stdout = directory.join("stdout");
     let spawn = |mut command: Command| {
@@ -120,7 +127,7 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Co
         ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
         sleep(Duration::from_millis(2));
     }
-    during();
+    during(recorder.child.id());
 
     let mut cost = Cost {
         bpf_maps_mb: bpf_map_bytes(recorder.child.id()) as f64 / MB,
@@ -134,6 +141,8 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Co
     }
     cost.stop_ms = stop.elapsed().as_secs_f64() * 1000.0;
     cost.output = String::from_utf8_lossy(&fs::read(&stdout)?).into_owned();
+    let bytes = tool.bytes_from_kernel(directory);
+    cost.kb_from_kernel = bytes.map_or(f64::NAN, |bytes| bytes as f64 / 1e3);
     cost.samples = tool.samples(&cost.output) as f64;
     ensure!(cost.samples > 0.0, "it printed no samples");
     Ok(cost)
@@ -151,13 +160,25 @@ fn has_perf_event(pid: u32) -> bool {
 
 /// Kernel memory, which the resident size shows only in part.
 fn bpf_map_bytes(pid: u32) -> u64 {
-    let field = |info: &str, name: &str| -> Option<u64> {
-        let value = info.lines().find_map(|line| line.strip_prefix(name))?;
-        value.trim().parse().ok()
-    };
     let by_id: std::collections::HashMap<_, _> = descriptors(pid, "fdinfo")
         .filter_map(|path| fs::read_to_string(path).ok())
         .filter_map(|info| field(&info, "map_id:").zip(field(&info, "memlock:")))
         .collect();
     by_id.values().sum()
+}
+
+/// The nanoseconds and the runs of the process's busiest BPF program for perf events.
+pub fn sampling_program_use(pid: u32) -> Option<(u64, u64)> {
+    const PERF_EVENT: u64 = 7;
+    descriptors(pid, "fdinfo")
+        .filter_map(|path| fs::read_to_string(path).ok())
+        .filter(|info| field(info, "prog_type:") == Some(PERF_EVENT))
+        .filter_map(|info| field(&info, "run_time_ns:").zip(field(&info, "run_cnt:")))
+        .filter(|&(_, count)| count > 0)
+        .max()
+}
+
+fn field(info: &str, name: &str) -> Option<u64> {
+    let value = info.lines().find_map(|line| line.strip_prefix(name))?;
+    value.trim().parse().ok()
 }

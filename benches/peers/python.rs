@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use crate::measure::{Cost, Spawned};
+use crate::table::{self, Spread};
 use crate::tool::Tool;
 
 pub const NAME: &str = "python";
@@ -36,10 +37,10 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     println!("| | ebprof | py-spy |\n|---|---:|---:|");
     let rows = crate::ROWS.iter();
     for row in rows.filter(|row| (row.figure)(&costs[0][0]) > 0.0) {
-        let [ours, theirs] = [0, 1].map(|tool| crate::spread(&costs[tool], row.figure)[1]);
-        println!(
-            "| {} | {ours:.1$} | {theirs:.1$} |",
-            row.heading, row.decimals
+        let [ours, theirs] = [0, 1].map(|tool| Spread::of(costs[tool].iter().map(row.figure)));
+        table::print_row(
+            row.heading,
+            [ours, theirs].map(|spread| spread.show(row.decimals)),
         );
     }
     let percent = |tool: usize, name: &str| {

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 
 use crate::measure::{Cost, Spawned};
-use crate::spread;
+use crate::table::Spread;
 
 pub const NAME: &str = "render";
 /// Where scripts/bench installs it.
@@ -60,7 +60,8 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
             }
             let figures: [fn(&Cost) -> f64; 2] = [|cost| cost.stop_ms, |cost| cost.peak_mb];
             let cells = figures.map(|figure| {
-                let [ours, theirs] = [&ours, &theirs].map(|costs| spread(costs, figure)[1]);
+                let [ours, theirs] =
+                    [&ours, &theirs].map(|costs| Spread::of(costs.iter().map(figure)).median);
                 format!("{ours:.0} | {theirs:.0} | {:.2}", ours / theirs)
             });
             println!("| {name} | {megabytes} | {} |", cells.join(" | "));

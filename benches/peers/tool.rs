@@ -1,5 +1,6 @@
 //! How each profiler is asked for the same thing: named kernel and user stacks of one process.
 
+use std::path::Path;
 use std::process::Command;
 
 use crate::measure::Job;
@@ -9,6 +10,8 @@ const PROGRAM: &str = "profile:hz:HZ /pid == PID/ { @[kstack, ustack, comm] = co
 #[derive(Clone, Copy)]
 pub enum Tool {
     Ebprof,
+    /// Names what the peers name.
+    EbprofNoInline,
     Bpftrace,
     PerfFp,
     PerfDwarf,
@@ -21,6 +24,7 @@ impl Tool {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ebprof => "ebprof",
+            Self::EbprofNoInline => "ebprof --no-inline",
             Self::Bpftrace => "bpftrace",
             Self::PerfFp => "perf -g",
             Self::PerfDwarf => "perf dwarf",
@@ -29,7 +33,7 @@ impl Tool {
 
     pub fn command(self) -> Command {
         Command::new(match self {
-            Self::Ebprof => env!("CARGO_BIN_EXE_ebprof"),
+            Self::Ebprof | Self::EbprofNoInline => env!("CARGO_BIN_EXE_ebprof"),
             Self::Bpftrace => "bpftrace",
             Self::PerfFp | Self::PerfDwarf => "perf",
         })
@@ -45,11 +49,15 @@ impl Tool {
             Self::Ebprof if job.program.is_none() => {
                 command.args(["record", "-F", &hz, "-p", &pid, "--stats", "stats.json"])
             }
-            Self::Ebprof | Self::Bpftrace => command.args(["-e", &program]),
+            Self::EbprofNoInline => return with(Self::Ebprof.record(job), "--no-inline"),
+            Self::Ebprof => command.args(["-e", &program]),
+            Self::Bpftrace => command
+                .env("BPFTRACE_CACHE_USER_SYMBOLS", "1")
+                .args(["-e", &program]),
             Self::PerfFp | Self::PerfDwarf => command
                 .args(["record", "-e", "cpu-clock", "-F", &hz, "-p", &pid])
                 // Otherwise it copies binaries to ~/.debug, and spends up to a second in leaving.
-                .args(["--no-buildid-cache", "--no-bpf-event", "-o", "perf.data"])
+                .args(["--no-bpf-event", "-B", "-N", "-o", "perf.data"])
                 .args([
                     "--call-graph",
                     if matches!(self, Self::PerfFp) {
@@ -70,10 +78,25 @@ impl Tool {
         Some(command)
     }
 
+    /// What the kernel gave the tool, by the files that it has left. bpftrace does not say.
+    pub fn bytes_from_kernel(self, directory: &Path) -> Option<u64> {
+        match self {
+            Self::Ebprof | Self::EbprofNoInline => {
+                let stats = std::fs::read(directory.join("stats.json")).ok()?;
+                let stats: serde_json::Value = serde_json::from_slice(&stats).ok()?;
+                stats["bytes_from_kernel"].as_u64()
+            }
+            Self::Bpftrace => None,
+            Self::PerfFp | Self::PerfDwarf => {
+                Some(directory.join("perf.data").metadata().ok()?.len())
+            }
+        }
+    }
+
     /// The number of samples in what the tool printed.
     pub fn samples(self, output: &str) -> u64 {
         let count = |line: &str| match self {
-            Self::Ebprof => line.rsplit_once(' ')?.1.parse::<u64>().ok(),
+            Self::Ebprof | Self::EbprofNoInline => line.rsplit_once(' ')?.1.parse::<u64>().ok(),
             Self::Bpftrace => line.rsplit_once("]: ")?.1.parse().ok(),
             Self::PerfFp | Self::PerfDwarf => line.contains(" cpu-clock").then_some(1),
         };
@@ -83,13 +106,13 @@ impl Tool {
     /// The user frames of each stack in what the tool printed, with its count.
     pub fn user_stacks(self, output: &str) -> Vec<(Vec<&str>, u64)> {
         let stacks = output.split_terminator(match self {
-            Self::Ebprof => "\n",
+            Self::Ebprof | Self::EbprofNoInline => "\n",
             Self::Bpftrace => "@[",
             Self::PerfFp | Self::PerfDwarf => "\n\n",
         });
         let frames = |stack| -> Vec<&str> {
             match self {
-                Self::Ebprof => {
+                Self::Ebprof | Self::EbprofNoInline => {
                     let frames = str::rsplit_once(stack, ' ')
                         .unwrap_or_default()
                         .0
@@ -116,4 +139,9 @@ impl Tool {
         let stacks = stacks.map(|stack| (frames(stack), self.samples(stack)));
         stacks.filter(|(frames, _)| !frames.is_empty()).collect()
     }
+}
+
+fn with(mut command: Command, argument: &str) -> Command {
+    command.arg(argument);
+    command
 }

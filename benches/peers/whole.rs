@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::measure::{self, Cost, Job, Spawned};
+use crate::table;
 use crate::tool::Tool;
 
 pub const NAME: &str = "whole";
@@ -66,9 +67,8 @@ pub fn run() -> anyhow::Result<()> {
     println!(
         "\n{NAME}: of the samples with a user stack, those that reach an entry point; {FREQUENCY_HZ} Hz\n"
     );
-    let tools = Tool::ALL.map(Tool::name).join(" | ");
-    println!("| | {tools} | ebprof: walked in BPF | ebprof: peak memory (MB) |");
-    println!("|---|{}", "---:|".repeat(Tool::ALL.len() + 2));
+    let ours = ["ebprof: walked in BPF", "ebprof: peak memory (MB)"];
+    table::print_head(Tool::ALL.map(Tool::name).into_iter().chain(ours));
     let programs = STEADY
         .map(|program| (program, true))
         .into_iter()
@@ -82,7 +82,7 @@ pub fn run() -> anyhow::Result<()> {
                 continue;
             }
             let directory = tempfile::tempdir()?;
-            let cost = profile(tool, script, is_steady, directory.path())?;
+            let cost = profile(tool, script, is_steady, FREQUENCY_HZ, directory.path())?;
             cells.push(format!("{:.2}%", percent_whole(tool, &cost.output)));
             if matches!(tool, Tool::Ebprof) {
                 ours = vec![
@@ -91,12 +91,19 @@ pub fn run() -> anyhow::Result<()> {
                 ];
             }
         }
-        println!("| {name} | {} |", [cells, ours].concat().join(" | "));
+        table::print_row(name, [cells, ours].concat());
     }
     Ok(())
 }
 
-fn profile(tool: Tool, script: &str, is_steady: bool, directory: &Path) -> anyhow::Result<Cost> {
+/// Records a shell script: for a while if it `is_steady`, else from start to end.
+pub fn profile(
+    tool: Tool,
+    script: &str,
+    is_steady: bool,
+    frequency_hz: u32,
+    directory: &Path,
+) -> anyhow::Result<Cost> {
     // A build waits for the tool before it starts, and for its end afterwards.
     let script = match is_steady {
         true => format!("exec >/dev/null; {script}"),
@@ -111,7 +118,7 @@ fn profile(tool: Tool, script: &str, is_steady: bool, directory: &Path) -> anyho
     let mut workload = Spawned::new(&mut shell)?;
     let job = Job {
         pid: workload.child.id(),
-        frequency_hz: FREQUENCY_HZ,
+        frequency_hz,
         directory,
         program: None,
     };

@@ -211,7 +211,11 @@ impl Agent {
             }
             Kind::OffCpu => "raise min_block",
         };
-        for notice in closed.advice {
+        let changes = stream
+            .collector
+            .iter()
+            .flat_map(|c| c.coverage.take_notices());
+        for notice in changes.chain(closed.advice) {
             warn(format_args!("{}; help: {}", notice.what, notice.remedy));
         }
         if closed.stats.lost > 0 {

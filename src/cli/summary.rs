@@ -100,6 +100,7 @@ pub fn write_stats(
         "copied": stats.copied,
         "dropped": stats.dropped,
         "unseen": stats.unseen,
+        "bytes_from_kernel": stats.bytes_from_kernel,
         "frequency_hz": config.frequency_hz,
         "duration_seconds": seconds(recording),
         "sampler": stats.sampler,

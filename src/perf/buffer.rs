@@ -37,6 +37,11 @@ impl Buffer {
         size_of_val(self.memory.words()) - rustix::param::page_size()
     }
 
+    /// All that the kernel has written to it.
+    pub fn written_bytes(&self) -> u64 {
+        self.memory.words()[HEAD].load(Relaxed)
+    }
+
     /// Passes each waiting record, header included, to `each`. Returns whether the ring got so
     /// full that later ones may have been dropped: the kernel itself tells of a loss only with the
     /// next record, which may be long in coming.

@@ -6,6 +6,7 @@ mod record;
 mod sample;
 mod trigger;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 
@@ -115,6 +116,16 @@ pub fn possible_cpus() -> Result<u32> {
         .parse::<u32>()
         .with_context(|| format!("cannot parse {PATH}"))?
         + 1)
+}
+
+/// Empty if the kernel does not tell.
+pub fn online_cpus() -> BTreeSet<u32> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    let ranges = list.trim().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    ranges.flatten().collect()
 }
 
 fn on_each_cpu(attributes: Attributes, tid: Option<u32>) -> Result<Vec<PerfEvent>> {

@@ -46,11 +46,14 @@ impl Trigger {
         }
     }
 
+    /// Likewise.
+    pub fn frequency_hz(self) -> Option<u32> {
+        Some((SECOND_NS / self.period_ns()?.max(1)).max(1) as u32)
+    }
+
     /// A disabled event for each online CPU; none for blocking, which is traced.
     pub fn open(self) -> Result<Vec<PerfEvent>> {
-        if let Some(period_ns) = self.period_ns() {
-            check_frequency((SECOND_NS / period_ns.max(1)).max(1) as u32)?;
-        }
+        self.frequency_hz().map(check_frequency).transpose()?;
         let (Self::Software { config, period } | Self::Hardware { config, period }) = self else {
             return Ok(Vec::new());
         };

@@ -113,6 +113,11 @@ impl Tracker {
         }
     }
 
+    /// The size of all records so far.
+    pub fn received_bytes(&self) -> u64 {
+        self.watcher.received_bytes()
+    }
+
     /// A thread's name at the time of the last sample, if names are tracked.
     pub fn name(&mut self, tid: u32) -> [u8; 16] {
         self.names.of(tid)

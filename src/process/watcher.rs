@@ -234,6 +234,11 @@ impl Watcher {
         lock(&self.shared).changes.push((time_ns, change));
     }
 
+    pub fn received_bytes(&self) -> u64 {
+        let shared = lock(&self.shared);
+        shared.buffers.iter().map(Buffer::written_bytes).sum()
+    }
+
     pub fn close_idle_files(&self) {
         lock(&self.shared).binaries.close_idle(perf::now_ns());
     }

@@ -70,6 +70,7 @@ impl Sampler {
             cpus,
             followed,
             waits: waits.as_ref().map(|waits| waits.limits.clone()),
+            received_bytes: Arc::default(),
         };
         let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
         let mut sampler = Self {
@@ -204,6 +205,8 @@ impl Sampler {
             weight,
             loss: Loss::Unexplained,
         }));
+        let bytes = self.ring.end() + self.counters.taken_bytes + self.tracker.received_bytes();
+        self.gauge.received_bytes.store(bytes, SeqCst);
         last
     }
 

@@ -24,6 +24,7 @@ impl Sampler {
             pids.iter().try_for_each(|&pid| process::check_pid(pid))?;
         }
         support::architecture()?;
+        support::descriptors(options)?;
         Ok(match support::load(options) {
             Ok(program) => Self::Bpf(Box::new(bpf::Sampler::start(options, program)?)),
             Err(no_bpf) if options.min_block().is_some() => {
@@ -101,6 +102,14 @@ impl Progress {
         match self {
             Self::Bpf(gauge) => gauge.taken(),
             Self::Perf(status) => status.taken.load(Relaxed),
+        }
+    }
+
+    /// What BPF and the side-band records have brought from the kernel, once sampling has ended.
+    pub fn received_bytes(&self) -> Option<u64> {
+        match self {
+            Self::Bpf(gauge) => Some(gauge.received_bytes.load(Relaxed)),
+            Self::Perf(_) => None,
         }
     }
 

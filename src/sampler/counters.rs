@@ -67,6 +67,8 @@ pub struct Counters {
     tables: [Table; 2],
     /// When stacks with generated code were last harvested alone.
     hurried: Instant,
+    /// The size of the counters that have been harvested.
+    pub taken_bytes: u64,
 }
 
 impl Counters {
@@ -77,6 +79,7 @@ impl Counters {
             memory,
             tables: Default::default(),
             hurried: Instant::now(),
+            taken_bytes: 0,
         }
     }
 
@@ -118,6 +121,7 @@ impl Counters {
                 && is_wanted(sample)
             {
                 let (sample, weight) = (sample.clone(), count.swap(0, SeqCst));
+                self.taken_bytes += size_of::<[u64; 2]>() as u64;
                 out.push(Delivery::Samples {
                     sample,
                     weight,

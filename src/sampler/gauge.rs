@@ -15,6 +15,8 @@ pub struct Gauge {
     pub(super) cpus: Arc<SharedMemory>,
     pub(super) followed: Option<PidSet>,
     pub(super) waits: Option<Limits>,
+    /// Set at the stop.
+    pub(super) received_bytes: Arc<AtomicU64>,
 }
 
 impl Gauge {

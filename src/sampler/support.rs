@@ -159,6 +159,21 @@ pub fn architecture() -> Result<()> {
     ))
 }
 
+/// The loader takes a lack of descriptors for a kernel that lacks features, so it is ruled out first.
+pub fn descriptors(options: &Options) -> Result<()> {
+    /// For the maps, the programs, the output and a few binaries.
+    const BASE: u64 = 64;
+    // An event and a second descriptor, for the process records and for each probe.
+    let needed = BASE + 2 * (perf::online_cpus().len() * (1 + options.probes.len())) as u64;
+    match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        Some(limit) if limit < needed => Err(with_help(
+            format!("sampling needs at least {needed} open files, and the limit is {limit}"),
+            crate::error::MORE_DESCRIPTORS,
+        )),
+        _ => Ok(()),
+    }
+}
+
 fn privileges() -> Result<()> {
     let held = rustix::thread::capabilities(None)?.effective;
     if held.contains(CapabilitySet::SYS_ADMIN)

@@ -162,17 +162,21 @@ impl Running<'_> {
 
     /// Ends sampling, runs `END`, and prints the maps.
     pub fn finish(mut self) -> io::Result<Outcome> {
+        let mut notices = Vec::new();
         if let Some((collector, batches)) = self.attached.sampling.take() {
+            notices = collector.coverage.take_notices();
             collector.stop();
             if !self.has_ended {
                 self.deliver(batches, true)?;
             }
         }
         self.run_all(When::End)?;
+        let status = self.interpreter.exit_status().unwrap_or(0);
+        notices.append(&mut self.interpreter.finish()?);
         Ok(Outcome {
-            status: self.interpreter.exit_status().unwrap_or(0),
+            status,
             counts: self.counts,
-            notices: self.interpreter.finish()?,
+            notices,
         })
     }
 

@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
+use super::coverage::Coverage;
 use crate::perf::now_ns;
 use crate::sampler::{Delivery, Ignored, Options, Progress, Sample, Sampler};
 
@@ -33,6 +34,7 @@ pub struct Batch {
 #[derive(Debug)]
 pub struct Collector {
     pub progress: Progress,
+    pub coverage: Coverage,
     ignored: Ignored,
     /// A byte in it asks for a flush. Closing it stops the thread.
     lifeline: OwnedFd,
@@ -43,16 +45,19 @@ impl Collector {
     pub fn start(options: &Options) -> Result<(Self, Receiver<Batch>)> {
         claim_resources();
         let (requests, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let coverage = Coverage::new(options);
+        let watched = coverage.clone();
         let sampler = Sampler::start(options)?;
         let (progress, ignored) = (sampler.progress(), sampler.ignored());
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
         thread
-            .spawn(move || collect(sampler, &requests, sender))
+            .spawn(move || collect(sampler, &watched, &requests, sender))
             .context("cannot start a thread")?;
         Ok((
             Self {
                 progress,
+                coverage,
                 ignored,
                 lifeline,
             },
@@ -94,7 +99,7 @@ fn claim_resources() {
     }
 }
 
-fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
+fn collect(mut sampler: Sampler, coverage: &Coverage, requests: &OwnedFd, out: Sender<Batch>) {
     let mut harvested = Instant::now();
     loop {
         let wakers = [requests.as_fd()].into_iter().chain(sampler.wakers());
@@ -113,6 +118,7 @@ fn collect(mut sampler: Sampler, requests: &OwnedFd, out: Sender<Batch>) {
         }
         if is_flush || harvested.elapsed() >= HARVEST_EVERY {
             harvested = Instant::now();
+            coverage.check();
             deliveries.append(&mut sampler.harvest());
         }
         if (is_flush || !deliveries.is_empty())

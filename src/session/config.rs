@@ -59,7 +59,7 @@ pub struct Config {
     pub view: View,
 }
 
-/// Where the samples went. All figures count samples, or microseconds off the CPU.
+/// Where the samples went. Figures without a unit count samples, or microseconds off the CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// The profile's total.
@@ -76,6 +76,8 @@ pub struct Stats {
     pub unseen: u64,
     /// Not part of `samples`.
     pub left_out: LeftOut,
+    /// `None` for the fallback.
+    pub bytes_from_kernel: Option<u64>,
     /// `bpf` or `perf`.
     pub sampler: &'static str,
 }

@@ -7,6 +7,7 @@ mod backlog;
 mod builder;
 mod collector;
 mod config;
+mod coverage;
 mod frames;
 mod shortfall;
 mod tally;
@@ -94,6 +95,7 @@ impl Recorder {
     pub fn finish(self) -> Result<Recording> {
         let duration = self.started.1.elapsed();
         let progress = self.collector.progress.clone();
+        let changes = self.collector.coverage.take_notices();
         self.collector.stop();
         let builder = self
             .builder
@@ -105,7 +107,9 @@ impl Recorder {
             duration: Some(duration),
             ..Meta::recorded(self.kind, self.frequency_hz)
         });
+        recording.stats.bytes_from_kernel = progress.received_bytes();
         shortfall::report_waits(progress.left_out(), &mut recording);
+        recording.notices.splice(..0, changes);
         recording.notices.extend(advice);
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
@@ -116,17 +120,6 @@ impl Recorder {
                     .into(),
                 remedy: "run ebprof in the host's PID namespace, as `docker run --pid=host` does"
                     .into(),
-            });
-        }
-        // The kernel lowers its limit by itself when samples take too long.
-        if self.kind == Kind::Cpu
-            && let Err(error) = crate::perf::check_frequency(self.frequency_hz)
-        {
-            recording.notices.push(Notice {
-                what: format!(
-                    "the kernel's limit fell while recording, so samples may be missing: {error}"
-                ),
-                remedy: crate::error::remedy(&error).unwrap_or_default().into(),
             });
         }
         Ok(recording)

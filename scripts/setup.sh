@@ -90,15 +90,21 @@ need_rust() {
 	rust_is_recent || as_builder rustup toolchain install --profile minimal "$rust_version"
 }
 
+# usage: build_programs test|bench
+# Builds the tests or the benchmark as the builder, and prints the path of each program.
+build_programs() {
+	local selection=() built
+	[[ $1 == bench ]] && selection=(--bench '*')
+	built=$(as_builder cargo "$1" "${selection[@]}" --locked --no-run \
+		--message-format json-render-diagnostics) || return
+	sed -n 's|.*"executable":"\([^"]*/deps/[^"]*\)".*|\1|p' <<<"$built"
+}
+
 # usage: run_as_root test|bench [ARGUMENT...]
-# Builds the tests or the benchmark as the builder, and runs them as root.
 run_as_root() {
-	local kind=$1 selection=() built programs program status=0
+	local kind=$1 programs program status=0
 	shift
-	[[ $kind == bench ]] && selection=(--bench '*')
-	built=$(as_builder cargo "$kind" "${selection[@]}" --locked --no-run \
-		--message-format json-render-diagnostics)
-	mapfile -t programs < <(sed -n 's|.*"executable":"\([^"]*/deps/[^"]*\)".*|\1|p' <<<"$built")
+	mapfile -t programs < <(build_programs "$kind")
 	((${#programs[@]})) || fail "cargo built nothing to run" "try \`cargo $kind\` by itself"
 	# Workloads are compiled with rustc, and root may have none of its own.
 	local path

@@ -245,7 +245,7 @@ impl<'a> Root<'a> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let same_file = format!("/proc/self/fd/{}", located.as_raw_fd());
         let file = File::from(fs::open(same_file, flags, Mode::empty()).ok()?);
-        Some(Binary::new(file, path, self.0.cloned()))
+        super::may_keep_open(&file).then(|| Binary::new(file, path, self.0.cloned()))
     }
 }
 

@@ -15,7 +15,7 @@ mod v8;
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -68,6 +68,15 @@ impl Stamp {
 enum Source {
     File(File, Option<Stamp>),
     Memory(Bytes),
+}
+
+/// Whether a file that was just opened may be kept. The last descriptors are for the output and for
+/// uploads: without them a whole profile would be lost, rather than one file's names.
+pub fn may_keep_open(file: &File) -> bool {
+    const RESERVED: u64 = 16;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    // The kernel gives out the lowest free number.
+    limit.is_none_or(|limit| file.as_raw_fd() as u64 + RESERVED < limit)
 }
 
 /// An executable file that some process maps. It may turn out not to be ELF.

@@ -17,13 +17,14 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::mappings::{Backing, Mapping};
 use super::proc::{descriptor_path, proc_dir};
-use crate::elf::{Binary, FileOffset};
+use crate::elf::{Binary, FileOffset, may_keep_open};
 use crate::perf::{self, Mmap};
 
 /// Binaries that no process maps are kept for the next one, up to this many.
 const MAX_UNUSED: usize = 128;
 /// And for this long after they were last mapped, as each keeps its filesystem busy.
 const MAX_IDLE_NS: u64 = 30_000_000_000;
+const SQUEEZE_EVERY_NS: u64 = 10_000_000;
 /// One file can be mapped under ever new names.
 const MAX_NAMES: usize = 4096;
 
@@ -66,6 +67,8 @@ pub struct Binaries {
     vdso: Option<Option<Arc<Binary>>>,
     /// How many binaries there were after the last eviction.
     kept: usize,
+    /// When descriptors last ran out, and all unused binaries were closed.
+    squeezed_ns: u64,
 }
 
 impl Binaries {
@@ -126,7 +129,7 @@ impl Binaries {
         };
         if !self.by_identity.contains_key(&identity) {
             self.evict_unused();
-            let file = File::open(descriptor_path(&found?.0)).ok()?;
+            let file = self.open_within_limit(&found?.0, time_ns)?;
             let root = dirs.iter().find_map(|dir| self.foreign_root(dir));
             let binary = Arc::new(Binary::new(file, path.to_owned(), root));
             self.by_identity.insert(
@@ -144,6 +147,22 @@ impl Binaries {
         let entry = self.by_identity.get_mut(&identity)?;
         entry.last_mapped_ns = time_ns;
         Some(entry.binary.clone())
+    }
+
+    fn open_within_limit(&mut self, reached: &OwnedFd, time_ns: u64) -> Option<File> {
+        let open = || {
+            File::open(descriptor_path(reached))
+                .ok()
+                .filter(may_keep_open)
+        };
+        open().or_else(|| {
+            if time_ns.saturating_sub(self.squeezed_ns) < SQUEEZE_EVERY_NS {
+                return None;
+            }
+            self.squeezed_ns = time_ns;
+            self.close_idle(u64::MAX);
+            open()
+        })
     }
 
     fn foreign_root(&mut self, dir: &Path) -> Option<Arc<OwnedFd>> {

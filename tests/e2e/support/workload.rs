@@ -16,6 +16,12 @@ pub fn source(name: &str) -> PathBuf {
 /// extension calls for.
 #[track_caller]
 pub fn build(name: &str, output: &Path, flags: &[&str]) -> PathBuf {
+    // A VM has no compiler.
+    if let Some(directory) = std::env::var_os("EBPROF_TEST_PREBUILT") {
+        let prebuilt = Path::new(&directory).join([&[name], flags].concat().join(" "));
+        succeed(Command::new("cp").arg(prebuilt).arg(output));
+        return output.to_owned();
+    }
     let compiler = match name.rsplit('.').next() {
         Some("cpp") => "g++",
         Some("rs") => "rustc",

@@ -1,0 +1,104 @@
+//! Under stress, each sample that BPF takes is in the output or counted as lost.
+//!
+//! `Recording::finish` checks that sum. These tests also hold it against the workload's CPU time.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::scene::assert_fails;
+use crate::support::workload::{Built, Running};
+use crate::support::{ebprof, text};
+
+const HZ: f64 = 1999.0;
+
+fn storm(kind: &str, count: &str) -> Recorded {
+    let storm = Built::new("storm.c", &["-O2", "-pthread"]);
+    let recorded = record(&["-F", "1999", "--no-inline", "--", storm.path(), kind, count]);
+    let mut lines = recorded.stderr.lines();
+    let used = lines.find_map(|line| line.strip_prefix("used ")).unwrap();
+    let expected = HZ * used.parse::<f64>().unwrap();
+    let total = recorded.folded.total() as f64;
+    println!(
+        "{kind}: {total} samples for {expected:.0}: {}",
+        recorded.stats
+    );
+    assert_near(total, expected, 0.1 * expected, &recorded);
+    recorded
+}
+
+#[test]
+fn a_fork_storm_adds_up() {
+    let recorded = storm("forks", "1500");
+    let whole = recorded.folded.under("main;forks;brief");
+    assert!(
+        whole * 10 > recorded.folded.under("brief") * 9,
+        "{recorded}"
+    );
+}
+
+#[test]
+fn two_thousand_threads_add_up() {
+    let recorded = storm("threads", "2000");
+    let whole = recorded.folded.under("start_thread;in_thread;brief");
+    assert!(
+        whole * 10 > recorded.folded.under("brief") * 9,
+        "{recorded}"
+    );
+}
+
+#[test]
+fn two_profilers_each_get_every_sample() {
+    let shares = Built::new("shares.c", &["-O0"]);
+    let mut target = Running::start(&mut Command::new(shares.path()));
+    let pid = rustix::process::Pid::from_child(&target.0);
+    rustix::process::kill_process(pid, Signal::STOP).unwrap();
+    let mut both = [0; 2].map(|_| Recording::start(&["-F", "1999", "-p", &target.pid()]));
+    both.iter_mut().for_each(Recording::await_sampling);
+    rustix::process::kill_process(pid, Signal::CONT).unwrap();
+    target.await_cpu(1.5);
+    drop(target);
+    for recorded in both.map(Recording::finish) {
+        let total = recorded.folded.total() as f64;
+        assert_near(total, 1.5 * HZ, 0.15 * HZ, &recorded);
+        let share = recorded.folded.percent("main;sixty;spin");
+        assert_near(share, 60.0, 4.0, &recorded);
+    }
+}
+
+#[test]
+fn too_few_descriptors_give_an_error_or_a_profile_that_says_what_it_lacks() {
+    let limited = |limit: &str| {
+        let mut command = Command::new("prlimit");
+        command.arg(format!("--nofile={limit}"));
+        command.arg(ebprof().get_program());
+        command
+    };
+    let refusal = |limit| {
+        let mut command = limited(limit);
+        text(&assert_fails(command.args(["record", "--", "true"]), 125, "`ulimit -n`").stderr)
+    };
+    refusal("5");
+    let stderr = refusal("40");
+    let (_, rest) = stderr.split_once("at least ").expect(&stderr);
+    let least = rest.split(' ').next().unwrap();
+
+    // Each job is another binary, and they outnumber the descriptors.
+    let [spawner, job] = ["spawner.c", "short_job.c"].map(|name| Built::new(name, &["-O2"]));
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = limited(least);
+    command.current_dir(&directory);
+    let jobs = [spawner.path(), "150", "0.005", "0", job.path()];
+    let arguments = [&["-F", "1999", "--no-inline", "--"][..], &jobs].concat();
+    let recorded = Recording::start_with(command, &arguments).finish();
+    println!("{}", recorded.stderr);
+    let samples = recorded.folded.under("short_job") as f64;
+    assert_near(samples, 0.8 * HZ, 0.2 * HZ, &recorded);
+    let named = recorded.folded.under("main;job_00000000") as f64;
+    let explains = recorded.stderr.contains("limit on open files");
+    assert!(
+        named > 0.0 && (named > 0.7 * samples || explains),
+        "{recorded}"
+    );
+}

@@ -228,7 +228,7 @@ GLOBAL int end_run(u64 address)
 }
 
 /* Adds the frame in hand and moves on to its caller. Gives GO_ON, or flags for the sample. */
-GLOBAL int python_step(int wants_lines)
+GLOBAL int python_step(u32 wants_lines)
 {
 	struct python_walk *walk = array_entry(&python_walks, 0);
 	u64 frame, is_entry;

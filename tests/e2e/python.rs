@@ -198,8 +198,9 @@ fn waits_have_python_frames_even_if_they_began_earlier() {
     let wall_us = 1e6 * recorded.stats["duration_seconds"].as_f64().unwrap();
     assert_near(parked, wall_us, 0.03 * wall_us, &recorded);
     let [long, short] = ["long", "short"].map(|n| own.under(&format!("<module>;naps;{n}_nap")));
-    // A wait lasts until the thread runs again, so their ratio depends on the load.
-    assert_near((long + short) as f64, wall_us, 0.03 * wall_us, &recorded);
+    // How long this thread is blocked, rather than preempted, depends on the load.
+    let blocked = own.total() as f64 - parked;
+    assert_near((long + short) as f64, blocked, 0.03 * blocked, &recorded);
     assert!(long > short && short > 0, "{recorded}");
 }
 

@@ -140,3 +140,62 @@ fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
     hash ^ hash >> 29
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::offsets::Offsets;
+    use super::*;
+
+    const CODE: u64 = 0;
+    const NAME: u64 = 256;
+    const FILE: u64 = 384;
+
+    /// A 3.12 process whose memory is a code object and two ASCII strings.
+    fn image() -> (Layout, Vec<u8>) {
+        let offsets = Offsets::of(12, &[]).unwrap();
+        let mut bytes = vec![0; 512];
+        let mut put = |object: u64, offset: u8, word: u64| {
+            let at = object as usize + usize::from(offset);
+            bytes[at..at + 8].copy_from_slice(&word.to_le_bytes());
+        };
+        put(CODE, offsets.object_type, 77);
+        put(CODE, offsets.code_name, NAME);
+        put(CODE, offsets.code_file, FILE);
+        for (text, letter) in [(NAME, b'f'), (FILE, b'x')] {
+            put(text, offsets.text_length, 1);
+            put(text, offsets.text_state, 0b110_0100);
+            put(text, offsets.text_data, letter.into());
+        }
+        let (runtime, code_type) = (0, 77);
+        (
+            Layout {
+                runtime,
+                code_type,
+                offsets,
+            },
+            bytes,
+        )
+    }
+
+    #[test]
+    fn an_object_that_changed_since_its_mark_has_its_old_name_or_none() {
+        let ((of, bytes), memory) = (image(), tempfile::tempfile().unwrap());
+        memory.write_all_at(&bytes, 0).unwrap();
+        let texts = [NAME, FILE].map(|text| Text::read(&memory, &of, text).unwrap());
+        let names = texts.iter().fold(1, |hash, text| text.mix_into(hash));
+        let mark = Code::mark_at(&memory, &of, CODE).unwrap() | names >> 40 << INSTRUCTION_BITS;
+        let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..2000 {
+            let mut damaged = bytes.clone();
+            for _ in 0..4 {
+                damaged[random.usize(..bytes.len())] = random.u8(..);
+            }
+            memory.write_all_at(&damaged, 0).unwrap();
+            match Code::read(&memory, &of, CODE, mark, true) {
+                Some(code) => assert_eq!(&*code.name, "f (x)"),
+                None => refused += 1,
+            }
+        }
+        assert!((1..2000).contains(&refused), "{refused}");
+    }
+}

@@ -4,9 +4,10 @@
 //! request is a version, a command and three arguments, each ended by a NUL. The reply starts with
 //! a status. SIGQUIT kills a process that does not handle it, so it is sent only on proof.
 
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ use crate::runtime::home::{Home, Status};
 use crate::sys::unix_socket;
 
 const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
+/// The reply is a status, and at most a short complaint.
+const MAX_REPLY_BYTES: usize = 4096;
 /// For the JVM to start listening, and again for it to answer.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
 const POLL_EVERY: Duration = Duration::from_millis(5);
@@ -131,9 +134,10 @@ fn socket(home: &Home) -> Result<Option<OwnedFd>, Failure> {
 }
 
 fn start_listener(home: &Home, flags: Flags, pidfd: &OwnedFd) -> Result<OwnedFd, Failure> {
-    // Under -Xrs it starts to listen by itself.
-    let may_signal = !flags.reduce_signal_usage;
-    if may_signal && flags.is_embedded {
+    // With either flag it starts to listen by itself, if it has not come that far yet.
+    let will_listen = flags.reduce_signal_usage || flags.start_attach_listener;
+    let may_signal = !flags.reduce_signal_usage && !flags.is_embedded;
+    if !may_signal && !will_listen {
         return Err(Failure::Deaf);
     }
     if may_signal {
@@ -215,14 +219,57 @@ fn converse(home: &Home, socket: &OwnedFd) -> Result<Duration, Failure> {
         return Err(Failure::Obstructed);
     }
     let began = Instant::now();
-    let mut status = [0; 2];
-    (stream.set_read_timeout(Some(TIME_LIMIT)))
-        .and_then(|()| stream.write_all(REQUEST))
-        .and_then(|()| stream.read_exact(&mut status))
-        .map_err(|_| Failure::Silent)?;
-    match &status {
+    let reply = exchange(&mut stream).map_err(|_| Failure::Silent)?;
+    match reply.get(..2).ok_or(Failure::Silent)? {
         b"0\n" if home.reach(&home.map_name()).is_none() => Err(Failure::Obstructed),
         b"0\n" => Ok(began.elapsed()),
         _ => Err(Failure::TooOld),
+    }
+}
+
+/// Gives the whole reply. Java 25 sends the status first, and has written the map only when it
+/// hangs up.
+fn exchange(stream: &mut UnixStream) -> io::Result<Vec<u8>> {
+    let deadline = Instant::now() + TIME_LIMIT;
+    stream.write_all(REQUEST)?;
+    let (mut reply, mut len) = (vec![0; MAX_REPLY_BYTES], 0);
+    while len < reply.len() {
+        // A limit of zero is an error.
+        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        match stream.read(&mut reply[len..]) {
+            Ok(0) => break,
+            Ok(count) => len += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    reply.truncate(len);
+    Ok(reply)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What `exchange` gives when the JVM sends these pieces, with a pause after each.
+    fn reply_to(pieces: &[&[u8]]) -> Vec<u8> {
+        let (mut ours, mut theirs) = UnixStream::pair().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                theirs.read_exact(&mut [0; REQUEST.len()]).unwrap();
+                for piece in pieces {
+                    theirs.write_all(piece).unwrap();
+                    std::thread::sleep(POLL_EVERY);
+                }
+            });
+            exchange(&mut ours).unwrap()
+        })
+    }
+
+    #[test]
+    fn a_reply_is_awaited_past_its_status_up_to_a_limit() {
+        assert_eq!(reply_to(&[b"0\n", b"written"]), b"0\nwritten");
+        let flood = [b'0'; 2 * MAX_REPLY_BYTES];
+        assert_eq!(reply_to(&[&flood]).len(), MAX_REPLY_BYTES);
     }
 }

@@ -18,6 +18,7 @@ const FIRST_VERSION: u32 = 16;
 pub struct Flags {
     pub preserve_frame_pointer: bool,
     pub disable_attach_mechanism: bool,
+    pub start_attach_listener: bool,
     /// `-Xrs`
     pub reduce_signal_usage: bool,
     pub is_too_old: bool,
@@ -59,6 +60,7 @@ impl Flags {
         Self {
             preserve_frame_pointer: is_on("PreserveFramePointer"),
             disable_attach_mechanism: is_on("DisableAttachMechanism"),
+            start_attach_listener: is_on("StartAttachListener"),
             reduce_signal_usage: has_xrs || is_on("ReduceSignalUsage"),
             ..Self::default()
         }
@@ -88,6 +90,7 @@ impl Memory<'_> {
             Some(Flags {
                 preserve_frame_pointer: is_on("PreserveFramePointer")?,
                 disable_attach_mechanism: is_on("DisableAttachMechanism")?,
+                start_attach_listener: is_on("StartAttachListener")?,
                 reduce_signal_usage: is_on("ReduceSignalUsage")?,
                 is_too_old,
                 is_embedded: false,

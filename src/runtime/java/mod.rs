@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::Glosses;
 use super::home::Home;
+use crate::elf::Binary;
 use crate::perf::now_ns;
 use crate::process::{Backing, Mappings};
 use attach::Failure;
@@ -30,6 +31,8 @@ const TRUST_NS: u64 = 5 * SECOND_NS;
 /// A JVM that cannot take a signal after this long never will.
 const MAX_START_NS: u64 = 10 * SECOND_NS;
 const RETRY_NS: u64 = 60 * SECOND_NS;
+/// A launcher is a `main` that calls one function, so it has few dynamic symbols.
+const MAX_LAUNCHER_STRING_BYTES: usize = 64 << 10;
 
 pub struct Jvm {
     pub keeps_frame_pointers: bool,
@@ -70,9 +73,8 @@ impl Jvm {
         let mut flags = home
             .map(|home| Flags::read(home.tgid, &library))
             .unwrap_or_default();
-        flags.is_embedded = !mappings.as_slice().iter().any(|mapping| {
-            matches!(&mapping.backing, Backing::File(binary) if binary.path().ends_with("libjli.so"))
-        });
+        flags.is_embedded = !(mappings.as_slice().iter())
+            .any(|mapping| matches!(&mapping.backing, Backing::File(file) if is_launcher(file)));
         Some(Self {
             keeps_frame_pointers: flags.preserve_frame_pointer,
             failure: match home {
@@ -177,6 +179,17 @@ impl Drop for Jvm {
             .lock()
             .unwrap_or_else(PoisonError::into_inner) = false;
     }
+}
+
+/// Whether it is `java` or another of the JDK's tools. That their library, libjli.so, is loaded
+/// proves nothing: `-javaagent` loads it into any program.
+fn is_launcher(binary: &Binary) -> bool {
+    let mentions = binary.lazy_section(".dynstr").is_some_and(|mut section| {
+        let strings = section.prefix(MAX_LAUNCHER_STRING_BYTES);
+        let mut names = strings.split(|&byte| byte == 0);
+        strings.len() < MAX_LAUNCHER_STRING_BYTES && names.any(|name| name == b"JLI_Launch")
+    });
+    mentions && binary.export("JLI_Launch").is_none()
 }
 
 /// `int java.util.HashMap.size()` becomes `java.util.HashMap.size`. `None` for a stub's name.

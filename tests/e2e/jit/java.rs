@@ -1,16 +1,20 @@
 //! JVMs that are already running, each in a container and as another user.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{chown, symlink};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+
+use rustix::process::Signal;
 
 use super::{Target, assert_shares, contained};
 use crate::agent::node::Node;
 use crate::support::pyroscope::Pyroscope;
+use crate::support::recording::Recording;
 use crate::support::scene::{NOBODY, Scene, eventually};
-use crate::support::succeed;
-use crate::support::workload::{self, Running};
+use crate::support::workload::{self, Built, Running};
+use crate::support::{succeed, text};
 
 const JAVA: &str = "java -XX:-Inline -XX:TieredStopAtLevel=1 -Xbatch";
 const FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
@@ -110,6 +114,44 @@ fn a_jvm_that_forbids_attaching_is_not_signalled() {
     );
     assert!(!scene.read("log").contains("PrintThreads"));
     assert_eq!(traces(&scene), [""; 0]);
+}
+
+#[test]
+fn a_program_that_embeds_a_jvm_is_not_signalled() {
+    let java = succeed(Command::new("sh").args(["-c", "realpath $(command -v java)"]));
+    let lib = text(&java.stdout).trim().replace("/bin/java", "/lib");
+    let libraries = ["server/libjvm.so", "libinstrument.so"].map(|name| format!("{lib}/{name}"));
+    let (host, remedy) = (
+        Built::new("jvm_host.c", &["-O2"]),
+        "-XX:+StartAttachListener",
+    );
+
+    let scene = new_scene();
+    succeed(Command::new("cp").arg(host.path()).arg(scene.path("host")));
+    let arguments = format!("./host {} -XX:-StartAttachListener", libraries.join(" "));
+    let recorded = Target::contained(&scene, &arguments).record(0.05, &[]);
+    assert!(!scene.path("quit").exists(), "{recorded}");
+    assert_eq!(traces(&scene), [""; 0]);
+    assert!(recorded.stderr.contains(remedy), "{recorded}");
+
+    // It runs generated code before it listens, so the first request can come too early.
+    let scene = new_scene();
+    succeed(Command::new("cp").arg(host.path()).arg(scene.path("host")));
+    let start = format!(
+        "echo; read go; exec ./host {} {remedy}",
+        libraries.join(" ")
+    );
+    fs::write(scene.path("start"), start).unwrap();
+    let mut running = Running::start(contained(&scene, "sh start").stdin(Stdio::piped()));
+    let mut recording = Recording::start(&["-F", "999", "-p", &running.pid()]);
+    recording.await_sampling();
+    drop(running.0.stdin.take());
+    let mut lines = BufReader::new(running.0.stdout.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap() == "ready"));
+    recording.signal(Signal::TERM);
+    let recorded = recording.finish();
+    assert!(recorded.folded.under("Interpreter_[j]") > 0, "{recorded}");
+    assert!(!scene.path("quit").exists(), "{recorded}");
 }
 
 #[test]

@@ -2,7 +2,8 @@
 //! `EBPROF_TEST_OLD_PYTHON` one that is to be refused.
 
 use std::fs;
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use rustix::process::Signal;
@@ -190,18 +191,35 @@ fn a_renamed_interpreter_that_only_a_container_has_is_read() {
 
 #[test]
 fn waits_have_python_frames_even_if_they_began_earlier() {
-    let target = Running::start(&mut work(&["naps"]));
-    let recorded = record(&["--off-cpu", "-d", "2", "-p", &target.pid()]);
+    let mut target = Running::start(work(&["naps"]).stdin(Stdio::piped()));
+    let sleep = format!("{} ", libc::SYS_clock_nanosleep);
+    eventually("a thread is parked", || {
+        let tasks = fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
+        let mut calls = tasks.map(|task| fs::read_to_string(task.unwrap().path().join("syscall")));
+        calls.any(|call| call.unwrap().starts_with(&sleep))
+    });
+    let mut recording = Recording::start(&["--off-cpu", "-p", &target.pid()]);
+    recording.await_sampling();
+    writeln!(target.0.stdin.as_mut().unwrap()).unwrap();
+    let mut lines = BufReader::new(target.0.stdout.as_mut().unwrap()).lines();
+    let spent = lines.next().unwrap().unwrap();
+    recording.signal(Signal::TERM);
+    let recorded = recording.finish();
+
     let own = own(&recorded.folded);
     assert_whole(&own);
     let parked = own.under("parked;parked.<locals>.<lambda>") as f64;
     let wall_us = 1e6 * recorded.stats["duration_seconds"].as_f64().unwrap();
     assert_near(parked, wall_us, 0.03 * wall_us, &recorded);
-    let [long, short] = ["long", "short"].map(|n| own.under(&format!("<module>;naps;{n}_nap")));
-    // How long this thread is blocked, rather than preempted, depends on the load.
-    let blocked = own.total() as f64 - parked;
-    assert_near((long + short) as f64, blocked, 0.03 * blocked, &recorded);
-    assert!(long > short && short > 0, "{recorded}");
+    // A nap blocks for at least the time that it asks for, and at most the time that it takes,
+    // which includes being preempted. On an idle machine the two meet.
+    let (long, short) = spent.split_once(' ').unwrap();
+    for (name, asked_us, spent_us) in [("long", 1.8e6, long), ("short", 0.2e6, short)] {
+        let bounds = 0.97 * asked_us..1.001 * spent_us.parse::<f64>().unwrap();
+        let blocked_us = own.under(&format!("<module>;naps;{name}_nap")) as f64;
+        println!("{name}: {blocked_us} in {bounds:?}");
+        assert!(bounds.contains(&blocked_us), "{bounds:?}: {recorded}");
+    }
 }
 
 #[test]

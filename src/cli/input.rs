@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use clap::builder::PossibleValue;
 
 use super::say;
 use crate::error::{Help, printable, with_help};
@@ -46,6 +47,33 @@ pub enum UnitName {
     Ns,
     Us,
     Ms,
+}
+
+impl clap::ValueEnum for KernelStack {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::First, Self::Second, Self::None]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::First => "first",
+            Self::Second => "second",
+            Self::None => "none",
+        }))
+    }
+}
+
+impl clap::ValueEnum for Prints {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Sum, Self::Last]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Sum => "sum",
+            Self::Last => "last",
+        }))
+    }
 }
 
 #[derive(clap::Args, Clone, Debug, Default)]

@@ -13,7 +13,7 @@ pub struct Options {
 }
 
 /// Which stack in a bpftrace key is the kernel's.
-#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum KernelStack {
     First,
     Second,
@@ -21,7 +21,7 @@ pub enum KernelStack {
 }
 
 /// What counts of a bpftrace map that is printed several times.
-#[derive(clap::ValueEnum, Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub enum Prints {
     Sum,
     Last,

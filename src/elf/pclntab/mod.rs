@@ -6,7 +6,7 @@
 mod function;
 mod module;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::ops::Range;
 

@@ -1,17 +1,17 @@
-//! Compares the reader with Go's own tools, and damages what it reads.
+//! Compares the reader with Go's own tools.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::elf::{Binary, ElfAddr};
+use crate::elf::Binary;
 
 fn open(path: &Path) -> Binary {
     Binary::new(File::open(path).unwrap(), path.to_owned(), None)
 }
 
-fn build(dir: &Path) -> PathBuf {
+pub fn build(dir: &Path) -> PathBuf {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/workloads/go_work.go");
     let mut go = Command::new("go");
     let status = go.args(["build", "-o", "program", source]).current_dir(dir);
@@ -80,63 +80,4 @@ fn section_headers_are_not_needed() {
     file.write_all_at(&[0; 8], 40).unwrap();
     assert!(open(&path).section(".text").is_none());
     assert_eq!(count(), before);
-}
-
-#[test]
-fn damage_costs_names_but_never_panics() {
-    let dir = tempfile::tempdir().unwrap();
-    let path = build(dir.path());
-    let (clean, binary) = (fs::read(&path).unwrap(), open(&path));
-    let (layout, table) = (binary.layout().unwrap(), binary.pclntab().unwrap());
-    let span = |name| {
-        let section = binary.section(name)?;
-        let (offset, _) = layout.rest_of_segment(section.address)?;
-        Some(offset..offset + section.bytes.len() as u64)
-    };
-    let whole = span(".gopclntab").unwrap();
-    let module = span(".go.module").or(span(".noptrdata")).unwrap();
-    let code = table.text..table.entry(table.index().last().unwrap());
-    let file = File::options().write(true).open(&path).unwrap();
-
-    let (mut named, mut unnamed) = (0, 0);
-    for seed in 0..60 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (range, count) = match seed % 4 {
-            0 => (whole.start..whole.start + 72, 1),
-            1 => (module.clone(), 8),
-            _ => (whole.clone(), 4000),
-        };
-        let places: Vec<_> = (0..count).map(|_| random.u64(range.clone()) & !3).collect();
-        for &at in &places {
-            let word = [0, u32::MAX, 1 << 31, random.u32(..64), random.u32(..)][random.usize(..5)];
-            file.write_all_at(&word.to_le_bytes(), at).unwrap();
-        }
-        let damaged = open(&path);
-        for _ in 0..200 {
-            let address = random.u64(code.clone());
-            let Some(function) = damaged.pclntab().and_then(|table| table.function(address)) else {
-                unnamed += 1;
-                continue;
-            };
-            assert!(function.range.contains(&address));
-            for position in function.positions(address).into_iter().flatten() {
-                assert!(function.range.contains(&position.address));
-                let _ = (
-                    function.file(position.address),
-                    function.line(position.address),
-                );
-            }
-            named += 1;
-        }
-        let (offset, _) = layout
-            .rest_of_segment(ElfAddr(random.u64(code.clone())))
-            .unwrap();
-        let chunk = offset >> crate::unwind::CHUNK_BITS;
-        let rows = crate::unwind::chunk_rows(&damaged, chunk, &mut Default::default());
-        assert!(rows.is_sorted_by(|a, b| a.0 < b.0));
-        for &at in &places {
-            file.write_all_at(&clean[at as usize..][..4], at).unwrap();
-        }
-    }
-    assert!(named > 1000 && unnamed > 1000, "{named} and {unnamed}");
 }

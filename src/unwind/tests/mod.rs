@@ -4,6 +4,7 @@ mod gdb;
 mod hostile;
 mod libraries;
 mod memory;
+mod pclntab;
 mod replay;
 
 use std::fs::File;

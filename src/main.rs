@@ -8,6 +8,7 @@ mod error;
 mod format;
 mod http;
 mod perf;
+mod plural;
 mod process;
 mod profile;
 mod pyroscope;

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use crate::format::labels::Labels;
+use crate::plural::counted;
 use crate::profile::Profile;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +34,8 @@ impl Report {
     pub fn new(profile: &Profile, order: Order) -> Self {
         let mut labels = Labels::new(profile);
         let mut rows: Vec<Row> = Vec::new();
-        let counted = profile.stacks().filter(|&(_, weight)| weight > 0);
-        for (index, (frames, weight)) in counted.enumerate() {
+        let weighed = profile.stacks().filter(|&(_, weight)| weight > 0);
+        for (index, (frames, weight)) in weighed.enumerate() {
             let mut leaf = 0;
             for label in labels.of(frames) {
                 rows.resize_with(rows.len().max(label + 1), Row::default);
@@ -64,8 +65,8 @@ impl Report {
     /// Writes the first `limit` rows, under a line that says what they are part of.
     pub fn write(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
         let (total, functions) = (self.total, self.rows.len());
-        let plural = if functions == 1 { "" } else { "s" };
-        write!(out, "{total} {} in {functions} function{plural}", self.unit)?;
+        let rows = counted(functions as u64, "function");
+        write!(out, "{total} {} in {rows}", self.unit)?;
         if limit < functions {
             write!(out, "; showing the top {limit}")?;
         }

@@ -11,6 +11,7 @@ use object::Object;
 use procfs::process::{MMapPath, Process};
 
 use super::output::Output;
+use crate::elf::debug_file::hex;
 use crate::error::{self, Help, with_help};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::sampler;
@@ -137,7 +138,7 @@ fn libc_symbols() -> anyhow::Result<String> {
         return Ok(format!("in {}", libc.display()));
     }
     if let Some([first, rest @ ..]) = elf.build_id()? {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let rest = hex(rest);
         let debug_file = format!("/usr/lib/debug/.build-id/{first:02x}/{rest}.debug");
         if Path::new(&debug_file).exists() {
             return Ok(format!("in {debug_file}"));

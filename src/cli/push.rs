@@ -15,9 +15,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::input::{self, InputArgs};
 use super::say;
 use super::server::{ServerArgs, environment};
-use super::summary::counted;
 use crate::error::{self, with_help};
 use crate::format::{UNKNOWN, pprof};
+use crate::plural::counted;
 use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, LOST, Profile, Unit};
 use crate::pyroscope::{
     Backoff, Client, Failure, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::say;
+use crate::plural::counted;
 use crate::profile::Kind;
 use crate::session::{Config, Notice, Recording, Target};
 
@@ -19,10 +20,6 @@ pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
         Some(_) => format!("{subject}, off-CPU time in {seconds:.digits$} s"),
         None => format!("{subject}, {seconds:.digits$} s at {hz} Hz"),
     }
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn print(title: &str, recording: &Recording) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::frames::Unnamed;
 use super::{Notice, Stats};
+use crate::plural::counted;
 use crate::profile::Kind;
 use crate::sampler::{Loss, Route};
 use crate::unwind::Cut;
@@ -145,13 +146,12 @@ impl Tally {
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
             let percent = 100.0 * count as f64 / self.stats.samples as f64;
-            let plural = if count == 1 { "" } else { "s" };
             let place = match flaw {
                 Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
                 _ => String::new(),
             };
             let (amount, remedy) = match kind {
-                Kind::Cpu => (format!("{count} sample{plural}"), remedy),
+                Kind::Cpu => (counted(count, "sample"), remedy),
                 Kind::OffCpu => (
                     format!("{count} µs"),
                     flaw.remedy_off_cpu().unwrap_or(remedy),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Change, Comparison, Finding, Measure, Side};
+use crate::plural::counted;
 use crate::profile::Kind;
 
 /// The innermost frames of a path that are shown. JSON has them all.
@@ -109,10 +110,6 @@ impl Comparison {
         ];
         sections.into_iter().filter(|section| !section.1.is_empty())
     }
-}
-
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn heading(finding: &Finding, quote: fn(&str) -> String) -> String {

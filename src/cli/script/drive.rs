@@ -15,6 +15,7 @@ use crate::cli::output::{self, Output};
 use crate::cli::stop::{self, Reason, Stopper};
 use crate::cli::{say, summary};
 use crate::error::{self, with_help};
+use crate::plural::counted;
 use crate::process;
 use crate::script::{Attached, Interpreter, Outcome, OutputFormat, Program, Running, Setup};
 use crate::sys::child::Child;
@@ -126,7 +127,7 @@ impl Driver<'_> {
         }
         let mut running = attached.begin(interpreter)?;
         if !self.args.quiet && self.args.format != Format::Json {
-            let probes = summary::counted(self.program.probes.len() as u64, "probe");
+            let probes = counted(self.program.probes.len() as u64, "probe");
             say(format_args!("Attaching {probes}..."));
         }
         (&sink).flush()?;

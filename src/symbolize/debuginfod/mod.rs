@@ -18,6 +18,7 @@ use ureq::Agent;
 
 use crate::elf::{Binary, debug_file};
 use crate::http::{Endpoint, Env, choose_proxy, trusted_roots};
+use crate::plural::counted;
 use cache::Cache;
 
 /// Leaves time for the next server when one does not answer at all.
@@ -145,10 +146,10 @@ impl Debuginfod {
     pub fn trouble(&self) -> Option<String> {
         let progress = self.progress();
         let count = Some(progress.failed_files).filter(|&count| count > 0)?;
-        let plural = if count == 1 { "" } else { "s" };
+        let files = counted(count as u64, "file");
         let failure = progress.first_failure.as_ref()?;
         Some(format!(
-            "debuginfod gave no debug info for {count} file{plural}, so names may be missing: {failure}"
+            "debuginfod gave no debug info for {files}, so names may be missing: {failure}"
         ))
     }
 

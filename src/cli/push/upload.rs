@@ -1,26 +1,20 @@
-//! `ebprof push`: uploads profiles to Pyroscope.
-//!
-//! Every option and file is checked, and encoded, before the first byte is sent. A failure after
-//! that says what was stored.
+//! Reads, labels and encodes the files, and warns of what is doubtful in them.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::input::{self, InputArgs};
-use super::say;
-use super::server::{ServerArgs, environment};
-use crate::error::{self, with_help};
+use crate::cli::input::{self, InputArgs};
+use crate::cli::say;
+use crate::error::with_help;
 use crate::format::{UNKNOWN, pprof};
 use crate::plural::counted;
 use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, LOST, Profile, Unit};
 use crate::pyroscope::{
-    Backoff, Client, Failure, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
+    Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
 };
 
 /// More CPUs than this, all busy for the whole profile, suggest a wrong unit.
@@ -29,94 +23,24 @@ const MAX_PLAUSIBLE_CPUS: f64 = 4096.0;
 /// for a count, make 28 hours.
 const MAX_PLAUSIBLE_SECONDS: f64 = 24.0 * 3600.0;
 
-#[derive(clap::Args, Debug)]
-pub struct Args {
-    /// Profiles in any format that ebprof reads; `-`, or none, for stdin
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
-
-    #[command(flatten)]
-    input: InputArgs,
-
-    /// How often to repeat a request whose failure may pass
-    #[arg(long, value_name = "COUNT", default_value_t = 4)]
-    retries: u16,
-
-    /// Print only warnings and errors
-    #[arg(short, long)]
-    quiet: bool,
-
-    #[command(flatten)]
-    server: ServerArgs,
-}
-
-pub fn run(mut args: Args) -> anyhow::Result<()> {
-    args.settle_files()?;
-    let labels = args.server.labels(&environment)?;
-    let mut client = args.server.client(&environment)?;
-    let uploads = prepare(&args, &labels)?;
-    if client.exposes_credentials() {
-        say("warning: the credentials cross the network unencrypted\nhelp: use an https:// URL");
-    }
-
-    let bar = progress_bar(uploads.iter().map(|u| u.parts.len()).sum(), args.quiet);
-    for (index, upload) in uploads.iter().enumerate() {
-        for (stored, part) in upload.parts.iter().enumerate() {
-            send(&mut client, part, args.retries, &bar)
-                .map_err(|failure| explain(failure, &uploads, index, stored))?;
-            bar.inc(1);
-        }
-        if !args.quiet {
-            bar.suspend(|| say(upload.summary(&client)));
-        }
-    }
-    Ok(())
-}
-
-impl Args {
-    fn settle_files(&mut self) -> anyhow::Result<()> {
-        // In `push --url app.folded` the `--url` is a bare one.
-        let is_file = |value: &mut String| {
-            let path = Path::new(value);
-            !value.contains("://") && (input::is_stdin(path) || path.exists())
-        };
-        if let Some(file) = self
-            .server
-            .url
-            .as_mut()
-            .and_then(|url| url.take_if(is_file))
-        {
-            self.files.insert(0, file.into());
-        }
-        if self.files.is_empty() {
-            self.files.push("-".into());
-        } else if self
-            .files
-            .iter()
-            .filter(|path| input::is_stdin(path))
-            .count()
-            > 1
-        {
-            return Err(with_help("cannot read stdin twice", "give `-` once"));
-        }
-        Ok(())
-    }
-}
-
 /// One file, ready to send.
-struct Upload {
-    name: String,
+pub struct Upload {
+    pub name: String,
     labels: Labels,
-    parts: Vec<Part>,
+    pub parts: Vec<Part>,
     period_ns: u64,
     kind: Kind,
     assumptions: Vec<String>,
     /// The time that was taken for now, if neither the file nor an option gave one.
-    assumed_end: Option<SystemTime>,
+    pub assumed_end: Option<SystemTime>,
 }
 
-fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
-    let mut files = load(args)?;
+pub fn prepare(
+    paths: &[PathBuf],
+    input: &InputArgs,
+    labels: &Labels,
+) -> anyhow::Result<Vec<Upload>> {
+    let mut files = load(paths, input)?;
     // Taken after reading, since a pipe may stay open for hours.
     let now = SystemTime::now();
     let start = |profile: &Profile| profile.meta.start.unwrap_or(now);
@@ -129,7 +53,7 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
         let series = all_series
             .entry(complete(labels.clone(), &profile, &fingerprint))
             .or_insert_with_key(|labels| Series::new(labels.clone()));
-        warn_if_absurd(&name, &args.input, &profile);
+        warn_if_absurd(&name, input, &profile);
         let (parts, shortened) = series
             .encode(&profile, start(&profile))
             .with_context(|| format!("cannot push {name}"))?;
@@ -140,7 +64,7 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
             parts,
             period_ns: pprof::period_ns(&profile.meta),
             kind: profile.meta.kind,
-            assumptions: assumptions(&args.input, &profile),
+            assumptions: assumptions(input, &profile),
             assumed_end: profile.meta.start.is_none().then_some(now),
         });
     }
@@ -148,10 +72,10 @@ fn prepare(args: &Args, labels: &Labels) -> anyhow::Result<Vec<Upload>> {
 }
 
 /// The files that have samples, with their names.
-fn load(args: &Args) -> anyhow::Result<Vec<(String, Profile)>> {
+fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Profile)>> {
     let (mut files, mut empty) = (Vec::new(), Vec::new());
-    for path in &args.files {
-        let (name, profile) = (input::name(path), args.input.load(path)?);
+    for path in paths {
+        let (name, profile) = (input::name(path), input.load(path)?);
         match profile.total() {
             0 => empty.push(name),
             _ => files.push((name, profile)),
@@ -265,7 +189,7 @@ fn warn_if_shortened(name: &str, shortened: Shortened) {
 }
 
 impl Upload {
-    fn what(&self) -> &'static str {
+    pub fn what(&self) -> &'static str {
         match self.kind {
             Kind::Cpu => "CPU",
             Kind::OffCpu => "off-CPU time",
@@ -273,12 +197,12 @@ impl Upload {
     }
 
     /// The time in the first `parts` parts.
-    fn seconds(&self, parts: usize) -> f64 {
+    pub fn seconds(&self, parts: usize) -> f64 {
         let weight: u64 = self.parts[..parts].iter().map(|part| part.weight).sum();
         weight as f64 * self.period_ns as f64 / 1e9
     }
 
-    fn summary(&self, client: &Client) -> String {
+    pub fn summary(&self, client: &Client) -> String {
         let mut text = format!(
             "pushed {} to {}: {:.3} s of {} in {}\n  labels: {}",
             self.name,
@@ -293,88 +217,4 @@ impl Upload {
         }
         text
     }
-}
-
-fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
-    if quiet || !io::stderr().is_terminal() {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("pushing [{bar:24}] {pos}/{len} parts, {elapsed}");
-    let bar = ProgressBar::new(parts as u64)
-        .with_style(style.expect("the template is valid").progress_chars("=> "))
-        .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(250));
-    bar
-}
-
-fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Result<(), Failure> {
-    let mut backoff = Backoff::default();
-    let (mut failures, mut may_be_stored) = (0, false);
-    while let Err(mut failure) = client.send(part) {
-        may_be_stored |= failure.may_be_stored;
-        failure.may_be_stored = may_be_stored;
-        if !failure.is_transient || retries == 0 {
-            return Err(failure);
-        } else if failures == retries {
-            let attempts = u32::from(retries) + 1;
-            failure.error = failure
-                .error
-                .context(format!("gave up after {attempts} attempts"));
-            return Err(failure);
-        }
-        failures += 1;
-        let pause = backoff.pause_after(&failure);
-        if !bar.is_hidden() {
-            let seconds = pause.as_secs_f64();
-            bar.suspend(|| {
-                say(format_args!(
-                    "{}; trying again in {seconds:.1} s",
-                    failure.error
-                ))
-            });
-        }
-        std::thread::sleep(pause);
-    }
-    Ok(())
-}
-
-/// Adds what was stored to the failure of `uploads[index]`, which came after `stored` parts.
-fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
-    let upload = &uploads[index];
-    let error = failure
-        .error
-        .context(format!("cannot push {}", upload.name));
-    if index == 0 && stored == 0 && !failure.may_be_stored {
-        return error;
-    }
-    let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
-    if stored > 0 {
-        done.push(format!(
-            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of {})",
-            upload.parts.len(),
-            upload.name,
-            upload.seconds(stored),
-            upload.seconds(upload.parts.len()),
-            upload.what(),
-        ));
-    }
-    let mut message = format!("{error:#}");
-    if !done.is_empty() {
-        message += &format!("\nalready stored: {}", done.join(", "));
-    }
-    if failure.may_be_stored {
-        let (number, parts, name) = (stored + 1, upload.parts.len(), &upload.name);
-        message += &format!("\nperhaps stored: part {number} of {parts} of {name}");
-    }
-    let same_time = match uploads.iter().find_map(|upload| upload.assumed_end) {
-        Some(end) => format!(" with `--until {}`", humantime::format_rfc3339_nanos(end)),
-        None => " with the same times".to_owned(),
-    };
-    with_help(
-        message,
-        format!(
-            "{}; then run the same command{same_time}, so that Pyroscope can drop what arrives twice",
-            error::remedy(&error).unwrap_or("see to the cause"),
-        ),
-    )
 }

@@ -1,0 +1,76 @@
+//! `ebprof push`: uploads profiles to Pyroscope.
+//!
+//! Every option and file is checked, and encoded, before the first byte is sent. A failure after
+//! that says what was stored.
+
+mod send;
+mod upload;
+
+use std::path::{Path, PathBuf};
+
+use super::input::{self, InputArgs};
+use super::say;
+use super::server::{ServerArgs, environment};
+use crate::error::with_help;
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Profiles in any format that ebprof reads; `-`, or none, for stdin
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// How often to repeat a request whose failure may pass
+    #[arg(long, value_name = "COUNT", default_value_t = 4)]
+    retries: u16,
+
+    /// Print only warnings and errors
+    #[arg(short, long)]
+    quiet: bool,
+
+    #[command(flatten)]
+    server: ServerArgs,
+}
+
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    args.settle_files()?;
+    let labels = args.server.labels(&environment)?;
+    let mut client = args.server.client(&environment)?;
+    let uploads = upload::prepare(&args.files, &args.input, &labels)?;
+    if client.exposes_credentials() {
+        say("warning: the credentials cross the network unencrypted\nhelp: use an https:// URL");
+    }
+    send::all(&mut client, &uploads, args.retries, args.quiet)
+}
+
+impl Args {
+    fn settle_files(&mut self) -> anyhow::Result<()> {
+        // In `push --url app.folded` the `--url` is a bare one.
+        let is_file = |value: &mut String| {
+            let path = Path::new(value);
+            !value.contains("://") && (input::is_stdin(path) || path.exists())
+        };
+        if let Some(file) = self
+            .server
+            .url
+            .as_mut()
+            .and_then(|url| url.take_if(is_file))
+        {
+            self.files.insert(0, file.into());
+        }
+        if self.files.is_empty() {
+            self.files.push("-".into());
+        } else if self
+            .files
+            .iter()
+            .filter(|path| input::is_stdin(path))
+            .count()
+            > 1
+        {
+            return Err(with_help("cannot read stdin twice", "give `-` once"));
+        }
+        Ok(())
+    }
+}

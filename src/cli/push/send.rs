@@ -1,0 +1,115 @@
+//! Sends the parts in order, with retries. A failure says what was stored before it.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::upload::Upload;
+use crate::cli::say;
+use crate::error::{self, with_help};
+use crate::pyroscope::{Backoff, Client, Failure, Part};
+
+pub fn all(
+    client: &mut Client,
+    uploads: &[Upload],
+    retries: u16,
+    quiet: bool,
+) -> anyhow::Result<()> {
+    let bar = progress_bar(uploads.iter().map(|u| u.parts.len()).sum(), quiet);
+    for (index, upload) in uploads.iter().enumerate() {
+        for (stored, part) in upload.parts.iter().enumerate() {
+            send(client, part, retries, &bar)
+                .map_err(|failure| explain(failure, uploads, index, stored))?;
+            bar.inc(1);
+        }
+        if !quiet {
+            bar.suspend(|| say(upload.summary(client)));
+        }
+    }
+    Ok(())
+}
+
+fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
+    if quiet || !io::stderr().is_terminal() {
+        return ProgressBar::hidden();
+    }
+    let style = ProgressStyle::with_template("pushing [{bar:24}] {pos}/{len} parts, {elapsed}");
+    let bar = ProgressBar::new(parts as u64)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
+}
+
+fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Result<(), Failure> {
+    let mut backoff = Backoff::default();
+    let (mut failures, mut may_be_stored) = (0, false);
+    while let Err(mut failure) = client.send(part) {
+        may_be_stored |= failure.may_be_stored;
+        failure.may_be_stored = may_be_stored;
+        if !failure.is_transient || retries == 0 {
+            return Err(failure);
+        } else if failures == retries {
+            let attempts = u32::from(retries) + 1;
+            failure.error = failure
+                .error
+                .context(format!("gave up after {attempts} attempts"));
+            return Err(failure);
+        }
+        failures += 1;
+        let pause = backoff.pause_after(&failure);
+        if !bar.is_hidden() {
+            let seconds = pause.as_secs_f64();
+            bar.suspend(|| {
+                say(format_args!(
+                    "{}; trying again in {seconds:.1} s",
+                    failure.error
+                ))
+            });
+        }
+        std::thread::sleep(pause);
+    }
+    Ok(())
+}
+
+/// Adds what was stored to the failure of `uploads[index]`, which came after `stored` parts.
+fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
+    let upload = &uploads[index];
+    let error = failure
+        .error
+        .context(format!("cannot push {}", upload.name));
+    if index == 0 && stored == 0 && !failure.may_be_stored {
+        return error;
+    }
+    let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
+    if stored > 0 {
+        done.push(format!(
+            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of {})",
+            upload.parts.len(),
+            upload.name,
+            upload.seconds(stored),
+            upload.seconds(upload.parts.len()),
+            upload.what(),
+        ));
+    }
+    let mut message = format!("{error:#}");
+    if !done.is_empty() {
+        message += &format!("\nalready stored: {}", done.join(", "));
+    }
+    if failure.may_be_stored {
+        let (number, parts, name) = (stored + 1, upload.parts.len(), &upload.name);
+        message += &format!("\nperhaps stored: part {number} of {parts} of {name}");
+    }
+    let same_time = match uploads.iter().find_map(|upload| upload.assumed_end) {
+        Some(end) => format!(" with `--until {}`", humantime::format_rfc3339_nanos(end)),
+        None => " with the same times".to_owned(),
+    };
+    with_help(
+        message,
+        format!(
+            "{}; then run the same command{same_time}, so that Pyroscope can drop what arrives twice",
+            error::remedy(&error).unwrap_or("see to the cause"),
+        ),
+    )
+}

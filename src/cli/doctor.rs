@@ -113,7 +113,9 @@ fn kernel_symbols() -> anyhow::Result<String> {
     }
     let setting = fs::read_to_string("/proc/sys/kernel/kptr_restrict").unwrap_or_default();
     let remedy = match setting.trim() {
-        "2" => "run `sudo sysctl kernel.kptr_restrict=1`; at 2 not even root sees them",
+        "2" => {
+            "mend BPF, which names them at any setting; or run `sudo sysctl kernel.kptr_restrict=1`, as at 2 that file hides them even from root"
+        }
         _ => "run as root, or with CAP_SYSLOG",
     };
     Err(with_help(

@@ -134,6 +134,9 @@ impl Program {
         let program: &mut RawTracePoint = self.named(name)?.try_into()?;
         if program.fd().is_err() {
             program.load()?;
+            // A sample can have the hook among its frames, and be named after the stop. The
+            // kernel knows a program's name only while it is loaded.
+            std::mem::forget(program.fd()?.try_clone()?);
         }
         program
             .attach(tracepoint)

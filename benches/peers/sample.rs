@@ -21,6 +21,9 @@ const WATCHED_FOR: Duration = Duration::from_secs(2);
 /// One call of `bpf_get_stackid`, and no map update.
 const ONLY_STACK_ID: &str = "profile:hz:HZ /pid == PID/ { $stack = ustack; } END { @[0] = 1; }";
 
+/// What every sampler pays: the interrupt, and a program that returns at once.
+const ONLY_TIMER: &str = "profile:hz:HZ /pid == 4194305/ { @[1] = 1; } END { @[0] = 1; }";
+
 pub fn run(runs: u16) -> Result<()> {
     let directory = tempfile::tempdir()?;
     let directory = directory.path();
@@ -35,8 +38,15 @@ pub fn run(runs: u16) -> Result<()> {
     table::print_row("time in BPF (µs)", cells);
 
     println!();
-    let slowdowns = in_turns(Tool::ALL, runs, |tool| slowdown_percent(tool, directory))?;
-    table::print_head(Tool::ALL.map(Tool::name));
+    let cases = [
+        (Tool::Ebprof, None),
+        (Tool::PerfDwarf, None),
+        (Tool::Bpftrace, Some(ONLY_TIMER)),
+    ];
+    let slowdowns = in_turns(cases, runs, |(tool, program)| {
+        slowdown_percent(tool, program, directory)
+    })?;
+    table::print_head(["ebprof", "perf dwarf", "the timer alone"]);
     table::print_row("slowdown (%)", slowdowns.map(|spread| spread.show(2)));
     Ok(())
 }
@@ -83,7 +93,7 @@ fn microseconds_in_bpf(tool: Tool, program: Option<&str>, directory: &Path) -> R
 }
 
 /// The share of its time that the workload loses, less what it loses anyway.
-fn slowdown_percent(tool: Tool, directory: &Path) -> Result<f64> {
+fn slowdown_percent(tool: Tool, program: Option<&str>, directory: &Path) -> Result<f64> {
     let (mut workload, job) = start(1, directory)?;
     let mut stdin = workload.child.stdin.take().context("no stdin")?;
     let mut answers = BufReader::new(workload.child.stdout.take().context("no stdout")?).lines();
@@ -95,7 +105,7 @@ fn slowdown_percent(tool: Tool, directory: &Path) -> Result<f64> {
         answers.nth(1)?.ok()?.parse().ok()
     };
     let (alone, mut profiled) = (lost_share(), None);
-    measure::run(tool, job, || profiled = lost_share())?;
+    measure::run(tool, Job { program, ..job }, || profiled = lost_share())?;
     let (alone, profiled) = alone.zip(profiled).context("the workload did not answer")?;
     Ok(100.0 * (profiled - alone))
 }

@@ -16,7 +16,7 @@ use crate::sys::signals::{self, Mask, Received, Signals};
 use crate::sys::terminal::InterruptKey;
 
 /// How often the caller's condition and the terminal's mode are looked at.
-const TICK: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_millis(100);
 /// A pager in the same pipeline saves the terminal's mode as it starts, and restores it as it
 /// ends. The key is left alone for this long, so that it saves the true one.
 const PAGER_START: Duration = Duration::from_millis(200);

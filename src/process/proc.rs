@@ -74,6 +74,9 @@ fn numbered_entries(directory: PathBuf) -> impl Iterator<Item = u32> {
 
 /// The present descendants of `tgids` that are not among them.
 pub fn descendants(tgids: &[u32]) -> Vec<u32> {
+    if tgids.iter().all(|&tgid| is_childless(tgid)) {
+        return Vec::new();
+    }
     let known: foldhash::HashSet<u32> = tgids.iter().copied().collect();
     let mut children = foldhash::HashMap::<u32, Vec<u32>>::default();
     for tgid in all_tgids().filter(|tgid| !known.contains(tgid)) {
@@ -88,6 +91,19 @@ pub fn descendants(tgids: &[u32]) -> Vec<u32> {
         found.extend(theirs);
     }
     found
+}
+
+/// Spares a look at every process. The kernel's list of a thread's children can skip some, but is
+/// right about there being none. They pass to another thread when theirs exits, hence the recount.
+fn is_childless(tgid: u32) -> bool {
+    const MAX_THREADS: usize = 64;
+    let threads = || Vec::from_iter(tids(tgid).take(MAX_THREADS + 1));
+    let has_none = |tid: &u32| {
+        let list = File::open(proc_dir(tgid).join(format!("task/{tid}/children")));
+        list.is_ok_and(|mut list| list.read(&mut [0]).is_ok_and(|len| len == 0))
+    };
+    let before = threads();
+    (1..=MAX_THREADS).contains(&before.len()) && before.iter().all(has_none) && threads() == before
 }
 
 /// Whether some thread of the process has not exited.

@@ -92,14 +92,11 @@ impl Extract<'_> {
                 None => wanted.push((name[..end].to_vec(), vec![ours])),
             }
         }
-        for id in 1.. {
+        for n in 0.. {
             if wanted.is_empty() {
                 break;
             }
-            let theirs = self.kernel.get(id)?;
-            if theirs.kind() != STRUCT {
-                continue;
-            }
+            let theirs = self.kernel.nth_struct(n)?;
             let name = self.kernel.string(theirs.name)?;
             if let Some(index) = wanted.iter().position(|(wanted, _)| wanted == name) {
                 let (name, versions) = wanted.swap_remove(index);

@@ -79,24 +79,35 @@ pub struct Type {
 
 impl Type {
     pub fn kind(&self) -> u32 {
-        self.info >> 24 & 0x1f
+        kind(self.info)
     }
 
     fn count(&self) -> usize {
         self.info as usize & 0xffff
     }
+}
 
-    fn end(&self) -> Option<usize> {
-        let rest = match self.kind() {
-            INT | 14 | 17 => 4,
-            ARRAY => 12,
-            STRUCT | UNION | 15 | 19 => 12 * self.count(),
-            ENUM | 13 => 8 * self.count(),
-            POINTER | 7..=12 | 16 | 18 => 0,
-            _ => return None,
-        };
-        Some(self.position + rest)
-    }
+fn kind(info: u32) -> u32 {
+    info >> 24 & 0x1f
+}
+
+/// The length of what follows a type's common part. Kinds come in no order, so a table beats a branch.
+fn rest_bytes(info: u32) -> Option<usize> {
+    /// By kind: the fixed bytes, and those of each member.
+    const LENGTHS: [(u8, u8); 20] = {
+        let mut lengths = [(0, 0); 20];
+        // Also variables and declaration tags.
+        [lengths[INT as usize], lengths[14], lengths[17]] = [(4, 0); 3];
+        lengths[ARRAY as usize] = (12, 0);
+        // Also sections and 64-bit enums.
+        [lengths[STRUCT as usize], lengths[UNION as usize]] = [(0, 12); 2];
+        [lengths[15], lengths[19]] = [(0, 12); 2];
+        // Also prototypes.
+        [lengths[ENUM as usize], lengths[13]] = [(0, 8); 2];
+        lengths
+    };
+    let &(fixed, each) = LENGTHS.get(kind(info) as usize)?;
+    Some(usize::from(fixed) + usize::from(each) * (info as usize & 0xffff))
 }
 
 #[derive(Debug)]
@@ -112,6 +123,8 @@ pub struct Btf<'a> {
     strings: Section<'a>,
     /// Where each type starts, from the one with ID 1.
     starts: Vec<u32>,
+    /// The IDs of the structs among those, but for the last.
+    structs: Vec<u32>,
 }
 
 impl<'a> Btf<'a> {
@@ -124,15 +137,42 @@ impl<'a> Btf<'a> {
             types: Section::new(source, body.checked_add(types)?, types_len),
             strings: Section::new(source, body.checked_add(strings)?, strings_len),
             starts: vec![0],
+            structs: Vec::new(),
         })
     }
 
     pub fn get(&mut self, id: u32) -> Option<Type> {
         while self.starts.len() < id as usize {
-            let end = self.at(*self.starts.last()?)?.end()?;
-            self.starts.push(end as u32);
+            self.index_more()?;
         }
         self.at(self.starts[id.checked_sub(1)? as usize])
+    }
+
+    /// Counting from 0.
+    pub fn nth_struct(&mut self, n: usize) -> Option<Type> {
+        while self.structs.len() <= n {
+            self.index_more()?;
+        }
+        self.get(self.structs[n])
+    }
+
+    /// Most of the time goes here, so it takes many types from one slice.
+    fn index_more(&mut self) -> Option<()> {
+        let (had, first) = (self.starts.len(), *self.starts.last()? as usize);
+        let bytes = self.types.from(first, READ_BYTES)?;
+        let bytes = &bytes[..bytes.len().min(READ_BYTES)];
+        let mut start = 0;
+        while let Some(&[_, _, _, _, a, b, c, d]) = bytes.get(start..).and_then(<[u8]>::first_chunk)
+            && let info = u32::from_ne_bytes([a, b, c, d])
+            && let Some(len) = rest_bytes(info)
+        {
+            if kind(info) == STRUCT {
+                self.structs.push(self.starts.len() as u32);
+            }
+            start += 12 + len;
+            self.starts.push((first + start) as u32);
+        }
+        (self.starts.len() > had).then_some(())
     }
 
     fn at(&mut self, start: u32) -> Option<Type> {

@@ -90,6 +90,16 @@ need_rust() {
 	rust_is_recent || as_builder rustup toolchain install --profile minimal "$rust_version"
 }
 
+# usage: place_files COMMAND PROGRAM
+# Runs `COMMAND MODE DIRECTORY FILE...` for all that belongs under a prefix.
+place_files() {
+	"$1" 755 bin "$2"
+	"$1" 644 share/man/man1 man/*.1
+	"$1" 644 share/bash-completion/completions completions/ebprof.bash
+	"$1" 644 share/zsh/site-functions completions/_ebprof
+	"$1" 644 share/fish/vendor_completions.d completions/ebprof.fish
+}
+
 # usage: build_programs test|bench
 # Builds the tests or the benchmark as the builder, and prints the path of each program.
 build_programs() {

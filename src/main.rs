@@ -21,5 +21,6 @@ mod sys;
 mod unwind;
 
 fn main() -> std::process::ExitCode {
+    sys::name_service::keep_to_built_in();
     cli::run().into()
 }

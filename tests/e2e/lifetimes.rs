@@ -6,16 +6,20 @@ use crate::support::ebprof;
 use crate::support::recording::{Recorded, Recording, assert_near, record};
 use crate::support::workload::Built;
 
-#[test]
-fn a_library_at_the_address_of_another_has_its_own_names_and_rules() {
-    let plugin = |name: &str, bytes: u32| {
+/// Two libraries of the same size, with other names and frames.
+pub fn plugins() -> [Built; 2] {
+    [("in_one", 1000), ("in_two", 2000)].map(|(name, bytes)| {
         let defines = [format!("-DNAME={name}"), format!("-DFRAME_BYTES={bytes}")];
         Built::new(
             "plugin.c",
             &["-O2", "-shared", "-fPIC", &defines[0], &defines[1]],
         )
-    };
-    let (first, second) = (plugin("in_one", 1000), plugin("in_two", 2000));
+    })
+}
+
+#[test]
+fn a_library_at_the_address_of_another_has_its_own_names_and_rules() {
+    let [first, second] = plugins();
     let host = Built::new("plugin_host.c", &["-O2"]);
     // Each stays for less than the time between two samples, and then for many times that.
     for calls in ["3", "200"] {

@@ -16,7 +16,7 @@ fn workload() -> Built {
 }
 
 /// The workload's own microseconds: in its longer sleeps, in its shorter ones, and in all.
-fn times(recorded: &Recorded) -> [f64; 3] {
+pub fn times(recorded: &Recorded) -> [f64; 3] {
     let mut lines = recorded.stderr.lines();
     let line = lines.find_map(|line| line.strip_prefix("times ")).unwrap();
     let times: Vec<f64> = line.split(' ').map(|n| n.parse().unwrap()).collect();

@@ -8,12 +8,13 @@ use rustix::process::Signal;
 use crate::support::recording::{Recorded, Recording, record};
 use crate::support::workload::{Built, Running};
 
-const TO_MAIN: &str = r"_start;__libc_start_main(_impl)?;[^;]+;main";
+pub const TO_MAIN: &str = r"_start;__libc_start_main(_impl)?;[^;]+;main";
 /// The workload's look at its clock, between rounds.
-const CLOCK: &str = r"(;[^;]*(clock_gettime|vdso|plt|awkward\+)[^;]*)*(;_dl_runtime_resolve.*)?";
+pub const CLOCK: &str =
+    r"(;[^;]*(clock_gettime|vdso|plt|awkward\+)[^;]*)*(;_dl_runtime_resolve.*)?";
 
 /// The samples whose whole line, without the kernel's part, is not `pattern`.
-fn strays(recorded: &Recorded, pattern: &str) -> u64 {
+pub fn strays(recorded: &Recorded, pattern: &str) -> u64 {
     let pattern = Regex::new(&format!(r"^(?:{pattern})(;\[kernel\])?$")).unwrap();
     let stray = |frames: &[String]| !pattern.is_match(&frames.join(";"));
     recorded
@@ -27,7 +28,7 @@ fn strays(recorded: &Recorded, pattern: &str) -> u64 {
 }
 
 /// A pattern for every beginning of `path`.
-fn prefixes(path: &str) -> String {
+pub fn prefixes(path: &str) -> String {
     path.rsplit(';')
         .fold(String::new(), |rest, frame| format!("(;{frame}{rest})?"))
 }
@@ -54,7 +55,7 @@ fn check(awkward: &Built, case: &str, below_repeat: &str) -> Recorded {
     recorded
 }
 
-fn awkward(flags: &[&str]) -> Built {
+pub fn awkward(flags: &[&str]) -> Built {
     Built::new(
         "awkward.c",
         &[&["-O2", "-fomit-frame-pointer"], flags].concat(),
@@ -95,7 +96,7 @@ fn debug_frame_alone_is_enough() {
     check(&awkward, "prologues", &prefixes("prologues;variable;saver"));
 }
 
-const SIGNAL_PATH: &str = "signals;after_trap;__restore_rt;handler;leaf";
+pub const SIGNAL_PATH: &str = "signals;after_trap;__restore_rt;handler;leaf";
 
 #[test]
 fn a_handler_stands_on_the_interrupted_instruction() {

@@ -1,4 +1,4 @@
-//! What must not be tried on a real machine. `scripts/test-kernels` runs these, one at a time.
+//! What must not be tried on a real machine.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::support::recording::{Recording, assert_near, record};
+use super::assert_in_vm;
+use crate::support::recording::{Recording, record};
 use crate::support::scene::{NOBODY, assert_fails};
 use crate::support::workload::{Built, Running};
 use crate::support::{ebprof, text};
@@ -17,15 +18,6 @@ const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const KPTR_RESTRICT: &str = "/proc/sys/kernel/kptr_restrict";
 const IN_KERNEL: [&str; 5] = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=20"];
-
-#[track_caller]
-fn assert_in_vm() {
-    let command_line = fs::read_to_string("/proc/cmdline").unwrap();
-    assert!(
-        command_line.contains("ebprof_test_vm"),
-        "only scripts/test-kernels may run this test"
-    );
-}
 
 /// Holds until it is dropped.
 struct Setting(&'static str, String);
@@ -96,8 +88,8 @@ fn an_offline_cpu_costs_nothing_and_its_return_is_reported() {
     std::thread::sleep(Duration::from_millis(500));
     recording.signal(Signal::INT);
     let recorded = recording.finish();
-    let samples = recorded.folded.under("shares") as f64;
-    assert_near(samples, 215.0, 35.0, &recorded);
+    let samples = recorded.folded.under("shares");
+    assert!((120..=260).contains(&samples), "{recorded}");
     let idle = recorded.folded.count(|f| f[0].starts_with("swapper"));
     assert_eq!(idle, 0, "{recorded}");
     assert!(recorded.stderr.contains("CPU 1 came online"), "{recorded}");

@@ -66,7 +66,7 @@ pub struct Options {
     pub jvm_attach: bool,
 }
 
-/// One of each runtime.
+/// One of each runtime that glosses stacks. Go has native frames, which the symbolizer names.
 pub struct Runtimes {
     all: Vec<Box<dyn Runtime>>,
     options: Options,

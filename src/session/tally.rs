@@ -53,7 +53,7 @@ impl Flaw {
             ),
             Self::Cut(Cut::NoFramePointer) => (
                 "truncated: generated code keeps no frame pointer",
-                "have the runtime keep one, as -XX:+PreserveFramePointer does for Java",
+                "have the runtime keep one if it can, as -XX:+PreserveFramePointer does for Java",
             ),
             Self::Cut(Cut::StackMissing) => (
                 "truncated: part of the stack was swapped out, or too far away to copy",

@@ -161,7 +161,8 @@ fn a_brief_container_is_named_after_its_mounts_are_gone() {
     let scene = image();
     for entry in ENTRIES {
         let options = ["-F", "4999", "--"].map(String::from);
-        let recorded = record(&[&options[..], &enter(&scene, entry, "0.02")].concat());
+        // The time includes that of the shell before the exec.
+        let recorded = record(&[&options[..], &enter(&scene, entry, "0.04")].concat());
         let samples = recorded.folded.under("shares");
         assert!(
             recorded.folded.under("spin") > samples / 2,

@@ -22,11 +22,16 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_READ_BYTES: u64 = 256 << 20;
 /// For the names of all processes. Beyond it, the one with the most loses them.
 const MAX_TOTAL_BYTES: usize = 256 << 20;
+/// After a read, the files are left alone for this many times as long as it took.
+const REST_FACTOR: u64 = 4;
+/// A map of some hundred thousand lines takes this long.
+const SLOW_READ_NS: u64 = 100_000_000;
 /// How long a process's names outlive it, for the samples that still wait.
 const LINGER_NS: u64 = 5_000_000_000;
 
 pub struct Jit {
     jvm_attach: bool,
+    max_total_bytes: usize,
     processes: HashMap<u32, Process>,
     time_ns: u64,
     swept_ns: u64,
@@ -36,6 +41,7 @@ impl Jit {
     pub fn new(jvm_attach: bool) -> Self {
         Self {
             jvm_attach,
+            max_total_bytes: MAX_TOTAL_BYTES,
             processes: HashMap::default(),
             time_ns: 0,
             swept_ns: 0,
@@ -58,11 +64,20 @@ impl Jit {
             *process = new();
         }
         let before = process.len_bytes();
-        process.update(mappings, self.time_ns, self.jvm_attach);
+        let took_ns = process.update(mappings, self.time_ns, self.jvm_attach);
         if process.len_bytes() > before {
             self.make_room();
         }
-        self.processes.get_mut(&subject.tgid)
+        // Slow readers share one part of the time, or a few of them would take it all.
+        let resting = self.processes.values().filter(|p| p.is_resting());
+        let rivals = if took_ns > SLOW_READ_NS {
+            resting.count()
+        } else {
+            0
+        };
+        let process = self.processes.get_mut(&subject.tgid)?;
+        process.rest(took_ns * REST_FACTOR * (1 + rivals as u64));
+        Some(process)
     }
 
     fn make_room(&mut self) {
@@ -71,7 +86,7 @@ impl Jit {
             .values()
             .map(Process::len_bytes)
             .sum::<usize>()
-            > MAX_TOTAL_BYTES
+            > self.max_total_bytes
             && let Some(largest) = self.processes.values_mut().max_by_key(|p| p.len_bytes())
         {
             largest.evict();

@@ -17,8 +17,6 @@ use crate::unwind::Cut;
 
 /// A delivery's samples were taken about this long before it, on average.
 const SAMPLE_AGE_NS: u64 = 80_000_000;
-/// After a read, the files are left alone for this many times as long as it took.
-const REST_FACTOR: u64 = 4;
 
 pub struct Process {
     /// Without mappings, which would keep their files open.
@@ -67,11 +65,20 @@ impl Process {
         (self.table, self.is_evicted) = (Table::default(), true);
     }
 
-    /// Reads what has been written up to `time_ns`.
-    pub fn update(&mut self, mappings: &Mappings, time_ns: u64, jvm_attach: bool) {
+    /// Leaves its files alone for this long, from the start of the last read.
+    pub fn rest(&mut self, duration_ns: u64) {
+        self.next_read_ns = self.next_read_ns.max(self.read_ns + duration_ns);
+    }
+
+    pub fn is_resting(&self) -> bool {
+        now_ns() < self.next_read_ns
+    }
+
+    /// Reads what has been written up to `time_ns`. Gives the nanoseconds that it took.
+    pub fn update(&mut self, mappings: &Mappings, time_ns: u64, jvm_attach: bool) -> u64 {
         self.had_ended = false;
         if self.is_evicted {
-            return;
+            return 0;
         }
         if let Some(jvm) = self.jvm.as_mut().filter(|_| self.dump.is_none()) {
             let (answer, is_answering) = (jvm.take_answer(), jvm.is_answering());
@@ -84,12 +91,12 @@ impl Process {
                 });
             }
             if is_answering {
-                return;
+                return 0;
             }
         }
         let began_ns = now_ns();
         if self.read_ns >= time_ns || began_ns < self.next_read_ns {
-            return;
+            return 0;
         }
         if self.jvm.is_none() {
             self.jvm = Jvm::find(mappings, self.home.as_ref(), jvm_attach);
@@ -102,7 +109,7 @@ impl Process {
             Some(dump) => drop(dump.read(&mut self.table, last_ns)),
             None => self.read_map(|metadata| times_of_lines(metadata, last_ns)),
         }
-        self.next_read_ns = began_ns + (now_ns() - began_ns) * REST_FACTOR;
+        now_ns() - began_ns
     }
 
     pub fn is_ready(&mut self, subject: &Subject<'_>, time_ns: u64, is_urgent: bool) -> bool {

@@ -1,15 +1,18 @@
-//! The parsers and the table against simple models, and against noise.
+//! The parsers and the table against simple models and against noise; the limit on names.
 
 use std::fs::File;
 use std::io::{Seek, Write};
 
 use fastrand::Rng;
 
+use super::Jit;
 use super::dump::Dump;
 use super::perf_map::{PerfMap, Times};
 use super::table::Table;
-use crate::runtime::java;
+use crate::elf::FileOffset;
+use crate::process::{AddressSpace, Backing, Mapping, Mappings};
 use crate::runtime::node::Node;
+use crate::runtime::{Glosses, Runtime, Subject, java};
 
 const PID: u32 = 7;
 const ADDRESSES: u64 = 64;
@@ -223,4 +226,52 @@ fn noise_does_not_hide_what_follows_it() {
         dump.unwrap().read(&mut table, 0);
         assert_eq!(names(&table, 2)[1], Some("last".into()), "{noise:?}");
     }
+}
+
+#[test]
+fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
+    let mut child = std::process::Command::new("sleep")
+        .arg("60")
+        .spawn()
+        .unwrap();
+    let path = format!("/tmp/perf-{}.map", child.id());
+    std::fs::write(&path, "1000 10 generated\n").unwrap();
+    let mut mappings = Mappings::default();
+    mappings.insert(Mapping {
+        start: 0x1000,
+        end: 0x2000,
+        offset: FileOffset(0),
+        backing: Backing::Anonymous,
+    });
+    let mut space = AddressSpace::default();
+    space.mappings = mappings.into();
+    let subject = Subject {
+        tgid: child.id(),
+        space: &space,
+        user: &[0x1004],
+        cut: None,
+        python: None,
+    };
+    // A process's age is known only to a tick.
+    std::thread::sleep(std::time::Duration::from_millis(30));
+    let [ample, scarce] = [1 << 20, 1].map(|max_total_bytes| {
+        let mut jit = Jit {
+            max_total_bytes,
+            ..Jit::new(false)
+        };
+        let mut out = Glosses::new(false);
+        jit.set_time(crate::perf::now_ns());
+        jit.gloss(&subject, &mut out);
+        let name = out.at(0).map(|frames| frames[0].name.to_string());
+        (
+            name,
+            Vec::from_iter(out.take_advice().map(|advice| advice.what)),
+        )
+    });
+    std::fs::remove_file(&path).unwrap();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert_eq!(ample, (Some("generated".to_owned()), Vec::new()));
+    assert_eq!(scarce.0, None);
+    assert!(scarce.1[0].ends_with("has more names than ebprof keeps"));
 }

@@ -11,21 +11,22 @@ use crate::unwind::Cut;
 const LEAF: &str = concat!(module_path!(), "::leaf");
 const ROOT: &str = concat!(module_path!(), "::root");
 
+/// It calls nothing, so nothing is inlined into it.
 #[inline(never)]
 fn leaf() -> u32 {
-    std::hint::black_box(1)
+    0x1eaf
 }
 
 #[inline(never)]
 fn root() -> u32 {
-    leaf() + 1
+    0x7007
 }
 
 fn address(function: fn() -> u32) -> u64 {
     function as usize as u64
 }
 
-/// A sample of this test program, `offset` bytes into `leaf`, which `root` has called.
+/// A sample of this test program, `offset` bytes into `leaf`, as if `root` had called it.
 fn in_leaf(tgid: u32, offset: u64) -> Sample {
     let maps = procfs::process::Process::myself().unwrap().maps().unwrap();
     let code = maps

@@ -22,6 +22,13 @@ pub struct Check {
 }
 
 pub fn checks() -> Vec<Check> {
+    // The other checks' remedies would not help.
+    if let Err(other) = architecture() {
+        return vec![Check {
+            name: "architecture".into(),
+            outcome: Err(other),
+        }];
+    }
     let release = rustix::system::uname()
         .release()
         .to_string_lossy()
@@ -46,10 +53,7 @@ pub fn checks() -> Vec<Check> {
     };
     let clocks = trigger.open().help(rerun_with_sudo());
     let outcomes = [
-        (
-            "architecture",
-            architecture().map(|()| std::env::consts::ARCH.into()),
-        ),
+        ("architecture", Ok(std::env::consts::ARCH.into())),
         (
             "privileges",
             privileges().map(|()| "may load BPF programs".into()),
@@ -70,7 +74,7 @@ pub fn checks() -> Vec<Check> {
     let no_bpf = outcomes
         .iter()
         .find_map(|(_, outcome)| outcome.as_ref().err());
-    let without_bpf = no_bpf.filter(|_| architecture().is_ok()).map(|no_bpf| {
+    let without_bpf = no_bpf.map(|no_bpf| {
         let describe = |sees_kernel| {
             let side = if sees_kernel {
                 ""

@@ -8,7 +8,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process, pidfd_open, waitid,
+};
 use rustix::time::{ClockId, clock_gettime};
 use wait4::Wait4;
 
@@ -16,6 +19,10 @@ use crate::scenario;
 use crate::tool::Tool;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
+const REPEAT_AFTER: Timespec = Timespec {
+    tv_sec: 2,
+    tv_nsec: 0,
+};
 const MB: f64 = 1e6;
 
 #[derive(Default)]
@@ -134,7 +141,7 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
         ..Cost::default()
     };
     let stop = Instant::now();
-    kill_process(Pid::from_child(&recorder.child), Signal::INT)?;
+    interrupt(tool, &recorder.child)?;
     recorder.charge(&mut cost)?;
     if let Some(report) = tool.report() {
         spawn(report)?.charge(&mut cost)?;
@@ -146,6 +153,19 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
     cost.samples = tool.samples(&cost.output) as f64;
     ensure!(cost.samples > 0.0, "it printed no samples");
     Ok(cost)
+}
+
+/// bpftrace can miss the signal, and then waits for ever.
+fn interrupt(tool: Tool, child: &Child) -> anyhow::Result<()> {
+    let pid = Pid::from_child(child);
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
+    loop {
+        kill_process(pid, Signal::INT)?;
+        let mut ended = [PollFd::new(&process, PollFlags::IN)];
+        if !matches!(tool, Tool::Bpftrace) || poll(&mut ended, Some(&REPEAT_AFTER))? > 0 {
+            return Ok(());
+        }
+    }
 }
 
 fn descriptors(pid: u32, table: &str) -> impl Iterator<Item = std::path::PathBuf> {

@@ -20,6 +20,8 @@ const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
 const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
 /// Since Linux 5.13.
 const INHERIT_THREAD: u64 = 1 << 35;
+/// Since Linux 6.0.
+const FORMAT_LOST: u64 = 1 << 4;
 
 /// A record's length has 16 bits, and must also hold the kernel's frames.
 const MAX_STACK_BYTES: usize = 62 << 10;
@@ -55,7 +57,8 @@ impl Stream {
         Self::map(attributes, inheritance, SIDE_BAND_BYTES, |_| 1)
     }
 
-    /// Clocks whose samples have the registers and the top of the stack.
+    /// Clocks whose samples have the registers and the top of the stack. Their second count is of
+    /// the samples that found no room, where the kernel keeps it.
     pub fn clocks(inheritance: Inheritance, period_ns: u64, kernel: bool) -> Result<Self> {
         let mut attributes = super::software(SW_CPU_CLOCK);
         attributes.sample_period = period_ns;
@@ -64,6 +67,12 @@ impl Stream {
         attributes.flags |= DISABLED | EXCLUDE_CALLCHAIN_USER;
         if !kernel {
             attributes.flags |= EXCLUDE_KERNEL | EXCLUDE_CALLCHAIN_KERNEL;
+        }
+        let mut trial = super::software(SW_DUMMY);
+        trial.flags |= EXCLUDE_KERNEL;
+        trial.read_format = FORMAT_LOST;
+        if super::on_each_cpu(trial, Some(std::process::id())).is_ok() {
+            attributes.read_format = FORMAT_LOST;
         }
         let share = MAX_TOTAL_BYTES / super::possible_cpus()?.next_power_of_two() as usize;
         let wanted = share.clamp(512 << 10, MAX_SAMPLE_BUFFER_BYTES);

@@ -50,6 +50,8 @@ pub struct Fallback {
     chosen: HashMap<(u32, usize), ChosenClock>,
     /// The samples of all clocks, chosen or not.
     ticks: u64,
+    /// Those of them that the buffers have reported as lost.
+    lost: u64,
 }
 
 impl Fallback {
@@ -106,6 +108,7 @@ impl Fallback {
             waiting: Vec::new(),
             chosen: HashMap::default(),
             ticks: 0,
+            lost: 0,
         })
     }
 
@@ -151,13 +154,21 @@ impl Fallback {
     }
 
     pub fn stop(&mut self) -> Vec<Delivery> {
-        let mut ran_ns = 0;
+        let (mut ran_ns, mut all_lost) = (0, 0);
         for clock in &self.clocks.events {
             // These fail only for a descriptor that is no perf event.
             let _ = clock.disable();
-            ran_ns += clock.count().unwrap_or(0);
+            let [clock_ns, lost] = clock.counts().unwrap_or_default();
+            ran_ns += clock_ns;
+            all_lost += lost;
         }
-        let out = self.drain();
+        let mut out = self.drain();
+        // A buffer tells of a loss only with its next sample, which may never come.
+        let weight = all_lost.saturating_sub(self.lost);
+        let loss = Loss::RingFull;
+        out.extend((weight > 0).then_some(Delivery::Lost { weight, loss }));
+        self.status.taken.fetch_add(weight, Relaxed);
+        self.ticks += weight;
         let due = ran_ns / self.period_ns;
         let unseen = due.saturating_sub(self.ticks);
         self.status.unseen.store(unseen, Relaxed);
@@ -181,6 +192,7 @@ impl Fallback {
             });
         }
         self.ticks += lost;
+        self.lost += lost;
         lost
     }
 

@@ -76,11 +76,12 @@ impl PerfEvent {
         self.ioctl(IOC_SET_OUTPUT, owner.as_fd().as_raw_fd())
     }
 
-    /// The count of this event and all its inherited copies: for a clock, nanoseconds.
-    pub fn count(&self) -> io::Result<u64> {
-        let mut bytes = [0; 8];
-        rustix::io::read(&self.fd, &mut bytes)?;
-        Ok(u64::from_ne_bytes(bytes))
+    /// The count of this event and all its inherited copies: for a clock, nanoseconds. Then the
+    /// second word of its read format, or 0.
+    pub fn counts(&self) -> io::Result<[u64; 2]> {
+        let mut words = [0; 2];
+        rustix::io::read(&self.fd, bytemuck::bytes_of_mut(&mut words))?;
+        Ok(words)
     }
 
     /// Whether the thread has exited, and all that inherited the event. It must have a buffer.

@@ -169,6 +169,24 @@ fn samples_that_overflow_the_buffer_are_counted_as_lost() {
 }
 
 #[test]
+fn a_loss_that_no_sample_follows_is_counted_too() {
+    let Some(user) = User::if_allowed() else {
+        return;
+    };
+    user.build("shares");
+    let mut target = Running::start(&mut user.run("shares"));
+    let mut recording = user.start(&["-F", "499", "-p", &target.pid()]);
+    recording.await_sampling();
+    recording.signal(rustix::process::Signal::STOP);
+    target.await_cpu(0.8);
+    drop(target);
+    recording.signal(rustix::process::Signal::CONT);
+    let recorded = recording.finish();
+    assert!(recorded.stat("lost") > 50, "{recorded}");
+    assert!(recorded.stat("unseen") < 50, "{recorded}");
+}
+
+#[test]
 fn what_needs_privilege_gets_the_remedies() {
     let user = User::new();
     for target in [&["-a"][..], &["--cgroup", "/"]] {

@@ -50,13 +50,14 @@ fn the_whole_machine_has_processes_kernel_threads_and_idle_time() {
     let shares = Built::new("shares.c", &["-O0"]);
     let mut recording = Recording::start(&["-a", "--idle", "-F", "199"]);
     recording.await_sampling();
-    Running::start(&mut Command::new(shares.path())).await_cpu(0.7);
     // Each write gives a job to a kernel thread on every CPU.
     let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(1) {
+    while start.elapsed() < Duration::from_secs(2) {
         fs::write("/proc/sys/vm/stat_refresh", "1").unwrap();
     }
     std::thread::sleep(Duration::from_millis(500));
+    // Last, since ebprof spends its first emulated seconds in learning its own code.
+    Running::start(&mut Command::new(shares.path())).await_cpu(2.0);
     recording.signal(Signal::INT);
     let recorded = recording.finish();
 

@@ -5,11 +5,13 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::steal::Steal;
 use crate::support::workload::{Built, Running};
 
 #[test]
 fn shares_and_total_are_those_of_the_workload() {
     let shares = Built::new("shares.c", &["-O0"]);
+    let steal = Steal::start();
     let recorded = record(&["-F", "1999", "--", shares.path(), "3"]);
     for (function, share) in [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)] {
         let percent = recorded.folded.percent(&format!("main;{function};spin"));
@@ -17,7 +19,7 @@ fn shares_and_total_are_those_of_the_workload() {
     }
     let expected = 3.0 * 1999.0;
     assert_near(
-        recorded.folded.total() as f64,
+        steal.discount(recorded.folded.total() as f64, expected, 1999.0),
         expected,
         0.05 * expected,
         &recorded,
@@ -50,9 +52,11 @@ fn assert_no_stack_is_mixed_up(recorded: &Recorded, depth: usize) {
 #[test]
 fn more_stacks_than_a_table_holds_are_all_kept() {
     let distinct = Built::new("distinct.c", &["-O0"]);
+    let steal = Steal::start();
     let recorded = record(&["-F", "10000", "--", distinct.path(), "4", "30"]);
     assert!(recorded.folded.stacks.len() > 32_768, "{recorded}");
-    assert_near(recorded.folded.total() as f64, 40_000.0, 4000.0, &recorded);
+    let total = steal.discount(recorded.folded.total() as f64, 40_000.0, 10_000.0);
+    assert_near(total, 40_000.0, 4000.0, &recorded);
     assert_no_stack_is_mixed_up(&recorded, 30);
 }
 

@@ -8,6 +8,7 @@ use rustix::process::Signal;
 
 use crate::support::recording::{Recorded, Recording, assert_near, record};
 use crate::support::scene::assert_fails;
+use crate::support::steal::Steal;
 use crate::support::workload::{Built, Running};
 use crate::support::{ebprof, text};
 
@@ -15,6 +16,7 @@ const HZ: f64 = 1999.0;
 
 fn storm(kind: &str, count: &str) -> Recorded {
     let storm = Built::new("storm.c", &["-O2", "-pthread"]);
+    let steal = Steal::start();
     let recorded = record(&["-F", "1999", "--no-inline", "--", storm.path(), kind, count]);
     let mut lines = recorded.stderr.lines();
     let used = lines.find_map(|line| line.strip_prefix("used ")).unwrap();
@@ -24,6 +26,7 @@ fn storm(kind: &str, count: &str) -> Recorded {
         "{kind}: {total} samples for {expected:.0}: {}",
         recorded.stats
     );
+    let total = steal.discount(total, expected, HZ);
     assert_near(total, expected, 0.1 * expected, &recorded);
     recorded
 }
@@ -57,10 +60,11 @@ fn two_profilers_each_get_every_sample() {
     let mut both = [0; 2].map(|_| Recording::start(&["-F", "1999", "-p", &target.pid()]));
     both.iter_mut().for_each(Recording::await_sampling);
     rustix::process::kill_process(pid, Signal::CONT).unwrap();
+    let steal = Steal::start();
     target.await_cpu(1.5);
     drop(target);
     for recorded in both.map(Recording::finish) {
-        let total = recorded.folded.total() as f64;
+        let total = steal.discount(recorded.folded.total() as f64, 1.5 * HZ, HZ);
         assert_near(total, 1.5 * HZ, 0.15 * HZ, &recorded);
         let share = recorded.folded.percent("main;sixty;spin");
         assert_near(share, 60.0, 4.0, &recorded);

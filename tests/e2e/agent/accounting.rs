@@ -9,6 +9,7 @@ use crate::support::pyroscope::Pyroscope;
 use crate::support::pyroscope::real::RealServer;
 use crate::support::recording::assert_near;
 use crate::support::scene::eventually;
+use crate::support::steal::Steal;
 use crate::support::succeed;
 
 const TOLERANCE: f64 = 0.03;
@@ -41,18 +42,20 @@ fn outage_reload_and_sigterm(url: &str, service: &str) -> u64 {
 }
 
 #[track_caller]
-fn assert_accounted(stored_ns: u64, true_ns: u64) {
+fn assert_accounted(stored_ns: u64, true_ns: u64, steal: &Steal) {
     let error = stored_ns as f64 / true_ns as f64 - 1.0;
     let report = format!("{stored_ns} ns stored of {true_ns}: {:+.2}%", 100.0 * error);
     println!("{report}");
-    assert_near(error, 0.0, TOLERANCE, report);
+    let own_ns = steal.discount(stored_ns as f64, true_ns as f64, 1e9);
+    assert_near(own_ns / true_ns as f64, 1.0, TOLERANCE, report);
 }
 
 #[test]
 fn cpu_time_survives_an_outage_a_reload_and_sigterm() {
     let server = Pyroscope::start();
+    let steal = Steal::start();
     let true_ns = outage_reload_and_sigterm(&server.url, "shop");
-    assert_accounted(total_ns(&server.profiles()), true_ns);
+    assert_accounted(total_ns(&server.profiles()), true_ns, &steal);
     assert_jobs(&server, &[("shop", "first second")]);
 }
 
@@ -62,11 +65,12 @@ fn a_running_pyroscope_holds_the_same() {
         return;
     };
     let service = server.fresh_service();
+    let steal = Steal::start();
     let true_ns = outage_reload_and_sigterm(&server.url, &service);
     let stacks = server.poll(&format!("{{service_name=\"{service}\"}}"), |stacks| {
         stacks.values().sum::<u64>() as f64 >= true_ns as f64 * (1.0 - TOLERANCE)
     });
-    assert_accounted(stacks.values().sum(), true_ns);
+    assert_accounted(stacks.values().sum(), true_ns, &steal);
 }
 
 #[test]
@@ -108,12 +112,14 @@ fn a_short_job_goes_whole_to_each_target_that_it_matches() {
          [[target]]\nservice = 'two'\ncmdline = 'brief 1$'",
         server.url
     ));
+    let steal = Steal::start();
     node.job("brief", 1.0);
     agent.stop();
 
     let [one, two] = ["one", "two"].map(|service| of_service(&server, service));
     for profiles in [&one, &two] {
-        assert_near(total_ns(profiles) as f64, 1e9, 1e8, "a second of CPU");
+        let own_ns = steal.discount(total_ns(profiles) as f64, 1e9, 1e9);
+        assert_near(own_ns, 1e9, 1e8, "a second of CPU");
         assert_eq!(profiles[0].labels["region"], "north");
     }
     assert_eq!(one[0].labels["env"], "prod");

@@ -5,6 +5,7 @@ pub mod folded;
 pub mod pyroscope;
 pub mod recording;
 pub mod scene;
+pub mod steal;
 pub mod workload;
 
 use std::process::{Command, Output};

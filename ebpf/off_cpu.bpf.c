@@ -11,10 +11,16 @@ SECTION("raw_tracepoint/sched_switch") int on_switch(u64 *arguments)
 	return 0;
 }
 
-/* Attached to sched_exit_tp, or to sys_exit before Linux 6.16. */
+SECTION("raw_tracepoint/sched_exit_tp") int on_run(void)
+{
+	note_running();
+	return 0;
+}
+
+/* Takes on_run's place if there is a minimum. Attached to sys_exit before Linux 6.16. */
 SECTION("raw_tracepoint/sched_exit_tp") int on_resume(void *context)
 {
-	walk_late(context);
+	walk_late(context, note_running());
 	return 0;
 }
 

@@ -88,6 +88,8 @@ INLINE void begin_wait(void *context, u64 address, struct cpu_state *cpu,
 		cpu->untimed_waits++;
 		return;
 	}
+	/* The end of its last wait was not seen. */
+	cpu->untimed_waits += wait->since_us != 0;
 	wait->put_off = wait->was_short && may_put_off(task, limits);
 	wait->key = 0;
 	if (!wait->put_off)
@@ -153,12 +155,26 @@ INLINE void note_switch(u64 *arguments)
 	__sync_fetch_and_add(&cpu->sequence, 1);
 }
 
+/* Gives the current thread's wait, ended. The switch to a thread is traced as the one before it,
+ * and a sandbox's kernel may run no BPF as its own threads: then the wait is still open. */
+INLINE struct wait *note_running(void)
+{
+	struct cpu_state *cpu = array_entry(&cpus, bpf_get_smp_processor_id());
+	struct wait *wait = find_wait(bpf_get_current_task());
+
+	if (cpu && wait && wait->since_us) {
+		__sync_fetch_and_add(&cpu->sequence, 1);
+		end_wait(bpf_get_current_task());
+		__sync_fetch_and_add(&cpu->sequence, 1);
+	}
+	return wait;
+}
+
 /* Walks the stack of a wait that has proved long. */
-INLINE void walk_late(void *context)
+INLINE void walk_late(void *context, struct wait *wait)
 {
 	struct cpu_state *cpu = array_entry(&cpus, bpf_get_smp_processor_id());
 	struct wait_control *limits = array_entry(&wait_control, 0);
-	struct wait *wait = find_wait(bpf_get_current_task());
 	u32 kernel_frames = settings.probes[0].kernel_frames;
 	u64 key;
 

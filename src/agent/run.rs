@@ -237,7 +237,7 @@ impl Agent {
         let untimed = stream.take_untimed_waits();
         if untimed > 0 {
             warn(format_args!(
-                "{untimed} waits are left out: there is no room for their threads; help: narrow the targets"
+                "{untimed} waits are left out: there is no room for their threads, or their end was not seen; help: narrow the targets"
             ));
         }
     }

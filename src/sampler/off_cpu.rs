@@ -27,7 +27,7 @@ pub use sleepers::Sleeper;
 pub struct LeftOut {
     /// The time in waits below the minimum.
     pub short_us: u64,
-    /// Waits of threads for which the table had no room. Their length is not known.
+    /// Waits for which the table had no room, or whose end was not seen. Their length is not known.
     pub untimed_waits: u64,
 }
 
@@ -83,6 +83,9 @@ impl Waits {
                 }
             };
             limits.word(control::LATE_HOOK).store(hook, SeqCst);
+        } else {
+            // Before Linux 6.16 there is no such hook. A wait whose end is missed is then counted.
+            let _ = program.hook("on_run", "sched_exit_tp");
         }
         program.hook("on_switch", "sched_switch")?;
         Ok(Self {

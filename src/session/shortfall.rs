@@ -56,7 +56,7 @@ pub fn report_waits(left_out: LeftOut, recording: &mut Recording) {
             0,
             Notice {
                 what: format!(
-                    "{} waits are missing: ebprof had no room for their threads",
+                    "{} waits are missing: ebprof had no room for their threads, or did not see them end",
                     left_out.untimed_waits
                 ),
                 remedy: "profile fewer processes: there is room for about 25,000 threads".into(),

@@ -12,7 +12,9 @@ use crate::support::{ebprof, succeed, text};
 const DEBIANS_GO: &str = "/usr/lib/go-1.19/bin/go";
 const STRIPPED: &str = "-ldflags=-s -w";
 const MAIN: &str = "runtime.goexit;runtime.main;main.main";
-const ROOTS: [&str; 5] = [
+const ROOTS: [&str; 6] = [
+    // A new thread, until it enters mstart.
+    "runtime.clone",
     "runtime.goexit",
     "runtime.mcall",
     "runtime.morestack",
@@ -98,7 +100,7 @@ fn a_stripped_program_has_its_true_shares() {
 fn the_collector_and_the_system_stack_lead_back_to_their_goroutines() {
     for go in toolchains() {
         let program = Program::new(go, "go_work.go", &[STRIPPED]);
-        let recorded = program.record(&[], &["allocate", "0.7"]);
+        let recorded = program.record(&[], &["allocate", "1"]);
         assert_only_under(
             &recorded,
             "main.tree",
@@ -108,7 +110,7 @@ fn the_collector_and_the_system_stack_lead_back_to_their_goroutines() {
         let started = "gowrap1;runtime.gcBgMarkWorker;runtime.systemstack";
         assert_only_under(&recorded, "runtime.gcDrain", &[workers, started]);
 
-        let recorded = program.record(&[], &["switches", "1"]);
+        let recorded = program.record(&[], &["switches", "1.5"]);
         let clock = format!("{MAIN};main.switches;main.clock;time.Now");
         assert!(recorded.folded.percent(&clock) > 5.0, "{recorded}");
         let panic = format!("{MAIN};main.switches;main.fault;main.load;runtime.sigpanic");

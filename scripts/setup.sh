@@ -46,6 +46,12 @@ need_packages() {
 		-o DPkg::Lock::Timeout=300 "${missing[@]}" </dev/null
 }
 
+# Those of another origin will do.
+need_java_and_node() {
+	command -v javac >/dev/null || need_packages openjdk-17-jdk-headless
+	command -v node >/dev/null || need_packages nodejs
+}
+
 # usage: need_python_packages DIRECTORY NAME==VERSION...
 # Installs them in a virtual environment.
 need_python_packages() {

@@ -109,23 +109,24 @@ fn software(config: u64) -> Attributes {
 
 /// One more than the highest number that a CPU of this machine can have.
 pub fn possible_cpus() -> Result<u32> {
-    const PATH: &str = "/sys/devices/system/cpu/possible";
-    let list = fs::read_to_string(PATH).with_context(|| format!("cannot read {PATH}"))?;
-    let last = list.trim().rsplit(['-', ',']).next().unwrap_or_default();
-    Ok(last
-        .parse::<u32>()
-        .with_context(|| format!("cannot parse {PATH}"))?
-        + 1)
+    let last = cpu_list("possible")?.pop_last();
+    Ok(last.context("the kernel lists no possible CPU")? + 1)
 }
 
 /// Empty if the kernel does not tell.
 pub fn online_cpus() -> BTreeSet<u32> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    cpu_list("online").unwrap_or_default()
+}
+
+/// Reads a list such as `0-3,8`.
+fn cpu_list(name: &str) -> Result<BTreeSet<u32>> {
+    let path = format!("/sys/devices/system/cpu/{name}");
+    let list = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
     let ranges = list.trim().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse().ok()?..=last.parse().ok()?)
     });
-    ranges.flatten().collect()
+    Ok(ranges.flatten().collect())
 }
 
 fn on_each_cpu(attributes: Attributes, tid: Option<u32>) -> Result<Vec<PerfEvent>> {

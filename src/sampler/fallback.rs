@@ -120,22 +120,19 @@ impl Fallback {
         let gone = self.clocks.events.iter().all(PerfEvent::has_hung_up);
         self.status.targets_gone.store(gone, Relaxed);
         let now_ns = perf::now_ns();
-        let weight = self.read_buffers();
+        let lost = self.read_buffers();
         // The tracker only moves forward.
         self.waiting.sort_by_key(|raw| raw.time_ns);
         let due = self.waiting.partition_point(|raw| raw.time_ns <= now_ns);
         let due: Vec<_> = self.waiting.drain(..due).collect();
-        self.status
-            .taken
-            .fetch_add(due.len() as u64 + weight, Relaxed);
+        self.status.taken.fetch_add(due.len() as u64, Relaxed);
         let deliver = |raw| Delivery::Samples {
             sample: Arc::new(self.unwind(raw)),
             weight: 1,
             route: Route::Copied,
         };
         let mut out: Vec<_> = due.into_iter().map(deliver).collect();
-        let loss = Loss::RingFull;
-        out.extend((weight > 0).then_some(Delivery::Lost { weight, loss }));
+        out.extend(self.lose(lost));
         self.tracker.advance(now_ns);
         // No sample is counted ahead of time here, so none can be outdated.
         self.tracker.take_outdated();
@@ -164,11 +161,7 @@ impl Fallback {
         }
         let mut out = self.drain();
         // A buffer tells of a loss only with its next sample, which may never come.
-        let weight = all_lost.saturating_sub(self.lost);
-        let loss = Loss::RingFull;
-        out.extend((weight > 0).then_some(Delivery::Lost { weight, loss }));
-        self.status.taken.fetch_add(weight, Relaxed);
-        self.ticks += weight;
+        out.extend(self.lose(all_lost.saturating_sub(self.lost)));
         let due = ran_ns / self.period_ns;
         let unseen = due.saturating_sub(self.ticks);
         self.status.unseen.store(unseen, Relaxed);
@@ -191,9 +184,15 @@ impl Fallback {
                 None => {}
             });
         }
-        self.ticks += lost;
-        self.lost += lost;
         lost
+    }
+
+    fn lose(&mut self, weight: u64) -> Option<Delivery> {
+        self.ticks += weight;
+        self.lost += weight;
+        self.status.taken.fetch_add(weight, Relaxed);
+        let loss = Loss::RingFull;
+        (weight > 0).then_some(Delivery::Lost { weight, loss })
     }
 
     fn unwind(&mut self, raw: StackSample) -> Sample {

@@ -58,6 +58,17 @@ impl User {
     fn start(&self, arguments: &[&str]) -> Recording {
         Recording::start_fallback(NOBODY, self.run("ebprof"), arguments)
     }
+
+    /// A workload, and a recording of it that is stopped, with its buffer full.
+    fn overflow(&self) -> (Running, Recording) {
+        self.build("shares");
+        let mut target = Running::start(&mut self.run("shares"));
+        let mut recording = self.start(&["-F", "499", "-p", &target.pid()]);
+        recording.await_sampling();
+        recording.signal(rustix::process::Signal::STOP);
+        target.await_cpu(0.8);
+        (target, recording)
+    }
 }
 
 /// The CPU time that a recording at 499 Hz accounts for.
@@ -154,12 +165,7 @@ fn samples_that_overflow_the_buffer_are_counted_as_lost() {
     let Some(user) = User::if_allowed() else {
         return;
     };
-    user.build("shares");
-    let mut target = Running::start(&mut user.run("shares"));
-    let mut recording = user.start(&["-F", "499", "-p", &target.pid()]);
-    recording.await_sampling();
-    recording.signal(rustix::process::Signal::STOP);
-    target.await_cpu(0.8);
+    let (mut target, recording) = user.overflow();
     recording.signal(rustix::process::Signal::CONT);
     target.await_cpu(0.5);
     drop(target);
@@ -173,12 +179,7 @@ fn a_loss_that_no_sample_follows_is_counted_too() {
     let Some(user) = User::if_allowed() else {
         return;
     };
-    user.build("shares");
-    let mut target = Running::start(&mut user.run("shares"));
-    let mut recording = user.start(&["-F", "499", "-p", &target.pid()]);
-    recording.await_sampling();
-    recording.signal(rustix::process::Signal::STOP);
-    target.await_cpu(0.8);
+    let (target, recording) = user.overflow();
     drop(target);
     recording.signal(rustix::process::Signal::CONT);
     let recorded = recording.finish();

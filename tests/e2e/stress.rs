@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::recording::{Recording, assert_near, record};
 use crate::support::scene::assert_fails;
 use crate::support::steal::Steal;
 use crate::support::workload::{Built, Running};
@@ -14,7 +14,8 @@ use crate::support::{ebprof, text};
 
 const HZ: f64 = 1999.0;
 
-fn storm(kind: &str, count: &str) -> Recorded {
+/// `path` is the whole way to the storm's work.
+fn assert_storm_adds_up(kind: &str, count: &str, path: &str) {
     let storm = Built::new("storm.c", &["-O2", "-pthread"]);
     let steal = Steal::start();
     let recorded = record(&["-F", "1999", "--no-inline", "--", storm.path(), kind, count]);
@@ -28,27 +29,18 @@ fn storm(kind: &str, count: &str) -> Recorded {
     );
     let total = steal.discount(total, expected, HZ);
     assert_near(total, expected, 0.1 * expected, &recorded);
-    recorded
+    let (whole, all) = (recorded.folded.under(path), recorded.folded.under("brief"));
+    assert!(whole * 10 > all * 9, "{recorded}");
 }
 
 #[test]
 fn a_fork_storm_adds_up() {
-    let recorded = storm("forks", "1500");
-    let whole = recorded.folded.under("main;forks;brief");
-    assert!(
-        whole * 10 > recorded.folded.under("brief") * 9,
-        "{recorded}"
-    );
+    assert_storm_adds_up("forks", "1500", "main;forks;brief");
 }
 
 #[test]
 fn two_thousand_threads_add_up() {
-    let recorded = storm("threads", "2000");
-    let whole = recorded.folded.under("start_thread;in_thread;brief");
-    assert!(
-        whole * 10 > recorded.folded.under("brief") * 9,
-        "{recorded}"
-    );
+    assert_storm_adds_up("threads", "2000", "start_thread;in_thread;brief");
 }
 
 #[test]

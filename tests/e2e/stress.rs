@@ -2,10 +2,12 @@
 //!
 //! `Recording::finish` checks that sum. These tests also hold it against the workload's CPU time.
 
+use std::ffi::OsStr;
 use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::support::cgroup::Group;
 use crate::support::recording::{Recording, assert_near, record};
 use crate::support::scene::assert_fails;
 use crate::support::steal::Steal;
@@ -18,10 +20,16 @@ const HZ: f64 = 1999.0;
 fn assert_storm_adds_up(kind: &str, count: &str, path: &str) {
     let storm = Built::new("storm.c", &["-O2", "-pthread"]);
     let steal = Steal::start();
-    let recorded = record(&["-F", "1999", "--no-inline", "--", storm.path(), kind, count]);
-    let mut lines = recorded.stderr.lines();
-    let used = lines.find_map(|line| line.strip_prefix("used ")).unwrap();
-    let expected = HZ * used.parse::<f64>().unwrap();
+    // A process's own CPU time lacks the last of each thread's exit, which is sampled.
+    let group = Group::unified();
+    let mut command = group.shell();
+    command.args([storm.path(), kind, count]);
+    let mut arguments = ["-F", "1999", "--no-inline", "--", "sh"]
+        .map(OsStr::new)
+        .to_vec();
+    arguments.extend(command.get_args());
+    let recorded = record(&arguments);
+    let expected = HZ * group.cpu_seconds();
     let total = recorded.folded.total() as f64;
     println!(
         "{kind}: {total} samples for {expected:.0}: {}",

@@ -33,6 +33,15 @@ impl Group {
         self.directory.to_str().unwrap()
     }
 
+    /// For a group in the v2 hierarchy.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(self.directory.join("cpu.stat")).unwrap();
+        let usage_us = stat
+            .lines()
+            .find_map(|line| line.strip_prefix("usage_usec "));
+        usage_us.unwrap().parse::<f64>().unwrap() / 1e6
+    }
+
     /// A shell that runs the command that is added to it in `inner`.
     pub fn shell(&self) -> Command {
         let mut shell = Command::new("sh");

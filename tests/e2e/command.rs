@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::folded::Folded;
-use crate::support::scene::{NOBODY, Scene, assert_fails, eventually, signal};
+use crate::support::scene::{NOBODY, Scene, assert_fails, await_end, eventually, signal};
 use crate::support::{succeed, text};
 
 #[test]
@@ -121,6 +121,8 @@ fn with_a_pid_it_only_times_the_recording() {
     let busy = scene.busy();
     fs::copy(scene.path("shares"), scene.path("timer")).unwrap();
     let arguments = format!("record -p {} -- ./timer 0.5", busy.pid());
-    let profile = Folded::parse(&succeed(&mut scene.ebprof(&arguments)).stdout);
+    let output = await_end(scene.ebprof(&arguments).spawn().unwrap());
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    let profile = Folded::parse(&output.stdout);
     assert_eq!(profile.percent("shares"), 100.0, "{profile}");
 }

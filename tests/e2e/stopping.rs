@@ -3,29 +3,52 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use crate::support::scene::{Scene, eventually, let_it_sample, signal};
+use crate::support::scene::{Scene, await_end, eventually, let_it_sample, signal};
 use crate::support::workload::Running;
-use crate::support::{succeed, text};
+use crate::support::{ebprof, succeed, text};
+
+/// `signals` tells env(1) which to ignore, whatever the tests themselves were started with.
+fn record_with(signals: &str, scene: &Scene, busy: &Running) -> Child {
+    let mut command = Command::new("env");
+    command.arg(signals).arg(ebprof().get_program());
+    command.args(["record", "-q", "-p", &busy.pid()]);
+    command.stdin(Stdio::null());
+    command.stdout(File::create(scene.path("out")).unwrap());
+    let profiler = command.spawn().unwrap();
+    let_it_sample(&profiler, busy);
+    profiler
+}
 
 #[test]
 fn each_signal_to_stop_writes_the_profile() {
     let scene = Scene::new();
     let busy = scene.busy();
     for stop in [Signal::INT, Signal::TERM, Signal::HUP] {
-        let mut command = scene.ebprof(&format!("record -p {}", busy.pid()));
-        command.stdout(File::create(scene.path("out")).unwrap());
-        let mut profiler = command.spawn().unwrap();
-        let_it_sample(&profiler, &busy);
+        let profiler = record_with("--default-signal", &scene, &busy);
         // sudo and timeout(1) do send two.
         signal(&profiler, stop);
         signal(&profiler, stop);
-        assert!(profiler.wait().unwrap().success());
+        assert!(await_end(profiler).status.success());
         scene.assert_profile("out");
     }
+}
+
+#[test]
+fn under_nohup_a_recording_outlives_a_hangup() {
+    let scene = Scene::new();
+    let mut busy = scene.busy();
+    let mut profiler = record_with("--ignore-signal=HUP", &scene, &busy);
+    signal(&profiler, Signal::HUP);
+    busy.await_cpu(0.5);
+    assert_eq!(profiler.try_wait().unwrap(), None);
+    assert_eq!(scene.read("out"), "");
+    signal(&profiler, Signal::TERM);
+    assert!(await_end(profiler).status.success());
+    scene.assert_profile("out");
 }
 
 #[test]
@@ -40,7 +63,7 @@ fn a_reader_killed_by_the_same_signal_costs_no_profile() {
     drop(reader);
     let_it_sample(&profiler, &busy);
     kill_process_group(Pid::from_child(&profiler), Signal::TERM).unwrap();
-    let output = profiler.wait_with_output().unwrap();
+    let output = await_end(profiler);
     assert!(output.status.success());
     scene.assert_rescued(&text(&output.stderr));
 }
@@ -53,7 +76,7 @@ fn a_recording_ends_when_its_reader_does() {
     let mut profiler = command.spawn().unwrap();
     let_it_sample(&profiler, &busy);
     drop(profiler.stdout.take());
-    scene.assert_rescued(&text(&profiler.wait_with_output().unwrap().stderr));
+    scene.assert_rescued(&text(&await_end(profiler).stderr));
 }
 
 /// A job in a terminal, under a shell with job control that never repairs the terminal's mode.

@@ -113,6 +113,13 @@ pub fn let_it_sample(profiler: &Child, target: &Running) {
     eventually("the target runs", || ticks() >= enough);
 }
 
+/// Without a limit, a recording that failed to stop would pass once its target had run out.
+#[track_caller]
+pub fn await_end(mut profiler: Child) -> Output {
+    eventually("ebprof ends", || profiler.try_wait().unwrap().is_some());
+    profiler.wait_with_output().unwrap()
+}
+
 pub fn signal(child: &Child, signal: Signal) {
     kill_process(Pid::from_child(child), signal).unwrap();
 }

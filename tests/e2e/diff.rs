@@ -90,9 +90,9 @@ fn the_documented_script_gates_on_recordings() {
     let scene = with_workload();
     let directory = Path::new(env!("CARGO_BIN_EXE_ebprof")).parent().unwrap();
     let path = format!("{}:{}", directory.display(), std::env::var("PATH").unwrap());
-    for (new, status) in [("./app 0.3 0", 0), ("false", 2), ("./app 0.3 200", 1)] {
+    for (new, status) in [("./app 0.7 0", 0), ("false", 2), ("./app 0.7 200", 1)] {
         let mut gate = Command::new(GATE);
-        gate.args(["./app 0.3 0", new]).current_dir(scene.path(""));
+        gate.args(["./app 0.7 0", new]).current_dir(scene.path(""));
         gate.envs([
             ("PATH", &*path),
             ("RUNS", "3"),

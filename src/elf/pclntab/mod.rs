@@ -56,6 +56,9 @@ impl Pclntab {
                 let offset = word(&header, index)?;
                 header.slice(offset, (header.len() as u64).checked_sub(offset)?)
             };
+            // Go 1.27 kept the header's version. Before it, this word is a short slice's size.
+            let is_1_27 =
+                || module.pointer(module::FUNCTION_DATA_1_27) > module.pointer(module::HEADER);
             let table = Self {
                 is_before_1_20,
                 // Go 1.26 no longer has it in the header.
@@ -68,6 +71,7 @@ impl Pclntab {
                 functions: part(8)?,
                 function_data: module.bytes(match is_before_1_20 {
                     true => module::FUNCTION_DATA_1_18,
+                    false if is_1_27() => module::FUNCTION_DATA_1_27,
                     false => module::FUNCTION_DATA_1_20,
                 }),
             };

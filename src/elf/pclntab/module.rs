@@ -14,6 +14,7 @@ pub const FIRST_FUNCTION: u64 = 20;
 pub const TEXT: u64 = 22;
 pub const FUNCTION_DATA_1_18: u64 = 38;
 pub const FUNCTION_DATA_1_20: u64 = 40;
+pub const FUNCTION_DATA_1_27: u64 = 43;
 
 /// Of data, and again of relocations.
 const MAX_SEARCHED_BYTES: usize = 256 << 20;

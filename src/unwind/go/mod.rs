@@ -17,6 +17,9 @@ use crate::elf::{Binary, ElfAddr};
 const SIGRETURN_BYTES: u64 = 9;
 /// The special functions are short, and what is looked for in them comes early.
 const MAX_SEARCHED_BYTES: usize = 512;
+/// Besides one for each byte that is asked about. A function has two runs for each return, but a
+/// damaged table can have any number, and all functions can share it.
+const MAX_SKIPPED_RUNS: u64 = 1 << 16;
 
 /// What the pclntab says about an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +46,7 @@ pub fn spans(binary: &Binary, range: Range<u64>, mut each: impl FnMut(Range<u64>
         return;
     };
     let mut done = range.start;
+    let mut budget = 0..(range.end.saturating_sub(range.start)).saturating_add(MAX_SKIPPED_RUNS);
     // The signal trampoline's rule starts one byte before it, where a return to it is looked up.
     let mut functions = table
         .functions(range.start..range.end.saturating_add(1))
@@ -64,7 +68,8 @@ pub fn spans(binary: &Binary, range: Range<u64>, mut each: impl FnMut(Range<u64>
         if role == Role::Sigreturn {
             add(entry.saturating_sub(1)..entry, Found::Rule(Rule::Signal));
         }
-        for (run, below) in function.frames().take_while(|(run, _)| run.start < end) {
+        let runs = budget.by_ref().zip(function.frames()).map(|(_, run)| run);
+        for (run, below) in runs.take_while(|(run, _)| run.start < end) {
             role.spans(entry, run, below, &mut add);
         }
     }

@@ -5,9 +5,8 @@
 //! out of the binary's directory or out of its process's root.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +15,7 @@ use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
 
 use super::layout::{MAX_BUILD_ID_BYTES, string_at};
 use super::{Binary, Source};
+use crate::sys::reopen;
 
 /// Only the administrator can write here, so its links are followed.
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
@@ -241,10 +241,7 @@ impl<'a> Root<'a> {
         if FileType::from_raw_mode(fs::fstat(&located).ok()?.st_mode) != FileType::RegularFile {
             return None;
         }
-        // Without O_NONBLOCK, the file's owner could stall us by holding a lease on it.
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let same_file = format!("/proc/self/fd/{}", located.as_raw_fd());
-        let file = File::from(fs::open(same_file, flags, Mode::empty()).ok()?);
+        let file = reopen::for_reading(&located)?;
         super::may_keep_open(&file).then(|| Binary::new(file, path, self.0.cloned()))
     }
 }

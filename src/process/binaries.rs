@@ -16,9 +16,10 @@ use foldhash::HashMap;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::mappings::{Backing, Mapping};
-use super::proc::{descriptor_path, proc_dir};
+use super::proc::proc_dir;
 use crate::elf::{Binary, FileOffset, may_keep_open};
 use crate::perf::{self, Mmap};
+use crate::sys::reopen::{self, descriptor_path};
 
 /// Binaries that no process maps are kept for the next one, up to this many.
 const MAX_UNUSED: usize = 128;
@@ -150,11 +151,7 @@ impl Binaries {
     }
 
     fn open_within_limit(&mut self, reached: &OwnedFd, time_ns: u64) -> Option<File> {
-        let open = || {
-            File::open(descriptor_path(reached))
-                .ok()
-                .filter(may_keep_open)
-        };
+        let open = || reopen::for_reading(reached).filter(may_keep_open);
         open().or_else(|| {
             if time_ns.saturating_sub(self.squeezed_ns) < SQUEEZE_EVERY_NS {
                 return None;

@@ -2,7 +2,7 @@
 //!
 //! Some of these files hold a container's environment. The parser keeps only the fields below.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Place;
-use super::proc::descriptor_path;
+use crate::sys::reopen::{self, descriptor_path};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1 << 16;
@@ -188,11 +188,10 @@ fn parse<T: DeserializeOwned>(directory: &OwnedFd, path: &str) -> Option<T> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let found = openat2(directory, path, flags, Mode::empty(), resolve).ok()?;
-    let path = descriptor_path(&found);
-    let metadata = fs::metadata(&path).ok()?;
+    let metadata = fs::metadata(descriptor_path(&found)).ok()?;
     if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
         return None;
     }
-    let file = File::open(path).ok()?.take(MAX_FILE_BYTES);
+    let file = reopen::for_reading(&found)?.take(MAX_FILE_BYTES);
     serde_json::from_reader(BufReader::new(file)).ok()
 }

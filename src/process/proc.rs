@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -28,13 +28,8 @@ static ROOT: LazyLock<(Option<PathBuf>, Option<OwnedFd>)> = LazyLock::new(|| {
         return (Some("/proc".into()), None);
     }
     let fd = crate::sys::private_proc::mount().ok();
-    (fd.as_ref().map(descriptor_path), fd)
+    (fd.as_ref().map(crate::sys::reopen::descriptor_path), fd)
 });
-
-/// A path that leads to what `fd` is open on.
-pub fn descriptor_path(fd: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
-}
 
 pub fn check_root() -> Result<()> {
     ROOT.0.as_ref().map(drop).ok_or_else(|| {

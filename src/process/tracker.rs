@@ -44,12 +44,28 @@ pub struct AddressSpace {
     pub mappings: Arc<Mappings>,
     /// `None` if the process was gone before we saw it.
     life: Option<Weak<()>>,
+    stamp: Option<ExecStamp>,
 }
 
 impl AddressSpace {
     /// Whether both are of one process, with no exec in between.
     pub fn is_same_life(&self, other: &Self) -> bool {
         self.life.as_ref().map(Weak::as_ptr) == other.life.as_ref().map(Weak::as_ptr)
+    }
+
+    /// Whether both come from one exec, even if different trackers saw them. A fork keeps this.
+    pub fn is_same_exec(&self, other: &Self) -> bool {
+        self.stamp.is_some() && self.stamp == other.stamp
+    }
+
+    /// As a tracker would give it, for as long as `life` is kept.
+    #[cfg(test)]
+    pub fn tracked(mappings: Mappings, life: &Arc<()>, stamp: ExecStamp) -> Self {
+        Self {
+            mappings: mappings.into(),
+            life: Some(Arc::downgrade(life)),
+            stamp: Some(stamp),
+        }
     }
 
     /// Whether the process has exited, called exec, or been reported as outdated and read anew.
@@ -186,6 +202,7 @@ impl Tracker {
         AddressSpace {
             mappings: process.mappings.clone(),
             life: Some(Arc::downgrade(&process.life)),
+            stamp: task.stamp,
         }
     }
 

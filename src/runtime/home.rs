@@ -10,7 +10,8 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::perf::now_ns;
-use crate::process::{self, descriptor_path, proc_dir};
+use crate::process::{self, proc_dir};
+use crate::sys::reopen;
 
 /// The list of groups, which comes before most fields, can be this long.
 const MAX_STATUS_BYTES: u64 = 1 << 20;
@@ -71,6 +72,18 @@ impl Home {
         process::stat(self.tgid).is_some_and(|stat| stat.starttime == self.start_ticks)
     }
 
+    pub fn is_pid_reused(&self) -> bool {
+        process::stat(self.tgid).is_some_and(|stat| stat.starttime != self.start_ticks)
+    }
+
+    /// Whether a signal would have to wait: it is stopped, or its cgroup is frozen.
+    pub fn is_paused(&self, status: &Status) -> bool {
+        let waits_in = fs::read(proc_dir(self.tgid).join("wchan")).unwrap_or_default();
+        // cgroup v1's freezer shows as D, and v2's as a sleep in the code for signals.
+        matches!(status.field("State").next(), Some("T" | "t" | "D"))
+            || matches!(&waits_in[..], b"do_freezer_trap" | b"get_signal")
+    }
+
     pub fn map_name(&self) -> String {
         format!("perf-{}.map", self.inner_pid)
     }
@@ -104,7 +117,7 @@ impl Home {
         {
             return Err(Refusal::Stale);
         }
-        File::open(descriptor_path(&fd)).map_err(|_| Refusal::Unreadable)
+        reopen::for_reading(&fd).ok_or(Refusal::Unreadable)
     }
 
     pub fn has_thread(&self, name: &str) -> bool {

@@ -8,6 +8,7 @@ pub mod name_service;
 pub mod perf_event;
 pub mod poll;
 pub mod private_proc;
+pub mod reopen;
 pub mod seccomp;
 pub mod shared_memory;
 pub mod shell;

@@ -15,8 +15,9 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid, getegid, geteuid};
 
 use super::flags::Flags;
-use crate::process::{self, descriptor_path};
+use crate::process;
 use crate::runtime::home::{Home, Status};
+use crate::sys::reopen::descriptor_path;
 use crate::sys::unix_socket;
 
 const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
@@ -89,12 +90,7 @@ pub fn write_map(home: &Home, flags: Flags, is_wanted: &Mutex<bool>) -> Result<D
         return Err(Failure::Gone);
     }
     become_owner(home).map_err(|_| Failure::Forbidden)?;
-    // The JVM would follow a link, and overwrite what it leads to.
-    if let Some((_, map)) = home.reach(&home.map_name())
-        && !(map.is_file() && map.uid() == home.uid && map.nlink() == 1)
-    {
-        return Err(Failure::Obstructed);
-    }
+    check_map(home)?;
     let socket = match socket(home)? {
         Some(socket) => socket,
         None => {
@@ -105,10 +101,34 @@ pub fn write_map(home: &Home, flags: Flags, is_wanted: &Mutex<bool>) -> Result<D
             start_listener(home, flags, &pidfd)?
         }
     };
+    // Nobody else may find the name free before the JVM writes to it.
+    if !create(home, &home.map_name())? {
+        check_map(home)?;
+    }
     converse(home, &socket).map_err(|failure| match process::is_alive(home.tgid) {
         true => failure,
         false => Failure::Gone,
     })
+}
+
+/// The JVM would follow a link, and overwrite what it leads to.
+fn check_map(home: &Home) -> Result<(), Failure> {
+    match home.reach(&home.map_name()) {
+        Some((_, map)) if !(map.is_file() && map.uid() == home.uid && map.nlink() == 1) => {
+            Err(Failure::Obstructed)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Makes an empty file in /tmp. False if the name is taken.
+fn create(home: &Home, name: &str) -> Result<bool, Failure> {
+    let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
+    match rustix::fs::openat(&home.tmp, name, flags, Mode::RUSR | Mode::WUSR) {
+        Ok(_) => Ok(true),
+        Err(rustix::io::Errno::EXIST) => Ok(false),
+        Err(_) => Err(Failure::Obstructed),
+    }
 }
 
 /// A JVM in a user namespace does not know our root, and its /tmp can be any directory. Only the
@@ -169,12 +189,15 @@ fn check_handles_sigquit(home: &Home) -> Result<(), Failure> {
         .field("SigCgt")
         .next()
         .and_then(|mask| u64::from_str_radix(mask, 16).ok());
-    match status.field("State").next() {
-        _ if !has_dispatcher => Err(Failure::Starting),
-        _ if caught.unwrap_or(0) & 1 << (libc::SIGQUIT - 1) == 0 => Err(Failure::Deaf),
-        // A stopped JVM would get the signal after the trigger is gone.
-        Some("T" | "t") => Err(Failure::Silent),
-        _ => Ok(()),
+    if !has_dispatcher {
+        Err(Failure::Starting)
+    } else if caught.unwrap_or(0) & 1 << (libc::SIGQUIT - 1) == 0 {
+        Err(Failure::Deaf)
+    } else if home.is_paused(&status) {
+        // It would get the signal after the trigger is gone.
+        Err(Failure::Silent)
+    } else {
+        Ok(())
     }
 }
 
@@ -196,12 +219,7 @@ impl<'a> Trigger<'a> {
             rustix::fs::unlinkat(&home.tmp, &name, AtFlags::empty())
                 .map_err(|_| Failure::Obstructed)?;
         }
-        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-        match rustix::fs::openat(&home.tmp, &name, flags, Mode::RUSR | Mode::WUSR) {
-            Ok(_) => Ok(Some(Self { home, name })),
-            Err(rustix::io::Errno::EXIST) => Ok(None),
-            Err(_) => Err(Failure::Obstructed),
-        }
+        Ok(create(home, &name)?.then(|| Self { home, name }))
     }
 }
 
@@ -220,8 +238,9 @@ fn converse(home: &Home, socket: &OwnedFd) -> Result<Duration, Failure> {
     }
     let began = Instant::now();
     let reply = exchange(&mut stream).map_err(|_| Failure::Silent)?;
+    let is_unwritten = || (home.reach(&home.map_name())).is_none_or(|(_, map)| map.len() == 0);
     match reply.get(..2).ok_or(Failure::Silent)? {
-        b"0\n" if home.reach(&home.map_name()).is_none() => Err(Failure::Obstructed),
+        b"0\n" if is_unwritten() => Err(Failure::Obstructed),
         b"0\n" => Ok(began.elapsed()),
         _ => Err(Failure::TooOld),
     }

@@ -60,7 +60,7 @@ impl Jit {
         }
         let new = || Process::new(subject, self.time_ns);
         let process = self.processes.entry(subject.tgid).or_insert_with(new);
-        if !process.space.is_same_life(subject.space) {
+        if !process.continues_in(subject.space) {
             *process = new();
         }
         let before = process.len_bytes();

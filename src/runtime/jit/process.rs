@@ -19,7 +19,6 @@ use crate::unwind::Cut;
 const SAMPLE_AGE_NS: u64 = 80_000_000;
 
 pub struct Process {
-    /// Without mappings, which would keep their files open.
     pub space: AddressSpace,
     /// As of the last sweep.
     pub had_ended: bool,
@@ -39,10 +38,8 @@ pub struct Process {
 
 impl Process {
     pub fn new(subject: &Subject<'_>, time_ns: u64) -> Self {
-        let mut space = subject.space.clone();
-        space.mappings = Arc::default();
         Self {
-            space,
+            space: without_mappings(subject.space),
             had_ended: false,
             home: Home::find(subject.tgid, time_ns).map(Arc::new),
             table: Table::default(),
@@ -55,6 +52,20 @@ impl Process {
             read_ns: 0,
             next_read_ns: 0,
         }
+    }
+
+    /// Whether `space` is this process's. The agent's two samplers each know it by another life,
+    /// and so does one sampler after it has lost records.
+    pub fn continues_in(&mut self, space: &AddressSpace) -> bool {
+        if self.space.is_same_life(space) {
+            return true;
+        }
+        let is_same = self.space.is_same_exec(space)
+            && self.home.as_ref().is_some_and(|home| !home.is_pid_reused());
+        if is_same && !space.has_ended() {
+            self.space = without_mappings(space);
+        }
+        is_same
     }
 
     pub fn len_bytes(&self) -> usize {
@@ -217,6 +228,13 @@ impl Process {
             dump.filter(|_| home.is_none_or(|home| home.owns(&metadata)))
         })
     }
+}
+
+/// Mappings would keep their files open.
+fn without_mappings(space: &AddressSpace) -> AddressSpace {
+    let mut space = space.clone();
+    space.mappings = Arc::default();
+    space
 }
 
 /// The depths and addresses of the frames in code that was generated at run time.

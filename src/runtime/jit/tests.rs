@@ -2,6 +2,8 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::process::Command;
+use std::sync::Arc;
 
 use fastrand::Rng;
 
@@ -10,7 +12,7 @@ use super::dump::Dump;
 use super::perf_map::{PerfMap, Times};
 use super::table::Table;
 use crate::elf::FileOffset;
-use crate::process::{AddressSpace, Backing, Mapping, Mappings};
+use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
 use crate::runtime::node::Node;
 use crate::runtime::{Glosses, Runtime, Subject, java};
 
@@ -228,50 +230,80 @@ fn noise_does_not_hide_what_follows_it() {
     }
 }
 
-#[test]
-fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
-    let mut child = std::process::Command::new("sleep")
-        .arg("60")
-        .spawn()
-        .unwrap();
-    let path = format!("/tmp/perf-{}.map", child.id());
-    std::fs::write(&path, "1000 10 generated\n").unwrap();
-    let mut mappings = Mappings::default();
-    mappings.insert(Mapping {
-        start: 0x1000,
-        end: 0x2000,
-        offset: FileOffset(0),
-        backing: Backing::Anonymous,
-    });
-    let mut space = AddressSpace::default();
-    space.mappings = mappings.into();
-    let subject = Subject {
-        tgid: child.id(),
-        space: &space,
-        user: &[0x1004],
-        cut: None,
-        python: None,
-    };
-    // A process's age is known only to a tick.
-    std::thread::sleep(std::time::Duration::from_millis(30));
-    let [ample, scarce] = [1 << 20, 1].map(|max_total_bytes| {
-        let mut jit = Jit {
-            max_total_bytes,
-            ..Jit::new(false)
+/// A process whose perf map names one function.
+struct Sleeper {
+    child: std::process::Child,
+    map: String,
+}
+
+impl Sleeper {
+    fn start() -> Self {
+        let child = Command::new("sleep").arg("60").spawn().unwrap();
+        let map = format!("/tmp/perf-{}.map", child.id());
+        std::fs::write(&map, "1000 10 generated\n").unwrap();
+        // A process's age is known only to a tick.
+        std::thread::sleep(std::time::Duration::from_millis(30));
+        Self { child, map }
+    }
+
+    /// The name and the advice for a sample in that function.
+    fn gloss(&self, jit: &mut Jit, life: &Arc<()>, exec: u64) -> (Option<String>, Vec<String>) {
+        let mut mappings = Mappings::default();
+        mappings.insert(Mapping {
+            start: 0x1000,
+            end: 0x2000,
+            offset: FileOffset(0),
+            backing: Backing::Anonymous,
+        });
+        let stamp = ExecStamp {
+            start_stack: exec,
+            end_code: 0,
+        };
+        let subject = Subject {
+            tgid: self.child.id(),
+            space: &AddressSpace::tracked(mappings, life, stamp),
+            user: &[0x1004],
+            cut: None,
+            python: None,
         };
         let mut out = Glosses::new(false);
         jit.set_time(crate::perf::now_ns());
         jit.gloss(&subject, &mut out);
         let name = out.at(0).map(|frames| frames[0].name.to_string());
-        (
-            name,
-            Vec::from_iter(out.take_advice().map(|advice| advice.what)),
-        )
+        (name, out.take_advice().map(|advice| advice.what).collect())
+    }
+}
+
+impl Drop for Sleeper {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.map);
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
+    let sleeper = Sleeper::start();
+    let [ample, scarce] = [1 << 20, 1].map(|max_total_bytes| {
+        let mut jit = Jit {
+            max_total_bytes,
+            ..Jit::new(false)
+        };
+        sleeper.gloss(&mut jit, &Arc::default(), 1)
     });
-    std::fs::remove_file(&path).unwrap();
-    child.kill().unwrap();
-    child.wait().unwrap();
     assert_eq!(ample, (Some("generated".to_owned()), Vec::new()));
     assert_eq!(scarce.0, None);
     assert!(scarce.1[0].ends_with("has more names than ebprof keeps"));
+}
+
+#[test]
+fn names_are_shared_between_trackers_and_end_at_an_exec() {
+    let (sleeper, mut jit) = (Sleeper::start(), Jit::new(false));
+    let lives: [Arc<()>; 3] = Default::default();
+    let mut name = |life, exec| sleeper.gloss(&mut jit, &lives[life], exec).0;
+    assert_eq!(name(0, 1).as_deref(), Some("generated"));
+    std::fs::remove_file(&sleeper.map).unwrap();
+    assert_eq!(name(1, 1).as_deref(), Some("generated"));
+    assert_eq!(name(2, 2), None);
 }

@@ -69,10 +69,10 @@ impl Agent {
         let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
         let names = Builder::new(view);
         let mut streams = vec![Stream::start(Kind::Cpu, probe, &names)?];
+        let opened = Moment::now();
         if let Some(probe) = blocking {
             streams.push(Stream::start(Kind::OffCpu, probe, &names)?);
         }
-        let opened = Moment::now();
         metrics.beat();
         metrics.add_loss(reason(Loss::RingFull), 0);
         log::event(Level::Info, format_args!("started: {summary}"));
@@ -176,11 +176,14 @@ impl Agent {
 
     /// Follows a flush or a stop.
     fn close(&mut self, end: Moment) {
+        let opened = self.opened.instant;
         let span = self.opened.advance(end);
         for index in 0..self.streams.len() {
+            // The second stream joins the first window late.
+            let late = (self.streams[index].started).saturating_duration_since(opened);
             let meta = Meta {
-                start: Some(span.start),
-                duration: Some(span.duration),
+                start: Some(span.start + late),
+                duration: Some(span.duration.saturating_sub(late)),
                 ..Meta::recorded(self.streams[index].kind, self.frequency_hz)
             };
             self.close_stream(index, meta);

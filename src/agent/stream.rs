@@ -19,6 +19,7 @@ const MAX_WAITING: usize = 4096;
 
 pub struct Stream {
     pub kind: Kind,
+    pub started: Instant,
     /// Absent once sampling has stopped.
     pub collector: Option<Collector>,
     pub batches: Receiver<Batch>,
@@ -48,6 +49,7 @@ impl Stream {
         })?;
         Ok(Self {
             kind,
+            started: Instant::now(),
             collector: Some(collector),
             batches,
             may_ignore: true,

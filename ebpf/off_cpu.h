@@ -70,7 +70,7 @@ INLINE int may_put_off(struct task_struct *task, const struct wait_control *limi
 	struct registers *user = bpf_task_pt_regs(task);
 
 	if (limits->late_hook == LATE_AT_SYSCALL_EXIT)
-		return has_user_stack(task) && (s64)READ(user->orig_ax) >= 0;
+		return has_user_stack(task) && IN_SYSCALL(READ(user->orig_ax), READ(user->ax));
 	return limits->late_hook == LATE_AT_RESUME;
 }
 

@@ -224,11 +224,11 @@ struct handover {
 	struct cursor stuck;
 	/* Whether the copy starts at `stuck`, rather than at the registers. */
 	u32 resumes;
-	/* The start of the interrupted instruction; zeros if it cannot be read. */
-	u8 code[4];
+	/* The bytes at the instruction pointer; zeros if they cannot be read. */
+	u8 code[12];
 	struct go_thread go;
 };
-ASSERT_SIZE(handover, 256);
+ASSERT_SIZE(handover, 264);
 ASSERT_OFFSET(handover, stuck, 176);
 
 #define PAGE_BYTES 4096

@@ -82,9 +82,13 @@ INLINE void list_sleeper(void *file, struct task_struct *task)
 	u64 address, key;
 	u32 place;
 
-	if (!limits || !sleeper || !is_asleep(task) || !is_waiter(task, limits))
+	if (!limits || !sleeper || !is_asleep(task))
 		return;
 	bpf_probe_read_kernel(&address, sizeof(address), &task);
+	/* A wait stays open when its process comes to be ignored, and must not count as lost. */
+	wait = find_wait(address);
+	if (!(wait && wait->since_us) && !is_waiter(task, limits))
+		return;
 	place = claim_place(address);
 	wait = wait_at(address, place);
 	if (!wait) {

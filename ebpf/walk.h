@@ -109,12 +109,16 @@ INLINE u8 leave_go_passage(struct draft *draft, struct rule rule)
 INLINE struct rule rule_for_generated(struct draft *draft)
 {
 	struct cursor *cursor = &draft->cursor;
-	u32 code = 0;
+	struct next_code code = {};
+	u32 cfa = 0;
 
-	if (draft->sample.user_frames == 1)
-		bpf_probe_read_user(&code, sizeof(code), cursor->ip);
-	if (frameless_cfa(code))
-		return (struct rule){ RULE_SP, 0, BP_UNCHANGED, frameless_cfa(code) };
+	if (draft->sample.user_frames == 1) {
+		bpf_probe_read_user(&code, NEXT_CODE_BYTES, cursor->ip);
+		cfa = frameless_cfa(code.first, code.more, cursor->bp == cursor->sp);
+	}
+	if (cfa)
+		return (struct rule){ RULE_SP, 0, cfa & BP_IS_SAVED ? -16 : BP_UNCHANGED,
+				      (int)(cfa % BP_IS_SAVED) };
 	if (!load_bp(draft) || cursor->bp % 8 ||
 	    cursor->bp - cursor->sp >= MAX_GENERATED_FRAME_BYTES)
 		return (struct rule){ .kind = RULE_STOP };

@@ -18,20 +18,41 @@ ASSERT_SIZE(registers, 168);
 #define SIGNAL_SP 160
 #define SIGNAL_IP 168
 
-/* As Rule::for_generated in src/unwind/x86_64.rs: the offset of the CFA from sp where generated
- * code, about to run `code`, has no frame; else 0. */
-static inline int frameless_cfa(u32 code)
+/* The bytes at the instruction pointer. */
+struct next_code {
+	u64 first;
+	u32 more;
+};
+#define NEXT_CODE_BYTES 12
+/* Added to an offset if the caller's bp must be read from just below the return address. */
+#define BP_IS_SAVED 0x10000
+
+/* As src/unwind/generated.rs, which explains the bytes: the offset of the CFA from sp where
+ * generated code is setting up or leaving its frame; else 0. */
+GLOBAL u32 frameless_cfa(u64 code, u64 more, u64 bp_is_sp)
 {
+	u32 three = code & 0xffffff;
 	u8 first = code;
 
-	if (first == 0x55 || first == 0xc3 || first == 0xc2)
+	if (first == 0x55 || first == 0xc3 || first == 0xc2 ||
+	    (three == 0x248489 && code >> 48 == 0x55ff) || three == 0xa73b49 || three == 0x673b49 ||
+	    (code & 0xff00000000ffff) == 0xc300000000870f ||
+	    (three == 0xec8148 && code >> 56 == 0x48 && (more & 0xffffff) == 0x246c89))
 		return 8;
-	code &= 0xffffff;
-	return code == 0xe58948 || code == 0xec8b48 ? 16 : 0;
+	if ((code & 0xffffff00ffffffff) == 0xec8b4800246c8948)
+		return (u8)(code >> 32) + 16;
+	if ((code & 0xffffffffffff) == 0xc58348ec8b48)
+		return (u8)(code >> 48) + 16 + BP_IS_SAVED;
+	if (three == 0xc58348 && bp_is_sp)
+		return (u8)(code >> 24) + 16 + BP_IS_SAVED;
+	return three == 0xe58948 || three == 0xec8b48 ? 16 : 0;
 }
 
 /* Whether these registers are those of mmap(..., PROT_EXEC, MAP_FIXED, ...). */
 #define MAPS_OVER_CODE(orig_ax, dx, r10) ((orig_ax) == 9 && ((dx)&0x4) && ((r10)&0x10))
+
+/* ax holds -ENOSYS until the call has its result. Signals and deferred work come after that. */
+#define IN_SYSCALL(orig_ax, ax) ((s64)(orig_ax) >= 0 && (s64)(ax) == -38)
 
 #define IN_USER_MODE(cs) (((cs)&3) != 0)
 /* __USER32_CS. With FRED, the bits above the selector hold other state. */

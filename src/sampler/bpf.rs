@@ -108,9 +108,7 @@ impl Sampler {
     /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
     pub fn drain(&mut self) -> Vec<Delivery> {
         self.drain_ring();
-        if self.waits.is_none() {
-            self.counters.harvest_generated(self.table, &mut self.out);
-        }
+        self.counters.harvest_generated(self.table, &mut self.out);
         if self.counters.is_crowded(self.table) {
             self.switch_tables();
         }
@@ -171,7 +169,7 @@ impl Sampler {
             return Ok(());
         }
         let mut listing = BufReader::new(self.program.list_sleepers()?);
-        while let Some(sleeper) = self
+        while let Some(mut sleeper) = self
             .waits
             .as_ref()
             .and_then(|waits| Sleeper::read(&mut listing, waits))
@@ -179,7 +177,9 @@ impl Sampler {
             // The tracker must see the earlier samples first.
             self.drain_ring();
             let mut sample = self.decode(&sleeper.header, &sleeper.kernel, &[]);
-            sleeper.walk(&mut self.handovers.unwinder, &mut sample);
+            if let Some(waits) = &self.waits {
+                sleeper.walk(&mut self.handovers.unwinder, waits, &mut sample);
+            }
             let is_blocked = || self.waits.as_ref().is_some_and(|w| sleeper.is_blocked(w));
             let unwinder = &self.handovers.unwinder;
             (self.pythons).complete_sleeper(&sleeper, is_blocked, unwinder, &mut sample);

@@ -159,10 +159,10 @@ pub struct Handover {
     pub registers: [u64; 21],
     pub stuck: Cursor,
     pub resumes: u32,
-    pub code: [u8; 4],
+    pub code: crate::unwind::NextCode,
     pub go: crate::unwind::GoThread,
 }
-const _: () = assert!(size_of::<Handover>() == 256 && offset_of!(Handover, stuck) == 176);
+const _: () = assert!(size_of::<Handover>() == 264 && offset_of!(Handover, stuck) == 176);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -131,7 +131,7 @@ impl Waits {
     }
 
     /// Takes the time that open waits have had so far, each with its key. One that is still below
-    /// the minimum keeps its time, unless the recording has ended.
+    /// the minimum or has no stack yet keeps its time, unless the recording has ended.
     pub fn take_open(&mut self) -> Vec<(u64, u64)> {
         let [from, until, min] = [control::FROM_US, control::UNTIL_US, control::MIN_US]
             .map(|index| self.limits.word(index).load(SeqCst));
@@ -146,7 +146,7 @@ impl Waits {
             let [since, key, began] = [layout::SINCE_US, layout::KEY, layout::BEGAN_US]
                 .map(|field| wait[field].load(SeqCst));
             let is_short = now.saturating_sub(began) < min;
-            let is_due = (1..end).contains(&since) && (has_ended || !is_short);
+            let is_due = (1..end).contains(&since) && (has_ended || !is_short && key != 0);
             let take = || wait[layout::SINCE_US].compare_exchange(since, end, SeqCst, SeqCst);
             if !is_due || take().is_err() {
                 continue;

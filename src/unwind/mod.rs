@@ -4,6 +4,7 @@
 //! that cannot go on ends with a [`Cut`] that says why.
 
 mod cfi;
+mod generated;
 mod go;
 mod infer;
 mod rows;
@@ -14,6 +15,7 @@ mod v8;
 mod walk;
 mod x86_64;
 
+pub use generated::NextCode;
 pub use go::{GoThread, Passage, go_tls_bytes};
 pub use rows::{CHUNK_BITS, chunk_rows};
 pub use stack::StackCopy;

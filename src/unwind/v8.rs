@@ -20,7 +20,7 @@ pub fn rules(binary: &Binary, at: CodeAddress) -> Option<[Rule; 2]> {
     let first = match at {
         CodeAddress::Return(_) => Rule::Generated,
         _ if is_frameless(binary, address) => Rule::Step(Cfa::Sp(8), SavedBp::Unchanged),
-        _ => Rule::for_generated(*binary.bytes_at(address)?.first_chunk()?),
+        _ => super::generated::rule(*binary.bytes_at(address)?.first_chunk()?, false),
     };
     Some([first, Rule::Generated])
 }

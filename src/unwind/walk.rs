@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::generated::{self, NextCode};
 use super::go::{self, Found, GoThread, Passage};
 use super::infer::{self, Inference, Inferred};
-use super::x86_64::SYSCALL_RESULT;
+use super::x86_64::{BP, SYSCALL_RESULT};
 use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi, v8};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
@@ -32,7 +33,7 @@ pub struct Cursor {
     /// Whether the instruction pointer is not a return address.
     pub interrupted: bool,
     /// The first bytes of the next instruction, if known.
-    pub code: Option<[u8; 4]>,
+    pub code: Option<NextCode>,
 }
 
 impl Cursor {
@@ -306,7 +307,8 @@ impl Step {
         stack: &StackCopy,
         locate: impl Fn(u64) -> Option<Code<'a>>,
     ) -> Self {
-        let rule = cursor.code.map_or(Rule::Generated, Rule::for_generated);
+        let bp_is_sp = cursor.registers.get(BP) == Some(cursor.registers.sp());
+        let rule = (cursor.code).map_or(Rule::Generated, |code| generated::rule(code, bp_is_sp));
         let mut step = Self::by_rule(rule, cursor, stack);
         if step
             .return_address()

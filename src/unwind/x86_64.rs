@@ -164,20 +164,6 @@ impl Rule {
         matches!(*row.cfa(), CfaRule::Expression(e) if fde.expression(e).and_then(plt_push_end).is_some())
     }
 
-    /// The rule for generated code that is about to run `code`. Until it has set up its frame, and
-    /// once it has left it, bp is still or again its caller's.
-    pub fn for_generated(code: [u8; 4]) -> Self {
-        match code {
-            // push %rbp; ret; ret $n
-            [0x55 | 0xc3 | 0xc2, ..] => Self::Step(Cfa::Sp(8), SavedBp::Unchanged),
-            // mov %rsp,%rbp, in both encodings
-            [0x48, 0x89, 0xe5, _] | [0x48, 0x8b, 0xec, _] => {
-                Self::Step(Cfa::Sp(16), SavedBp::Unchanged)
-            }
-            _ => Self::Generated,
-        }
-    }
-
     /// The caller's registers, or `None` for the outermost frame.
     pub fn apply(self, registers: &Registers, stack: &StackCopy) -> Result<Option<Registers>, Cut> {
         let word = |address| stack.word(address).ok_or(Cut::StackMissing);

@@ -6,7 +6,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::support::recording::{Recorded, assert_near, record};
-use crate::support::workload::source;
+use crate::support::workload::{Running, source};
 use crate::support::{ebprof, succeed, text};
 
 const DEBIANS_GO: &str = "/usr/lib/go-1.19/bin/go";
@@ -181,5 +181,19 @@ fn names_and_lines_do_not_depend_on_linking() {
                 .any(|pair| is_call(pair[0]) && pair[1].starts_with("main.mix"))
         });
         assert!(has_call, "{flags:?}: {folded}");
+    }
+}
+
+#[test]
+fn a_thread_that_is_already_blocked_in_c_has_its_goroutine() {
+    for go in toolchains() {
+        let program = Program::new(go, "go_cgo.go", &[]);
+        let running = Running::start(Command::new(&program.path).arg("block"));
+        let recorded = record(&["--off-cpu", "-d", "0.3", "-p", &running.pid()]);
+        let blocked = recorded.folded.under("c_block");
+        let whole = recorded.folded.count(|frames| {
+            frames.join(";").contains(MAIN) && frames.iter().any(|frame| frame == "c_block")
+        });
+        assert!(blocked > 200_000 && whole == blocked, "{go}: {recorded}");
     }
 }

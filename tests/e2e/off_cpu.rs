@@ -251,6 +251,22 @@ fn each_of_the_agents_windows_has_its_own_part_of_a_wait() {
     assert_within_3_percent(blocked_us, wall_us, "all windows");
 }
 
+#[test]
+fn the_open_wait_of_a_process_that_is_no_target_stays_out_of_the_agents_profiles() {
+    let (node, program, dir) = (Node::new(), workload(), tempfile::tempdir().unwrap());
+    let agent = node.agent(&format!(
+        "--output-dir {} --interval 300ms --off-cpu --min-block 10ms --match ^nothing",
+        dir.path().display()
+    ));
+    // Its long wait begins before it is known to match nothing, and the walk is put off.
+    let mut stopped = Command::new(program.path());
+    let stopped = node.inside(stopped.args(["stopped", "1"])).spawn();
+    let _stopped = Running(stopped.unwrap());
+    std::thread::sleep(Duration::from_millis(1200));
+    let log = agent.stop();
+    assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 0, "{log}");
+}
+
 /// The one field of a pprof that gives a window's length.
 #[derive(prost::Message)]
 struct Length {

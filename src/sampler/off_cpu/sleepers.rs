@@ -9,7 +9,7 @@ use super::{Waits, layout};
 use crate::process::proc_dir;
 use crate::sampler::Sample;
 use crate::sampler::layout::{self as shared, split};
-use crate::unwind::{Cursor, Cut, Registers, StackCopy, Unwinder};
+use crate::unwind::{Cursor, Cut, GoThread, Registers, StackCopy, Unwinder, go_tls_bytes};
 
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 
@@ -20,6 +20,7 @@ pub struct Sleeper {
     thread: layout::Sleeper,
     registers: Registers,
     stack: StackCopy,
+    memory: Option<File>,
 }
 
 impl Sleeper {
@@ -40,15 +41,35 @@ impl Sleeper {
             thread: *thread,
             registers: Registers::from_pt_regs(&thread.registers),
             stack: StackCopy::default(),
+            memory: None,
         };
-        if header.cut == shared::CUT_HANDED_OVER
-            && let Some(bytes) = copy_stack(header.tid, thread)
-            // A thread that has run since may have changed its stack.
-            && sleeper.is_blocked(waits)
-        {
-            sleeper.stack.push(thread.stack_start, &bytes);
+        if header.cut == shared::CUT_HANDED_OVER {
+            sleeper.memory = File::open(proc_dir(header.tid).join("mem")).ok();
+            sleeper.copy(thread.stack_start, thread.stack_end, waits);
         }
         Some(sleeper)
+    }
+
+    fn copy(&mut self, start: u64, end: u64, waits: &Waits) -> Option<()> {
+        let mut bytes = vec![0; end.checked_sub(start)?.min(MAX_COPIED_BYTES) as usize];
+        let copied = self.memory.as_ref()?.read_at(&mut bytes, start).ok()?;
+        // A thread that has run since may have changed its stack.
+        self.is_blocked(waits)
+            .then(|| self.stack.push(start, &bytes[..copied]))
+    }
+
+    /// For a thread on Go's system stack, whose running g is `tls_bytes` below its thread pointer.
+    fn copy_goroutine(&mut self, tls_bytes: u64, waits: &Waits) -> Option<()> {
+        let word = |address| {
+            let mut bytes = [0; 8];
+            let read = self.memory.as_ref()?.read_exact_at(&mut bytes, address);
+            read.ok().map(|()| u64::from_le_bytes(bytes))
+        };
+        let g = word(self.thread.thread_pointer.checked_sub(tls_bytes)?)?;
+        let go = GoThread::read(g, word)?;
+        self.copy(go.resume().ok()?, go.high, waits)?;
+        self.stack.go = go;
+        Some(())
     }
 
     /// Whether it is still in the wait that it was listed in.
@@ -63,7 +84,7 @@ impl Sleeper {
     }
 
     /// Gives `sample`, which was made from the header, its user frames.
-    pub fn walk(&self, unwinder: &mut Unwinder, sample: &mut Sample) {
+    pub fn walk(&mut self, unwinder: &mut Unwinder, waits: &Waits, sample: &mut Sample) {
         let mut frames = Vec::new();
         if sample.cut == Some(Cut::Bits32) {
             frames.push(self.registers.ip());
@@ -74,17 +95,17 @@ impl Sleeper {
                 code: None,
             };
             let locate = |address| sample.space.mappings.code_at(address);
-            sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, drop);
+            let mut last = None;
+            let note = |lesson| last = Some(lesson);
+            sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, note);
+            if sample.cut == Some(Cut::StackMissing)
+                && let Some(last) = last.filter(|last| last.binary.pclntab().is_some())
+                && let Some(()) = self.copy_goroutine(go_tls_bytes(&last).unwrap_or(8), waits)
+            {
+                frames.clear();
+                sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, drop);
+            }
         }
         sample.user = frames.into();
     }
-}
-
-fn copy_stack(tid: u32, thread: &layout::Sleeper) -> Option<Vec<u8>> {
-    let len = thread.stack_end.checked_sub(thread.stack_start)?;
-    let mut bytes = vec![0; len.min(MAX_COPIED_BYTES) as usize];
-    let memory = File::open(proc_dir(tid).join("mem")).ok()?;
-    let copied = memory.read_at(&mut bytes, thread.stack_start).ok()?;
-    bytes.truncate(copied);
-    Some(bytes)
 }

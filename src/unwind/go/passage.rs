@@ -6,6 +6,14 @@
 use crate::unwind::x86_64::BP;
 use crate::unwind::{Cursor, Cut, Registers, StackCopy};
 
+/// Offsets in `runtime.g` and `runtime.m`. The system stack has a g too, which the m starts with.
+const G_STACK_HIGH: u64 = 8;
+const G_M: u64 = 48;
+const G_SCHED_SP: u64 = 56;
+const G_SCHED_PC: u64 = 64;
+/// Since Go 1.25, and before.
+const M_CURG: [u64; 2] = [184, 192];
+
 /// A thread's two stacks: `struct go_thread`. All zero if they are not known.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -21,6 +29,24 @@ pub struct GoThread {
 }
 
 impl GoThread {
+    /// `None` unless `g` is a `runtime.g`. `word` reads the process's memory.
+    pub fn read(g: u64, word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        let field = |object: u64, offset| word(object.checked_add(offset)?);
+        let m = field(g, G_M)?;
+        let g_at = |offset| field(m, offset).filter(|&g| field(g, G_M) == Some(m));
+        let system_sp = field(g_at(0)?, G_SCHED_SP)?;
+        let g = M_CURG.into_iter().find_map(g_at);
+        let [low, high, goroutine_sp, goroutine_ip] = [0, G_STACK_HIGH, G_SCHED_SP, G_SCHED_PC]
+            .map(|offset| g.and_then(|g| field(g, offset)).unwrap_or(0));
+        Some(Self {
+            low,
+            high,
+            goroutine_sp,
+            goroutine_ip,
+            system_sp,
+        })
+    }
+
     pub fn is_known(&self) -> bool {
         self.system_sp != 0
     }
@@ -29,7 +55,8 @@ impl GoThread {
         (self.low..self.high).contains(&sp)
     }
 
-    fn resume(&self) -> Result<u64, Cut> {
+    /// Where the goroutine's stack goes on.
+    pub fn resume(&self) -> Result<u64, Cut> {
         let sp = Some(self.goroutine_sp).filter(|&sp| self.holds(sp));
         sp.ok_or(Cut::NoRule)
     }

@@ -10,8 +10,9 @@ use rustix::process::Signal;
 
 use super::{Target, assert_shares, contained};
 use crate::agent::node::Node;
+use crate::support::cgroup::Group;
 use crate::support::pyroscope::Pyroscope;
-use crate::support::recording::Recording;
+use crate::support::recording::{Recording, record};
 use crate::support::scene::{NOBODY, Scene, eventually};
 use crate::support::workload::{self, Built, Running};
 use crate::support::{succeed, text};
@@ -20,15 +21,18 @@ const JAVA: &str = "java -XX:-Inline -XX:TieredStopAtLevel=1 -Xbatch";
 const FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 const SPIN: &str = "Shares.spin_[j]";
 
-static CLASS: LazyLock<Vec<u8>> = LazyLock::new(|| {
+static CLASS: LazyLock<Vec<u8>> =
+    LazyLock::new(|| fs::read(compile("Shares.java").path("Shares.class")).unwrap());
+
+fn compile(source: &str) -> Scene {
     let scene = Scene::new();
     let mut javac = Command::new("javac");
     javac
         .args(["-J-XX:TieredStopAtLevel=1", "-d"])
         .arg(scene.path(""));
-    succeed(javac.arg(workload::source("Shares.java")));
-    fs::read(scene.path("Shares.class")).unwrap()
-});
+    succeed(javac.arg(workload::source(source)));
+    scene
+}
 
 fn new_scene() -> Scene {
     let scene = Scene::new();
@@ -64,6 +68,41 @@ fn with_frame_pointers_methods_have_their_names_and_shares() {
         printed.contains(&format!("Shares.sixty_[j];{SPIN}")),
         "{printed}"
     );
+}
+
+#[test]
+fn a_method_that_is_being_entered_or_left_keeps_its_caller() {
+    for compiler in ["-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation"] {
+        let scene = compile("Calls.java");
+        let java = format!("java -XX:-Inline -Xbatch {compiler} {FRAME_POINTERS} Calls");
+        let recorded = Target::contained(&scene, &java).record(0.5, &[]);
+        let under = |path| recorded.folded.under(path);
+        let all = [under("Calls.middle_[j]"), under("Calls.leaf_[j]")];
+        let right = [
+            under("Calls.outer_[j];Calls.middle_[j]"),
+            under("Calls.outer_[j];Calls.middle_[j];Calls.leaf_[j]"),
+        ];
+        assert!(all[1] > 20 && right == all, "{compiler}: {recorded}");
+    }
+}
+
+#[test]
+fn a_frozen_jvm_is_not_signalled() {
+    let (scene, group) = (new_scene(), Group::unified());
+    let target = start(&scene, "");
+    let pid = target.process.pid.to_string();
+    fs::write(group.directory.join("cgroup.procs"), &pid).unwrap();
+    fs::write(group.directory.join("cgroup.freeze"), "1").unwrap();
+    target.signal(Signal::CONT);
+    eventually("it is frozen, and no longer stopped", || {
+        target.process.stat().unwrap().state == 'S'
+    });
+    let recorded = record(&["--off-cpu", "-d", "0.3", "-p", &pid]);
+    let pending = target.process.status().unwrap().shdpnd;
+    fs::write(group.directory.join("cgroup.kill"), "1").unwrap();
+    eventually("it is gone", || target.process.stat().is_err());
+    assert_eq!(pending & 1 << (libc::SIGQUIT - 1), 0, "{recorded}");
+    assert!(recorded.stderr.contains("did not answer"), "{recorded}");
 }
 
 #[test]

@@ -79,3 +79,14 @@ fn long_waits_keep_their_stacks_and_their_length() {
     assert!(true_us.contains(&us), "{true_us:?}: {recorded}");
     assert!(recorded.stat("below_min_block") > 0, "{recorded}");
 }
+
+/// A stop comes after its system call has passed that hook.
+#[test]
+#[ignore = "needs a VM"]
+fn a_stop_does_not_count_under_the_next_system_call() {
+    let waits = Built::new("waits.c", &["-O2", "-pthread"]);
+    let script = r#"$0 stopped 3 & while kill -CONT $! 2>/dev/null; do sleep 0.3; done"#;
+    let options = ["--off-cpu", "--min-block", "10ms", "--", "sh", "-c"];
+    let recorded = record(&[&options[..], &[script, waits.path()]].concat());
+    assert!(recorded.folded.under("main;halt") > 300_000, "{recorded}");
+}

@@ -3,8 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use super::run::{Faults, watch};
+use super::run::{Faults, watch, watch_pausing};
 use crate::support::cgroup::Group;
+use crate::support::ebprof;
 use crate::support::workload::{Built, Running};
 
 #[test]
@@ -16,11 +17,19 @@ fn counting_programs_stay_collapsed_in_the_kernel() {
         "@[tid] = sum(1)",
     ] {
         let program = format!("s:faults:1 /pid == $1/ {{ {statement} }}");
-        let printed = watch(&["-v", &faults.pid()], &program, || faults.cause(20));
+        let mut tool = ebprof();
+        tool.args(["-v", &faults.pid()]);
+        // The first round is handed over, and has the rules loaded. All 20 would not outlast that.
+        let [printed] = watch_pausing([tool], &program, |catch_up| {
+            faults.cause(1);
+            catch_up();
+            faults.cause(19);
+        });
+        let printed = printed.succeeded();
         let tally = printed.tally();
         let counts = (printed.total("@"), tally.samples, tally.lost);
         assert_eq!(counts, (2000, 2000, 0), "{printed}");
-        assert!(tally.in_kernel >= 1800, "{printed}");
+        assert!(tally.in_kernel >= 1890, "{printed}");
     }
 }
 

@@ -87,15 +87,27 @@ pub fn watch_with<const N: usize>(
     program: &str,
     work: impl FnOnce(),
 ) -> [Printed; N] {
+    watch_pausing(tools, program, |_| work())
+}
+
+/// The same for `work` that is given a way to wait until the tools have caught up with it.
+pub fn watch_pausing<const N: usize>(
+    tools: [Command; N],
+    program: &str,
+    work: impl FnOnce(&mut dyn FnMut()),
+) -> [Printed; N] {
     let mut runs = tools.map(|mut tool| Watching::spawn(&mut tool, program));
     runs.iter_mut().for_each(|run| run.await_heartbeat(0));
-    work();
-    // bpftrace drops what it has yet to print when it is interrupted. It reads each CPU's buffer in
-    // turn, so the second heartbeat shows that it has been through them all.
-    for _ in 0..2 {
-        let time_ns = now_ns();
-        runs.iter_mut().for_each(|run| run.await_heartbeat(time_ns));
-    }
+    // A tool reads its buffers in turn, so the second heartbeat shows that it has been through all.
+    let mut catch_up = || {
+        for _ in 0..2 {
+            let time_ns = now_ns();
+            runs.iter_mut().for_each(|run| run.await_heartbeat(time_ns));
+        }
+    };
+    work(&mut catch_up);
+    // bpftrace drops what it has yet to print when it is interrupted.
+    catch_up();
     runs.iter_mut().for_each(Watching::interrupt);
     runs.map(Watching::finish)
 }

@@ -66,10 +66,29 @@ pub fn render(error: &anyhow::Error) -> String {
     text
 }
 
-/// Replaces control characters other than line breaks, because messages quote names and file
-/// contents that other users chose, and a terminal would obey an escape sequence in them.
+/// Makes a message safe to print. Messages quote names and file contents that other users chose.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "?")
+    text.replace(|c: char| is_unprintable(c) && c != '\n', "?")
+}
+
+/// Like [`printable`], for a name that must also stay on its line.
+pub fn printable_line(text: &str) -> String {
+    text.replace(is_unprintable, "?")
+}
+
+/// Whether `c` acts on the text around it or hides in it, instead of being shown.
+///
+/// The joiners U+200C and U+200D pass, because several scripts need them within words.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c,
+            // Unicode's Bidi_Control property, and the line and paragraph separators.
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+            // Invisible characters, which make two names look like one.
+            | '\u{ad}' | '\u{180e}' | '\u{200b}' | '\u{2060}'..='\u{2064}' | '\u{206a}'..='\u{206f}'
+            | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}'
+            // XML cannot hold these two.
+            | '\u{fffe}' | '\u{ffff}')
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use super::stream::Stream;
 use super::window::MAX_SERIES;
 use crate::error::with_help;
 use crate::perf::Trigger;
-use crate::profile::{Kind, Meta};
+use crate::profile::{Meta, SampleType};
 use crate::sampler::Loss;
 use crate::session::{Builder, Collector, View};
 
@@ -68,10 +68,10 @@ impl Agent {
         let outbox = Outbox::start(config.destination, metrics.clone())?;
         let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
         let names = Builder::new(view);
-        let mut streams = vec![Stream::start(Kind::Cpu, probe, &names)?];
+        let mut streams = vec![Stream::start(SampleType::CPU, probe, &names)?];
         let opened = Moment::now();
         if let Some(probe) = blocking {
-            streams.push(Stream::start(Kind::OffCpu, probe, &names)?);
+            streams.push(Stream::start(SampleType::OFF_CPU, probe, &names)?);
         }
         metrics.beat();
         metrics.add_loss(reason(Loss::RingFull), 0);
@@ -149,7 +149,11 @@ impl Agent {
     /// The metrics count samples, so time off the CPU stays out of them.
     fn count_losses(&mut self) {
         for stream in &mut self.streams {
-            for (loss, weight) in stream.losses.drain(..).filter(|_| stream.kind == Kind::Cpu) {
+            for (loss, weight) in stream
+                .losses
+                .drain(..)
+                .filter(|_| stream.sample_type.is_cpu())
+            {
                 self.metrics.add_loss(reason(loss), weight);
             }
         }
@@ -184,7 +188,7 @@ impl Agent {
             let meta = Meta {
                 start: Some(span.start + late),
                 duration: Some(span.duration.saturating_sub(late)),
-                ..Meta::recorded(self.streams[index].kind, self.frequency_hz)
+                ..Meta::recorded(self.streams[index].sample_type.clone(), self.frequency_hz)
             };
             self.close_stream(index, meta);
         }
@@ -200,19 +204,19 @@ impl Agent {
         let stream = &mut self.streams[index];
         stream.catch_up(&mut self.router);
         stream.retry(&mut self.router, false);
-        let unit = meta.weight_name();
+        let unit = meta.sample_type.weight_name();
         let closed = stream.windows.close(meta);
         let unidentified = std::mem::take(&mut stream.unidentified);
         for (labels, profile) in closed.profiles {
             self.outbox.put(&labels, &profile);
         }
-        let remedy = match stream.kind {
-            Kind::Cpu => {
+        let remedy = match stream.sample_type.is_cpu() {
+            true => {
                 self.metrics.add_window(&closed.stats);
                 self.metrics.add_loss("unidentified", unidentified);
                 "lower the frequency"
             }
-            Kind::OffCpu => "raise min_block",
+            false => "raise min_block",
         };
         let changes = stream
             .collector

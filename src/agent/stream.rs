@@ -10,7 +10,7 @@ use crossbeam_channel::Receiver;
 
 use super::routing::{Router, Series, Verdict};
 use super::window::Windows;
-use crate::profile::Kind;
+use crate::profile::SampleType;
 use crate::sampler::{Delivery, Loss, Options, Probe, Target};
 use crate::session::{Backlog, Batch, Builder, Collector};
 
@@ -18,7 +18,7 @@ use crate::session::{Backlog, Batch, Builder, Collector};
 const MAX_WAITING: usize = 4096;
 
 pub struct Stream {
-    pub kind: Kind,
+    pub sample_type: SampleType,
     pub started: Instant,
     /// Absent once sampling has stopped.
     pub collector: Option<Collector>,
@@ -39,7 +39,7 @@ pub struct Stream {
 
 impl Stream {
     /// Returns once sampling has begun. `names` lends its symbols.
-    pub fn start(kind: Kind, probe: Probe, names: &Builder) -> Result<Self> {
+    pub fn start(sample_type: SampleType, probe: Probe, names: &Builder) -> Result<Self> {
         let (collector, batches) = Collector::start(&Options {
             target: Target::Machine,
             probes: vec![probe],
@@ -48,14 +48,14 @@ impl Stream {
             identify: true,
         })?;
         Ok(Self {
-            kind,
+            sample_type: sample_type.clone(),
             started: Instant::now(),
             collector: Some(collector),
             batches,
             may_ignore: true,
             waiting: Vec::new(),
             backlog: names.backlog(),
-            windows: Windows::new(names.sibling().of_kind(kind)),
+            windows: Windows::new(names.sibling().of_type(sample_type)),
             unidentified: 0,
             losses: Vec::new(),
             untimed_waits: 0,

@@ -58,7 +58,7 @@ impl Report {
         Self {
             rows,
             total: profile.total(),
-            unit: profile.meta.weight_name(),
+            unit: profile.meta.sample_type.weight_name(),
         }
     }
 

@@ -7,7 +7,7 @@ use super::encoding::{Format, FormatArgs};
 use super::input::{self, InputArgs};
 use super::output::Output;
 use super::say;
-use crate::profile::{Kind, Profile};
+use crate::profile::Profile;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -72,8 +72,8 @@ pub fn title(source: &Path, profile: &Profile) -> String {
         Some(name) => name.display().to_string(),
         None => "Flame graph".to_owned(),
     };
-    if profile.meta.kind == Kind::OffCpu {
-        title += ", off-CPU time";
+    if !profile.meta.sample_type.is_cpu() {
+        title += &format!(", {}", profile.meta.sample_type.description());
     }
     if let Some(duration) = profile.meta.duration {
         title += &format!(", {:.1} s", duration.as_secs_f64());

@@ -11,7 +11,7 @@ use clap::builder::PossibleValue;
 use super::say;
 use crate::error::{Help, printable, with_help};
 use crate::format::{self, KernelStack, Options, Prints};
-use crate::profile::{Kind, Meta, Profile, Unit};
+use crate::profile::{Meta, Profile, SampleType, Unit};
 
 /// What counts, and in what unit. Commands that also record take `-F` from their recording options.
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -163,26 +163,26 @@ impl UnitArgs {
     }
 
     fn apply(&self, meta: &mut Meta) {
-        meta.unit = match self.unit {
+        meta.sample_type.unit = match self.unit {
             Some(UnitName::Samples) => Unit::Samples,
             Some(UnitName::Ns) => Unit::Nanoseconds,
             Some(UnitName::Us) => Unit::Microseconds,
             Some(UnitName::Ms) => Unit::Milliseconds,
-            None => meta.unit,
+            None => return,
         };
     }
 }
 
 fn mark_off_cpu(meta: &mut Meta, path: &Path) -> anyhow::Result<()> {
-    if meta.kind == Kind::Cpu && meta.frequency_hz.is_some() {
+    if meta.sample_type.is_cpu() && meta.frequency_hz.is_some() {
         return Err(with_help(
             format!("--off-cpu does not fit {}: it is a CPU profile", name(path)),
             "leave out --off-cpu, or give it to `ebprof record` for an off-CPU profile",
         ));
     }
-    meta.kind = Kind::OffCpu;
-    if meta.unit == Unit::Samples && meta.frequency_hz.is_none() {
-        meta.unit = Unit::Microseconds;
+    let unit = std::mem::replace(&mut meta.sample_type, SampleType::OFF_CPU).unit;
+    if unit != Unit::Samples || meta.frequency_hz.is_some() {
+        meta.sample_type.unit = unit;
     }
     Ok(())
 }

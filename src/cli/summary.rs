@@ -4,7 +4,6 @@ use std::io::Write;
 
 use super::say;
 use crate::plural::counted;
-use crate::profile::Kind;
 use crate::session::{Config, Notice, Recording, Target};
 
 fn seconds(recording: &Recording) -> f64 {
@@ -23,9 +22,9 @@ pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
 }
 
 pub fn print(title: &str, recording: &Recording) {
-    let amount = |weight: u64| match recording.profile.meta.kind {
-        Kind::Cpu => counted(weight, "sample"),
-        Kind::OffCpu => format!("{:.6} s blocked", weight as f64 / 1e6),
+    let amount = |weight: u64| match recording.profile.meta.sample_type.is_off_cpu() {
+        false => counted(weight, "sample"),
+        true => format!("{:.6} s blocked", weight as f64 / 1e6),
     };
     let samples = amount(recording.stats.samples);
     let stacks = counted(recording.profile.stacks().len() as u64, "stack");

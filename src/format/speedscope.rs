@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use serde::Serialize;
 
 use super::labels::Labels;
-use crate::profile::{Profile, Unit};
+use crate::profile::Profile;
 
 /// speedscope knows its format by this value.
 const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
@@ -78,11 +78,10 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
         },
         profiles: [Sampled {
             name: title,
-            unit: match profile.meta.unit {
-                Unit::Samples => "none",
-                Unit::Nanoseconds => "nanoseconds",
-                Unit::Microseconds => "microseconds",
-                Unit::Milliseconds => "milliseconds",
+            // speedscope knows times and bytes.
+            unit: match &profile.meta.sample_type.unit {
+                unit if unit.nanoseconds().is_some() || unit.name() == "bytes" => unit.name(),
+                _ => "none",
             },
             start_value: 0,
             end_value: profile.total(),

@@ -8,7 +8,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded::split_kind;
-use crate::profile::{FrameKind, KERNEL_SIDE, Kind, LOST, Profile, TRUNCATED};
+use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED};
 use outline::Outline;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
@@ -25,17 +25,18 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
 
     let mut options = Options::default();
     let outline = Outline::new(profile, min_weight(options.min_width, profile.total()));
+    let is_off_cpu = profile.meta.sample_type.is_off_cpu();
     let mut palette = PaletteMap::default();
     // inferno's name for the box under all roots.
     palette.insert("", Color::new(200, 200, 200));
     for label in &outline.labels {
-        palette.insert(label, color(label, profile.meta.kind));
+        palette.insert(label, color(label, is_off_cpu));
     }
     options.title = title;
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
-    options.count_name = profile.meta.weight_name();
-    if profile.meta.kind == Kind::OffCpu {
+    options.count_name = profile.meta.sample_type.weight_name();
+    if is_off_cpu {
         options.bgcolors = Some(BackgroundColor::Blue);
     }
     // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
@@ -53,14 +54,14 @@ fn min_weight(min_percent: f64, total: u64) -> f64 {
 /// Warm for user code, blue for the kernel, green for JIT code and grey for what is missing. The
 /// shade comes from the name, so a function looks the same in every graph.
 /// Off the CPU nothing is warm: user code is blue, and the kernel violet.
-fn color(label: &str, kind: Kind) -> Color {
+fn color(label: &str, is_off_cpu: bool) -> Color {
     let [x, y, ..] = crc32fast::hash(label.as_bytes()).to_le_bytes();
     match split_kind(label) {
         (TRUNCATED | LOST, _) => Color::new(160, 160, 160),
-        (KERNEL_SIDE, _) | (_, FrameKind::Kernel) if kind == Kind::OffCpu => {
+        (KERNEL_SIDE, _) | (_, FrameKind::Kernel) if is_off_cpu => {
             Color::new(175 + x / 8, 150 + y / 8, 235)
         }
-        (_, FrameKind::User) if kind == Kind::OffCpu => Color::new(80 + x / 5, 165 + y / 5, 240),
+        (_, FrameKind::User) if is_off_cpu => Color::new(80 + x / 5, 165 + y / 5, 240),
         (KERNEL_SIDE, _) | (_, FrameKind::Kernel) => Color::new(90 + x / 6, 160 + y / 6, 245),
         (_, FrameKind::Jit) => Color::new(90 + x / 5, 200 + y / 8, 100),
         (_, FrameKind::User) => Color::new(230 + x / 11, 100 + y / 2, 50),

@@ -5,11 +5,13 @@
 
 mod arena;
 mod frames;
+mod sample_type;
 
 use std::time::{Duration, SystemTime};
 
 use arena::Arena;
 use frames::Frames;
+pub use sample_type::{SampleType, Unit};
 
 /// The root of a stack whose outermost frames are missing.
 pub const TRUNCATED: &str = "[truncated]";
@@ -61,53 +63,10 @@ pub struct Frame {
     pub build_id: StringId,
 }
 
-/// What one unit of a stack's weight is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Unit {
-    /// `1 / frequency_hz` seconds.
-    #[default]
-    Samples,
-    Nanoseconds,
-    Microseconds,
-    Milliseconds,
-}
-
-impl Unit {
-    /// What follows a weight in text.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Samples => "samples",
-            Self::Nanoseconds => "ns",
-            Self::Microseconds => "µs",
-            Self::Milliseconds => "ms",
-        }
-    }
-}
-
-/// Which of a thread's time a profile holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Kind {
-    #[default]
-    Cpu,
-    /// Time spent blocked.
-    OffCpu,
-}
-
-impl Kind {
-    /// What goes before "time" or "profile" in text.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "CPU",
-            Self::OffCpu => "off-CPU",
-        }
-    }
-}
-
 /// What is known of a profile besides its stacks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Meta {
-    pub kind: Kind,
-    pub unit: Unit,
+    pub sample_type: SampleType,
     pub frequency_hz: Option<u32>,
     pub start: Option<SystemTime>,
     pub duration: Option<Duration>,
@@ -118,26 +77,24 @@ pub struct Meta {
 }
 
 impl Meta {
-    /// That of a recording. Time off the CPU is measured, and so has no rate.
-    pub fn recorded(kind: Kind, frequency_hz: u32) -> Self {
-        let (unit, frequency_hz) = match kind {
-            Kind::Cpu => (Unit::Samples, Some(frequency_hz)),
-            Kind::OffCpu => (Unit::Microseconds, None),
-        };
+    /// That of a recording. Only samples have a rate; other weights are measured.
+    pub fn recorded(sample_type: SampleType, frequency_hz: u32) -> Self {
         Self {
-            kind,
-            unit,
-            frequency_hz,
+            frequency_hz: (sample_type.unit == Unit::Samples).then_some(frequency_hz),
+            sample_type,
             ..Self::default()
         }
     }
 
-    /// What follows a weight in text.
-    pub fn weight_name(&self) -> String {
-        match self.kind {
-            Kind::Cpu => self.unit.name().to_owned(),
-            Kind::OffCpu => format!("{} blocked", self.unit.name()),
+    /// The time that a weight of 1 stands for, if the weights are time.
+    pub fn weight_ns(&self) -> Option<u64> {
+        let sample_type = &self.sample_type;
+        if sample_type.unit != Unit::Samples {
+            return sample_type.unit.nanoseconds();
         }
+        let is_time = sample_type.is_cpu() || sample_type.is_off_cpu();
+        let hz = (self.frequency_hz).or(is_time.then_some(DEFAULT_FREQUENCY_HZ))?;
+        Some(1_000_000_000 / u64::from(hz).clamp(1, 1_000_000_000))
     }
 }
 

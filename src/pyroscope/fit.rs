@@ -188,7 +188,7 @@ mod tests {
             for part in split(&fitted) {
                 prop_assert!(part.iter().all(|(stack, _)| (1..=1000).contains(&stack.len())));
                 total += part.iter().map(|(_, weight)| weight).sum::<u64>();
-                let encoded = pprof::encode(&fitted, part.into_iter(), Values::Time, None).unwrap();
+                let encoded = pprof::encode(&fitted, part.into_iter(), Values::Weight, None).unwrap();
                 prop_assert!(encoded.len() <= 1 << 20);
             }
             prop_assert_eq!(total, profile.total());

@@ -10,7 +10,7 @@ use prost::Message;
 use super::fit::{self, Shortened};
 use super::labels::Labels;
 use crate::format::pprof::{self, Values};
-use crate::profile::{Kind, Profile};
+use crate::profile::{Profile, SampleType, Unit};
 
 /// One request, which holds one profile, because the server may store some of several and fail.
 pub struct Part {
@@ -54,9 +54,10 @@ impl Series {
         profile: &Profile,
         start: SystemTime,
     ) -> anyhow::Result<(Vec<Part>, Shortened)> {
-        let name = match profile.meta.kind {
-            Kind::Cpu => "process_cpu",
-            Kind::OffCpu => "offcpu",
+        let sample_type = accepted(&profile.meta.sample_type);
+        let name = match sample_type.is_cpu() {
+            true => "process_cpu",
+            false => sample_type.name(),
         };
         let labels = [("__name__", name)].into_iter().chain(self.labels.iter());
         let labels: Vec<_> = labels
@@ -67,12 +68,14 @@ impl Series {
             .collect();
         let label_bytes: usize = labels.iter().map(Message::encoded_len).sum();
 
-        let (fitted, shortened) = fit::shorten(profile);
+        let (mut fitted, shortened) = fit::shorten(profile);
+        fitted.meta.sample_type = sample_type;
         let mut parts = Vec::new();
         for stacks in fit::split(&fitted) {
             let time = start.max(self.free_from);
             self.free_from = time + Duration::from_millis(1);
-            let encoded = pprof::encode(&fitted, stacks.iter().copied(), Values::Time, Some(time))?;
+            let encoded =
+                pprof::encode(&fitted, stacks.iter().copied(), Values::Weight, Some(time))?;
             let series = RawProfileSeries {
                 labels: labels.clone(),
                 samples: vec![RawSample {
@@ -91,6 +94,17 @@ impl Series {
         }
         Ok((parts, shortened))
     }
+}
+
+/// The type as the server takes it. It refuses a `-`, joins the parts of a type with `:`, and
+/// wants a series to have the name of a Prometheus metric.
+fn accepted(sample_type: &SampleType) -> SampleType {
+    let word = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    let mut name = word(sample_type.name());
+    if name.starts_with(|c: char| c.is_ascii_digit()) {
+        name.insert(0, '_');
+    }
+    SampleType::new(&name, Unit::parse(&word(sample_type.unit.name())))
 }
 
 #[derive(Message)]

@@ -3,7 +3,7 @@
 use super::frames::{Frames, root_first};
 use super::tally::{Flaw, Tally};
 use super::{Backlog, Notice, Recording, Side, View};
-use crate::profile::{self, FrameId, FrameKind, Kind, Meta, Profile};
+use crate::profile::{self, FrameId, FrameKind, Meta, Profile, SampleType};
 use crate::sampler::{Delivery, Sample};
 use crate::symbolize;
 
@@ -30,15 +30,16 @@ impl Builder {
         Self::empty(view, frames)
     }
 
-    /// For deliveries of this kind of time.
-    pub fn of_kind(mut self, kind: Kind) -> Self {
-        self.profile.meta.kind = kind;
+    /// For deliveries of this type.
+    pub fn of_type(mut self, sample_type: SampleType) -> Self {
+        self.profile.meta.sample_type = sample_type;
         self
     }
 
     /// An empty builder that shares this one's symbols.
     pub fn sibling(&self) -> Self {
-        Self::empty(self.view.clone(), self.frames.sibling()).of_kind(self.profile.meta.kind)
+        Self::empty(self.view.clone(), self.frames.sibling())
+            .of_type(self.profile.meta.sample_type.clone())
     }
 
     /// What deliveries pass through on their way to this builder or a sibling.
@@ -103,7 +104,7 @@ impl Builder {
         self.profile.meta = meta;
         let mut notices = self.tally.notices(
             &self.frames.files_without_symbols(&self.profile),
-            self.profile.meta.kind,
+            &self.profile.meta.sample_type,
         );
         let debuginfod = self.view.sources.debuginfod;
         notices.extend(debuginfod.and_then(|d| d.trouble()).map(|what| Notice {
@@ -166,7 +167,7 @@ impl Builder {
                 .frames
                 .kernel(address, &mut self.profile, &mut self.stack);
             self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
-            if self.profile.meta.kind == Kind::OffCpu && self.is_at_scheduler() {
+            if self.profile.meta.sample_type.is_off_cpu() && self.is_at_scheduler() {
                 break;
             }
         }

@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::perf::Trigger;
-use crate::profile::{Kind, Meta};
+use crate::profile::{Meta, SampleType};
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
 pub use backlog::Backlog;
@@ -39,7 +39,7 @@ pub struct Recorder {
     builder: JoinHandle<Builder>,
     target: Target,
     frequency_hz: u32,
-    kind: Kind,
+    sample_type: SampleType,
     started: (SystemTime, Instant),
 }
 
@@ -52,9 +52,9 @@ impl Recorder {
             off_cpu,
             view,
         } = config;
-        let (kind, trigger) = match off_cpu {
-            Some(min) => (Kind::OffCpu, Trigger::Block { min }),
-            None => (Kind::Cpu, Trigger::at_frequency(frequency_hz)?),
+        let (sample_type, trigger) = match off_cpu {
+            Some(min) => (SampleType::OFF_CPU, Trigger::Block { min }),
+            None => (SampleType::CPU, Trigger::at_frequency(frequency_hz)?),
         };
         let (collector, batches) = Collector::start(&Options {
             target: target.clone(),
@@ -64,7 +64,8 @@ impl Recorder {
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());
-        let build = move || name_all(&batches, Builder::new(view).of_kind(kind));
+        let built_type = sample_type.clone();
+        let build = move || name_all(&batches, Builder::new(view).of_type(built_type));
         let builder = thread::Builder::new()
             .name("ebprof-name".into())
             .spawn(build);
@@ -73,7 +74,7 @@ impl Recorder {
             builder: builder.context("cannot start a thread")?,
             target,
             frequency_hz,
-            kind,
+            sample_type,
             started,
         })
     }
@@ -105,7 +106,7 @@ impl Recorder {
         let mut recording = builder.finish(Meta {
             start: Some(self.started.0),
             duration: Some(duration),
-            ..Meta::recorded(self.kind, self.frequency_hz)
+            ..Meta::recorded(self.sample_type.clone(), self.frequency_hz)
         });
         recording.stats.bytes_from_kernel = progress.received_bytes();
         shortfall::report_waits(progress.left_out(), &mut recording);

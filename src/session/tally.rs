@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::frames::Unnamed;
 use super::{Notice, Stats};
 use crate::plural::counted;
-use crate::profile::Kind;
+use crate::profile::SampleType;
 use crate::sampler::{Loss, Route};
 use crate::unwind::Cut;
 
@@ -142,7 +142,7 @@ impl Tally {
     }
 
     /// `stripped` names the files that lack symbols most.
-    pub fn notices(&self, stripped: &[String], kind: Kind) -> Vec<Notice> {
+    pub fn notices(&self, stripped: &[String], sample_type: &SampleType) -> Vec<Notice> {
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
             let percent = 100.0 * count as f64 / self.stats.samples as f64;
@@ -150,9 +150,9 @@ impl Tally {
                 Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
                 _ => String::new(),
             };
-            let (amount, remedy) = match kind {
-                Kind::Cpu => (counted(count, "sample"), remedy),
-                Kind::OffCpu => (
+            let (amount, remedy) = match sample_type.is_off_cpu() {
+                false => (counted(count, "sample"), remedy),
+                true => (
                     format!("{count} µs"),
                     flaw.remedy_off_cpu().unwrap_or(remedy),
                 ),

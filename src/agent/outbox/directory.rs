@@ -24,7 +24,7 @@ use super::queue::Parcel;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::error::Help;
 use crate::format::pprof;
-use crate::profile::{Kind, Profile};
+use crate::profile::Profile;
 use crate::pyroscope::{Failure, Labels, SERVICE_LABEL};
 
 const MAX_SERVICE_CHARS: usize = 64;
@@ -64,9 +64,9 @@ pub fn encode(
     let time = humantime::format_rfc3339_millis(start).to_string();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     let service = labels.get(SERVICE_LABEL).unwrap_or_default();
-    let kind = match profile.meta.kind {
-        Kind::Cpu => "",
-        Kind::OffCpu => ".offcpu",
+    let kind = match &profile.meta.sample_type {
+        sample_type if sample_type.is_cpu() => String::new(),
+        sample_type => format!(".{}", sample_type.name()),
     };
     let stem = format!(
         "ebprof-{}-{:.MAX_SERVICE_CHARS$}{kind}-{:08x}",

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::log::{self, Level, Throttle};
 use super::metrics::Metrics;
-use crate::profile::{Kind, Profile};
+use crate::profile::Profile;
 use crate::pyroscope::{Client, Labels};
 use directory::Directory;
 use lane::Lane;
@@ -32,9 +32,9 @@ pub struct Destination {
 
 /// What `weight` of `profile` counts for in the metrics and the log, which know only samples.
 fn samples(profile: &Profile, weight: u64) -> u64 {
-    match profile.meta.kind {
-        Kind::Cpu => weight,
-        Kind::OffCpu => 1,
+    match profile.meta.sample_type.is_cpu() {
+        true => weight,
+        false => 1,
     }
 }
 

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::error::with_help;
 use crate::format::differential::Stack;
-use crate::profile::Kind;
+use crate::profile::SampleType;
 use blame::Judge;
 pub use table::{BASE, NEW, Table};
 
@@ -45,7 +45,7 @@ pub struct Comparison {
     threshold: f64,
     absolute: bool,
     #[serde(skip)]
-    kind: Kind,
+    sample_type: SampleType,
     base: Side,
     new: Side,
     functions_tested: usize,
@@ -169,11 +169,7 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
         regressed: !regressions.is_empty(),
         threshold: settings.threshold,
         absolute: settings.absolute,
-        kind: table
-            .runs
-            .first()
-            .map(|run| run.meta.kind)
-            .unwrap_or_default(),
+        sample_type: table.runs[0].meta.sample_type.clone(),
         base,
         new,
         functions_tested: judge.candidates.iter().filter(|c| !c.is_excluded).count(),

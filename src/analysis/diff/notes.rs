@@ -3,7 +3,7 @@
 use super::Settings;
 use super::blame::Judge;
 use super::table::{BASE, NEW, Run, Table};
-use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, Unit};
 
 pub const IN_STEP: &str = "some shares rose in step with most of the profile, perhaps only because \
     something else got faster; for a fixed workload, --absolute tells which";
@@ -75,7 +75,8 @@ pub fn warnings(
              change in a total"
         ));
     }
-    if any(&|run| run.meta.unit == Unit::Samples && run.samples >= IMPLAUSIBLE_SAMPLES) {
+    if any(&|run| run.meta.sample_type.unit == Unit::Samples && run.samples >= IMPLAUSIBLE_SAMPLES)
+    {
         warnings.push(
             "the counts are too large to be samples, so noise may pass for a change; if they are \
              time, give --unit and -F"
@@ -84,9 +85,9 @@ pub fn warnings(
     }
     let rates_matter = settings.absolute && any(&|run| run.meta.frequency_hz.is_some());
     if any(&|run| {
-        run.meta.kind == Kind::Cpu
+        run.meta.sample_type.is_cpu()
             && run.meta.frequency_hz.is_none()
-            && (rates_matter || run.meta.unit != Unit::Samples)
+            && (rates_matter || run.meta.sample_type.unit != Unit::Samples)
     }) {
         warnings.push(format!(
             "a profile does not give its sampling rate, so {DEFAULT_FREQUENCY_HZ} Hz is assumed; \

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use super::{Change, Comparison, Finding, Measure, Side};
 use crate::plural::counted;
-use crate::profile::Kind;
 
 /// The innermost frames of a path that are shown. JSON has them all.
 const PATH_FRAMES: usize = 8;
@@ -81,9 +80,9 @@ impl Comparison {
         });
         let unit = if self.absolute {
             let change = 100.0 * (self.new.cpu_seconds / self.base.cpu_seconds - 1.0);
-            let (subject, time) = match self.kind {
-                Kind::Cpu => ("CPU time", "CPU time"),
-                Kind::OffCpu => ("Blocked time", "blocked time"),
+            let (subject, time) = match self.sample_type.is_off_cpu() {
+                false => ("CPU time", "CPU time"),
+                true => ("Blocked time", "blocked time"),
             };
             format!("{subject} changed by {change:+.1}%. Figures are percent of the base's {time}")
         } else {
@@ -97,11 +96,9 @@ impl Comparison {
     }
 
     fn sections(&self) -> impl Iterator<Item = (&str, &Vec<Finding>)> {
-        let displaced = match self.kind {
-            Kind::Cpu => "Same CPU time, but a larger share because something else got faster",
-            Kind::OffCpu => {
-                "Same blocked time, but a larger share because something else waits less"
-            }
+        let displaced = match self.sample_type.is_off_cpu() {
+            false => "Same CPU time, but a larger share because something else got faster",
+            true => "Same blocked time, but a larger share because something else waits less",
         };
         let sections = [
             ("Regressions", &self.regressions),

@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::names;
 use crate::error::with_help;
 use crate::format::{UNKNOWN, folded};
-use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Profile, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile};
 
 pub const BASE: usize = 0;
 pub const NEW: usize = 1;
@@ -27,7 +27,7 @@ pub struct Run {
     pub lost: f64,
     /// CPU time, with that of the lost samples.
     pub seconds: f64,
-    pub meta: crate::profile::Meta,
+    pub meta: Meta,
 }
 
 #[derive(Default)]
@@ -41,29 +41,22 @@ pub struct Table {
 impl Table {
     /// `name` is what errors call the profile.
     pub fn add(&mut self, side: usize, profile: &Profile, name: &str) -> anyhow::Result<()> {
-        let kinds = (
-            profile.meta.kind,
-            self.runs.first().map(|run| run.meta.kind),
-        );
-        if let (this, Some(first)) = kinds
-            && this != first
+        let meta = &profile.meta;
+        if let Some(first) = self.runs.first().map(|run| &run.meta)
+            && !are_comparable(first, meta)
         {
             return Err(with_help(
                 format!(
-                    "cannot compare {name}: it holds {} time, and the first profile {} time",
-                    this.name(),
-                    first.name()
+                    "cannot compare {name}: it holds {}, and the first profile {}",
+                    meta.sample_type.description(),
+                    first.sample_type.description()
                 ),
-                "compare two of a kind; if a folded file holds off-CPU time, say so with --off-cpu",
+                "compare two of a type; if a folded file holds off-CPU time, say so with --off-cpu",
             ));
         }
-        let hz = f64::from(profile.meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
-        let samples_per_unit = match profile.meta.unit {
-            Unit::Samples => 1.0,
-            Unit::Nanoseconds => hz / 1e9,
-            Unit::Microseconds => hz / 1e6,
-            Unit::Milliseconds => hz / 1e3,
-        };
+        let hz = f64::from(meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
+        let unit_ns = meta.sample_type.unit.nanoseconds();
+        let samples_per_unit = unit_ns.map_or(1.0, |ns| hz * ns as f64 / 1e9);
         // Each frame as a root, and as any other frame.
         let functions: Vec<[Function; 2]> = profile
             .frames()
@@ -154,5 +147,14 @@ impl Table {
             self.stacks.entry(stack).or_default().extend(counts);
         }
         true
+    }
+}
+
+/// Times of one name can be compared in any unit. Other weights must have the same unit too.
+fn are_comparable(a: &Meta, b: &Meta) -> bool {
+    match (a.weight_ns(), b.weight_ns()) {
+        (Some(_), Some(_)) => a.sample_type.name() == b.sample_type.name(),
+        (None, None) => a.sample_type == b.sample_type,
+        _ => false,
     }
 }

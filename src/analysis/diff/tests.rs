@@ -162,7 +162,7 @@ fn nanoseconds_do_not_pass_for_samples() {
         (NEW, "a 150000000\nb 850000000"),
     ] {
         let mut profile = parse(text);
-        profile.meta.unit = Unit::Nanoseconds;
+        profile.meta.sample_type.unit = Unit::Nanoseconds;
         table.add(side, &profile, "test").unwrap();
     }
     let result = compare(&mut table, &settings()).unwrap();

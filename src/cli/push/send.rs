@@ -85,11 +85,11 @@ fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) ->
     let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
     if stored > 0 {
         done.push(format!(
-            "{stored} of the {} parts of {} ({:.3} s of its {:.3} s of {})",
+            "{stored} of the {} parts of {} ({} of its {} of {})",
             upload.parts.len(),
             upload.name,
-            upload.seconds(stored),
-            upload.seconds(upload.parts.len()),
+            upload.amount(stored),
+            upload.amount(upload.parts.len()),
             upload.what(),
         ));
     }

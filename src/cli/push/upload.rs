@@ -10,9 +10,9 @@ use anyhow::Context;
 use crate::cli::input::{self, InputArgs};
 use crate::cli::say;
 use crate::error::with_help;
-use crate::format::{UNKNOWN, pprof};
+use crate::format::UNKNOWN;
 use crate::plural::counted;
-use crate::profile::{DEFAULT_FREQUENCY_HZ, Kind, LOST, Profile, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile, Unit};
 use crate::pyroscope::{
     Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
 };
@@ -28,8 +28,7 @@ pub struct Upload {
     pub name: String,
     labels: Labels,
     pub parts: Vec<Part>,
-    period_ns: u64,
-    kind: Kind,
+    meta: Meta,
     assumptions: Vec<String>,
     /// The time that was taken for now, if neither the file nor an option gave one.
     pub assumed_end: Option<SystemTime>,
@@ -62,8 +61,7 @@ pub fn prepare(
             name,
             labels: series.labels().clone(),
             parts,
-            period_ns: pprof::period_ns(&profile.meta),
-            kind: profile.meta.kind,
+            meta: profile.meta.clone(),
             assumptions: assumptions(input, &profile),
             assumed_end: profile.meta.start.is_none().then_some(now),
         });
@@ -132,7 +130,7 @@ fn shared_root(profile: &Profile) -> Option<&str> {
 fn fingerprint(files: &[(String, Profile)]) -> String {
     let mut hasher = DefaultHasher::new();
     for (name, profile) in files {
-        (name, pprof::period_ns(&profile.meta)).hash(&mut hasher);
+        (name, profile.meta.weight_ns().unwrap_or(0)).hash(&mut hasher);
         for frame in profile.frames() {
             (frame, profile.string(frame.name)).hash(&mut hasher);
         }
@@ -144,7 +142,10 @@ fn fingerprint(files: &[(String, Profile)]) -> String {
 fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
     let meta = &profile.meta;
     let mut assumptions = Vec::new();
-    if meta.unit == Unit::Samples && meta.frequency_hz.is_none() {
+    if meta.sample_type.unit == Unit::Samples
+        && meta.frequency_hz.is_none()
+        && meta.weight_ns().is_some()
+    {
         if input.counts.unit.is_none() {
             assumptions.push("counts are samples (--unit)".to_owned());
         }
@@ -157,11 +158,12 @@ fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
 }
 
 fn warn_if_absurd(name: &str, input: &InputArgs, profile: &Profile) {
-    // Any number of threads can be blocked at once.
-    if profile.meta.kind == Kind::OffCpu {
+    // Only CPU time has a bound: any number of threads can be blocked at once.
+    let meta = &profile.meta;
+    let Some(weight_ns) = meta.weight_ns().filter(|_| meta.sample_type.is_cpu()) else {
         return;
-    }
-    let seconds = profile.total() as f64 * pprof::period_ns(&profile.meta) as f64 / 1e9;
+    };
+    let seconds = profile.total() as f64 * weight_ns as f64 / 1e9;
     let length = profile.meta.duration.filter(|length| !length.is_zero());
     let within = match length.map(|length| length.as_secs_f64()) {
         Some(length) if seconds > MAX_PLAUSIBLE_CPUS * length.max(1.0) => {
@@ -189,25 +191,31 @@ fn warn_if_shortened(name: &str, shortened: Shortened) {
 }
 
 impl Upload {
-    pub fn what(&self) -> &'static str {
-        match self.kind {
-            Kind::Cpu => "CPU",
-            Kind::OffCpu => "off-CPU time",
+    pub fn what(&self) -> &str {
+        match &self.meta.sample_type {
+            sample_type if sample_type.is_cpu() => "CPU",
+            sample_type if sample_type.is_off_cpu() => "off-CPU time",
+            sample_type => sample_type.name(),
         }
     }
 
-    /// The time in the first `parts` parts.
-    pub fn seconds(&self, parts: usize) -> f64 {
+    /// The weight of the first `parts` parts, with its unit.
+    pub fn amount(&self, parts: usize) -> String {
         let weight: u64 = self.parts[..parts].iter().map(|part| part.weight).sum();
-        weight as f64 * self.period_ns as f64 / 1e9
+        let sample_type = &self.meta.sample_type;
+        let in_seconds = sample_type.is_cpu() || sample_type.is_off_cpu();
+        match self.meta.weight_ns().filter(|_| in_seconds) {
+            Some(weight_ns) => format!("{:.3} s", weight as f64 * weight_ns as f64 / 1e9),
+            None => format!("{weight} {}", sample_type.unit.name()),
+        }
     }
 
     pub fn summary(&self, client: &Client) -> String {
         let mut text = format!(
-            "pushed {} to {}: {:.3} s of {} in {}\n  labels: {}",
+            "pushed {} to {}: {} of {} in {}\n  labels: {}",
             self.name,
             client.endpoint(),
-            self.seconds(self.parts.len()),
+            self.amount(self.parts.len()),
             self.what(),
             counted(self.parts.len() as u64, "part"),
             self.labels,

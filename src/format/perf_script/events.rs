@@ -150,7 +150,7 @@ impl Events {
         meta.frequency_hz = self.rates.get(&name).copied();
         match event.periods {
             Some(_) if is_clock(&name) => {
-                meta.unit = Unit::Nanoseconds;
+                meta.sample_type.unit = Unit::Nanoseconds;
                 let hz = (1e9 * event.samples as f64 / event.total.max(1) as f64).round();
                 meta.frequency_hz = Some(hz.clamp(1.0, 1e9) as u32);
             }

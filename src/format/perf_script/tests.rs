@@ -19,7 +19,7 @@ fn a_clock_s_periods_are_nanoseconds() {
     let profile = parse(&format!("w 7 1.000000:   10101010 cpu-clock:u:\n{CHAIN}").repeat(2));
     assert_eq!(folded(&profile), format!("w;{STACK} 20202020\n"));
     assert_eq!(
-        (profile.meta.unit, profile.meta.frequency_hz),
+        (profile.meta.sample_type.unit, profile.meta.frequency_hz),
         (Unit::Nanoseconds, Some(99))
     );
 }

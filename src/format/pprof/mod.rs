@@ -20,7 +20,7 @@ use prost::Message;
 
 use super::UNKNOWN;
 use crate::error::with_help;
-use crate::profile::{DEFAULT_FREQUENCY_HZ, Frame, FrameId, FrameKind, Kind, Meta, Profile, Unit};
+use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, Unit};
 
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
@@ -33,14 +33,15 @@ type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
 /// What the samples of a message hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Values {
-    Time,
+    /// One value: a time, or a weight in its own unit.
+    Weight,
     CountAndTime,
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> anyhow::Result<()> {
-    let values = match profile.meta.unit {
-        Unit::Samples => Values::CountAndTime,
-        _ => Values::Time,
+    let values = match profile.meta.sample_type.unit {
+        Unit::Samples if profile.meta.weight_ns().is_some() => Values::CountAndTime,
+        _ => Values::Weight,
     };
     let encoded = encode(profile, profile.stacks(), values, profile.meta.start)?;
     out.write_all(&gzip(&encoded)?)?;
@@ -53,16 +54,35 @@ pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
     encoder.finish()
 }
 
-/// The time that a weight of 1 stands for.
-pub fn period_ns(meta: &Meta) -> u64 {
-    match meta.unit {
-        Unit::Samples => {
-            let hz = meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ);
-            1_000_000_000 / u64::from(hz).clamp(1, 1_000_000_000)
+/// How a profile's weights are written.
+struct Column<'a> {
+    unit: &'a str,
+    /// The value for a weight of 1.
+    factor: i64,
+    /// In `unit`; 0 if there is none.
+    period: i64,
+}
+
+impl<'a> Column<'a> {
+    /// CPU time, off-CPU time and samples of a clock become nanoseconds. Other types keep their unit.
+    fn of(meta: &'a Meta) -> Self {
+        let sample_type = &meta.sample_type;
+        let is_converted =
+            sample_type.is_cpu() || sample_type.is_off_cpu() || sample_type.unit == Unit::Samples;
+        match meta.weight_ns() {
+            Some(weight_ns) if is_converted => Self {
+                unit: "nanoseconds",
+                factor: weight_ns as i64,
+                period: weight_ns as i64,
+            },
+            weight_ns => Self {
+                unit: sample_type.unit.name(),
+                factor: 1,
+                period: (weight_ns.zip(meta.frequency_hz))
+                    .map_or(0, |(ns, hz)| 1_000_000_000 / u64::from(hz.max(1)) / ns)
+                    as i64,
+            },
         }
-        Unit::Nanoseconds => 1,
-        Unit::Microseconds => 1_000,
-        Unit::Milliseconds => 1_000_000,
     }
 }
 
@@ -73,28 +93,22 @@ pub fn encode<'a>(
     values: Values,
     start: Option<SystemTime>,
 ) -> anyhow::Result<Vec<u8>> {
-    let period = period_ns(&profile.meta) as i64;
+    let (sample_type, column) = (&profile.meta.sample_type, Column::of(&profile.meta));
     let mut tables = Tables::default();
     tables.string("");
-    let (time, period_type, stated_period) = match profile.meta.kind {
-        Kind::Cpu => {
-            let cpu = tables.value_type("cpu", "nanoseconds");
-            (cpu, cpu, period)
-        }
+    let weight_type = tables.value_type(sample_type.name(), column.unit);
+    let (period_type, period) = match sample_type.is_off_cpu() {
         // Without a period, as Grafana Alloy has it: Pyroscope's name for the type includes it.
-        Kind::OffCpu => (
-            tables.value_type("offcpu", "nanoseconds"),
-            tables.value_type("", ""),
-            0,
-        ),
+        true => (tables.value_type("", ""), 0),
+        false => (weight_type, column.period),
     };
     let mut message = proto::Profile {
         sample_type: match values {
-            Values::Time => vec![time],
-            Values::CountAndTime => vec![tables.value_type("samples", "count"), time],
+            Values::Weight => vec![weight_type],
+            Values::CountAndTime => vec![tables.value_type("samples", "count"), weight_type],
         },
         period_type: Some(period_type),
-        period: stated_period,
+        period,
         time_nanos: nanos(start.and_then(|t| t.duration_since(SystemTime::UNIX_EPOCH).ok())),
         duration_nanos: nanos(profile.meta.duration),
         ..Default::default()
@@ -104,16 +118,20 @@ pub fn encode<'a>(
     let mut frames: Set<Option<FrameId>> = Set::default();
     let mut total = 0i64;
     for (stack, weight) in stacks.filter(|&(_, weight)| weight > 0) {
-        let time = i64::try_from(weight)
+        let value = i64::try_from(weight)
             .ok()
-            .and_then(|w| w.checked_mul(period));
-        let Some(time) = time.filter(|&time| time <= i64::MAX - total) else {
+            .and_then(|w| w.checked_mul(column.factor));
+        let Some(value) = value.filter(|&value| value <= i64::MAX - total) else {
+            let limit = match column.unit {
+                "nanoseconds" => "292 years".to_owned(),
+                unit => format!("{} {unit}", i64::MAX),
+            };
             return Err(with_help(
-                "the profile adds up to over 292 years, more than pprof holds",
+                format!("the profile adds up to over {limit}, more than pprof holds"),
                 "if its counts are not samples, say what they are with `--unit`",
             ));
         };
-        total += time;
+        total += value;
         let stack = stack
             .iter()
             .copied()
@@ -122,8 +140,8 @@ pub fn encode<'a>(
         let mut location_id: Vec<u64> = stack.map(|frame| id(&mut frames, frame)).collect();
         location_id.reverse();
         let value = match values {
-            Values::Time => vec![time],
-            Values::CountAndTime => vec![time / period, time],
+            Values::Weight => vec![value],
+            Values::CountAndTime => vec![weight as i64, value],
         };
         message.sample.push(proto::Sample { location_id, value });
     }

@@ -59,8 +59,8 @@ pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
     let scale = survey.finish();
     tables.profile.meta.labels = tables.labels();
     let mut profile = tables.profile;
-    profile.meta.kind = scale.kind;
-    (profile.meta.unit, profile.meta.frequency_hz) = (scale.unit, scale.frequency_hz);
+    profile.meta.sample_type = scale.sample_type.clone();
+    profile.meta.frequency_hz = scale.frequency_hz;
     let mut stack = Vec::new();
     for sample in samples(&message) {
         let sample = sample?;

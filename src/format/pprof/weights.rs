@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::wire::damaged;
 use crate::error::with_help;
-use crate::profile::{Kind, Unit};
+use crate::profile::{SampleType, Unit};
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -38,7 +38,7 @@ impl Column<'_> {
 
 /// Is shown every sample, and then gives their [`Scale`].
 pub struct Survey {
-    kind: Kind,
+    sample_type: SampleType,
     columns: usize,
     chosen: usize,
     /// What 1 in the chosen column is, if that is known.
@@ -51,8 +51,7 @@ pub struct Survey {
 }
 
 pub struct Scale {
-    pub kind: Kind,
-    pub unit: Unit,
+    pub sample_type: SampleType,
     pub frequency_hz: Option<u32>,
     column: usize,
     times: u64,
@@ -78,15 +77,16 @@ impl Survey {
                 "give a CPU or wall-clock profile; `go tool pprof` shows the other kinds",
             ));
         }
-        let (kind, period_ns) = match column.name {
+        let (sample_type, period_ns) = match column.name {
             // ebprof's own are whole microseconds, and have no period to say so.
-            "offcpu" | "off_cpu" | "off-cpu" => {
-                (Kind::OffCpu, period_ns.or(column.unit_ns().map(|_| 1_000)))
-            }
-            _ => (Kind::Cpu, period_ns),
+            "offcpu" | "off_cpu" | "off-cpu" => (
+                SampleType::OFF_CPU,
+                period_ns.or(column.unit_ns().map(|_| 1_000)),
+            ),
+            _ => (SampleType::CPU, period_ns),
         };
         Ok(Self {
-            kind,
+            sample_type,
             columns: columns.len(),
             chosen,
             value_ns: column.unit_ns().or(period_ns),
@@ -121,8 +121,7 @@ impl Survey {
 
     pub fn finish(self) -> Scale {
         let scale = |unit, frequency_hz, times, per| Scale {
-            kind: self.kind,
-            unit,
+            sample_type: SampleType::new(self.sample_type.name(), unit),
             frequency_hz,
             column: self.chosen,
             times,

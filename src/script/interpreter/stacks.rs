@@ -217,7 +217,7 @@ impl Stacks {
     pub fn notices(&self, is_folded: bool) -> Vec<Notice> {
         let mut notices = self.tally.notices(
             &self.frames.files_without_symbols(&self.names),
-            self.names.meta.kind,
+            &self.names.meta.sample_type,
         );
         notices.extend(self.frames.take_advice());
         for Notice { what, remedy } in &mut notices {

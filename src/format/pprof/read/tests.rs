@@ -85,7 +85,7 @@ fn counts_are_taken_only_where_they_give_the_same_time() {
         let profile = load(message).unwrap();
         (
             profile.total(),
-            profile.meta.unit,
+            profile.meta.sample_type.unit.clone(),
             profile.meta.frequency_hz,
         )
     };
@@ -161,13 +161,13 @@ proptest! {
         profile in awkward_profile(),
         hz in 1..30_000u32,
         unit in prop::sample::select(
-            &[Unit::Samples, Unit::Nanoseconds, Unit::Microseconds, Unit::Milliseconds][..]
+            vec![Unit::Samples, Unit::Nanoseconds, Unit::Microseconds, Unit::Milliseconds]
         ),
     ) {
         let text = folded(&profile);
         let mut profile = parse(&text);
-        profile.meta.unit = unit;
         profile.meta.frequency_hz = (unit == Unit::Samples).then_some(hz);
+        profile.meta.sample_type.unit = unit;
         profile.meta.start = Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(hz.into()));
         profile.meta.duration = Some(Duration::from_millis(hz.into()));
         let mut bytes = Vec::new();

@@ -1,0 +1,148 @@
+//! What the weights of a profile measure: a name and a unit, as in pprof's `cpu/nanoseconds`.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::error::printable_line;
+
+/// Names and units come from files, and end up in titles, messages and labels.
+const MAX_CHARS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SampleType {
+    name: Cow<'static, str>,
+    pub unit: Unit,
+}
+
+impl SampleType {
+    /// Ticks of a clock that runs while a thread is on a CPU.
+    pub const CPU: Self = Self {
+        name: Cow::Borrowed("cpu"),
+        unit: Unit::Samples,
+    };
+    /// The measured time for which threads were blocked.
+    pub const OFF_CPU: Self = Self {
+        name: Cow::Borrowed("offcpu"),
+        unit: Unit::Microseconds,
+    };
+
+    /// Other tools' spellings of CPU and off-CPU time become ebprof's own.
+    pub fn new(name: &str, unit: Unit) -> Self {
+        let name = match &*name.to_ascii_lowercase().replace(['-', '_', ' '], "") {
+            "cpu" | "cputime" | "oncpu" | "processcpu" | "cpuclock" | "taskclock" | "itimer"
+            | "ctimer" => Self::CPU.name,
+            "offcpu" => Self::OFF_CPU.name,
+            "" => "unknown".into(),
+            _ => shortened(name).into(),
+        };
+        Self { name, unit }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether this is CPU time. Some tools count cycles under the name `cpu`, which is not.
+    pub fn is_cpu(&self) -> bool {
+        self.name == Self::CPU.name && !matches!(self.unit, Unit::Other(_))
+    }
+
+    pub fn is_off_cpu(&self) -> bool {
+        self.name == Self::OFF_CPU.name && !matches!(self.unit, Unit::Other(_))
+    }
+
+    /// What is measured, as a sentence would name it.
+    pub fn description(&self) -> String {
+        match self {
+            _ if self.is_cpu() => "CPU time".to_owned(),
+            _ if self.is_off_cpu() => "off-CPU time".to_owned(),
+            _ => self.to_string(),
+        }
+    }
+
+    /// What follows a weight in text.
+    pub fn weight_name(&self) -> String {
+        match self.unit.name() {
+            _ if self.is_cpu() => self.unit.symbol().to_owned(),
+            _ if self.is_off_cpu() => format!("{} blocked", self.unit.symbol()),
+            "count" => self.name().to_owned(),
+            unit => format!("{unit} of {}", self.name),
+        }
+    }
+}
+
+impl Default for SampleType {
+    fn default() -> Self {
+        Self::CPU
+    }
+}
+
+impl fmt::Display for SampleType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.name, self.unit.name())
+    }
+}
+
+/// What a weight of 1 is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    /// One sample, which stands for a time if the profile has a rate.
+    Samples,
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Seconds,
+    /// A unit that is no time, such as `bytes` or `count`.
+    Other(String),
+}
+
+impl Unit {
+    pub fn parse(name: &str) -> Self {
+        match &*name.to_ascii_lowercase() {
+            "samples" | "sample" => Self::Samples,
+            "nanoseconds" | "nanosecond" | "ns" => Self::Nanoseconds,
+            "microseconds" | "microsecond" | "us" | "µs" => Self::Microseconds,
+            "milliseconds" | "millisecond" | "ms" => Self::Milliseconds,
+            "seconds" | "second" | "s" => Self::Seconds,
+            "" => Self::Other("count".to_owned()),
+            _ => Self::Other(shortened(name)),
+        }
+    }
+
+    /// The unit's full name, as pprof spells it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Samples => "samples",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Microseconds => "microseconds",
+            Self::Milliseconds => "milliseconds",
+            Self::Seconds => "seconds",
+            Self::Other(name) => name,
+        }
+    }
+
+    fn symbol(&self) -> &str {
+        match self {
+            Self::Nanoseconds => "ns",
+            Self::Microseconds => "µs",
+            Self::Milliseconds => "ms",
+            Self::Seconds => "s",
+            _ => self.name(),
+        }
+    }
+
+    /// The unit's length, if it is a unit of time.
+    pub fn nanoseconds(&self) -> Option<u64> {
+        match self {
+            Self::Nanoseconds => Some(1),
+            Self::Microseconds => Some(1_000),
+            Self::Milliseconds => Some(1_000_000),
+            Self::Seconds => Some(1_000_000_000),
+            Self::Samples | Self::Other(_) => None,
+        }
+    }
+}
+
+fn shortened(text: &str) -> String {
+    printable_line(&format!("{text:.MAX_CHARS$}"))
+}

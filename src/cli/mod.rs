@@ -23,6 +23,7 @@ mod sudo;
 mod summary;
 mod svg;
 mod symbols;
+mod values;
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};

@@ -1,7 +1,7 @@
 //! `ebprof record`: samples, and writes the profile.
 
 use std::io::Write;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::deliver::{Stopped, deliver};
 use super::encoding::{Format, FormatArgs};
@@ -12,8 +12,11 @@ use super::sampling::Sampling;
 use super::stop::{self, Reason, Stopper};
 use super::{say, summary};
 use crate::error::with_help;
-use crate::session::{Config, Recorder, Recording};
+use crate::session::{Config, Recorder, Recording, Target};
 use crate::sys::child::Child;
+
+/// A command that exits sooner than this and leaves processes behind has only started them.
+const BRIEF: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -68,11 +71,21 @@ impl Job<'_> {
         let stopped = self.wait(&stopper, &recorder, &output, command.as_mut());
 
         stopper.wind_up(|| {
+            let has_survivors = recorder.has_survivors();
             let recording = recorder.finish();
+            let follows_command = matches!(config.target, Target::Command { children: true, .. });
+            let early_end = match stopped.reason {
+                Reason::Done if follows_command && has_survivors() => Some(EarlyEnd::Daemonized),
+                Reason::Done if command.is_none() && output.reader_gone_within(Duration::ZERO) => {
+                    Some(EarlyEnd::ReaderGone)
+                }
+                _ => None,
+            };
+            let ending = (stopped, early_end);
             if let Some(command) = &command {
                 stop::pass_on(stopped.reason, command);
             }
-            self.write(recording?, &subject, &config, stopped, output, stats)
+            self.write(recording?, &subject, &config, ending, output, stats)
         })??;
         let Some(mut command) = command else {
             return Ok(0);
@@ -127,7 +140,7 @@ impl Job<'_> {
         mut recording: Recording,
         subject: &str,
         config: &Config,
-        stopped: Stopped,
+        (stopped, early_end): (Stopped, Option<EarlyEnd>),
         output: Output,
         stats: Option<Output>,
     ) -> anyhow::Result<()> {
@@ -136,11 +149,18 @@ impl Job<'_> {
         let title = self.title.unwrap_or(&description);
         let render = |out: &mut dyn Write| self.format.write(&recording.profile, title, out);
         let file = output.file().map(ToOwned::to_owned);
+        let is_brief = recording.profile.meta.duration < Some(BRIEF);
         let summarize = || {
             if !self.quiet {
                 summary::print(&description, &recording);
             }
-            summary::warn_if_empty(&recording, config);
+            match early_end {
+                Some(end) if recording.stats.samples == 0 => end.warn("no samples"),
+                Some(end @ EarlyEnd::Daemonized) if is_brief && !self.quiet => {
+                    end.warn("the recording was brief");
+                }
+                _ => summary::warn_if_empty(&recording, config),
+            }
         };
         // After a pipe's data, the summary would overwrite a pager's screen. Before a terminal's,
         // it would scroll away.
@@ -163,5 +183,28 @@ impl Job<'_> {
             stats.write(&|out| summary::write_stats(&recording, config, out))?;
         }
         Ok(())
+    }
+}
+
+/// Why a recording ended while its targets still ran.
+#[derive(Clone, Copy)]
+enum EarlyEnd {
+    ReaderGone,
+    Daemonized,
+}
+
+impl EarlyEnd {
+    fn warn(self, effect: &str) {
+        let (cause, remedy) = match self {
+            Self::ReaderGone => (
+                "the reader of the output has gone, which ends a recording",
+                "check the command after the `|`, or write to a file with -o",
+            ),
+            Self::Daemonized => (
+                "the command exited and left processes running in the background, as a daemon does",
+                "run it with its option to stay in the foreground, or record those processes with -p",
+            ),
+        };
+        say(format_args!("warning: {effect}: {cause}\nhelp: {remedy}"));
     }
 }

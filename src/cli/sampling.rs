@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::{ValueHint, value_parser};
 
 use super::symbols::Symbols;
+use super::values::{Pids, parse_pids};
+use crate::error::printable_line;
 use crate::process::{Cgroup, find_container};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::session::{Config, Side, Target, View};
@@ -15,9 +17,8 @@ use crate::session::{Config, Side, Target, View};
 #[command(next_help_heading = "Recording")]
 pub struct Sampling {
     /// Record these processes, with their threads and their descendants, present and future
-    #[arg(short, long, value_name = "PID", value_delimiter = ',',
-          value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pub pid: Vec<u32>,
+    #[arg(short, long, value_name = "PID", value_parser = parse_pids)]
+    pub pid: Vec<Pids>,
 
     /// Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path
     /// or line of /proc/PID/cgroup
@@ -105,6 +106,10 @@ pub struct Sampling {
 }
 
 impl Sampling {
+    fn pids(&self) -> impl Iterator<Item = u32> {
+        self.pid.iter().flat_map(|pids| &pids.0).copied()
+    }
+
     pub fn names_cgroup(&self) -> bool {
         self.cgroup.is_some() || self.container.is_some()
     }
@@ -116,7 +121,7 @@ impl Sampling {
             _ if let Some(path) = &self.cgroup => Target::Cgroup(Cgroup::find(path)?),
             _ if let Some(id) = &self.container => Target::Cgroup(find_container(id)?),
             _ if !self.pid.is_empty() => Target::Processes {
-                pids: self.pid.clone(),
+                pids: self.pids().collect(),
                 children,
             },
             Some(pid) if !self.all => Target::Command { pid, children },
@@ -167,7 +172,7 @@ impl Sampling {
     pub fn subject(&self) -> String {
         const MAX_CHARS: usize = 80;
         let words = if !self.pid.is_empty() {
-            let names: Vec<_> = self.pid.iter().map(|&pid| process_name(pid)).collect();
+            let names: Vec<_> = self.pids().map(process_name).collect();
             names.join(", ")
         } else if let Some(path) = &self.cgroup {
             format!("cgroup {}", path.display())
@@ -181,7 +186,7 @@ impl Sampling {
             let name = program.file_name().unwrap_or(program.as_os_str());
             name.display().to_string()
         };
-        let words = words.replace(char::is_control, "?");
+        let words = printable_line(&words);
         match words.char_indices().nth(MAX_CHARS) {
             Some((end, _)) => format!("{}…", &words[..end]),
             None => words,

@@ -60,10 +60,15 @@ pub fn warn_if_empty(recording: &Recording, config: &Config) {
             format!("--drop-empty dropped all {dropped} of them"),
             "leave out --drop-empty, or ask for the other side",
         )
-    } else if config.off_cpu.is_some() {
+    } else if config.off_cpu.is_some() && recording.stats.left_out.short_us > 0 {
         (
             "no thread was blocked for long enough to count".to_owned(),
             "lower --min-block, or leave out --off-cpu to see where the target runs",
+        )
+    } else if config.off_cpu.is_some() {
+        (
+            "no thread was blocked during the recording".to_owned(),
+            "leave out --off-cpu to see where the target runs",
         )
     } else if config.target == Target::Machine {
         (

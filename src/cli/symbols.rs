@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use clap::ValueHint;
 
 use super::sampling::parse_duration;
+use super::say;
 use crate::error::{Help, with_help};
 use crate::symbolize::{Debuginfod, Sources};
 
@@ -62,12 +63,17 @@ impl Symbols {
         let usual = env("DEBUGINFOD_URLS").unwrap_or_default();
         let lists = self.debuginfod.iter();
         let lists = lists.map(|list| if list.is_empty() { &usual } else { list });
-        let urls: Vec<_> = lists.flat_map(|list| list.split_whitespace()).collect();
+        let words = lists.flat_map(|list| list.split_whitespace());
+        // elfutils takes words such as `ima:enforcing` for the signature policy of the next URLs.
+        let (policies, urls): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with("ima:"));
         if urls.is_empty() {
             return Err(with_help(
-                "--debuginfod has no server to ask: DEBUGINFOD_URLS is not set",
+                "--debuginfod has no server to ask: DEBUGINFOD_URLS is not set, or has no URL",
                 "write --debuginfod=URL, or keep the variable with `sudo --preserve-env=DEBUGINFOD_URLS`",
             ));
+        }
+        if policies.contains(&"ima:enforcing") {
+            say("note: ebprof checks a debug file's build ID, but not its IMA signature");
         }
         let time_limit = self.debuginfod_timeout.unwrap_or(DEFAULT_TIME_LIMIT);
         Debuginfod::new(&urls, time_limit, &env)

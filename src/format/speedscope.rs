@@ -6,6 +6,7 @@ use std::io::{BufWriter, Write};
 use serde::Serialize;
 
 use super::labels::Labels;
+use crate::error::printable_line;
 use crate::profile::Profile;
 
 /// speedscope knows its format by this value.
@@ -30,7 +31,7 @@ struct Shared<'a> {
 struct Frame<'a> {
     name: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
-    file: &'a str,
+    file: String,
 }
 
 #[derive(Serialize)]
@@ -46,6 +47,7 @@ struct Sampled<'a> {
 }
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
+    let title = &printable_line(title);
     let mut labels = Labels::new(profile);
     // Each label's source file, unless its frames disagree.
     let mut files: Vec<&str> = Vec::new();
@@ -66,7 +68,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
     }
     let frames = files.into_iter().enumerate().map(|(label, file)| Frame {
         name: labels.text(label),
-        file,
+        file: printable_line(file),
     });
     let (samples, weights) = stacks.into_iter().unzip();
     let file = File {

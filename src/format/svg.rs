@@ -8,15 +8,12 @@ use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded::split_kind;
+use crate::error::printable_line;
 use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED};
 use outline::Outline;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
-    // XML has no way to write these, escaped or not.
-    let title = title.replace(
-        |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'),
-        "?",
-    );
+    let title = printable_line(title);
     let mut out = BufWriter::with_capacity(1 << 16, out);
     if profile.total() == 0 {
         out.write_all(empty_graph(&title).as_bytes())?;

@@ -145,9 +145,7 @@ fn shorten(text: &str) -> String {
 fn harmless(character: char) -> char {
     match character {
         '\t' => ' ',
-        // These reorder the text around them.
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '?',
-        _ if character.is_control() => '?',
+        _ if crate::error::is_unprintable(character) => '?',
         _ => character,
     }
 }

@@ -44,7 +44,12 @@ pub fn plan(program: &Program, cpid: u32) -> Vec<Feed> {
             probe: index,
         }));
     }
-    feeds
+    // The kernel runs the handlers of one software event from the last opened to the first, and
+    // probes must run in source order. Each clock is a timer of its own.
+    let (mut clocks, counters): (Vec<_>, Vec<_>) =
+        (feeds.into_iter()).partition(|feed| feed.sampling.trigger.period_ns().is_some());
+    clocks.extend(counters.into_iter().rev());
+    clocks
 }
 
 /// The map that `node` uses in a way that depends on order.

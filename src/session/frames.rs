@@ -188,7 +188,7 @@ impl Frames {
         files.sort_unstable_by_key(|&(name, count)| (std::cmp::Reverse(count), name));
         let worst = files.iter().take(MAX_FILES);
         worst
-            .map(|(name, _)| name.replace(char::is_control, "?"))
+            .map(|(name, _)| name.replace(crate::error::is_unprintable, "?"))
             .collect()
     }
 

@@ -93,6 +93,12 @@ impl Recorder {
         }
     }
 
+    /// A test of whether a followed process still runs, which also works after [`Self::finish`].
+    pub fn has_survivors(&self) -> impl Fn() -> bool + use<> {
+        let progress = self.collector.progress.clone();
+        move || !progress.targets_gone()
+    }
+
     pub fn finish(self) -> Result<Recording> {
         let duration = self.started.1.elapsed();
         let progress = self.collector.progress.clone();

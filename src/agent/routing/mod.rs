@@ -158,7 +158,7 @@ fn series(target: &Target, sample: &Sample, place: &Place) -> Series {
         ("pod", place.pod.as_deref()),
     ] {
         if let Some(value) = value {
-            labels.offer(name, &value.replace(char::is_control, "?"));
+            labels.offer(name, &value.replace(crate::error::is_unprintable, "?"));
         }
     }
     overflow.offer(SERVICE_LABEL, OTHER_SERVICE);

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Change, Comparison, Finding, Measure, Side};
+use crate::error::printable_line;
 use crate::plural::counted;
 
 /// The innermost frames of a path that are shown. JSON has them all.
@@ -20,10 +21,10 @@ pub fn text(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
     for (title, findings) in comparison.sections() {
         writeln!(out, "\n{title}:")?;
         for finding in findings {
-            writeln!(out, "  {}", heading(finding, plain))?;
+            writeln!(out, "  {}", heading(finding, printable_line))?;
             writeln!(out, "    self   {}", figures(&finding.own))?;
             writeln!(out, "    total  {}", figures(&finding.total))?;
-            writeln!(out, "    path   {}", path(finding, plain))?;
+            writeln!(out, "    path   {}", path(finding, printable_line))?;
         }
     }
     for warning in &comparison.warnings {
@@ -142,15 +143,9 @@ fn path(finding: &Finding, quote: fn(&str) -> String) -> String {
     frames.join(" → ")
 }
 
-/// Without the characters that move the cursor or reorder the line.
-fn plain(name: &str) -> String {
-    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    name.replace(|c: char| c.is_control() || is_layout(c), "?")
-}
-
 /// A code span that the name can end neither by a backtick nor by a table's bar.
 fn code(name: &str) -> String {
-    let mut name = plain(name);
+    let mut name = printable_line(name);
     if let Some((end, _)) = name.char_indices().nth(MARKDOWN_NAME_CHARS) {
         name.replace_range(end.., "…");
     }

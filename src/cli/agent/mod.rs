@@ -17,6 +17,7 @@ use clap::ValueHint;
 
 use super::server::{ServerArgs, environment};
 use super::symbols::Symbols;
+use super::values::{Pids, parse_pids};
 use crate::agent::log::{self, Level};
 use crate::agent::{self, Agent, Condition, Config, Destination, Selector, Target};
 use crate::error::{Help, with_help};
@@ -59,8 +60,8 @@ pub struct Args {
 #[command(next_help_heading = "Target (all that are given must hold; default: every process)")]
 struct Selection {
     /// These processes, with their threads but not their children
-    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = settings::parse_pid)]
-    pid: Vec<u32>,
+    #[arg(short, long, value_name = "PID", value_parser = parse_pids)]
+    pid: Vec<Pids>,
 
     /// Processes with REGEX in their command line, arguments joined by spaces; repeatable
     #[arg(long = "match", value_name = "REGEX")]
@@ -195,7 +196,12 @@ impl Selection {
             selectors
         };
         let lists = [
-            self.pid.iter().copied().map(Selector::Pid).collect(),
+            self.pid
+                .iter()
+                .flat_map(|pids| &pids.0)
+                .copied()
+                .map(Selector::Pid)
+                .collect(),
             read("--match", &self.command_line, Selector::command_line)?,
             read("--cgroup", &self.cgroup, Selector::cgroup)?,
             read("--container", &self.container, Selector::container)?,

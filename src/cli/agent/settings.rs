@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::ValueHint;
 
 use crate::cli::sampling::{parse_duration, parse_min_block};
+pub use crate::cli::values::{parse_pid, parse_size};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// The server refuses a profile that began over an hour ago.
@@ -85,37 +86,6 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
 pub fn parse_frequency(text: &str) -> Result<u32, String> {
     let hz = text.parse().ok().filter(|&hz| hz > 0);
     hz.ok_or_else(|| "expected a whole number above zero, such as 99".to_owned())
-}
-
-pub fn parse_pid(text: &str) -> Result<u32, String> {
-    let pid = text.parse().ok().filter(|&pid: &i32| pid > 0);
-    pid.map(i32::cast_unsigned)
-        .ok_or_else(|| "expected a PID, such as 412".to_owned())
-}
-
-/// Reads `32MiB`, `32M` (the same), `1.5GB` (powers of 1000) or a number of bytes.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_ascii_lowercase();
-    let power = ["k", "m", "g", "t"]
-        .iter()
-        .zip(1..)
-        .find_map(|(prefix, power)| Some((unit.strip_prefix(prefix)?, power)));
-    let scale = match power {
-        Some(("" | "i" | "ib", power)) => Some(1024_f64.powi(power)),
-        Some(("b", power)) => Some(1000_f64.powi(power)),
-        _ => matches!(&*unit, "" | "b").then_some(1.0),
-    };
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(scale)
-        .map(|(number, scale)| number * scale);
-    let bytes = bytes.filter(|bytes| (1.0..1e18).contains(bytes));
-    bytes
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| "expected a size above zero, such as 32MiB, 1GB or 4096".to_owned())
 }
 
 /// `:PORT` is on every interface, as Prometheus's exporters have it.

@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use super::{Args, Buffering, Format};
 use crate::cli::deliver::{Stopped, deliver};
 use crate::cli::launch::{self, Launch};
-use crate::cli::output::{self, Output};
+use crate::cli::output::{self, Delivery, Output};
 use crate::cli::stop::{self, Reason, Stopper};
 use crate::cli::{say, summary};
 use crate::error::{self, with_help};
@@ -20,6 +20,9 @@ use crate::process;
 use crate::script::{Attached, Interpreter, Outcome, OutputFormat, Program, Running, Setup};
 use crate::sys::child::Child;
 use crate::sys::signals::{self, Signals};
+
+/// A reader that was gone this long before a signal arrived was not killed by it.
+const LEFT_BY_ITSELF: Duration = Duration::from_millis(500);
 
 pub fn run(args: &Args, program: &Program) -> Result<u8> {
     args.pid.into_iter().try_for_each(process::check_pid)?;
@@ -50,14 +53,15 @@ pub fn run(args: &Args, program: &Program) -> Result<u8> {
         print_requests,
         launch,
         command: None,
-        holds_tail: pipe.is_some(),
+        pipe,
+        reader_gone_at: None,
         ended: None,
     });
     let written = output.write(&|out| {
         let (attached, setup) = start.take().context("the program has already run")?;
         driver.borrow_mut().drive(attached, setup, out)
     });
-    driver.into_inner().conclude(written.map(drop), pipe)
+    driver.into_inner().conclude(written)
 }
 
 fn hold(args: &Args, program: &Program, stopper: &Stopper) -> Result<Option<Launch>> {
@@ -83,7 +87,9 @@ struct Driver<'a> {
     print_requests: Signals,
     launch: Option<Launch>,
     command: Option<Child>,
-    holds_tail: bool,
+    /// The output again, if it is a pipe.
+    pipe: Option<Output>,
+    reader_gone_at: Option<Instant>,
     /// Stays `None` if the output fails. Holds an error if the command cannot be started.
     ended: Option<Result<Ended>>,
 }
@@ -93,19 +99,25 @@ struct Ended {
     stopped: Stopped,
     /// What was printed after the stop, if that was held back.
     tail: Vec<u8>,
+    printed_before_stop: bool,
 }
 
 /// Lets the driver flush and redirect what the interpreter writes to.
 struct Sink<'a> {
     out: RefCell<&'a mut dyn Write>,
     tail: RefCell<Option<Vec<u8>>>,
+    has_printed: Cell<bool>,
 }
 
 impl Write for &Sink<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut *self.tail.borrow_mut() {
             Some(tail) => tail.write(bytes),
-            None => self.out.borrow_mut().write(bytes),
+            None => {
+                self.has_printed
+                    .set(self.has_printed.get() || !bytes.is_empty());
+                self.out.borrow_mut().write(bytes)
+            }
         }
     }
 
@@ -119,6 +131,7 @@ impl Driver<'_> {
         let sink = Sink {
             out: RefCell::new(out),
             tail: RefCell::new(None),
+            has_printed: Cell::new(false),
         };
         let mut writer = &sink;
         let mut interpreter = Interpreter::new(self.program, setup, &mut writer);
@@ -143,12 +156,13 @@ impl Driver<'_> {
             reason: self.go_on(&mut running, &sink)?,
             at: Instant::now(),
         };
-        *sink.tail.borrow_mut() = self.holds_tail.then(Vec::new);
+        *sink.tail.borrow_mut() = self.pipe.is_some().then(Vec::new);
         let outcome = self.stopper.wind_up(|| running.finish())??;
         self.ended = Some(Ok(Ended {
             outcome,
             stopped,
             tail: sink.tail.take().unwrap_or_default(),
+            printed_before_stop: sink.has_printed.get(),
         }));
         Ok(())
     }
@@ -167,6 +181,10 @@ impl Driver<'_> {
                 if result.is_ok() && self.args.buffering != Buffering::Full {
                     result = sink.flush();
                 }
+                if (self.pipe.as_ref()).is_some_and(|pipe| pipe.reader_gone_within(Duration::ZERO))
+                {
+                    self.reader_gone_at.get_or_insert_with(Instant::now);
+                }
                 let is_over = match (&mut self.command, self.args.pid) {
                     (Some(command), _) => command.status().is_some(),
                     (None, Some(pid)) => !process::is_alive(pid),
@@ -182,7 +200,7 @@ impl Driver<'_> {
         }
     }
 
-    fn conclude(mut self, written: Result<()>, pipe: Option<Output>) -> Result<u8> {
+    fn conclude(mut self, written: Result<Delivery>) -> Result<u8> {
         let ended = self.ended.take().transpose().map_err(|failure| {
             // Anew, as it would otherwise carry the exit status of a recording's COMMAND.
             let remedy = error::remedy(&failure).unwrap_or_default();
@@ -194,21 +212,28 @@ impl Driver<'_> {
             let reason = ended.as_ref().map(|ended| ended.stopped.reason);
             stop::pass_on(reason.unwrap_or(Reason::Done), command);
         }
-        written?;
+        let delivery = written?;
         let Some(Ended {
             outcome,
             stopped,
             tail,
+            printed_before_stop,
         }) = ended
         else {
             return Ok(0);
         };
         self.report(&outcome);
-        if let Some(pipe) = pipe {
+        if let Some(pipe) = self.pipe.take() {
+            // A reader such as `head` that took a part and left by itself does not want the rest.
+            let left_early = |at: Instant| at + LEFT_BY_ITSELF <= stopped.at;
+            let may_be_killed = matches!(stopped.reason, Reason::Signal(_))
+                && !self.reader_gone_at.is_some_and(left_early);
+            let has_read = printed_before_stop && delivery == Delivery::Done;
+            let needs_rescue = outcome.counts.samples > 0 && (may_be_killed || !has_read);
             let render = |out: &mut dyn Write| Ok(out.write_all(&tail)?);
-            self.stopper.wind_up(|| match outcome.counts.samples {
-                0 => pipe.write(&render).map(drop),
-                _ => deliver(pipe, stopped, "txt", &render),
+            self.stopper.wind_up(|| match needs_rescue {
+                false => pipe.write(&render).map(drop),
+                true => deliver(pipe, stopped, "txt", &render),
             })??;
         }
         if let Some(command) = &mut self.command {

@@ -8,9 +8,10 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{ValueEnum, ValueHint, value_parser};
+use clap::{ValueEnum, ValueHint};
 
 use super::symbols::Symbols;
+use super::values::parse_pids;
 use super::{ERROR, say};
 use crate::error::{Help, with_help};
 use crate::script::{self, Inputs};
@@ -28,7 +29,7 @@ pub struct Args {
     operands: Vec<OsString>,
 
     /// Sample only this process, with its threads and descendants, and end when it exits
-    #[arg(short, value_name = "PID", value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(short, value_name = "PID", value_parser = parse_one_pid)]
     pid: Option<u32>,
 
     /// Start this command, split at spaces, and end when it exits; its PID is `cpid`
@@ -126,6 +127,13 @@ pub fn run(args: &Args) -> Result<u8> {
             say(mistake.to_string().trim_end());
             Ok(ERROR)
         }
+    }
+}
+
+fn parse_one_pid(text: &str) -> Result<u32, String> {
+    match parse_pids(text)?.0[..] {
+        [pid] => Ok(pid),
+        _ => Err("a program takes one PID; for several, write `/pid == 4 || pid == 12/`".into()),
     }
 }
 

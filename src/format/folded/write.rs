@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
 use super::{split_number, suffix};
+use crate::error::is_unprintable;
 use crate::format::UNKNOWN;
 use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile};
 
@@ -116,10 +117,9 @@ fn clean(name: &str) -> String {
 fn clean_char(c: char) -> char {
     match c {
         ';' => ':',
-        // Unicode's line breaks, the byte order mark, what an invalid byte was decoded to, and
-        // the two characters that XML forbids.
-        '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffd}'..='\u{ffff}' => '?',
-        c if c.is_control() => '?',
+        // What an invalid byte was decoded to.
+        '\u{fffd}' => '?',
+        c if is_unprintable(c) => '?',
         c => c,
     }
 }

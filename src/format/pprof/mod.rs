@@ -19,7 +19,7 @@ use indexmap::IndexSet;
 use prost::Message;
 
 use super::UNKNOWN;
-use crate::error::with_help;
+use crate::error::{printable_line, with_help};
 use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, Unit};
 
 /// The mappings of kernel and JIT frames that have no binary.
@@ -154,7 +154,7 @@ pub fn encode<'a>(
         message.comment.push(message.string_table.len() as i64);
         message
             .string_table
-            .push(format!("{LABEL_COMMENT}{name}={value}"));
+            .push(printable_line(&format!("{LABEL_COMMENT}{name}={value}")));
     }
     Ok(message.encode_to_vec())
 }
@@ -235,7 +235,8 @@ impl<'a> Tables<'a> {
     }
 
     fn move_into(self, message: &mut proto::Profile) {
-        message.string_table = self.strings.into_iter().map(String::from).collect();
+        // Viewers print these as they are, `go tool pprof` to a terminal.
+        message.string_table = self.strings.into_iter().map(printable_line).collect();
         for (id, (name, filename)) in (1..).zip(self.functions) {
             message.function.push(proto::Function {
                 id,
@@ -344,7 +345,7 @@ mod tests {
                     let expected = profile.string(profile.frame(frame).name);
                     prop_assert_eq!(
                         &message.string_table[name as usize],
-                        if expected.is_empty() { UNKNOWN } else { expected }
+                        &printable_line(if expected.is_empty() { UNKNOWN } else { expected })
                     );
                 }
             }

@@ -98,7 +98,8 @@ pub fn calls(user: &[u64]) -> impl Iterator<Item = u64> {
 
 fn file_name(binary: &Binary) -> String {
     let name = binary.path().file_name().unwrap_or_default();
-    name.to_string_lossy().replace(char::is_control, "?")
+    name.to_string_lossy()
+        .replace(crate::error::is_unprintable, "?")
 }
 
 fn has_the_name(binary: &Binary) -> bool {

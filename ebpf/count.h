@@ -5,7 +5,7 @@
 #ifndef COUNT_H
 #define COUNT_H
 
-#include "maps.h"
+#include "hash.h"
 
 #ifdef OFF_CPU
 /* A wait's time is added when it ends. */
@@ -16,38 +16,9 @@
 
 /* User space switches tables at half full, where a longer run of taken slots is rare. */
 #define MAX_SLOTS_TRIED 8
-#define FIRST_KEY_WORD (__builtin_offsetof(struct sample, generation) / 8)
-#define HEADER_WORDS (sizeof(struct sample) / 8)
-#define DRAFT_WORDS (sizeof(struct draft) / 8)
 
 /* Two open-addressed tables. One counts while user space empties the other. */
 SHARED_ARRAY(counters, struct counter, 2 * COUNTERS_PER_TABLE);
-
-INLINE u64 mix(u64 hash, u64 word)
-{
-	/* Odd constants with well-spread bits. Each step is a bijection of the hash. */
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
-	hash = (hash ^ hash >> 32) * 0xd6e8feb86659fd93ULL;
-	return hash ^ hash >> 29;
-}
-
-INLINE u64 draft_words(const struct draft *draft)
-{
-	return HEADER_WORDS + draft->sample.kernel_frames + draft->sample.user_frames +
-	       draft->sample.python_words;
-}
-
-static long hash_word(u32 step, struct draft **state)
-{
-	struct draft *draft = *state;
-	u64 index = FIRST_KEY_WORD + step;
-
-	OPAQUE(index);
-	if (index >= DRAFT_WORDS)
-		return LOOP_STOP;
-	draft->sample.hash = mix(draft->sample.hash, ((u64 *)draft)[index]);
-	return LOOP_GO_ON;
-}
 
 INLINE struct counter *slot(u64 hash, u32 table, u32 step)
 {
@@ -107,11 +78,7 @@ INLINE int send(struct draft *draft, int urgent)
 /* Gives 0 if the sample is lost. */
 INLINE int count(struct draft *draft, int urgent)
 {
-	struct draft *state = draft;
-
-	draft->sample.hash = settings.seed;
-	bpf_loop(draft_words(draft) - FIRST_KEY_WORD, hash_word, &state, 0);
-	draft->sample.hash |= 1ULL << 63;
+	hash_sample();
 	if (raise_counter(draft->sample.hash, draft->sample.table, SAMPLE_WEIGHT))
 		return 1;
 	if (!send(draft, urgent))

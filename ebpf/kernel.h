@@ -34,6 +34,8 @@
 #define TASK_NEW 0x800
 #define PF_EXITING 0x00000004
 #define PF_IO_WORKER 0x00000010
+/* Since Linux 6.4, and unused before. */
+#define PF_USER_WORKER 0x00004000
 #define PF_KTHREAD 0x00200000
 /* include/linux/proc_ns.h and pid_namespace.h */
 #define PROC_PID_INIT_INO 0xEFFFFFFCU
@@ -154,6 +156,8 @@ static void (*const bpf_ringbuf_submit)(void *record, u64 flags) = (void *)132;
 static u64 (*const bpf_ringbuf_query)(void *ring, u64 what) = (void *)134;
 static long (*const bpf_get_task_stack)(void *task, void *to, u32 size, u64 flags) = (void *)141;
 static struct task_struct *(*const bpf_get_current_task_btf)(void) = (void *)158;
+static long (*const bpf_snprintf)(char *to, u32 size, const char *format, const u64 *values,
+				  u32 values_size) = (void *)165;
 static u64 (*const bpf_get_attach_cookie)(void *context) = (void *)174;
 static void *(*const bpf_task_pt_regs)(struct task_struct *task) = (void *)175;
 static long (*const bpf_loop)(u32 times, void *step, void *state, u64 flags) = (void *)181;

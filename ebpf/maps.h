@@ -26,6 +26,14 @@ struct {
 	MAP_NUMBER(max_entries, 4096);
 } ring SECTION(".maps");
 
+/* How a walk came to its cursor. Arrival in src/unwind/walk/mod.rs explains the values. */
+enum arrival {
+	ARRIVAL_OTHER,
+	ARRIVAL_FROM_FRAME,
+	ARRIVAL_FROM_LEAF,
+	ARRIVAL_BY_FRAME_POINTER,
+};
+
 /* A sample as it is built up: too large for the BPF stack. */
 struct draft {
 	struct sample sample;
@@ -35,8 +43,12 @@ struct draft {
 	struct cursor cursor;
 	/* If not 0, the cursor's bp is still to be read from here. Few frames need it. */
 	u64 bp_address;
-	/* Whether the last step trusted a frame pointer. */
+	/* Whether the last step left generated code, and where it stood before. */
 	u64 after_generated;
+	struct cursor generated;
+	u64 arrival;
+	/* If not 0, and there are Python words: a hash of what is shown of the user stack. */
+	u64 shown;
 	/* Read when it is first needed, by way of the thread's fs base or its r14. */
 	struct go_thread go;
 	u64 tls, r14;

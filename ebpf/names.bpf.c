@@ -16,9 +16,6 @@ struct {
 	MAP_TYPE(value, struct name);
 } name SECTION(".maps");
 
-static long (*const bpf_snprintf)(char *to, u32 size, const char *format, const u64 *values,
-				  u32 values_size) = (void *)165;
-
 static const char format[] = "%pS";
 
 /* Gives the length with the final zero, or an error. */

@@ -35,6 +35,8 @@ struct python_walk {
 	u64 tgid, thread_id, interpreter, thread, cframe, frame;
 	/* The native frame of the last run. */
 	u64 depth;
+	/* That frame if there has been a run, and a hash of the calls and the frames up to it. */
+	u64 holder, shown;
 	u64 has_new_code;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
@@ -181,13 +183,40 @@ GLOBAL int add_code(u64 code, u64 instruction)
 	text = mix_text(mix_text(1, name), file);
 	mark = parts >> 48 << 48 | text >> 40 << PYTHON_INSTRUCTION_BITS;
 	index = (instruction - code - walk->of.code_instructions) / 2;
-	add_python_frame(code, mark | (index >> PYTHON_INSTRUCTION_BITS ? 0 : index));
+	if (index >> PYTHON_INSTRUCTION_BITS)
+		index = 0;
+	add_python_frame(code, mark | index);
+	walk->shown = mix(mix(walk->shown, code), mark | index);
 
 	mark = mix(mark ^ walk->tgid, code);
 	seen = &walk->seen[mark % SEEN_CODES];
 	walk->has_new_code |= *seen ^ mark >> 32;
 	*seen = mark >> 32;
 	return 1;
+}
+
+/* Mixes in what src/runtime/python/mod.rs shows of a native frame. Most samples differ from an
+ * earlier one only in the interpreter's own functions, and are counted with it. */
+GLOBAL int pass_frame(u64 depth)
+{
+	struct python_walk *walk = array_entry(&python_walks, 0);
+	struct draft *draft = array_entry(&drafts, 0);
+	u64 index, address;
+
+	if (!walk || !draft || depth == walk->holder)
+		return 0;
+	index = draft->sample.kernel_frames + depth;
+	OPAQUE(index);
+	if (index >= MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+		return 0;
+	address = draft->frames[index] - (depth > 0);
+	if (address < walk->of.hidden_start || address >= walk->of.hidden_end ||
+	    depth + 1 == draft->sample.user_frames)
+		walk->shown = mix(walk->shown, address);
+	else if (depth > 0 && address >= walk->of.evaluator_start &&
+		 address < walk->of.evaluator_end)
+		walk->shown = mix(walk->shown, walk->of.evaluator_start);
+	return 0;
 }
 
 struct holder_search {
@@ -207,14 +236,17 @@ static long try_holder(__attribute__((unused)) u32 round, struct holder_search *
 		return LOOP_STOP;
 	start = draft->stack_pointers[depth];
 	len_bytes = draft->stack_pointers[depth + 1] - start;
-	if ((u32)search->address - start < len_bytes && len_bytes < MAX_HOLDER_BYTES)
+	if (search->address && (u32)search->address - start < len_bytes &&
+	    len_bytes < MAX_HOLDER_BYTES)
 		return LOOP_STOP;
+	pass_frame(depth);
 	search->walk->depth++;
 	return LOOP_GO_ON;
 }
 
-/* Ends a run with the native frame that holds `address`, or past those, with the address. */
-GLOBAL int end_run(u64 address)
+/* Moves on to the native frame that holds `address`, and gives whether there is one. None holds 0.
+ */
+GLOBAL int find_holder(u64 address)
 {
 	struct holder_search search = { array_entry(&drafts, 0), array_entry(&python_walks, 0),
 					address };
@@ -222,9 +254,18 @@ GLOBAL int end_run(u64 address)
 	if (!search.draft || !search.walk)
 		return 0;
 	bpf_loop(MAX_USER_FRAMES, try_holder, &search, 0);
-	if (search.walk->depth < search.draft->sample.user_frames)
-		return add_python_frame(PYTHON_RUN_AT_DEPTH, search.walk->depth);
-	return add_python_frame(PYTHON_RUN_AT_ADDRESS, address);
+	return search.walk->depth < search.draft->sample.user_frames;
+}
+
+/* Ends a run with the native frame that holds `address`, or past those, with the address. */
+INLINE void end_run(struct python_walk *walk, u64 address)
+{
+	int is_held = find_holder(address);
+
+	walk->holder = walk->depth;
+	walk->shown = mix(walk->shown, is_held);
+	add_python_frame(is_held ? PYTHON_RUN_AT_DEPTH : PYTHON_RUN_AT_ADDRESS,
+			 is_held ? walk->depth : address);
 }
 
 /* Adds the frame in hand and moves on to its caller. Gives GO_ON, or flags for the sample. */
@@ -238,7 +279,7 @@ GLOBAL int python_step(u32 wants_lines)
 	frame = walk->frame;
 	walk->frame = FIELD(walk, u64, frame_previous);
 	if (FIELD(walk, u8, frame_owner) >= OWNED_BY_C_STACK) {
-		end_run(frame);
+		end_run(walk, frame);
 		return walk->frame ? GO_ON : 0;
 	}
 	is_entry = walk->of.frame_is_entry ? FIELD(walk, u8, frame_is_entry) : 0;
@@ -248,7 +289,7 @@ GLOBAL int python_step(u32 wants_lines)
 		return PYTHON_BROKEN;
 	if (!is_entry)
 		return walk->frame ? GO_ON : PYTHON_BROKEN;
-	end_run(walk->cframe);
+	end_run(walk, walk->cframe);
 	walk->cframe = word_at(walk->cframe + walk->of.cframe_previous);
 	return walk->frame ? GO_ON : 0;
 }
@@ -287,10 +328,14 @@ GLOBAL int walk_python_stack(void)
 	if (depth <= MAX_USER_FRAMES)
 		draft->stack_pointers[depth] = draft->cursor.sp;
 	walk->depth = 0;
+	walk->holder = -1;
+	walk->shown = settings.seed;
 	walk->has_new_code = 0;
 	/* Forked processes share addresses, but each one's names are read from itself. */
 	walk->tgid = draft->sample.tgid;
 	bpf_loop(MAX_PYTHON_FRAMES, python_step_or_stop, &draft, 0);
+	find_holder(0);
+	draft->shown = draft->sample.flags & (PYTHON_BROKEN | PYTHON_TOO_DEEP) ? 0 : walk->shown;
 	return walk->has_new_code != 0;
 }
 

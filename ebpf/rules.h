@@ -92,7 +92,8 @@ GLOBAL u64 rule_in_rows(u64 range, u64 position)
 	return *(u64 *)&table->rules[table->rows[index % MAX_ROWS] % MAX_RULES];
 }
 
-GLOBAL u64 search_rule(u64 generation, u64 address)
+/* With `wants_site`, a file gives a SITE value or 0 instead of its rule. */
+GLOBAL u64 search_rule(u64 generation, u64 address, int wants_site)
 {
 	struct unwind_table *table = array_entry(&unwind_table, 0);
 	u64 range = look_up(generation), file, offset, rule;
@@ -110,6 +111,8 @@ GLOBAL u64 search_rule(u64 generation, u64 address)
 
 	file = mapping->file << FILE_SHIFT;
 	offset = address - mapping->start + mapping->offset;
+	if (wants_site)
+		return look_up(KEY_SITE | file | offset);
 	range = look_up(KEY_CHUNK | file | offset >> CHUNK_BITS);
 	rule = range ? rule_in_rows(range, offset % (1 << CHUNK_BITS)) : RULE_UNKNOWN;
 	return rule != RULE_UNKNOWN ? rule : look_up(KEY_POINT | file | offset);
@@ -129,7 +132,7 @@ INLINE struct rule find_rule(u64 generation, u64 address)
 		found.bits = cached->rule;
 		return found.rule;
 	}
-	found.bits = search_rule(generation, address);
+	found.bits = search_rule(generation, address, 0);
 	if (found.bits != RULE_UNKNOWN && found.bits != RULE_UNMAPPED)
 		*cached = (struct cached_rule){ generation, address, found.bits };
 	return found.rule;

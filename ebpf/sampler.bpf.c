@@ -10,11 +10,12 @@
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
 
-/* Kernel threads and io_uring workers never were in user space. A task inside exec or exit has
- * registers that no longer match its memory. */
+/* Kernel threads and the workers of io_uring, vhost and KVM never were in user space. A task inside
+ * exec or exit has registers that no longer match its memory. */
 INLINE int has_user_stack(struct task_struct *task)
 {
-	return task->mm && !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING)) &&
+	return task->mm &&
+	       !(task->flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER | PF_EXITING)) &&
 	       !is_in_execve(task);
 }
 

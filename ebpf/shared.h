@@ -44,6 +44,7 @@ typedef long long s64;
 #define ONLY_CGROUP (1 << 8)
 #define NOT_IDLE (1 << 9)
 #define WANT_LINES (1 << 10)
+#define NAMES_ONLY (1 << 15)
 
 /* A perf event names its probe by its attach cookie. */
 struct probe {
@@ -116,6 +117,7 @@ ASSERT_SIZE(counter, 16);
 #define CUT_32_BIT 6
 /* Not a cut: user space is to finish the walk, from the records that came before this one. */
 #define CUT_HANDED_OVER 7
+#define CUT_BAD_RETURN 8
 
 /* Bits of sample.flags. */
 #define IN_KERNEL (1 << 0)
@@ -187,16 +189,18 @@ ASSERT_OFFSET(sample, process_name, 128);
 /* How much of the end of a name is hashed. */
 #define PYTHON_TAIL_BYTES 64
 
-/* A process's interpreter: two addresses, then offsets that scripts/python-offsets defines. */
+/* A process's interpreter: addresses, then offsets that scripts/python-offsets defines. */
 struct python {
 	u64 runtime, code_type;
+	/* The code whose frames are not shown among Python's, and the evaluation loop in it. */
+	u64 hidden_start, hidden_end, evaluator_start, evaluator_end;
 	u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
 	u8 cframe_frame, cframe_previous;
 	u8 frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_bytes;
 	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
 	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
 };
-ASSERT_SIZE(python, 48);
+ASSERT_SIZE(python, 80);
 
 /* Where a walk stands. */
 struct cursor {
@@ -321,6 +325,9 @@ ASSERT_OFFSET(sleeper, sample, 200);
 #define RULE_UNMAPPED 9
 /* cfa_offset is the size of the frame, and cfa_plus one of the following. */
 #define RULE_GO 10
+/* No rules, but what is known of a return address: ReturnSite in src/unwind/calls.rs. */
+#define SITE_PLANTED 11
+#define SITE_ENTERS_GENERATED 12
 
 /* Passage in src/unwind/go/passage.rs. */
 #define GO_INJECTED 0
@@ -361,6 +368,7 @@ ASSERT_SIZE(mapping, 32);
  *   a generation                      its mappings, as first | count << 32
  *   KEY_CHUNK | file << 40 | chunk    its rows, likewise
  *   KEY_POINT | file << 40 | offset   the rule at one address that no row knows
+ *   KEY_SITE | file << 40 | offset    what is known of the return address after it
  *   KEY_SKIP | generation             pages not worth copying, as first << 20 | count
  *   KEY_GO_TLS | generation           how far below the fs base Go keeps the running g */
 struct entry {
@@ -368,6 +376,7 @@ struct entry {
 };
 #define KEY_CHUNK (1ULL << 62)
 #define KEY_POINT (1ULL << 63)
+#define KEY_SITE (KEY_POINT | 1ULL << 61)
 #define KEY_SKIP (KEY_CHUNK | KEY_POINT)
 #define KEY_GO_TLS (KEY_SKIP | 1ULL << 61)
 #define SKIP_LENGTH_BITS 20

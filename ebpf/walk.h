@@ -1,4 +1,4 @@
-/* Walks the user stack by the table's rules. It must find the same frames as src/unwind/walk.rs. */
+/* Walks the user stack by the table's rules. It must find the same frames as src/unwind/walk/. */
 #ifndef WALK_H
 #define WALK_H
 
@@ -71,6 +71,10 @@ INLINE u8 leave_frame(struct draft *draft, struct rule rule)
 		draft->bp_address = cursor->bp;
 	else if (rule.bp_offset != BP_UNCHANGED)
 		draft->bp_address = cfa + rule.bp_offset;
+	if (draft->after_generated)
+		draft->arrival = from_bp ? ARRIVAL_BY_FRAME_POINTER : ARRIVAL_OTHER;
+	else if (cfa % 16 == 0)
+		draft->arrival = cfa - cursor->sp == 8 ? ARRIVAL_FROM_LEAF : ARRIVAL_FROM_FRAME;
 	cursor->sp = cfa;
 	cursor->interrupted = 0;
 	return read_word(&cursor->ip, cfa - 8) ? GO_ON : CUT_STACK_MISSING;
@@ -122,7 +126,42 @@ INLINE struct rule rule_for_generated(struct draft *draft)
 	if (!load_bp(draft) || cursor->bp % 8 ||
 	    cursor->bp - cursor->sp >= MAX_GENERATED_FRAME_BYTES)
 		return (struct rule){ .kind = RULE_STOP };
+	draft->generated = *cursor;
 	return (struct rule){ RULE_BP, 0, BP_AT_BP, 16 };
+}
+
+/* Gives GO_ON if the cursor stands at a frame whose rule is of this kind, or else the sample's cut.
+ * `is_bare` says that the rule finds nothing but a return address on the stack. */
+GLOBAL int check_arrival(u64 inside, u32 kind, int is_bare)
+{
+	struct draft *draft = array_entry(&drafts, 0);
+	int is_missing = kind == RULE_UNKNOWN || kind == RULE_UNMAPPED;
+	int is_aligned;
+
+	if (!draft)
+		return CUT_NO_RULE;
+	if (kind == RULE_UNMAPPED && draft->after_generated)
+		return CUT_NO_FRAME_POINTER;
+	if (draft->arrival == ARRIVAL_BY_FRAME_POINTER) {
+		if (kind == RULE_GENERATED || kind == RULE_STOP)
+			return GO_ON;
+		if (!is_missing &&
+		    search_rule(draft->sample.generation, inside, 1) == SITE_ENTERS_GENERATED)
+			return GO_ON;
+		/* User space must see the generated frame, to check whose frame pointer that was.
+		 */
+		draft->cursor = draft->generated;
+		draft->bp_address = 0;
+		draft->sample.user_frames--;
+		return CUT_HANDED_OVER;
+	}
+	if (draft->cursor.ip == 0 && draft->arrival == ARRIVAL_FROM_FRAME)
+		return CUT_NONE;
+	is_aligned = draft->arrival != ARRIVAL_OTHER;
+	if (!draft->cursor.interrupted && (is_missing || is_bare || kind == RULE_STOP) &&
+	    search_rule(draft->sample.generation, inside, 1) == SITE_PLANTED)
+		return is_aligned ? CUT_NONE : CUT_BAD_RETURN;
+	return is_missing ? CUT_HANDED_OVER : GO_ON;
 }
 
 /* Adds the cursor's frame and moves on to its caller. Gives GO_ON, or the sample's cut. */
@@ -131,16 +170,17 @@ GLOBAL int step(void)
 	struct draft *draft = array_entry(&drafts, 0);
 	struct rule rule;
 	u64 inside;
+	int outcome;
 
 	if (!draft)
 		return CUT_NO_RULE;
 	inside = draft->cursor.ip - !draft->cursor.interrupted;
 	rule = find_rule(draft->sample.generation, inside);
-	if (rule.kind == RULE_UNMAPPED && draft->after_generated)
-		return CUT_NO_FRAME_POINTER;
-	if (rule.kind == RULE_UNKNOWN || rule.kind == RULE_UNMAPPED)
-		return CUT_HANDED_OVER;
+	outcome = check_arrival(inside, rule.kind, rule.kind == RULE_SP && rule.cfa_offset == 8);
+	if (outcome != GO_ON)
+		return outcome;
 
+	draft->arrival = ARRIVAL_OTHER;
 	add_frame(draft, rule.kind == RULE_SIGNAL ? draft->cursor.ip : inside);
 	draft->after_generated = rule.kind == RULE_GENERATED;
 	if (rule.kind == RULE_GENERATED)
@@ -179,6 +219,7 @@ INLINE void walk_user_stack(struct task_struct *task, u32 most, struct draft *dr
 	draft->cursor = (struct cursor){ READ(user->ip), READ(user->sp), READ(user->bp), 1 };
 	draft->bp_address = 0;
 	draft->after_generated = 0;
+	draft->arrival = ARRIVAL_OTHER;
 	draft->go = (struct go_thread){};
 	draft->tls = task->thread.fsbase;
 	draft->r14 = READ(user->r14);

@@ -7,6 +7,7 @@ mod compressed;
 pub mod debug_file;
 mod dynamic;
 pub mod frames;
+mod greenlet;
 mod layout;
 pub mod pclntab;
 pub mod plt;
@@ -91,6 +92,7 @@ pub struct Binary {
     debug_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     pclntab: OnceLock<Option<Box<pclntab::Pclntab>>>,
     v8_builtins: OnceLock<Option<Range<ElfAddr>>>,
+    greenlet_roots: OnceLock<Vec<Range<ElfAddr>>>,
 }
 
 impl Binary {
@@ -119,6 +121,7 @@ impl Binary {
             debug_frame: OnceLock::new(),
             pclntab: OnceLock::new(),
             v8_builtins: OnceLock::new(),
+            greenlet_roots: OnceLock::new(),
         }
     }
 

@@ -39,7 +39,7 @@ pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
     // A stub takes 8 or 16 bytes, and the section's header does not always say which.
     let (start, slot) = [8, 16].into_iter().find_map(|stub_bytes| {
         let start = ElfAddr(address.0 - offset % stub_bytes);
-        Some((start, jump_operand(binary, start, JMP_RIP_RELATIVE)?))
+        Some((start, slot_of(binary, start)?))
     })?;
     let relocation = relocations(layout).find(|relocation| relocation.r_offset.get(LE) == slot)?;
     let target = if relocation.r_type(LE, false) == elf::R_X86_64_IRELATIVE {
@@ -49,6 +49,11 @@ pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
         Target::Named(symbols.get(relocation.r_sym(LE, false))?.name.to_vec())
     };
     Some((start, target))
+}
+
+/// The GOT slot through which the stub at `start` jumps.
+pub fn slot_of(binary: &Binary, start: ElfAddr) -> Option<u64> {
+    jump_operand(binary, start, JMP_RIP_RELATIVE)
 }
 
 /// Where the function at `start` goes, if it begins with a jump.

@@ -315,6 +315,7 @@ impl Sampler {
                 layout::CUT_NONE => None,
                 layout::CUT_TOO_DEEP => Some(Cut::TooDeep),
                 layout::CUT_NO_FRAME_POINTER => Some(Cut::NoFramePointer),
+                layout::CUT_BAD_RETURN => Some(Cut::BadReturn),
                 layout::CUT_STACK_MISSING => Some(Cut::StackMissing),
                 layout::CUT_OVERLOAD => Some(Cut::Overload),
                 layout::CUT_32_BIT => Some(Cut::Bits32),

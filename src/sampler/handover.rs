@@ -89,11 +89,7 @@ impl Handovers {
         sample.user = frames.into();
         // With a copy that was cut short, the walk may not have got as far as BPF's.
         if let Some(Code::File(binary, offset)) = locate(stuck.at().lookup()) {
-            lessons.push(Lesson {
-                binary,
-                offset,
-                inferred: None,
-            });
+            lessons.push(Lesson::at(binary, offset));
         }
 
         let unread = stack.widest_unread();

@@ -28,6 +28,7 @@ pub const ONLY_THREAD_NAME: u32 = 1 << 7;
 pub const ONLY_CGROUP: u32 = 1 << 8;
 pub const NOT_IDLE: u32 = 1 << 9;
 pub const WANT_LINES: u32 = 1 << 10;
+pub const NAMES_ONLY: u32 = 1 << 15;
 
 /// The bits that are on.
 pub fn flags<const N: usize>(bits: [(bool, u32); N]) -> u32 {
@@ -85,6 +86,7 @@ pub const CUT_STACK_MISSING: u8 = 4;
 pub const CUT_OVERLOAD: u8 = 5;
 pub const CUT_32_BIT: u8 = 6;
 pub const CUT_HANDED_OVER: u8 = 7;
+pub const CUT_BAD_RETURN: u8 = 8;
 
 pub const IN_KERNEL: u32 = 1 << 0;
 pub const HAS_USER_STACK: u32 = 1 << 1;
@@ -187,6 +189,8 @@ pub mod table {
     pub const RULE_AT_SP: u8 = 7;
     pub const RULE_AT_BP: u8 = 8;
     pub const RULE_GO: u8 = 10;
+    pub const SITE_PLANTED: u64 = 11;
+    pub const SITE_ENTERS_GENERATED: u64 = 12;
 
     pub const BP_UNCHANGED: i16 = -32768;
     pub const BP_AT_BP: i16 = -32767;
@@ -205,6 +209,7 @@ pub mod table {
 
     pub const KEY_CHUNK: u64 = 1 << 62;
     pub const KEY_POINT: u64 = 1 << 63;
+    pub const KEY_SITE: u64 = KEY_POINT | 1 << 61;
     pub const KEY_SKIP: u64 = KEY_CHUNK | KEY_POINT;
     pub const KEY_GO_TLS: u64 = KEY_SKIP | 1 << 61;
     pub const SKIP_LENGTH_BITS: u32 = 20;

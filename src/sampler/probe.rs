@@ -36,6 +36,8 @@ pub struct Wants {
     pub one_by_one: bool,
     /// The instruction that each Python frame is at.
     pub lines: bool,
+    /// No address or offset is shown, so samples that differ only there may be counted together.
+    pub names_only: bool,
 }
 
 impl Wants {
@@ -85,6 +87,7 @@ impl Probe {
                 (wants.cgroup, layout::WANT_CGROUP),
                 (wants.one_by_one, layout::ONE_BY_ONE),
                 (wants.lines, layout::WANT_LINES),
+                (wants.names_only, layout::NAMES_ONLY),
                 (only.tgid.is_some(), layout::ONLY_TGID),
                 (only.thread_name.is_some(), layout::ONLY_THREAD_NAME),
                 (only.cgroup.is_some(), layout::ONLY_CGROUP),

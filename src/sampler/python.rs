@@ -11,7 +11,7 @@ use crate::runtime::python::{Blocked, Interpreter, Interpreters, Layout, Names, 
 use crate::unwind::{Cut, Unwinder};
 
 /// From a tgid to a `struct python`. An entry that outlives its program leads to no thread.
-pub type Map = HashMap<MapData, u32, [u64; 6]>;
+pub type Map = HashMap<MapData, u32, [u64; 10]>;
 
 #[derive(Debug)]
 struct Registry {
@@ -24,7 +24,7 @@ impl Registry {
     fn insert(&mut self, tgid: u32, layout: Layout) {
         self.is_used = true;
         // After a failure, its samples are counted as lacking their Python frames.
-        let _ = (self.map).insert(tgid, bytemuck::cast::<_, [u64; 6]>(layout), 0);
+        let _ = (self.map).insert(tgid, bytemuck::cast::<_, [u64; 10]>(layout), 0);
     }
 
     fn note(&mut self, change: &Change) {

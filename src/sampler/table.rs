@@ -17,7 +17,7 @@ use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId};
 use crate::process::{Backing, Mappings};
 use crate::sys::shared_memory::SharedMemory;
-use crate::unwind::{self, CHUNK_BITS, Cfa, Lesson, SavedBp};
+use crate::unwind::{self, CHUNK_BITS, Cfa, Lesson, ReturnSite, SavedBp};
 
 /// A file that has needed this many chunks is likely to need more, each of which would cost a copy.
 const CHUNKS_BEFORE_READ_AHEAD: usize = 4;
@@ -107,6 +107,7 @@ impl Table {
             binary,
             offset,
             inferred,
+            site,
         } = *lesson;
         if offset.0 >> FILE_SHIFT != 0 {
             return Ok(());
@@ -114,6 +115,14 @@ impl Table {
         if let Some(rule) = inferred {
             let key = KEY_POINT | self.file(binary).0 << FILE_SHIFT | offset.0;
             self.set(key, encode(Some(rule)))?;
+        }
+        if let Some(site) = site {
+            let value = match site {
+                ReturnSite::Planted => SITE_PLANTED,
+                ReturnSite::EntersGenerated => SITE_ENTERS_GENERATED,
+            };
+            let key = KEY_SITE | self.file(binary).0 << FILE_SHIFT | offset.0;
+            self.set(key, value)?;
         }
         if self.add_chunk(binary, offset.0 >> CHUNK_BITS, context)?
             && self.file(binary).1 == CHUNKS_BEFORE_READ_AHEAD

@@ -40,6 +40,7 @@ impl View {
             user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
             thread_name: self.threads,
             lines: self.lines,
+            names_only: true,
             ..Wants::default()
         };
         Probe {

@@ -51,6 +51,10 @@ impl Flaw {
                 "truncated: a function has no unwind information that leads to its caller",
                 "it is the frame after [truncated]; build it with -fasynchronous-unwind-tables",
             ),
+            Self::Cut(Cut::BadReturn) => (
+                "truncated: a function's return address leads to no caller",
+                "it is the frame after [truncated]; a few are normal in code that switches stacks, else its unwind information is wrong or its stack is overwritten",
+            ),
             Self::Cut(Cut::NoFramePointer) => (
                 "truncated: generated code keeps no frame pointer",
                 "have the runtime keep one if it can, as -XX:+PreserveFramePointer does for Java",

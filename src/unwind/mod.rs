@@ -3,6 +3,7 @@
 //! Nothing here touches a live process. A caller is reported only where a rule proves it; a walk
 //! that cannot go on ends with a [`Cut`] that says why.
 
+mod calls;
 mod cfi;
 mod generated;
 mod go;
@@ -15,6 +16,7 @@ mod v8;
 mod walk;
 mod x86_64;
 
+pub use calls::ReturnSite;
 pub use generated::NextCode;
 pub use go::{GoThread, Passage, go_tls_bytes};
 pub use rows::{CHUNK_BITS, chunk_rows};
@@ -31,6 +33,8 @@ pub enum Cut {
     TooDeep,
     /// Native code has no unwind rule, or one that leads nowhere.
     NoRule,
+    /// A rule leads to a word that is no return address.
+    BadReturn,
     /// Generated code keeps no frame pointer.
     NoFramePointer,
     /// The caller's frame lies in memory that was not copied, or could not be read.

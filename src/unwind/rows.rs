@@ -101,15 +101,20 @@ impl Spans<'_> {
             };
             self.budget_bytes = left;
             let own = fde.range();
-            self.add_function(&fde, range.start.max(own.start.0)..range.end.min(own.end.0));
+            let part = range.start.max(own.start.0)..range.end.min(own.end.0);
+            self.add_function(&fde, part, binary.greenlet_roots());
         }
     }
 
-    fn add_function(&mut self, fde: &Fde<'_>, range: Range<u64>) {
+    fn add_function(&mut self, fde: &Fde<'_>, range: Range<u64>, roots: &[Range<ElfAddr>]) {
+        let has_root = (roots.iter()).any(|root| fde.range().contains(&root.start));
         fde.rows(self.context, |row| {
             let span = row.start_address().max(range.start)..row.end_address().min(range.end);
-            let rule = |address| Rule::from_row(fde, row, address);
-            if Rule::varies_in(fde, row) {
+            let rule = |address| match roots.iter().any(|root| root.contains(&ElfAddr(address))) {
+                true => Some(Rule::Root),
+                false => Rule::from_row(fde, row, address),
+            };
+            if has_root || Rule::varies_in(fde, row) {
                 let room = (2usize << CHUNK_BITS).saturating_sub(self.list.len());
                 self.list.extend(
                     span.take(room)

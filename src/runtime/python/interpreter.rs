@@ -1,6 +1,5 @@
 //! Recognises CPython in a binary, by the symbols that it exports for extension modules.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -20,6 +19,10 @@ const MAX_KNOWN: usize = 4096;
 pub struct Layout {
     pub runtime: u64,
     pub code_type: u64,
+    /// The start and the end of code whose frames are not shown among Python's.
+    pub hidden: [u64; 2],
+    /// Those of the main part of `_PyEval_EvalFrameDefault`.
+    pub evaluator: [u64; 2],
     pub offsets: Offsets,
 }
 
@@ -29,8 +32,13 @@ pub struct Interpreter {
     /// False for a program that has the interpreter linked in, beside code of its own.
     pub is_alone: bool,
     pub layout: Layout,
-    /// The main part of `_PyEval_EvalFrameDefault`.
-    pub evaluator: Range<u64>,
+}
+
+impl Interpreter {
+    pub fn evaluates(&self, address: u64) -> bool {
+        let [start, end] = self.layout.evaluator;
+        (start..end).contains(&address)
+    }
 }
 
 /// An interpreter, or why its frames cannot be read.
@@ -78,11 +86,10 @@ impl Interpreters {
         let file_start = mapping.start.wrapping_sub(mapping.offset.0);
         let bias = (file_start.wrapping_add(offsets.start.0)).wrapping_sub(address.0);
         Some(found.map(|mut interpreter| {
-            let Interpreter {
-                layout, evaluator, ..
-            } = &mut interpreter;
-            let Range { start, end } = evaluator;
-            for address in [&mut layout.runtime, &mut layout.code_type, start, end] {
+            let layout = &mut interpreter.layout;
+            let data = [&mut layout.runtime, &mut layout.code_type];
+            for address in (data.into_iter().chain(&mut layout.hidden)).chain(&mut layout.evaluator)
+            {
                 *address = address.wrapping_add(bias);
             }
             interpreter
@@ -147,15 +154,23 @@ fn examine(binary: &Binary) -> Option<Found> {
             return Err(refuse("was built with Py_TRACE_REFS"));
         }
         let initial = binary.bytes_at(runtime.start).unwrap_or_default();
+        let evaluator = [evaluator.start.0, evaluator.end.0];
+        let segment = binary.code_segments().find_map(|(offsets, start)| {
+            let end = start.0.saturating_add(offsets.end.0 - offsets.start.0);
+            (start.0..end)
+                .contains(&evaluator[0])
+                .then_some([start.0, end])
+        });
         Ok(Interpreter {
             binary: binary.id(),
             is_alone,
             layout: Layout {
                 runtime: runtime.start.0,
                 code_type: code_type.start.0,
+                hidden: segment.filter(|_| is_alone).unwrap_or(evaluator),
+                evaluator,
                 offsets: Offsets::of(minor, initial).map_err(refuse)?,
             },
-            evaluator: evaluator.start.0..evaluator.end.0,
         })
     })();
     binary.release_pages();

@@ -51,17 +51,24 @@ impl Runtime for Python {
 fn interleave(stack: &Stack, subject: &Subject<'_>, out: &mut Glosses) {
     let interpreter = &stack.interpreter;
     let calls: Vec<_> = interpreter::calls(subject.user).collect();
-    let evaluates = |depth: usize| interpreter.evaluator.contains(&calls[depth]);
+    let evaluates = |depth: usize| interpreter.evaluates(calls[depth]);
     // For each native frame, what stands in its place, leaf first. The last is for those beyond.
     let beyond = calls.len();
     let mut places: Vec<Option<Vec<Frame>>> = vec![None; beyond + 1];
-    let mut next = 0;
+    // Whether the last run that has a place lacks its end.
+    let (mut next, mut is_open) = (0, false);
+    // A coroutine's native stack is whole without the runs that other stacks hold.
+    let is_complete = |next| subject.cut.is_none() && !(next..beyond).any(evaluates);
     for run in (stack.entries).split_inclusive(|entry| matches!(entry, Entry::RunEnd(_))) {
         let depth = match run.last() {
             Some(&Entry::RunEnd(depth)) => depth.filter(|depth| (next..beyond).contains(depth)),
             _ => (next..beyond).find(|&depth| evaluates(depth)),
         };
+        if depth.is_none() && is_complete(next) {
+            break;
+        }
         let depth = depth.unwrap_or(beyond);
+        is_open = !matches!(run.last(), Some(Entry::RunEnd(_)));
         let frames = run.iter().filter_map(|entry| match entry {
             Entry::Call(Some(code), _) if code.is_shim() => None,
             Entry::Call(code, instruction) => Some(frame(code.as_deref(), *instruction)),
@@ -71,7 +78,8 @@ fn interleave(stack: &Stack, subject: &Subject<'_>, out: &mut Glosses) {
         next = beyond.min(depth + 1);
     }
     let above_root = places.pop().flatten();
-    match stack.cut.filter(|_| !stack.entries.is_empty()) {
+    let lacks_calls = !stack.entries.is_empty() && (is_open || !is_complete(next));
+    match stack.cut.filter(|_| lacks_calls) {
         // The other native frames would seem to call the outermost Python frame that we have.
         Some(cut) => out.truncate(next, cut),
         None if above_root.is_some() => out.truncate(next, subject.cut.unwrap_or(Cut::PythonFrame)),

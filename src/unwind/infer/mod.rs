@@ -11,9 +11,10 @@ use foldhash::HashMap;
 
 use super::{CodeAddress, Rule};
 use crate::elf::{Binary, BinaryId, ElfAddr};
+pub use code::calls_before;
 use code::{Code, Facts};
 use machine::Value;
-pub use stubs::signal_return_before;
+pub use stubs::{is_context_return, signal_return_before};
 
 /// The instructions that each of the two searches may decode, those of callees included.
 const BUDGET: usize = 40_000;
@@ -69,7 +70,7 @@ impl Inference {
 
 /// Whether a frame could return to `address`.
 pub fn is_return_address(binary: &Binary, address: ElfAddr) -> bool {
-    code::calls_before(binary, address.0).next().is_some()
+    calls_before(binary, address.0).next().is_some()
         || stubs::is_signal_return(binary, CodeAddress::Return(address.0))
-        || stubs::is_context_return(binary, address.0)
+        || is_context_return(binary, address.0)
 }

@@ -1,10 +1,13 @@
 //! Steps from frame to frame.
 
+mod frameless;
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::calls::{self, ReturnSite};
 use super::generated::{self, NextCode};
 use super::go::{self, Found, GoThread, Passage};
 use super::infer::{self, Inference, Inferred};
@@ -52,6 +55,20 @@ pub struct Lesson<'a> {
     pub offset: FileOffset,
     /// The rule at this one address, if no FDE covers it.
     pub inferred: Option<Rule>,
+    /// What is known of the return address just after this one.
+    pub site: Option<ReturnSite>,
+}
+
+impl<'a> Lesson<'a> {
+    /// For a place whose rule is in its file.
+    pub fn at(binary: &'a Arc<Binary>, offset: FileOffset) -> Self {
+        Self {
+            binary,
+            offset,
+            inferred: None,
+            site: None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -86,17 +103,29 @@ impl Unwinder {
         }
         self.go = stack.go;
         self.stack_pointers.clear();
+        let mut arrival = Arrival::Other;
         while frames.len() < MAX_FRAMES {
             self.stack_pointers
                 .push((frames.len(), cursor.registers.sp()));
             let at = cursor.at();
             let code = locate(at.lookup());
             if code.is_none() && !frames.is_empty() {
-                return Some(Cut::NoRule);
+                // A return address of 0 ends a stack by convention. It is also what a wrong rule is
+                // likeliest to find, as in assembly that pushes and does not say so.
+                let is_root = at.value() == 0 && arrival == Arrival::FromFrame;
+                return (!is_root).then_some(Cut::BadReturn);
             }
             let step = match code {
                 Some(Code::File(binary, offset)) if !binary.is_generated() => {
                     let step = self.step_in_file(binary, offset, &cursor, stack, &locate);
+                    if step.is_planted {
+                        learn(Lesson {
+                            site: Some(ReturnSite::Planted),
+                            ..Lesson::at(binary, offset)
+                        });
+                        let is_root = matches!(arrival, Arrival::FromFrame | Arrival::FromLeaf);
+                        return (!is_root).then_some(Cut::BadReturn);
+                    }
                     // A rule whose result was refuted, or could not be checked, is not passed on.
                     let inferred = step
                         .inferred
@@ -105,18 +134,16 @@ impl Unwinder {
                         binary,
                         offset,
                         inferred,
+                        site: (arrival == Arrival::ByFramePointer)
+                            .then_some(ReturnSite::EntersGenerated),
                     });
                     step
                 }
                 Some(Code::File(binary, offset)) => {
-                    learn(Lesson {
-                        binary,
-                        offset,
-                        inferred: None,
-                    });
-                    Step::in_generated(&cursor, stack, &locate)
+                    learn(Lesson::at(binary, offset));
+                    self.step_in_generated(&cursor, stack, &locate)
                 }
-                Some(Code::Generated) => Step::in_generated(&cursor, stack, &locate),
+                Some(Code::Generated) => self.step_in_generated(&cursor, stack, &locate),
                 Some(Code::Unreadable) | None => Step::by_rule(Rule::Stop, &cursor, stack),
             };
             // A handler returns to the first instruction of the trampoline, with no call before it.
@@ -128,6 +155,7 @@ impl Unwinder {
             frames.push(inside.wrapping_add(u64::from(!frames.is_empty())));
             match step.caller {
                 Ok(Some(registers)) => {
+                    arrival = step.arrival(cursor.registers.sp(), registers.sp());
                     cursor = Cursor {
                         registers,
                         interrupted: step.is_signal || step.is_injected,
@@ -157,13 +185,35 @@ impl Unwinder {
         self.steps = 0;
     }
 
+    fn step_in_generated<'a>(
+        &mut self,
+        cursor: &Cursor,
+        stack: &StackCopy,
+        locate: &impl Fn(u64) -> Option<Code<'a>>,
+    ) -> Step {
+        let own = &cursor.registers;
+        let bp_is_sp = own.get(BP) == Some(own.sp());
+        let rule = (cursor.code).map_or(Rule::Generated, |code| generated::rule(code, bp_is_sp));
+        let mut step = Step::by_rule(rule, cursor, stack);
+        step.is_generated = true;
+        if (step.return_address()).is_some_and(|address| locate(address.lookup()).is_none()) {
+            step.caller = Err(Cut::NoFramePointer);
+        }
+        if let (Rule::Generated, Ok(Some(framed))) = (rule, step.caller) {
+            let caller = self.caller_of_generated(own, framed, stack, locate);
+            step.trusts_bp = caller == Ok(framed);
+            step.caller = caller.map(Some);
+        }
+        step
+    }
+
     fn step_in_file<'a>(
         &mut self,
         binary: &Arc<Binary>,
         offset: FileOffset,
         cursor: &Cursor,
         stack: &StackCopy,
-        locate: impl Fn(u64) -> Option<Code<'a>>,
+        locate: &impl Fn(u64) -> Option<Code<'a>>,
     ) -> Step {
         self.steps += 1;
         self.read
@@ -173,14 +223,25 @@ impl Unwinder {
         if let Some(found) = address.and_then(|address| go::at(binary, address.0)) {
             return Step::in_go(found, cursor, &mut self.go, stack);
         }
+        let roots = binary.greenlet_roots();
+        if address.is_some_and(|address| roots.iter().any(|root| root.contains(&address))) {
+            return Step::by_rule(Rule::Root, cursor, stack);
+        }
+        let is_planted = || {
+            let after = address.map(|address| ElfAddr(address.0.wrapping_add(1)));
+            !cursor.interrupted && after.is_some_and(|after| calls::is_planted(binary, after))
+        };
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
             let at = address.map(|address| cursor.at().moved_to(address.0));
             if let Some(rules) = at.and_then(|at| v8::rules(binary, at)) {
                 let step =
-                    |rule| Step::by_inference(Inferred::Rule(rule), cursor, stack).checked(&locate);
+                    |rule| Step::by_inference(Inferred::Rule(rule), cursor, stack).checked(locate);
                 let [first, second] = rules.map(step);
                 return if first.caller.is_ok() { first } else { second };
+            }
+            if is_planted() {
+                return Step::planted(cursor, stack);
             }
             let inferred = at.and_then(|at| self.inference.at(binary, at));
             let inferred = inferred.unwrap_or(Inferred::Rule(Rule::Stop));
@@ -210,14 +271,31 @@ impl Unwinder {
             false => ControlFlow::Continue(()),
         });
         let is_signal = fde.entry.is_signal_trampoline();
+        let caller = caller.unwrap_or(Err(Cut::NoRule));
+        // Few functions make a call without a frame, so only then are the instructions read. The
+        // byte before a planted address can be another function's `ret`.
+        let is_bare = |caller: Registers| caller.sp().wrapping_sub(cursor.registers.sp()) == 8;
+        if !is_signal && caller.is_ok_and(|caller| caller.is_some_and(is_bare)) && is_planted() {
+            return Step::planted(cursor, stack);
+        }
         Step {
-            caller: caller.unwrap_or(Err(Cut::NoRule)),
+            caller,
             is_signal,
-            is_injected: false,
-            overshoot: 0,
-            inferred: None,
+            ..Step::by_rule(Rule::Stop, cursor, stack)
         }
     }
+}
+
+/// How a walk came to a frame. `enum arrival` in ebpf/maps.h is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Arrival {
+    Other,
+    /// From a native function that was entered with sp aligned as the ABI demands.
+    FromFrame,
+    /// The same, but the function has nothing on the stack besides its return address.
+    FromLeaf,
+    /// From generated code, by bp.
+    ByFramePointer,
 }
 
 struct Step {
@@ -229,9 +307,31 @@ struct Step {
     /// How far the thread stands past the trampoline's address.
     overshoot: u64,
     inferred: Option<Rule>,
+    is_generated: bool,
+    /// Whether the caller was found by the frame pointer of generated code.
+    trusts_bp: bool,
+    /// Whether there is no frame here, but only the address that a coroutine would return to.
+    is_planted: bool,
 }
 
 impl Step {
+    fn planted(cursor: &Cursor, stack: &StackCopy) -> Self {
+        Self {
+            is_planted: true,
+            ..Self::by_rule(Rule::Stop, cursor, stack)
+        }
+    }
+
+    fn arrival(&self, sp: u64, cfa: u64) -> Arrival {
+        let is_call = !(self.is_generated || self.is_signal || self.is_injected);
+        match cfa.wrapping_sub(sp) {
+            _ if self.trusts_bp => Arrival::ByFramePointer,
+            _ if !is_call || !cfa.is_multiple_of(16) => Arrival::Other,
+            8 => Arrival::FromLeaf,
+            _ => Arrival::FromFrame,
+        }
+    }
+
     fn by_rule(rule: Rule, cursor: &Cursor, stack: &StackCopy) -> Self {
         Self {
             caller: rule.apply(&cursor.registers, stack),
@@ -239,6 +339,9 @@ impl Step {
             is_injected: false,
             overshoot: 0,
             inferred: None,
+            is_generated: false,
+            trusts_bp: rule == Rule::Generated,
+            is_planted: false,
         }
     }
 
@@ -300,23 +403,6 @@ impl Step {
                 }
             }
         }
-    }
-
-    fn in_generated<'a>(
-        cursor: &Cursor,
-        stack: &StackCopy,
-        locate: impl Fn(u64) -> Option<Code<'a>>,
-    ) -> Self {
-        let bp_is_sp = cursor.registers.get(BP) == Some(cursor.registers.sp());
-        let rule = (cursor.code).map_or(Rule::Generated, |code| generated::rule(code, bp_is_sp));
-        let mut step = Self::by_rule(rule, cursor, stack);
-        if step
-            .return_address()
-            .is_some_and(|address| locate(address.lookup()).is_none())
-        {
-            step.caller = Err(Cut::NoFramePointer);
-        }
-        step
     }
 
     fn return_address(&self) -> Option<CodeAddress> {

@@ -1,0 +1,99 @@
+//! Checks a step by the frame pointer from generated code into native code.
+//!
+//! Generated code that leaves bp alone still has that of some native function further up. A step
+//! by it gives a sound return address, and skips every frame in between.
+
+use super::{Code, Cursor, Unwinder};
+use crate::elf::ElfAddr;
+use crate::unwind::calls::calls_native;
+use crate::unwind::infer::is_return_address;
+use crate::unwind::x86_64::BP;
+use crate::unwind::{CodeAddress, Cut, Registers, StackCopy};
+
+/// How far above sp the return address of generated code is looked for.
+const MAX_SEARCHED_BYTES: u64 = 64 << 10;
+/// Bounds the steps that all tries of one search take together.
+const MAX_STEPS: usize = 512;
+
+impl Unwinder {
+    /// The caller of the generated code at `own`, where the frame pointer leads to `framed`.
+    pub(super) fn caller_of_generated<'a>(
+        &mut self,
+        own: &Registers,
+        framed: Registers,
+        stack: &StackCopy,
+        locate: &impl Fn(u64) -> Option<Code<'a>>,
+    ) -> Result<Registers, Cut> {
+        let native = |address| match locate(CodeAddress::Return(address).lookup())? {
+            Code::File(binary, offset) if !binary.is_generated() => {
+                let after = ElfAddr(binary.elf_addr(offset)?.0.wrapping_add(1));
+                Some((binary, after))
+            }
+            _ => None,
+        };
+        let Some((binary, site)) = native(framed.ip()) else {
+            return Ok(framed);
+        };
+        if (binary.v8_builtins()).is_some_and(|builtins| builtins.contains(&site)) {
+            return Ok(framed);
+        }
+        if !is_return_address(binary, site) {
+            return Err(Cut::NoFramePointer);
+        }
+
+        // Each return address on the stack from which native rules lead to the same frame.
+        let (mut hidden, mut has_generated_caller, mut steps) = (Vec::new(), false, MAX_STEPS);
+        let end = (framed.sp().saturating_sub(16)).min(own.sp().saturating_add(MAX_SEARCHED_BYTES));
+        for slot in (own.sp()..end).step_by(8) {
+            let Some(word) = stack.word(slot) else {
+                continue;
+            };
+            let Some((binary, after)) = native(word) else {
+                has_generated_caller |= hidden.is_empty() && locate(word).is_some();
+                continue;
+            };
+            steps = steps.checked_sub(1).ok_or(Cut::NoFramePointer)?;
+            let start = Registers::minimal(word, slot + 8, own.get(BP));
+            if is_return_address(binary, after)
+                && !calls_native(binary, after)
+                && self.leads_to(start, &framed, stack, locate, &mut steps)
+            {
+                hidden.push(start);
+            }
+        }
+        // An unused slot of a true frame can hold an old return address. So one is believed only
+        // if it has no rival, and the frame pointer is certainly a native function's.
+        match (calls_native(binary, site), hidden.as_slice()) {
+            (false, []) => Ok(framed),
+            (true, &[caller]) if !has_generated_caller => Ok(caller),
+            _ => Err(Cut::NoFramePointer),
+        }
+    }
+
+    fn leads_to<'a>(
+        &mut self,
+        mut registers: Registers,
+        goal: &Registers,
+        stack: &StackCopy,
+        locate: &impl Fn(u64) -> Option<Code<'a>>,
+        steps: &mut usize,
+    ) -> bool {
+        while registers.sp() < goal.sp() && *steps > 0 {
+            *steps -= 1;
+            let cursor = Cursor {
+                registers,
+                interrupted: false,
+                code: None,
+            };
+            let Some(Code::File(binary, offset)) = locate(cursor.at().lookup()) else {
+                return false;
+            };
+            match (self.step_in_file(binary, offset, &cursor, stack, locate)).caller {
+                Ok(Some(caller)) => registers = caller,
+                _ => return false,
+            }
+        }
+        let place = |registers: &Registers| (registers.ip(), registers.sp(), registers.get(BP));
+        place(&registers) == place(goal)
+    }
+}

@@ -19,6 +19,7 @@ mod session;
 mod symbolize;
 mod sys;
 mod unwind;
+mod wall_clock;
 
 fn main() -> std::process::ExitCode {
     sys::name_service::keep_to_built_in();

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::error;
+use crate::{error, wall_clock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -32,7 +32,7 @@ fn line(time: SystemTime, level: Level, message: impl Display) -> String {
         Level::Error => "error",
     };
     let message = error::printable(&message.to_string().trim_end().replace('\n', " "));
-    let time = humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH));
+    let time = humantime::format_rfc3339_millis(wall_clock::clamp(time));
     format!("{time} {level}: {message}\n")
 }
 
@@ -44,7 +44,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    const PERIOD: Duration = Duration::from_mins(1);
+    pub const PERIOD: Duration = Duration::from_mins(1);
 
     /// Says whether the event was logged.
     pub fn event(&mut self, level: Level, message: impl Display) -> bool {

@@ -1,18 +1,19 @@
 //! What the agent counts, and its text for Prometheus.
 
-use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use procfs::WithCurrentSystemInfo;
 use procfs::process::Process;
 
+use super::losses::Losses;
 use crate::session::Stats;
 
 /// How long the main loop may stay silent before the agent counts as hung.
 const MAX_SILENCE: Duration = Duration::from_mins(1);
+/// The same for a window that is still open after its time.
+const MAX_OVERDUE: Duration = Duration::from_secs(10);
 
 /// The figures of one destination and of its queue.
 #[derive(Default)]
@@ -29,15 +30,15 @@ pub struct Traffic {
 pub struct Metrics {
     pub server: Traffic,
     pub directory: Traffic,
+    pub losses: Losses,
     windows: AtomicU64,
     samples: AtomicU64,
     truncated: AtomicU64,
     good_reloads: AtomicU64,
     bad_reloads: AtomicU64,
-    losses: Mutex<BTreeMap<&'static str, u64>>,
     created: Instant,
-    /// Since `created`.
-    last_beat_ms: AtomicU64,
+    /// The time since `created` at which the agent becomes unhealthy.
+    healthy_until_ms: AtomicU64,
 }
 
 impl Default for Metrics {
@@ -50,24 +51,19 @@ impl Default for Metrics {
             truncated: 0.into(),
             good_reloads: 0.into(),
             bad_reloads: 0.into(),
-            losses: Mutex::default(),
+            losses: Losses::default(),
             created: Instant::now(),
-            last_beat_ms: 0.into(),
+            healthy_until_ms: (MAX_SILENCE.as_millis() as u64).into(),
         }
     }
 }
 
 impl Metrics {
-    /// Counts one window. Its losses come through [`Self::add_loss`], with their reasons.
+    /// Counts one window. Its losses go to [`Self::losses`], with their reasons.
     pub fn add_window(&self, stats: &Stats) {
         self.windows.fetch_add(1, Relaxed);
         self.samples.fetch_add(stats.samples, Relaxed);
         self.truncated.fetch_add(stats.truncated, Relaxed);
-    }
-
-    /// Adding 0 makes the series appear, so that its first loss shows as a rise.
-    pub fn add_loss(&self, reason: &'static str, samples: u64) {
-        *self.losses().entry(reason).or_default() += samples;
     }
 
     pub fn add_reload(&self, ok: bool) {
@@ -77,19 +73,17 @@ impl Metrics {
         };
     }
 
-    /// Says that the main loop is alive. It must do so more than once a minute.
-    pub fn beat(&self) {
-        let now_ms = self.created.elapsed().as_millis() as u64;
-        self.last_beat_ms.store(now_ms, Relaxed);
+    /// Says that the main loop is alive, and when the open window should close. It must do so more
+    /// than once a minute, and whenever a window has closed.
+    pub fn beat(&self, window_due: Instant) {
+        let until = (Instant::now() + MAX_SILENCE).min(window_due + MAX_OVERDUE);
+        let until_ms = (until - self.created).as_millis() as u64;
+        self.healthy_until_ms.store(until_ms, Relaxed);
     }
 
     /// A server that is down does not count: a restart would only lose the queue.
     pub fn is_healthy(&self, now: Instant) -> bool {
-        now < self.created + Duration::from_millis(self.last_beat_ms.load(Relaxed)) + MAX_SILENCE
-    }
-
-    fn losses(&self) -> MutexGuard<'_, BTreeMap<&'static str, u64>> {
-        self.losses.lock().unwrap_or_else(PoisonError::into_inner)
+        now < self.created + Duration::from_millis(self.healthy_until_ms.load(Relaxed))
     }
 
     /// The text exposition format, version 0.0.4.
@@ -105,8 +99,18 @@ impl Metrics {
         let help = "Samples whose stack lacks its root.";
         page.family("ebprof_truncated_samples_total", help)
             .value(get(&self.truncated));
+        let losses = self.losses.totals();
+        let samples = losses.iter().map(|&(reason, lost)| (reason, lost.samples));
         page.family("ebprof_lost_samples_total", "Samples lost.")
-            .by("reason", self.losses().clone());
+            .by("reason", samples);
+        let seconds = losses
+            .iter()
+            .map(|&(reason, lost)| (reason, lost.blocked_seconds()));
+        page.family(
+            "ebprof_lost_off_cpu_seconds_total",
+            "Time blocked that was lost.",
+        )
+        .by("reason", seconds);
 
         let (server, files) = (&self.server, &self.directory);
         let each = |figure: fn(&Traffic) -> &AtomicU64| {
@@ -175,7 +179,7 @@ impl Page {
     fn by(
         &mut self,
         label: &str,
-        rows: impl IntoIterator<Item = (&'static str, u64)>,
+        rows: impl IntoIterator<Item = (&'static str, impl Display)>,
     ) -> &mut Self {
         for (key, value) in rows {
             let _ = writeln!(self.text, "{}{{{label}=\"{key}\"}} {value}", self.family);
@@ -187,6 +191,8 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::losses::Amount;
+    use crate::profile::SampleType;
 
     #[test]
     fn counts_add_up_under_their_names() {
@@ -199,7 +205,12 @@ mod tests {
         };
         metrics.add_window(&stats);
         metrics.add_window(&stats);
-        metrics.add_loss("ring_full", 6);
+        metrics
+            .losses
+            .count("ring_full", Amount::of(&SampleType::CPU, 6));
+        metrics
+            .losses
+            .count("ring_full", Amount::of(&SampleType::OFF_CPU, 2_500_000));
         metrics.add_reload(false);
         let text = metrics.render();
         for line in [
@@ -207,6 +218,7 @@ mod tests {
             "ebprof_samples_total 200",
             "ebprof_truncated_samples_total 10",
             "ebprof_lost_samples_total{reason=\"ring_full\"} 6",
+            "ebprof_lost_off_cpu_seconds_total{reason=\"ring_full\"} 2.5",
             "ebprof_reloads_total{result=\"ok\"} 0",
             "ebprof_reloads_total{result=\"failed\"} 1",
             "# TYPE process_open_fds gauge",
@@ -216,13 +228,12 @@ mod tests {
     }
 
     #[test]
-    fn health_lasts_a_minute_from_the_last_beat() {
-        let mut metrics = Metrics::default();
-        let now = Instant::now();
-        assert!(metrics.is_healthy(now));
-        metrics.created -= MAX_SILENCE;
-        assert!(!metrics.is_healthy(now));
-        metrics.beat();
-        assert!(metrics.is_healthy(now));
+    fn health_ends_when_a_window_is_overdue_or_the_loop_is_silent() {
+        let (metrics, start) = (Metrics::default(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        metrics.beat(at(1));
+        assert!(metrics.is_healthy(at(10)) && !metrics.is_healthy(at(12)));
+        metrics.beat(at(1800));
+        assert!(metrics.is_healthy(at(59)) && !metrics.is_healthy(Instant::now() + MAX_SILENCE));
     }
 }

@@ -4,6 +4,7 @@ mod clock;
 mod config;
 mod listen;
 pub mod log;
+mod losses;
 mod metrics;
 mod outbox;
 mod routing;

@@ -13,7 +13,7 @@ use crossbeam_channel::{Receiver, Select, TryRecvError};
 use super::clock::Moment;
 use super::config::Config;
 use super::listen::Listener;
-use super::log::{self, Level, Throttle};
+use super::log::{self, Level};
 use super::metrics::Metrics;
 use super::outbox::Outbox;
 use super::routing::{Pins, Router};
@@ -21,8 +21,8 @@ use super::stream::Stream;
 use super::window::MAX_SERIES;
 use crate::error::with_help;
 use crate::perf::Trigger;
+use crate::process::Node;
 use crate::profile::{Meta, SampleType};
-use crate::sampler::Loss;
 use crate::session::{Builder, Collector, View};
 
 /// How often the loop shows that it is alive, and offers waiting samples again.
@@ -42,7 +42,6 @@ pub struct Agent {
     interval: Duration,
     router: Router,
     opened: Moment,
-    unidentified_log: Throttle,
     outbox: Outbox,
     metrics: Arc<Metrics>,
     listener: Option<(SocketAddr, Listener)>,
@@ -66,24 +65,33 @@ impl Agent {
         let listener = listen(config.listen, &metrics)?;
         let summary = summary(&config);
         let outbox = Outbox::start(config.destination, metrics.clone())?;
+        let node = Node::start(config.host_root)?;
         let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
         let names = Builder::new(view);
-        let mut streams = vec![Stream::start(SampleType::CPU, probe, &names)?];
+        let mut streams = vec![Stream::start(
+            SampleType::CPU,
+            probe,
+            &names,
+            metrics.clone(),
+        )?];
         let opened = Moment::now();
         if let Some(probe) = blocking {
-            streams.push(Stream::start(SampleType::OFF_CPU, probe, &names)?);
+            streams.push(Stream::start(
+                SampleType::OFF_CPU,
+                probe,
+                &names,
+                metrics.clone(),
+            )?);
         }
-        metrics.beat();
-        metrics.add_loss(reason(Loss::RingFull), 0);
+        metrics.beat(opened.instant + config.interval);
         log::event(Level::Info, format_args!("started: {summary}"));
         Ok(Self {
             streams,
             off_cpu: config.off_cpu,
             frequency_hz: config.frequency_hz,
             interval: config.interval,
-            router: Router::new(config.targets, config.labels, pins, config.host_root),
+            router: Router::new(config.targets, config.labels, pins, node),
             opened,
-            unidentified_log: Throttle::default(),
             outbox,
             metrics,
             listener,
@@ -120,16 +128,17 @@ impl Agent {
             let now = Instant::now();
             let is_full = self.streams.iter().any(|stream| stream.windows.is_full());
             if now >= self.opened.instant + self.interval || is_full {
-                self.turn();
+                self.turn(true);
             }
             if now >= tick {
                 tick = now + TICK;
-                self.metrics.beat();
                 for stream in &mut self.streams {
-                    stream.retry(&mut self.router, true);
+                    stream.retry(&mut self.router);
                 }
                 self.router.sweep();
+                self.metrics.losses.log(false);
             }
+            self.metrics.beat(self.opened.instant + self.interval);
         }
     }
 
@@ -142,34 +151,21 @@ impl Agent {
                 Err(TryRecvError::Disconnected) => return false,
             }
         }
-        self.count_losses();
         true
-    }
-
-    /// The metrics count samples, so time off the CPU stays out of them.
-    fn count_losses(&mut self) {
-        for stream in &mut self.streams {
-            for (loss, weight) in stream
-                .losses
-                .drain(..)
-                .filter(|_| stream.sample_type.is_cpu())
-            {
-                self.metrics.add_loss(reason(loss), weight);
-            }
-        }
     }
 
     fn collectors(&self) -> impl Iterator<Item = &Collector> {
         self.streams.iter().flat_map(|stream| &stream.collector)
     }
 
-    /// Ends the window with every sample taken so far.
-    fn turn(&mut self) {
+    /// Ends the window with every sample taken so far. If `may_wait`, those that lack their
+    /// container's name are kept for a later one.
+    fn turn(&mut self, may_wait: bool) {
         let ended = self.router.pins.ended();
         let end = Moment::now();
         self.collectors().for_each(Collector::flush);
-        self.close(end);
-        for pid in ended {
+        self.close(end, may_wait);
+        for pid in self.routed(ended) {
             self.router.pins.release(pid);
             log::event(
                 Level::Info,
@@ -178,8 +174,14 @@ impl Agent {
         }
     }
 
+    /// Those of `pids` that have no sample left to be routed.
+    fn routed(&self, mut pids: Vec<u32>) -> Vec<u32> {
+        pids.retain(|&pid| !self.streams.iter().any(|stream| stream.holds(pid)));
+        pids
+    }
+
     /// Follows a flush or a stop.
-    fn close(&mut self, end: Moment) {
+    fn close(&mut self, end: Moment, may_wait: bool) {
         let opened = self.opened.instant;
         let span = self.opened.advance(end);
         for index in 0..self.streams.len() {
@@ -190,9 +192,8 @@ impl Agent {
                 duration: Some(span.duration.saturating_sub(late)),
                 ..Meta::recorded(self.streams[index].sample_type.clone(), self.frequency_hz)
             };
-            self.close_stream(index, meta);
+            self.close_stream(index, meta, may_wait);
         }
-        self.count_losses();
         if let Some(seconds) = span.step_seconds {
             warn(format_args!(
                 "the clock has jumped by {seconds:+.1} s; windows follow the new time"
@@ -200,20 +201,18 @@ impl Agent {
         }
     }
 
-    fn close_stream(&mut self, index: usize, meta: Meta) {
+    fn close_stream(&mut self, index: usize, meta: Meta, may_wait: bool) {
         let stream = &mut self.streams[index];
         stream.catch_up(&mut self.router);
-        stream.retry(&mut self.router, false);
+        stream.settle(&mut self.router, may_wait);
         let unit = meta.sample_type.weight_name();
         let closed = stream.windows.close(meta);
-        let unidentified = std::mem::take(&mut stream.unidentified);
         for (labels, profile) in closed.profiles {
             self.outbox.put(&labels, &profile);
         }
         let remedy = match stream.sample_type.is_cpu() {
             true => {
                 self.metrics.add_window(&closed.stats);
-                self.metrics.add_loss("unidentified", unidentified);
                 "lower the frequency"
             }
             false => "raise min_block",
@@ -231,9 +230,6 @@ impl Agent {
                 closed.stats.lost,
                 self.router.lost()
             ));
-        }
-        if unidentified > 0 {
-            self.unidentified_log.event(Level::Warning, format_args!("{unidentified} {unit} are left out: their processes exited before they could be matched"));
         }
         if closed.overflowed > 0 {
             warn(format_args!(
@@ -287,20 +283,32 @@ impl Agent {
         let moves = config.listen != self.listener.as_ref().map(|(address, _)| *address);
         let listener = listen(config.listen.filter(|_| moves), &self.metrics)?;
         let summary = summary(&config);
+        let is_new_root = config.host_root != self.router.host_root();
+        let node = is_new_root
+            .then(|| Node::start(config.host_root))
+            .transpose()?;
+        // Samples that wait for a name were taken for the old targets, and for their tenant.
+        let may_wait = config.targets == self.router.targets()
+            && self.outbox.has_tenant_of(&config.destination);
+        let destination = self.outbox.open(config.destination)?;
 
+        // Those samples get their names from a corrected `host_root`.
+        if let Some(node) = node {
+            self.router.set_node(node);
+        }
         self.streams.iter_mut().for_each(|s| s.may_ignore = false);
         self.collectors().for_each(Collector::reconsider);
         let ended = pins.ended();
-        self.turn();
-        ended.into_iter().for_each(|pid| pins.release(pid));
+        self.turn(may_wait);
+        (self.routed(ended).into_iter()).for_each(|pid| pins.release(pid));
         self.streams.iter_mut().for_each(|s| s.may_ignore = true);
 
-        self.outbox.redirect(config.destination)?;
+        self.outbox.redirect(destination);
         if moves {
             self.listener = listener;
         }
         self.interval = config.interval;
-        self.router = Router::new(config.targets, config.labels, pins, config.host_root);
+        self.router.set_targets(config.targets, config.labels, pins);
         Ok(summary)
     }
 
@@ -313,10 +321,11 @@ impl Agent {
                 .into_iter()
                 .for_each(Collector::stop);
         }
-        self.close(end);
+        self.close(end, false);
         let is_delivered = self
             .outbox
             .finish(deadline.saturating_duration_since(Instant::now()));
+        self.metrics.losses.log(true);
         match is_delivered {
             true => log::event(Level::Info, "stopped"),
             false => log::event(
@@ -334,13 +343,6 @@ fn listen(
 ) -> Result<Option<(SocketAddr, Listener)>> {
     let start = |address| Ok((address, Listener::start(address, metrics.clone())?));
     address.map(start).transpose()
-}
-
-fn reason(loss: Loss) -> &'static str {
-    match loss {
-        Loss::RingFull => "ring_full",
-        Loss::Unexplained => "unexplained",
-    }
 }
 
 fn warn(message: std::fmt::Arguments) {

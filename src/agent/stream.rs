@@ -3,19 +3,19 @@
 //! Each kind has a BPF object of its own, so that neither's programs can disturb the other's.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use crossbeam_channel::Receiver;
 
-use super::routing::{Router, Series, Verdict};
+use super::losses::Amount;
+use super::metrics::Metrics;
+use super::routing::{Outcome, Router, Routing, Samples, Series, Verdict, Waiting};
 use super::window::Windows;
 use crate::profile::SampleType;
 use crate::sampler::{Delivery, Loss, Options, Probe, Target};
 use crate::session::{Backlog, Batch, Builder, Collector};
-
-/// The deliveries that may wait for their container's name.
-const MAX_WAITING: usize = 4096;
 
 pub struct Stream {
     pub sample_type: SampleType,
@@ -25,21 +25,22 @@ pub struct Stream {
     pub batches: Receiver<Batch>,
     /// Whether the kernel may be told to ignore a process: not on the word of an outgoing config.
     pub may_ignore: bool,
-    /// Each with the time of its batch.
-    waiting: Vec<(Delivery, u64)>,
+    waiting: Waiting,
     /// Only a target's samples get here, so no other JVM is attached to.
-    backlog: Backlog<Rc<[Series]>>,
+    backlog: Backlog<Routing>,
     pub windows: Windows,
-    /// The open window's weight that may have been a target's, and is in no series.
-    pub unidentified: u64,
-    /// What was lost since this was last emptied.
-    pub losses: Vec<(Loss, u64)>,
+    metrics: Arc<Metrics>,
     untimed_waits: u64,
 }
 
 impl Stream {
     /// Returns once sampling has begun. `names` lends its symbols.
-    pub fn start(sample_type: SampleType, probe: Probe, names: &Builder) -> Result<Self> {
+    pub fn start(
+        sample_type: SampleType,
+        probe: Probe,
+        names: &Builder,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self> {
         let (collector, batches) = Collector::start(&Options {
             target: Target::Machine,
             probes: vec![probe],
@@ -47,17 +48,19 @@ impl Stream {
             may_fall_back: false,
             identify: true,
         })?;
+        for reason in [reason(Loss::RingFull), "unidentified", "unnamed"] {
+            metrics.losses.count(reason, Amount::default());
+        }
         Ok(Self {
             sample_type: sample_type.clone(),
             started: Instant::now(),
             collector: Some(collector),
             batches,
             may_ignore: true,
-            waiting: Vec::new(),
+            waiting: Waiting::default(),
             backlog: names.backlog(),
             windows: Windows::new(names.sibling().of_type(sample_type)),
-            unidentified: 0,
-            losses: Vec::new(),
+            metrics,
             untimed_waits: 0,
         })
     }
@@ -65,8 +68,7 @@ impl Stream {
     pub fn take(&mut self, batch: Batch, router: &mut Router) {
         let now = Instant::now();
         for delivery in batch.deliveries {
-            let may_wait = self.waiting.len() < MAX_WAITING;
-            self.place((delivery, batch.time_ns), router, now, may_wait);
+            self.place(delivery, batch.time_ns, router, now);
         }
         self.add_ready();
     }
@@ -82,22 +84,32 @@ impl Stream {
         }
     }
 
-    /// Offers the waiting deliveries again.
-    pub fn retry(&mut self, router: &mut Router, may_wait: bool) {
-        let now = Instant::now();
-        for delivery in std::mem::take(&mut self.waiting) {
-            self.place(delivery, router, now, may_wait);
-        }
-        if !may_wait {
-            self.backlog.settle();
-        }
+    /// Offers the deliveries that wait for a name again.
+    pub fn retry(&mut self, router: &mut Router) {
+        let outcomes = self.waiting.retry(router, Instant::now(), true);
+        self.apply(outcomes);
         self.add_ready();
+    }
+
+    /// Puts all that can go into the open window there. If `may_wait`, samples that lack their
+    /// container's name are kept for a later one.
+    pub fn settle(&mut self, router: &mut Router, may_wait: bool) {
+        router.look_again(self.waiting.processes(), Instant::now());
+        let outcomes = self.waiting.retry(router, Instant::now(), may_wait);
+        self.apply(outcomes);
+        self.backlog.settle();
+        self.add_ready();
+    }
+
+    /// Whether samples of this process wait for a name.
+    pub fn holds(&self, tgid: u32) -> bool {
+        self.waiting.processes().any(|sample| sample.tgid == tgid)
     }
 
     fn add_ready(&mut self) {
         self.backlog.poll();
-        while let Some((delivery, series)) = self.backlog.pop() {
-            self.windows.add(&series, &delivery);
+        while let Some((delivery, routing)) = self.backlog.pop() {
+            self.windows.add(&routing, &delivery);
         }
     }
 
@@ -108,32 +120,77 @@ impl Stream {
         all - std::mem::replace(&mut self.untimed_waits, all)
     }
 
-    fn place(
-        &mut self,
-        (delivery, time_ns): (Delivery, u64),
-        router: &mut Router,
-        now: Instant,
-        may_wait: bool,
-    ) {
-        match delivery {
+    fn place(&mut self, delivery: Delivery, time_ns: u64, router: &mut Router, now: Instant) {
+        let samples = match delivery {
             Delivery::Lost { weight, loss } => {
                 self.windows.add_lost(router.lost(), &delivery, weight);
-                self.losses.push((loss, weight));
+                return self.metrics.losses.count(reason(loss), self.amount(weight));
             }
             Delivery::Samples {
-                ref sample, weight, ..
-            } => match router.route(sample, now) {
-                Verdict::Early(_) if may_wait => self.waiting.push((delivery, time_ns)),
-                Verdict::Early(series) | Verdict::To(series) => {
-                    self.backlog.push(delivery, series, time_ns)
-                }
-                Verdict::Ignore => {
-                    if let Some(collector) = self.collector.as_ref().filter(|_| self.may_ignore) {
-                        collector.ignore(sample);
-                    }
-                }
-                Verdict::Unidentified => self.unidentified += weight,
+                sample,
+                weight,
+                route,
+            } => Samples {
+                sample,
+                weight,
+                route,
+                time_ns,
             },
+        };
+        match router.route(&samples.sample, now) {
+            Verdict::To(series) if !self.waiting.holds(&samples.sample) => {
+                self.send(samples, series)
+            }
+            Verdict::To(_) | Verdict::Nameless(_) => {
+                let outcomes = self.waiting.push(samples, router, now);
+                self.apply(outcomes);
+            }
+            Verdict::Ignore => {
+                if let Some(collector) = self.collector.as_ref().filter(|_| self.may_ignore) {
+                    collector.ignore(&samples.sample);
+                }
+            }
+            Verdict::Unidentified(series) => {
+                let why = "their processes exited before they could be matched";
+                (self.metrics.losses).add("unidentified", self.amount(samples.weight), why);
+                self.send(samples, series);
+            }
         }
+    }
+
+    fn send(&mut self, samples: Samples, series: Rc<[Series]>) {
+        let (time_ns, is_repeat) = (samples.time_ns, false);
+        if !series.is_empty() {
+            let routing = Routing { series, is_repeat };
+            self.backlog.push(samples.into_delivery(), routing, time_ns);
+        }
+    }
+
+    fn apply(&mut self, outcomes: Vec<Outcome>) {
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Routed(samples, routing) => {
+                    let time_ns = samples.time_ns;
+                    self.backlog.push(samples.into_delivery(), routing, time_ns);
+                }
+                Outcome::Dropped {
+                    weight,
+                    explanation,
+                } => {
+                    (self.metrics.losses).add("unnamed", self.amount(weight), explanation);
+                }
+            }
+        }
+    }
+
+    fn amount(&self, weight: u64) -> Amount {
+        Amount::of(&self.sample_type, weight)
+    }
+}
+
+fn reason(loss: Loss) -> &'static str {
+    match loss {
+        Loss::RingFull => "ring_full",
+        Loss::Unexplained => "unexplained",
     }
 }

@@ -11,8 +11,10 @@ use crate::pyroscope::Labels;
 
 /// With fewer, a name such as `db` would also select the containers whose IDs start with it.
 const MIN_ID_DIGITS: usize = 6;
+/// As `docker ps` shows an ID. So many digits are not taken for a name that is yet to be found.
+pub const SHORT_ID_DIGITS: usize = 12;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Target {
     /// Without a service, each process goes under its container's name or its program's.
     pub labels: Labels,
@@ -20,7 +22,7 @@ pub struct Target {
     pub conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Condition {
     pub any_of: Vec<Selector>,
     /// Whether it holds for the processes that are not selected.
@@ -41,6 +43,20 @@ pub enum Selector {
     Pod(Regex),
 }
 
+impl PartialEq for Selector {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Pid(a), Self::Pid(b)) => a == b,
+            (Self::Cgroup(a), Self::Cgroup(b)) => a == b,
+            (Self::CommandLine(a), Self::CommandLine(b))
+            | (Self::Container { name: a, .. }, Self::Container { name: b, .. })
+            | (Self::Namespace(a), Self::Namespace(b))
+            | (Self::Pod(a), Self::Pod(b)) => a.as_str() == b.as_str(),
+            _ => false,
+        }
+    }
+}
+
 /// What is known of a process.
 pub struct Subject<'a> {
     /// Absent if the number was listed for an earlier process.
@@ -49,34 +65,14 @@ pub struct Subject<'a> {
     pub place: &'a Place,
 }
 
-impl Subject<'_> {
-    /// A runtime may write a container's names after starting it.
-    pub fn awaits_names(&self) -> bool {
-        let place = self.place;
-        (place.container_id.is_some() && place.container.is_none())
-            || (place.pod.is_none() && self.is_in_pod())
-    }
-
-    fn is_in_pod(&self) -> bool {
-        let mut cgroups = self.identity.iter().flat_map(|identity| &identity.cgroups);
-        cgroups.any(|path| path.contains("kubepods"))
-    }
-}
-
 impl Target {
-    pub fn matches(&self, subject: &Subject) -> bool {
-        self.conditions
-            .iter()
-            .all(|c| c.holds(subject) == Some(true))
-    }
-
-    /// Whether nothing rules the process out but what is not known of it.
-    pub fn may_match(&self, subject: &Subject) -> bool {
-        let is_open =
-            |c: &Condition| subject.awaits_names() && c.any_of.iter().any(Selector::reads_names);
-        self.conditions
-            .iter()
-            .all(|c| is_open(c) || c.holds(subject) != Some(false))
+    /// `None` if that depends on something that is not known of the process.
+    pub fn matches(&self, subject: &Subject) -> Option<bool> {
+        let failures = self.conditions.iter().map(|condition| {
+            let selections = condition.any_of.iter().map(|s| s.selects(subject));
+            any(selections).map(|is_selected| is_selected == condition.excludes)
+        });
+        any(failures).map(|fails| !fails)
     }
 
     /// The PIDs that it lists, and whether each is excluded.
@@ -93,15 +89,17 @@ impl Target {
     }
 }
 
-impl Condition {
-    fn holds(&self, subject: &Subject) -> Option<bool> {
-        for selector in &self.any_of {
-            if selector.selects(subject)? {
-                return Some(!self.excludes);
-            }
+/// Whether one of the answers is yes. `None` stands for an unknown answer, in the result too.
+fn any(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut result = Some(false);
+    for answer in answers {
+        match answer {
+            Some(true) => return answer,
+            Some(false) => {}
+            None => result = None,
         }
-        Some(self.excludes)
     }
+    result
 }
 
 impl Selector {
@@ -134,34 +132,34 @@ impl Selector {
         whole(pattern).map(Self::Pod)
     }
 
-    fn reads_names(&self) -> bool {
-        matches!(
-            self,
-            Self::Container { .. } | Self::Namespace(_) | Self::Pod(_)
-        )
-    }
-
-    /// `None` if that takes the identity, and there is none.
+    /// `None` if that takes an identity or a name that is not known.
     fn selects(&self, subject: &Subject) -> Option<bool> {
-        let fits = |regex: &Regex, name: &Option<String>| {
-            name.as_ref().is_some_and(|name| regex.is_match(name))
+        let fits = |regex: &Regex, name: &Option<String>, is_missing: bool| match name {
+            Some(name) => Some(regex.is_match(name)),
+            None => (!is_missing).then_some(false),
         };
         let place = subject.place;
-        Some(match (self, subject.identity) {
-            (Self::Pid(pid), _) => subject.pid == Some(*pid),
-            (_, None) => return None,
-            (Self::CommandLine(regex), Some(identity)) => regex.is_match(&identity.command_line),
-            (Self::Cgroup(top), Some(identity)) => identity
-                .cgroups
-                .iter()
-                .any(|path| Path::new(path).starts_with(top)),
+        match (self, subject.identity) {
+            (Self::Pid(pid), _) => Some(subject.pid == Some(*pid)),
+            (_, None) => None,
+            (Self::CommandLine(regex), Some(identity)) => {
+                Some(regex.is_match(&identity.command_line))
+            }
+            (Self::Cgroup(top), Some(identity)) => {
+                let mut paths = identity.cgroups.iter();
+                Some(paths.any(|path| Path::new(path).starts_with(top)))
+            }
             (Self::Container { name, id }, _) => {
                 let ids = place.container_id.as_ref().zip(id.as_ref());
-                fits(name, &place.container) || ids.is_some_and(|(id, start)| id.starts_with(start))
+                if ids.is_some_and(|(id, start)| id.starts_with(start)) {
+                    return Some(true);
+                }
+                let may_be_name = id.as_ref().is_none_or(|id| id.len() < SHORT_ID_DIGITS);
+                fits(name, &place.container, place.lacks_container && may_be_name)
             }
-            (Self::Namespace(regex), _) => fits(regex, &place.namespace),
-            (Self::Pod(regex), _) => fits(regex, &place.pod),
-        })
+            (Self::Namespace(regex), _) => fits(regex, &place.namespace, place.lacks_pod),
+            (Self::Pod(regex), _) => fits(regex, &place.pod, place.lacks_pod),
+        }
     }
 }
 

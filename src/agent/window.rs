@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::routing::Series;
+use super::routing::Routing;
 use crate::profile::{Meta, Profile};
 use crate::pyroscope::Labels;
 use crate::sampler::{Delivery, Route};
@@ -43,10 +43,10 @@ impl Windows {
         }
     }
 
-    pub fn add(&mut self, series: &[Series], delivery: &Delivery) {
+    pub fn add(&mut self, routing: &Routing, delivery: &Delivery) {
         let mut used: Vec<&Labels> = Vec::new();
         let (mut flaws, mut overflowed) = (Vec::new(), false);
-        for series in series {
+        for series in routing.series.iter() {
             let fits = self.open.len() < MAX_SERIES || self.open.contains_key(&series.labels);
             let labels = if fits {
                 &series.labels
@@ -66,7 +66,9 @@ impl Windows {
         } = delivery
             && !used.is_empty()
         {
-            self.tally.add(*weight, Some(*route), &mut flaws);
+            if !routing.is_repeat {
+                self.tally.add(*weight, Some(*route), &mut flaws);
+            }
             self.overflowed += weight * u64::from(overflowed);
             if *route != Route::Counted {
                 self.addresses += used.len() * (sample.user.len() + sample.kernel.len());
@@ -113,6 +115,7 @@ impl Windows {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::routing::Series;
     use crate::pyroscope::SERVICE_LABEL;
     use crate::session::View;
 
@@ -122,7 +125,18 @@ mod tests {
             labels.insert(SERVICE_LABEL, name).unwrap();
             labels
         });
-        Series { labels, overflow }
+        Series {
+            labels,
+            overflow,
+            targets: Vec::new(),
+        }
+    }
+
+    fn to(series: &[Series]) -> Routing {
+        Routing {
+            series: series.into(),
+            is_repeat: false,
+        }
     }
 
     #[test]
@@ -135,11 +149,11 @@ mod tests {
         };
         for i in 0..MAX_SERIES {
             windows.add(
-                &[series(&format!("a{i}")), series(&format!("b{i}"))],
+                &to(&[series(&format!("a{i}")), series(&format!("b{i}"))]),
                 &delivery,
             );
         }
-        windows.add(&[], &delivery);
+        windows.add(&to(&[]), &delivery);
         let closed = windows.close(Meta::default());
         let late = 3 * MAX_SERIES as u64 / 2;
         assert_eq!((closed.stats.samples, closed.overflowed), (2 * late, late));

@@ -9,6 +9,7 @@ use crate::error::with_help;
 #[derive(Clone)]
 pub struct Credentials {
     header: HeaderValue,
+    account: String,
     /// The forms in which a server might echo them.
     secrets: Vec<String>,
 }
@@ -23,6 +24,7 @@ impl Credentials {
         }
         let encoded = STANDARD.encode(format!("{user}:{password}"));
         let mut credentials = Self::new("Basic", &encoded)?;
+        credentials.account = user.to_owned();
         credentials.secrets.push(password.to_owned());
         Ok(credentials)
     }
@@ -43,12 +45,18 @@ impl Credentials {
         header.set_sensitive(true);
         Ok(Self {
             header,
+            account: secret.split_once(':').unwrap_or_default().0.to_owned(),
             secrets: vec![secret.to_owned()],
         })
     }
 
     pub fn header(&self) -> HeaderValue {
         self.header.clone()
+    }
+
+    /// The user, or the start of a token of the form `USER:SECRET`. Empty for any other token.
+    pub fn account(&self) -> &str {
+        &self.account
     }
 
     /// `text`, which a server wrote, without the secrets.

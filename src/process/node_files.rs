@@ -11,7 +11,6 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Place;
 use crate::sys::reopen::{self, descriptor_path};
 
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -61,6 +60,28 @@ struct Annotations {
     nerdctl: Option<String>,
 }
 
+/// What the files say of one container.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Found {
+    pub container: Option<String>,
+    pub namespace: Option<String>,
+    pub pod: Option<String>,
+    /// Whether its runtime knows it as a pod's sandbox, which has no name of its own.
+    pub is_sandbox: bool,
+}
+
+impl Found {
+    /// Fills in what is missing.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            container: self.container.or(other.container),
+            namespace: self.namespace.or(other.namespace),
+            pod: self.pod.or(other.pod),
+            is_sandbox: self.is_sandbox || other.is_sandbox,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct NodeFiles {
     root: PathBuf,
@@ -71,7 +92,7 @@ impl NodeFiles {
         Self { root }
     }
 
-    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> Place {
+    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> Found {
         let sources = [
             Self::in_container_logs,
             Self::in_docker,
@@ -79,14 +100,15 @@ impl NodeFiles {
             Self::in_storage,
         ];
         let found = container_id.and_then(|id| sources.iter().find_map(|source| source(self, id)));
-        let found = found.unwrap_or_default();
+        let mut found = found.unwrap_or_default();
+        found.is_sandbox = found.pod.is_some() && found.container.is_none();
         let by_uid = pod_uid.filter(|_| found.pod.is_none());
         let pod = by_uid.and_then(|uid| self.in_pod_logs(uid));
         found.or(pod.unwrap_or_default())
     }
 
     /// Kubelet's links, named `POD_NAMESPACE_CONTAINER-ID.log`.
-    fn in_container_logs(&self, id: &str) -> Option<Place> {
+    fn in_container_logs(&self, id: &str) -> Option<Found> {
         let ending = format!("-{id}.log");
         entries(&self.directory("var/log/containers")?).find_map(|name| {
             let [pod, namespace, container] = fields(name.strip_suffix(&ending)?)?;
@@ -95,20 +117,20 @@ impl NodeFiles {
     }
 
     /// Kubelet's directories, named `NAMESPACE_POD_UID`.
-    fn in_pod_logs(&self, uid: &str) -> Option<Place> {
+    fn in_pod_logs(&self, uid: &str) -> Option<Found> {
         entries(&self.directory("var/log/pods")?).find_map(|name| {
             let [namespace, pod, theirs] = fields(&name)?;
             named(None, Some(namespace), Some(pod)).filter(|_| theirs == uid)
         })
     }
 
-    fn in_docker(&self, id: &str) -> Option<Place> {
+    fn in_docker(&self, id: &str) -> Option<Found> {
         let containers = self.directory("var/lib/docker/containers")?;
         let config: DockerConfig = parse(&containers, &format!("{id}/config.v2.json"))?;
         from_runtime_name(config.name.trim_start_matches('/'))
     }
 
-    fn in_containerd(&self, id: &str) -> Option<Place> {
+    fn in_containerd(&self, id: &str) -> Option<Found> {
         CONTAINERD_TASKS.iter().find_map(|tasks| {
             let tasks = self.directory(tasks)?;
             let mut namespaces = entries(&tasks).take(MAX_CONTAINERD_NAMESPACES);
@@ -121,7 +143,7 @@ impl NodeFiles {
         })
     }
 
-    fn in_storage(&self, id: &str) -> Option<Place> {
+    fn in_storage(&self, id: &str) -> Option<Found> {
         let in_store = |store: OwnedFd| {
             // There is one for each storage driver, such as `overlay-containers`.
             let drivers = entries(&store).filter(|name| name.ends_with("-containers"));
@@ -145,7 +167,7 @@ impl NodeFiles {
 }
 
 /// CRI-O and cri-dockerd call a pod's container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
-fn from_runtime_name(name: &str) -> Option<Place> {
+fn from_runtime_name(name: &str) -> Option<Found> {
     match fields(name) {
         // The sandbox is no container of the pod's.
         Some(["k8s", "POD", pod, namespace, _, _]) => named(None, Some(namespace), Some(pod)),
@@ -163,18 +185,18 @@ fn fields<const N: usize>(name: &str) -> Option<[&str; N]> {
 }
 
 /// Keeps the names that a runtime could have given. Gives `None` if there are none.
-fn named(container: Option<&str>, namespace: Option<&str>, pod: Option<&str>) -> Option<Place> {
+fn named(container: Option<&str>, namespace: Option<&str>, pod: Option<&str>) -> Option<Found> {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     let valid = |name: &&str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(fits);
     let [container, namespace, pod] =
         [container, namespace, pod].map(|name| name.filter(valid).map(str::to_owned));
-    let place = Place {
-        container_id: None,
+    let found = Found {
         container,
         namespace,
         pod,
+        is_sandbox: false,
     };
-    (place != Place::default()).then_some(place)
+    (found != Found::default()).then_some(found)
 }
 
 fn entries(directory: &OwnedFd) -> impl Iterator<Item = String> + use<> {

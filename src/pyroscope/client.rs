@@ -7,7 +7,7 @@ use ureq::http::{HeaderValue, Response, StatusCode, header};
 use ureq::tls::RootCerts;
 use ureq::{Agent, Body, Proxy};
 
-use super::Part;
+use super::{Part, Recipient};
 use crate::error::with_help;
 use crate::http::{Credentials, Endpoint};
 
@@ -38,6 +38,8 @@ pub struct Failure {
     pub error: anyhow::Error,
     /// Whether the same bytes may succeed later.
     pub is_transient: bool,
+    /// Whether the answer blames the part itself, and not the address, the credentials or the load.
+    pub is_bad_profile: bool,
     /// Whether the answer was a 5xx.
     pub is_server_error: bool,
     /// Whether the server may have stored the part all the same.
@@ -79,6 +81,11 @@ impl Client {
         &self.endpoint
     }
 
+    pub fn recipient(&self) -> Recipient {
+        let tenant = self.tenant.as_ref().and_then(|id| id.to_str().ok());
+        Recipient::new(&self.endpoint, tenant, self.credentials.as_ref())
+    }
+
     /// Whether others on the network can read the credentials.
     pub fn exposes_credentials(&self) -> bool {
         self.credentials.is_some() && !self.endpoint.is_https() && !self.endpoint.is_loopback()
@@ -86,6 +93,16 @@ impl Client {
 
     /// Makes one attempt. It first waits, at most about 0.4 s, to stay under the rate limit.
     pub fn send(&mut self, part: &Part) -> Result<(), Failure> {
+        if self.endpoint.is_https() {
+            crate::wall_clock::check().map_err(|error| Failure {
+                error,
+                is_transient: false,
+                is_bad_profile: false,
+                is_server_error: false,
+                may_be_stored: false,
+                retry_after: None,
+            })?;
+        }
         std::thread::sleep(self.ready_at.saturating_duration_since(Instant::now()));
         let cost = Duration::from_secs_f64(part.charged_bytes as f64 / BYTES_PER_SECOND);
         self.ready_at = Instant::now() + cost;
@@ -139,6 +156,7 @@ impl Client {
                 remedy,
             ),
             is_transient: !is_tls,
+            is_bad_profile: false,
             is_server_error: false,
             may_be_stored: !is_tls && !never_connected(error),
             retry_after: None,
@@ -181,6 +199,8 @@ impl Client {
                 remedy,
             ),
             is_transient: matches!(code, 408 | 429 | 500 | 502..600),
+            // Pyroscope never answers in HTML, but a proxy does, also to a body that is too large.
+            is_bad_profile: code == 413 || matches!(code, 400 | 422) && !answer.is_html(),
             is_server_error: status.is_server_error(),
             may_be_stored: matches!(code, 500 | 502..600),
             retry_after: answer.retry_after,
@@ -310,6 +330,7 @@ mod tests {
         let failure = |seconds: Option<u64>| Failure {
             error: anyhow::anyhow!("busy"),
             is_transient: true,
+            is_bad_profile: false,
             is_server_error: false,
             may_be_stored: false,
             retry_after: seconds.map(Duration::from_secs),

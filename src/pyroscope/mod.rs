@@ -8,9 +8,11 @@
 mod client;
 mod fit;
 mod labels;
+mod recipient;
 mod series;
 
 pub use client::{Backoff, Client, Config, Failure};
 pub use fit::{MAX_DEPTH, Shortened};
 pub use labels::{Labels, MAX_LABELS, SERVICE_LABEL};
+pub use recipient::Recipient;
 pub use series::{Part, Series};

@@ -26,4 +26,5 @@ mod symbols;
 mod targets;
 mod unwinding;
 mod vm;
+mod wall_clock;
 mod without_cfi;

@@ -21,11 +21,13 @@ use rustix::process::geteuid;
 
 use super::lane::Sink;
 use super::queue::Parcel;
+use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::error::Help;
 use crate::format::pprof;
 use crate::profile::Profile;
 use crate::pyroscope::{Failure, Labels, SERVICE_LABEL};
+use crate::wall_clock;
 
 const MAX_SERVICE_CHARS: usize = 64;
 /// A file takes whole blocks, and most windows are smaller than one.
@@ -61,7 +63,7 @@ pub fn encode(
     pprof::write(&labelled, &mut bytes)?;
     bytes.shrink_to_fit();
 
-    let time = humantime::format_rfc3339_millis(start).to_string();
+    let time = humantime::format_rfc3339_millis(wall_clock::clamp(start)).to_string();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     let service = labels.get(SERVICE_LABEL).unwrap_or_default();
     let kind = match &profile.meta.sample_type {
@@ -75,9 +77,9 @@ pub fn encode(
         fastrand::u32(..),
     );
     let len_bytes = bytes.capacity() + stem.capacity();
-    let samples = super::samples(profile, profile.total());
+    let amount = Amount::of(&profile.meta.sample_type, profile.total());
     let document = Document { stem, bytes };
-    Ok(Parcel::new(document, len_bytes, samples, start))
+    Ok(Parcel::new(document, len_bytes, amount, start))
 }
 
 pub struct Directory {
@@ -117,6 +119,7 @@ impl Sink for Directory {
         stored.map_err(|error| Failure {
             error,
             is_transient: true,
+            is_bad_profile: false,
             is_server_error: false,
             may_be_stored: false,
             retry_after: None,

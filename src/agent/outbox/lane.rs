@@ -3,20 +3,22 @@
 //! A first attempt is ordinary load and is made at once. Further attempts share one backoff, which
 //! any success ends. The lock is never held during an attempt, nor while logging.
 
+use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::queue::{Parcel, Queue};
 use crate::agent::log::{self, Level, Throttle};
+use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::pyroscope::{Backoff, Failure};
 
 /// The longest pause that the server did not ask for, and so the delay after an outage.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
-/// A server that fails every other request at random costs a thousandth of the parcels.
-pub const MAX_STRIKES: u32 = 10;
+/// A server that fails every other request at random costs one parcel in a billion.
+pub const MAX_STRIKES: u32 = 30;
 
 /// Where parcels go.
 pub trait Sink: Send + 'static {
@@ -35,7 +37,6 @@ pub trait Sink: Send + 'static {
 pub struct Lane<S: Sink> {
     shared: Arc<Shared<S>>,
     is_open: bool,
-    overflows: Throttle,
 }
 
 struct Shared<S: Sink> {
@@ -53,8 +54,11 @@ struct State<S: Sink> {
     retry_at: Instant,
     /// No attempt at all before this, because the server asked so.
     resume_at: Instant,
-    /// The samples lost since the shutdown began; `None` until then.
-    lost_at_shutdown: Option<u64>,
+    /// What was lost since the shutdown began; `None` until then.
+    lost_at_shutdown: Option<Amount>,
+    /// This queue's share of the gauges, which several queues may add to.
+    published_bytes: u64,
+    published_parcels: u64,
     is_stopped: bool,
 }
 
@@ -63,16 +67,44 @@ impl<S: Sink> Shared<S> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Publishes a change of the queue, in which `samples` were lost.
-    fn publish(&self, state: &mut State<S>, reason: &'static str, samples: u64) {
-        self.metrics.add_loss(reason, samples);
-        if let Some(lost) = &mut state.lost_at_shutdown {
-            *lost += samples;
+    /// Publishes a change of the queue.
+    fn publish(&self, state: &mut State<S>) {
+        let (traffic, queue) = (S::traffic(&self.metrics), &state.queue);
+        for (gauge, now, published) in [
+            (
+                &traffic.queue_bytes,
+                queue.bytes,
+                &mut state.published_bytes,
+            ),
+            (
+                &traffic.queue_parts,
+                queue.parcels,
+                &mut state.published_parcels,
+            ),
+        ] {
+            gauge.fetch_add(now.wrapping_sub(std::mem::replace(published, now)), Relaxed);
         }
-        let traffic = S::traffic(&self.metrics);
-        traffic.queue_bytes.store(state.queue.bytes, Relaxed);
-        traffic.queue_parts.store(state.queue.parcels, Relaxed);
         self.changed.notify_all();
+    }
+
+    /// Publishes a change of the queue in which `lost` was dropped.
+    fn lose(&self, state: &mut State<S>, reason: &'static str, lost: Amount, why: impl Display) {
+        self.metrics.losses.add(reason, lost, why);
+        if let Some(total) = &mut state.lost_at_shutdown {
+            *total += lost;
+        }
+        self.publish(state);
+    }
+
+    /// Makes a change that returns what there is no room for.
+    fn fill(&self, change: impl FnOnce(&mut State<S>) -> Amount) {
+        let mut state = self.lock();
+        let dropped = change(&mut state);
+        let why = match state.is_stopped {
+            true => "too many reloads in a row have changed the server or the tenant".to_owned(),
+            false => format!("the queue for {} is full; help: raise --queue-max", S::NAME),
+        };
+        self.lose(&mut state, S::FULL, dropped, why);
     }
 }
 
@@ -101,6 +133,8 @@ impl<S: Sink> Lane<S> {
             retry_at: Instant::now(),
             resume_at: Instant::now(),
             lost_at_shutdown: None,
+            published_bytes: 0,
+            published_parcels: 0,
             is_stopped: false,
         };
         let shared = Arc::new(Shared {
@@ -112,8 +146,6 @@ impl<S: Sink> Lane<S> {
             shared: shared.clone(),
             stored: 0,
             failures: Throttle::default(),
-            rejections: Throttle::default(),
-            expiries: Throttle::default(),
             owes_good_news: false,
         };
         // Never joined: an attempt may stall for longer than the shutdown can wait.
@@ -123,7 +155,6 @@ impl<S: Sink> Lane<S> {
         Ok(Self {
             shared,
             is_open: false,
-            overflows: Throttle::default(),
         })
     }
 
@@ -133,7 +164,7 @@ impl<S: Sink> Lane<S> {
     }
 
     pub fn put(&mut self, parcel: Parcel<S::Content>) {
-        self.fill(|state| state.queue.push(parcel));
+        self.shared.fill(|state| state.queue.push(parcel));
     }
 
     /// Without a sink the lane closes, and what it holds still goes to the last one.
@@ -143,34 +174,31 @@ impl<S: Sink> Lane<S> {
             return;
         }
         for reason in [S::EXPIRED, S::REJECTED] {
-            self.shared.metrics.add_loss(reason, 0);
+            self.shared.metrics.losses.count(reason, Amount::default());
         }
-        self.fill(|state| {
+        self.shared.fill(|state| {
             state.new_sink = sink;
             state.queue.max_bytes = max_bytes;
             state.queue.trim()
         });
     }
 
-    /// Makes a change that returns the samples for which there is no room.
-    fn fill(&mut self, change: impl FnOnce(&mut State<S>) -> u64) {
-        let mut state = self.shared.lock();
-        let dropped = change(&mut state);
-        self.shared.publish(&mut state, S::FULL, dropped);
-        drop(state);
-        if dropped > 0 {
-            let message = format!(
-                "dropped {dropped} samples: the queue for {} is full; help: raise --queue-max",
-                S::NAME
-            );
-            self.overflows.event(Level::Warning, message);
-        }
+    pub fn queued(&self) -> Amount {
+        self.shared.lock().queue.amount
+    }
+
+    /// Drops and counts what is queued. So does the thread, if the attempt that it is making fails.
+    pub fn abandon(self) {
+        self.shared.fill(|state| {
+            (state.is_stopped, state.queue.max_bytes) = (true, 0);
+            state.queue.trim()
+        });
     }
 
     /// Begins the shutdown, with shorter pauses.
     pub fn hurry(&self) {
         let mut state = self.shared.lock();
-        state.lost_at_shutdown = Some(0);
+        state.lost_at_shutdown = Some(Amount::default());
         state.end_backoff();
         self.shared.changed.notify_all();
     }
@@ -183,13 +211,13 @@ impl<S: Sink> Lane<S> {
             .changed
             .wait_timeout_while(shared.lock(), left, is_busy);
         let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        let lost = state.queue.samples + state.lost_at_shutdown.unwrap_or(0);
+        let (left, dropped) = (state.queue.amount, state.lost_at_shutdown);
         drop(state);
-        if lost > 0 {
-            let message = format!("stopping with {lost} samples not delivered to {}", S::NAME);
+        if !left.is_zero() {
+            let message = format!("stopping with {left} not delivered to {}", S::NAME);
             log::event(Level::Error, message);
         }
-        lost == 0
+        left.is_zero() && dropped.is_none_or(Amount::is_zero)
     }
 }
 
@@ -206,8 +234,6 @@ struct Courier<S: Sink> {
     /// Parcels, so far.
     stored: u64,
     failures: Throttle,
-    rejections: Throttle,
-    expiries: Throttle,
     /// Whether the last that the log says of this destination is a failure.
     owes_good_news: bool,
 }
@@ -236,13 +262,9 @@ impl<S: Sink> Courier<S> {
                 state.resume_at = Instant::now();
             }
             let expired = state.queue.expire(SystemTime::now());
-            if expired > 0 {
-                shared.publish(&mut state, S::EXPIRED, expired);
-                drop(state);
-                let message = format!("dropped {expired} samples for {}: an hour old", S::NAME);
-                self.expiries.event(Level::Warning, message);
-                state = shared.lock();
-                continue;
+            if !expired.is_zero() {
+                let why = format_args!("they waited an hour for {}", S::NAME);
+                shared.lose(&mut state, S::EXPIRED, expired, why);
             }
             let until = |due: Instant| due.saturating_duration_since(Instant::now());
             let pause = match state.queue.next_is_retry() {
@@ -262,7 +284,9 @@ impl<S: Sink> Courier<S> {
     fn delivered(&mut self, parcel: Parcel<S::Content>) {
         let traffic = S::traffic(&self.shared.metrics);
         traffic.ok.fetch_add(1, Relaxed);
-        traffic.stored_samples.fetch_add(parcel.samples, Relaxed);
+        traffic
+            .stored_samples
+            .fetch_add(parcel.amount.samples, Relaxed);
         self.stored += 1;
         if std::mem::take(&mut self.owes_good_news) {
             log::event(Level::Info, format_args!("delivering to {} again", S::NAME));
@@ -270,7 +294,7 @@ impl<S: Sink> Courier<S> {
         let mut state = self.shared.lock();
         state.queue.settle(parcel);
         state.end_backoff();
-        self.shared.publish(&mut state, S::REJECTED, 0);
+        self.shared.publish(&mut state);
     }
 
     fn failed(&mut self, mut parcel: Parcel<S::Content>, failure: &Failure) {
@@ -282,21 +306,22 @@ impl<S: Sink> Courier<S> {
         parcel.failures += 1;
 
         let traffic = S::traffic(&self.shared.metrics);
-        let (cause, samples) = (log::explained(&failure.error), parcel.samples);
-        if failure.is_transient && parcel.strikes < MAX_STRIKES {
+        let cause = log::explained(&failure.error);
+        // A proxy that is being deployed can answer anything, and a reload can bring a credential.
+        if !failure.is_bad_profile && parcel.strikes < MAX_STRIKES {
             traffic.failed.fetch_add(1, Relaxed);
             let message = format!("will try again: {cause}");
             self.owes_good_news |= self.failures.event(Level::Warning, message);
-            let mut state = self.shared.lock();
-            state.queue.give_back(parcel);
-            state.back_off(failure);
+            self.shared.fill(|state| {
+                state.queue.give_back(parcel);
+                state.back_off(failure);
+                state.queue.trim()
+            });
         } else {
             traffic.rejected.fetch_add(1, Relaxed);
-            let message = format!("dropped {samples} samples: {cause}");
-            self.rejections.event(Level::Error, message);
-            let mut state = self.shared.lock();
+            let (mut state, lost) = (self.shared.lock(), parcel.amount);
             state.queue.settle(parcel);
-            self.shared.publish(&mut state, S::REJECTED, samples);
+            self.shared.lose(&mut state, S::REJECTED, lost, cause);
         }
     }
 }

@@ -7,6 +7,7 @@ mod directory;
 mod lane;
 mod queue;
 mod server;
+mod tenants;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +15,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::log::{self, Level, Throttle};
+use super::log;
+use super::losses::Amount;
 use super::metrics::Metrics;
 use crate::profile::Profile;
 use crate::pyroscope::{Client, Labels};
 use directory::Directory;
 use lane::Lane;
 use server::Stamps;
+use tenants::{Tenant, Tenants};
 
 pub struct Destination {
     pub client: Option<Client>,
@@ -30,53 +33,50 @@ pub struct Destination {
     pub queue_max_bytes: u64,
 }
 
-/// What `weight` of `profile` counts for in the metrics and the log, which know only samples.
-fn samples(profile: &Profile, weight: u64) -> u64 {
-    match profile.meta.sample_type.is_cpu() {
-        true => weight,
-        false => 1,
-    }
+/// A destination that has been opened, so that the switch to it cannot fail.
+pub struct Opened {
+    server: Option<(Tenant, Client)>,
+    directory: Option<Directory>,
+    queue_max_bytes: u64,
 }
 
 pub struct Outbox {
-    server: Lane<Client>,
+    tenants: Tenants,
     directory: Lane<Directory>,
     stamps: Stamps,
     metrics: Arc<Metrics>,
-    unencodable: Throttle,
 }
 
 impl Outbox {
     pub fn start(destination: Destination, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         let mut outbox = Self {
-            server: Lane::start(metrics.clone())?,
+            tenants: Tenants::default(),
             directory: Lane::start(metrics.clone())?,
             stamps: Stamps::default(),
             metrics,
-            unencodable: Throttle::default(),
         };
-        outbox.redirect(destination)?;
+        outbox.redirect(outbox.open(destination)?);
         Ok(outbox)
     }
 
     /// Encodes and queues one window of one series. A profile without samples is left out.
     pub fn put(&mut self, labels: &Labels, profile: &Profile) {
+        self.tenants.sweep();
         if profile.total() == 0 {
             return;
         }
         if let Err(error) = self.enqueue(labels, profile) {
-            self.metrics
-                .add_loss("unencodable", samples(profile, profile.total()));
-            let message = format!("cannot encode {labels}: {}", log::explained(&error));
-            self.unencodable.event(Level::Error, message);
+            let lost = Amount::of(&profile.meta.sample_type, profile.total());
+            let why = format!("cannot encode {labels}: {}", log::explained(&error));
+            self.metrics.losses.add("unencodable", lost, why);
         }
     }
 
     fn enqueue(&mut self, labels: &Labels, profile: &Profile) -> anyhow::Result<()> {
         let start = profile.meta.start.unwrap_or_else(SystemTime::now);
-        if self.server.is_open() {
+        if let Some(server) = self.tenants.current() {
             for parcel in self.stamps.encode(labels, profile, start)? {
-                self.server.put(parcel);
+                server.put(parcel);
             }
         }
         if self.directory.is_open() {
@@ -86,22 +86,37 @@ impl Outbox {
         Ok(())
     }
 
-    /// What is queued goes to the new server or directory, or to the old one if there is no new
-    /// one. After an error nothing has changed.
-    pub fn redirect(&mut self, destination: Destination) -> anyhow::Result<()> {
+    /// Whether `destination` has the server and tenant that windows now go to.
+    pub fn has_tenant_of(&self, destination: &Destination) -> bool {
+        self.tenants.is_current(destination.client.as_ref())
+    }
+
+    pub fn open(&self, destination: Destination) -> anyhow::Result<Opened> {
         let open = |path| Directory::open(path, destination.directory_max_bytes);
-        let directory = destination.directory.map(open).transpose()?;
-        let max_bytes = destination.queue_max_bytes;
-        self.directory.redirect(directory, max_bytes);
-        self.server.redirect(destination.client, max_bytes);
-        Ok(())
+        let start = |client| Tenant::start(&client, self.metrics.clone()).map(|t| (t, client));
+        Ok(Opened {
+            directory: destination.directory.map(open).transpose()?,
+            server: destination.client.map(start).transpose()?,
+            queue_max_bytes: destination.queue_max_bytes,
+        })
+    }
+
+    /// Queued requests stay with their tenant. Queued files go to the new directory, or to the old
+    /// one if there is no new one.
+    pub fn redirect(&mut self, to: Opened) {
+        self.directory.redirect(to.directory, to.queue_max_bytes);
+        self.tenants.switch(to.server, to.queue_max_bytes);
     }
 
     /// Waits at most `limit` for the queues to empty. Says whether all that they held arrived.
     pub fn finish(self, limit: Duration) -> bool {
-        let since = Instant::now();
-        self.server.hurry();
+        let (since, servers) = (Instant::now(), self.tenants.into_lanes());
+        servers.iter().for_each(Lane::hurry);
         self.directory.hurry();
-        self.server.finish(since, limit) & self.directory.finish(since, limit)
+        let mut is_delivered = self.directory.finish(since, limit);
+        for server in servers {
+            is_delivered &= server.finish(since, limit);
+        }
+        is_delivered
     }
 }

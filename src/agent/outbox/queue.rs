@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
+use crate::agent::losses::Amount;
+
 /// Pyroscope refuses older profiles.
 const MAX_AGE: Duration = Duration::from_hours(1);
 /// A parcel's share of the two trees and of the allocator's books, generously.
@@ -14,7 +16,7 @@ const OVERHEAD_BYTES: u64 = 384;
 /// One request or one file.
 pub struct Parcel<T> {
     pub content: T,
-    pub samples: u64,
+    pub amount: Amount,
     time: SystemTime,
     bytes: u64,
     /// Its place in the order of arrival.
@@ -27,10 +29,10 @@ pub struct Parcel<T> {
 }
 
 impl<T> Parcel<T> {
-    pub fn new(content: T, len_bytes: usize, samples: u64, time: SystemTime) -> Self {
+    pub fn new(content: T, len_bytes: usize, amount: Amount, time: SystemTime) -> Self {
         Self {
             content,
-            samples,
+            amount,
             time,
             bytes: len_bytes as u64 + OVERHEAD_BYTES,
             number: 0,
@@ -50,7 +52,7 @@ pub struct Queue<T> {
     pub max_bytes: u64,
     pub bytes: u64,
     pub parcels: u64,
-    pub samples: u64,
+    pub amount: Amount,
 }
 
 impl<T> Queue<T> {
@@ -62,43 +64,44 @@ impl<T> Queue<T> {
             max_bytes: 0,
             bytes: 0,
             parcels: 0,
-            samples: 0,
+            amount: Amount::default(),
         }
     }
 
-    /// Returns the samples that were dropped for lack of room.
-    pub fn push(&mut self, mut parcel: Parcel<T>) -> u64 {
+    /// Returns what was dropped for lack of room.
+    pub fn push(&mut self, mut parcel: Parcel<T>) -> Amount {
         if parcel.bytes > self.max_bytes {
-            return parcel.samples;
+            return parcel.amount;
         }
         self.arrivals += 1;
         parcel.number = self.arrivals;
         self.bytes += parcel.bytes;
         self.parcels += 1;
-        self.samples += parcel.samples;
+        self.amount += parcel.amount;
         self.give_back(parcel);
         self.trim()
     }
 
-    /// Drops the oldest until the rest fit, and returns their samples.
-    pub fn trim(&mut self) -> u64 {
+    /// Drops the oldest until the rest fit, and returns how much they held.
+    pub fn trim(&mut self) -> Amount {
         self.drop_oldest_while(|queue, _| queue.bytes > queue.max_bytes)
     }
 
-    /// Drops what is too old, and returns its samples.
-    pub fn expire(&mut self, now: SystemTime) -> u64 {
+    /// Drops what is too old, and returns how much it held.
+    pub fn expire(&mut self, now: SystemTime) -> Amount {
         self.drop_oldest_while(|_, oldest| oldest.time + MAX_AGE <= now)
     }
 
-    fn drop_oldest_while(&mut self, must_go: impl Fn(&Self, &Parcel<T>) -> bool) -> u64 {
-        let before = self.samples;
+    fn drop_oldest_while(&mut self, must_go: impl Fn(&Self, &Parcel<T>) -> bool) -> Amount {
+        let mut dropped = Amount::default();
         while let Some((&number, oldest)) = self.by_age.first_key_value()
             && must_go(self, oldest)
             && let Some(oldest) = self.remove(number)
         {
+            dropped += oldest.amount;
             self.settle(oldest);
         }
-        before - self.samples
+        dropped
     }
 
     /// Whether the parcel whose turn it is has failed before; `None` if none waits.
@@ -120,7 +123,7 @@ impl<T> Queue<T> {
     pub fn settle(&mut self, parcel: Parcel<T>) {
         self.bytes -= parcel.bytes;
         self.parcels -= 1;
-        self.samples -= parcel.samples;
+        self.amount -= parcel.amount;
     }
 
     fn remove(&mut self, number: u64) -> Option<Parcel<T>> {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::lane::Sink;
 use super::queue::Parcel;
+use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::profile::Profile;
 use crate::pyroscope::{Client, Failure, Labels, Part, Series};
@@ -61,8 +62,8 @@ impl Stamps {
         self.ceiling = self.ceiling.max(next);
         let parcel = |part: Part| {
             let (len_bytes, time) = (part.len_bytes(), part.time);
-            let samples = super::samples(profile, part.weight);
-            Parcel::new(part, len_bytes, samples, time)
+            let amount = Amount::of(&profile.meta.sample_type, part.weight);
+            Parcel::new(part, len_bytes, amount, time)
         };
         Ok(parts.into_iter().map(parcel).collect())
     }

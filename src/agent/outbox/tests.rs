@@ -11,7 +11,7 @@ use super::*;
 use crate::agent::metrics::Traffic;
 use crate::format::pprof;
 use crate::http::Endpoint;
-use crate::profile::{FrameKind, Meta};
+use crate::profile::{FrameKind, Meta, SampleType};
 use crate::pyroscope::{Config, Failure, SERVICE_LABEL};
 
 /// Only turns a hang into a failure.
@@ -31,9 +31,13 @@ pub fn window(samples: u64) -> Profile {
     profile
 }
 
+fn samples(count: u64) -> Amount {
+    Amount::of(&SampleType::CPU, count)
+}
+
 /// Its content and its samples are both `number`.
 fn parcel(number: u64) -> Parcel<u64> {
-    Parcel::new(number, 10_000, number, SystemTime::now())
+    Parcel::new(number, 10_000, samples(number), SystemTime::now())
 }
 
 /// Answers each parcel with an HTTP status.
@@ -55,7 +59,8 @@ impl Sink for Scripted {
             200 => Ok(()),
             status => Err(Failure {
                 error: anyhow::anyhow!("answered {status}"),
-                is_transient: status != 400,
+                is_transient: status >= 429,
+                is_bad_profile: status == 400,
                 is_server_error: status >= 500,
                 may_be_stored: false,
                 retry_after: None,
@@ -94,20 +99,26 @@ fn has_lost(metrics: &Metrics, reason: &str, samples: u64) -> bool {
 fn a_full_queue_drops_the_oldest_and_an_oversized_parcel_only_itself() {
     let mut queue = Queue::new();
     queue.max_bytes = 35_000;
-    assert_eq!([1, 2, 3, 4].map(|n| queue.push(parcel(n))), [0, 0, 0, 1]);
-    assert_eq!(queue.push(Parcel::new(9, 35_000, 9, SystemTime::now())), 9);
+    assert_eq!(
+        [1, 2, 3, 4].map(|n| queue.push(parcel(n))),
+        [0, 0, 0, 1].map(samples)
+    );
+    assert_eq!(
+        queue.push(Parcel::new(9, 35_000, samples(9), SystemTime::now())),
+        samples(9)
+    );
     let lent = queue.lend().unwrap();
-    assert_eq!((lent.content, queue.push(parcel(5))), (2, 3));
+    assert_eq!((lent.content, queue.push(parcel(5))), (2, samples(3)));
     queue.give_back(lent);
     let later = |minutes| SystemTime::now() + Duration::from_mins(minutes);
-    assert_eq!(queue.expire(later(59)), 0);
-    assert_eq!(queue.expire(later(61)), 2 + 4 + 5);
+    assert_eq!(queue.expire(later(59)), samples(0));
+    assert_eq!(queue.expire(later(61)), samples(2 + 4 + 5));
     assert_eq!((queue.bytes, queue.parcels), (0, 0));
 }
 
 #[test]
 fn an_outage_loses_nothing_however_many_attempts_fail() {
-    for status in [429, 500, 503] {
+    for status in [401, 404, 429, 500, 503] {
         let answer = Arc::new(Mutex::new(status));
         let shared = answer.clone();
         let (mut lane, metrics) = lane(move |_| *shared.lock().unwrap());
@@ -149,7 +160,7 @@ fn a_parcel_that_always_fails_blocks_no_other_and_is_given_up() {
 fn rejected_and_expired_parcels_are_counted_and_not_sent_again() {
     let (mut lane, metrics) = lane(|_| 400);
     lane.hurry();
-    lane.put(Parcel::new(5, 1, 5, SystemTime::UNIX_EPOCH));
+    lane.put(Parcel::new(5, 1, samples(5), SystemTime::UNIX_EPOCH));
     lane.put(parcel(3));
     assert!(!lane.finish(Instant::now(), PATIENCE));
     assert!(has_lost(&metrics, "expired", 5) && has_lost(&metrics, "rejected", 3));
@@ -157,7 +168,7 @@ fn rejected_and_expired_parcels_are_counted_and_not_sent_again() {
 }
 
 #[test]
-fn the_queue_follows_a_redirection() {
+fn the_queue_follows_a_new_sink() {
     let (mut lane, metrics) = lane(|_| 503);
     lane.put(parcel(4));
     eventually(|| metrics.server.failed.load(Relaxed) > 0);
@@ -191,21 +202,50 @@ fn read(path: &Path) -> Profile {
     pprof::read(&mut std::io::BufReader::new(plain)).unwrap()
 }
 
-#[test]
-fn a_stalled_request_holds_up_neither_the_files_nor_the_end() {
-    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+/// A client of a server that accepts connections and never answers.
+fn client(silent: &TcpListener, tenant: &str) -> Option<Client> {
     let url = format!("http://{}", silent.local_addr().unwrap());
     let client = Client::new(Config {
         endpoint: Endpoint::parse(&url).unwrap(),
         credentials: None,
-        tenant: None,
+        tenant: Some(tenant.into()),
         proxy: None,
         roots: ureq::tls::RootCerts::WebPki,
         timeout: 2 * PATIENCE,
     });
+    Some(client.unwrap())
+}
+
+#[test]
+fn the_queues_of_former_tenants_are_bounded_and_the_dropped_one_is_counted() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let to = |tenant: usize| Destination {
+        client: client(&silent, &tenant.to_string()),
+        directory: None,
+        ..to_directory(Path::new(""), 0)
+    };
+    let metrics = Arc::new(Metrics::default());
+    let mut outbox = Outbox::start(to(0), metrics.clone()).unwrap();
+    outbox.put(&labels("a"), &window(100));
+    outbox.put(&labels("a"), &window(10));
+    let stalled = silent.accept().unwrap();
+    for tenant in 1..=tenants::MAX_FORMER + 1 {
+        outbox.redirect(outbox.open(to(tenant)).unwrap());
+        outbox.put(&labels("a"), &window(1));
+    }
+    assert!(has_lost(&metrics, "queue_full", 10));
+    drop(stalled);
+    let left = tenants::MAX_FORMER as u64 + 1;
+    eventually(|| metrics.server.queue_parts.load(Relaxed) == left);
+    assert!(has_lost(&metrics, "queue_full", 110));
+}
+
+#[test]
+fn a_stalled_request_holds_up_neither_the_files_nor_the_end() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let dir = tempfile::tempdir().unwrap();
     let destination = Destination {
-        client: Some(client.unwrap()),
+        client: client(&silent, "a"),
         ..to_directory(dir.path(), 9)
     };
     let (metrics, start) = (Arc::new(Metrics::default()), Instant::now());

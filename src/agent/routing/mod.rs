@@ -3,19 +3,22 @@
 mod pins;
 #[cfg(test)]
 mod tests;
+mod waiting;
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::target::{Subject, Target};
+use super::log::{self, Level};
+use super::target::{SHORT_ID_DIGITS, Subject, Target};
 use crate::process::{Identity, Node, Place};
 use crate::pyroscope::{Labels, SERVICE_LABEL};
 use crate::sampler::Sample;
 pub use pins::Pins;
+pub use waiting::{Outcome, Routing, Samples, Waiting};
 
 /// What a series may have besides its service and the user's labels.
 pub const ADDED_LABELS: [&str; 4] = ["hostname", "container", "namespace", "pod"];
@@ -23,38 +26,65 @@ pub const ADDED_LABELS: [&str; 4] = ["hostname", "container", "namespace", "pod"
 const LOST_SERVICE: &str = "ebprof-lost";
 /// The service of the processes whose own series a window has no room for.
 const OTHER_SERVICE: &str = "ebprof-other";
-/// How often missing names are looked for, how long samples wait for them, and when a container
-/// is taken to have none.
-const ASK_EVERY: Duration = Duration::from_secs(1);
-const WAIT_FOR_NAMES: Duration = Duration::from_secs(10);
-const GIVE_UP_ON_NAMES: Duration = Duration::from_mins(5);
-/// As `docker ps` shows it.
-const SHORT_ID_DIGITS: usize = 12;
+/// How often a process whose names are missing is judged again.
+const ASK_EVERY: Duration = Duration::from_millis(500);
+/// How long a new container's samples wait for names that would only label them.
+const WAIT_FOR_LABELS: Duration = Duration::from_secs(10);
+/// How long they wait for names that decide whether it is a target.
+const WAIT_FOR_DECISION: Duration = Duration::from_mins(5);
+/// How long the end of a window waits for the node's files.
+const WAIT_FOR_FILES: Duration = Duration::from_millis(500);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Series {
     pub labels: Labels,
     /// For a window that is full. These depend on the target alone.
     pub overflow: Labels,
+    /// The positions of the targets that lead to it.
+    pub targets: Vec<usize>,
+}
+
+impl Series {
+    fn shares_target(&self, other: &Self) -> bool {
+        self.targets.iter().any(|t| other.targets.contains(t))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// No two have the same labels. There may be none, while a name could yet change that.
+    /// No two have the same labels.
     To(Rc<[Series]>),
-    /// The same, but names are expected, for which the sample had better wait.
-    Early(Rc<[Series]>),
+    /// Names are missing, so its samples belong in [`Waiting`].
+    Nameless(Rc<Nameless>),
     /// It matches nothing, until it execs.
     Ignore,
-    /// It was gone before it could be told whether it is a target.
-    Unidentified,
+    /// It was gone before it could be told whether it is in some target. These are the others.
+    Unidentified(Rc<[Series]>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Nameless {
+    /// Those of the targets that it matches whatever its names are.
+    series: Rc<[Series]>,
+    /// Whether the container is so new that even those should wait, for their labels.
+    is_early: bool,
+    /// Present if a missing name decides whether it is in another target.
+    undecided: Option<Undecided>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Undecided {
+    /// Whether its samples should still wait for that name.
+    has_hope: bool,
+    /// The cause and the remedy, for when they are dropped.
+    explanation: Rc<str>,
 }
 
 struct Known {
     /// Also keeps the address, which is the key, from being used again.
     identity: Weak<Identity>,
     verdict: Verdict,
-    first_seen: Instant,
+    /// `None` if the verdict is final.
     ask_again: Option<Instant>,
 }
 
@@ -64,22 +94,39 @@ pub struct Router {
     pub pins: Pins,
     node: Node,
     known: HashMap<*const Identity, Known>,
+    /// Whether the log has said that a name is overdue.
+    has_warned: bool,
 }
 
 impl Router {
-    pub fn new(targets: Vec<Target>, common: Labels, pins: Pins, host_root: PathBuf) -> Self {
-        let mut lost = match targets.as_slice() {
-            [only] => only.labels.clone(),
-            _ => common,
-        };
-        lost.offer(SERVICE_LABEL, LOST_SERVICE);
+    pub fn new(targets: Vec<Target>, common: Labels, pins: Pins, node: Node) -> Self {
         Self {
+            lost: lost_series(&targets, common),
             targets,
-            lost,
             pins,
-            node: Node::new(host_root),
+            node,
             known: HashMap::default(),
+            has_warned: false,
         }
+    }
+
+    pub fn targets(&self) -> &[Target] {
+        &self.targets
+    }
+
+    /// Forgets every verdict, but keeps the names that have been found.
+    pub fn set_targets(&mut self, targets: Vec<Target>, common: Labels, pins: Pins) {
+        self.lost = lost_series(&targets, common);
+        (self.targets, self.pins, self.has_warned) = (targets, pins, false);
+        self.known.clear();
+    }
+
+    pub fn host_root(&self) -> &Path {
+        self.node.root()
+    }
+
+    pub fn set_node(&mut self, node: Node) {
+        self.node = node;
     }
 
     /// The series of the samples that never arrived, and whose process is therefore not known.
@@ -89,25 +136,36 @@ impl Router {
 
     pub fn route(&mut self, sample: &Sample, now: Instant) -> Verdict {
         let Some(identity) = &sample.identity else {
-            return self.judge(sample, &Place::default(), Duration::ZERO).0;
+            return self.judge(sample, &Place::default());
         };
-        let first_seen = match self.known.get(&Arc::as_ptr(identity)) {
-            Some(known) if known.ask_again.is_none_or(|then| now < then) => {
-                return known.verdict.clone();
-            }
-            Some(known) => known.first_seen,
-            None => now,
-        };
-        let place = self.node.place(identity);
-        let (verdict, is_final) = self.judge(sample, &place, now - first_seen);
+        if let Some(known) = self.known.get(&Arc::as_ptr(identity))
+            && known.ask_again.is_none_or(|then| now < then)
+        {
+            return known.verdict.clone();
+        }
+        let place = self.node.place(identity, now);
+        let verdict = self.judge(sample, &place);
+        let is_open = (place.lacks_container || place.lacks_pod) && verdict != Verdict::Ignore;
+        if is_open && place.age >= Some(WAIT_FOR_LABELS) && !self.has_warned {
+            self.has_warned = true;
+            log::event(Level::Warning, self.explain(sample, &place));
+        }
         let known = Known {
             identity: Arc::downgrade(identity),
             verdict: verdict.clone(),
-            first_seen,
-            ask_again: (!is_final).then(|| now + ASK_EVERY),
+            ask_again: is_open.then(|| now + ASK_EVERY),
         };
         self.known.insert(Arc::as_ptr(identity), known);
         verdict
+    }
+
+    /// Looks for the names of these samples' processes now, and waits briefly for the result.
+    pub fn look_again<'a>(&mut self, samples: impl Iterator<Item = &'a Sample>, now: Instant) {
+        for identity in samples.flat_map(|sample| &sample.identity) {
+            self.node.look_again(identity, now);
+            self.known.remove(&Arc::as_ptr(identity));
+        }
+        self.node.await_answers(WAIT_FOR_FILES);
     }
 
     /// Forgets the processes of which no sample can come any more.
@@ -116,33 +174,75 @@ impl Router {
             .retain(|_, known| known.identity.strong_count() > 0);
     }
 
-    /// Also says whether the verdict is final. `age` is the time since the first sample.
-    fn judge(&self, sample: &Sample, place: &Place, age: Duration) -> (Verdict, bool) {
+    fn judge(&self, sample: &Sample, place: &Place) -> Verdict {
         let subject = Subject {
             pid: self.pins.holds(sample.tgid).then_some(sample.tgid),
             identity: sample.identity.as_deref(),
             place,
         };
-        let mut all: Vec<Series> = Vec::new();
-        for target in self.targets.iter().filter(|t| t.matches(&subject)) {
-            let series = series(target, sample, place);
-            if all.iter().all(|other| other.labels != series.labels) {
-                all.push(series);
+        let (mut all, mut is_undecided) = (Vec::<Series>::new(), false);
+        for (index, target) in self.targets.iter().enumerate() {
+            let matches = target.matches(&subject);
+            is_undecided |= matches.is_none();
+            if matches == Some(true) {
+                let series = series(index, target, sample, place);
+                match all.iter_mut().find(|other| other.labels == series.labels) {
+                    Some(same) => same.targets.push(index),
+                    None => all.push(series),
+                }
             }
         }
-        let may_match = self.targets.iter().any(|t| t.may_match(&subject));
-        let is_open = may_match && subject.awaits_names() && age < GIVE_UP_ON_NAMES;
-        let verdict = match (is_open, all.is_empty()) {
-            (true, _) if age < WAIT_FOR_NAMES => Verdict::Early(all.into()),
-            (false, true) if subject.identity.is_some() => Verdict::Ignore,
-            (false, true) if may_match => Verdict::Unidentified,
+        let is_younger = |limit| place.age.is_some_and(|age| age < limit);
+        let is_early = (place.lacks_container || place.lacks_pod) && is_younger(WAIT_FOR_LABELS);
+        match (subject.identity, is_undecided) {
+            (None, true) => Verdict::Unidentified(all.into()),
+            (Some(_), false) if all.is_empty() => Verdict::Ignore,
+            (Some(_), _) if is_undecided || is_early => Verdict::Nameless(Rc::new(Nameless {
+                series: all.into(),
+                is_early,
+                undecided: is_undecided.then(|| Undecided {
+                    has_hope: is_younger(WAIT_FOR_DECISION),
+                    explanation: format!(
+                        "the targets select or exclude by name, and {}",
+                        self.explain(sample, place)
+                    )
+                    .into(),
+                }),
+            })),
             _ => Verdict::To(all.into()),
+        }
+    }
+
+    /// Says why a process lacks its names, and what to do about it.
+    fn explain(&self, sample: &Sample, place: &Place) -> String {
+        let whose = match &place.container_id {
+            Some(id) => format!("container {id:.SHORT_ID_DIGITS$}"),
+            None => format!("the pod of process {}", sample.tgid),
         };
-        (verdict, !is_open)
+        match place.age {
+            Some(_) => format!(
+                "no name for {whose} was found under {}; help: set host_root to where the host's \
+                 /var and /run are mounted, and let the agent read the runtime's files there",
+                self.host_root().display()
+            ),
+            None => format!(
+                "{whose} is rootless, so it has no name; help: select or exclude it by its cgroup, \
+                 its command line or {SHORT_ID_DIGITS} digits of its ID"
+            ),
+        }
     }
 }
 
-fn series(target: &Target, sample: &Sample, place: &Place) -> Series {
+fn lost_series(targets: &[Target], common: Labels) -> Labels {
+    let mut lost = match targets {
+        [only] => only.labels.clone(),
+        _ => common,
+    };
+    lost.offer(SERVICE_LABEL, LOST_SERVICE);
+    lost
+}
+
+fn series(index: usize, target: &Target, sample: &Sample, place: &Place) -> Series {
     let (mut labels, mut overflow) = (target.labels.clone(), target.labels.clone());
     let task = sample.process_name.text();
     let program = sample.identity.as_ref().map_or(&task, |i| &i.program);
@@ -162,5 +262,9 @@ fn series(target: &Target, sample: &Sample, place: &Place) -> Series {
         }
     }
     overflow.offer(SERVICE_LABEL, OTHER_SERVICE);
-    Series { labels, overflow }
+    Series {
+        labels,
+        overflow,
+        targets: vec![index],
+    }
 }

@@ -102,7 +102,10 @@ fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) ->
         message += &format!("\nperhaps stored: part {number} of {parts} of {name}");
     }
     let same_time = match uploads.iter().find_map(|upload| upload.assumed_end) {
-        Some(end) => format!(" with `--until {}`", humantime::format_rfc3339_nanos(end)),
+        Some(end) => {
+            let end = humantime::format_rfc3339_nanos(crate::wall_clock::clamp(end));
+            format!(" with `--until {end}`")
+        }
         None => " with the same times".to_owned(),
     };
     with_help(

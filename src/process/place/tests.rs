@@ -23,7 +23,7 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
-        let (node, now) = (Node::new(root.path().into()), Instant::now());
+        let (node, now) = (Node::start(root.path().into()).unwrap(), Instant::now());
         Self { root, node, now }
     }
 
@@ -34,13 +34,20 @@ impl Host {
         path
     }
 
-    /// As `NAMESPACE/POD/CONTAINER`.
-    fn names(&mut self, cgroup: &str) -> String {
+    fn place(&mut self, command_line: &str, cgroup: &str) -> Place {
         let identity = Identity {
+            command_line: command_line.into(),
             cgroups: vec!["/".into(), expand(cgroup)],
             ..Identity::default()
         };
-        let place = self.node.place_at(&identity, self.now);
+        self.node.place(&identity, self.now);
+        self.node.await_answers(Duration::from_mins(1));
+        self.node.place(&identity, self.now)
+    }
+
+    /// As `NAMESPACE/POD/CONTAINER`.
+    fn names(&mut self, cgroup: &str) -> String {
+        let place = self.place("app", cgroup);
         [place.namespace, place.pod, place.container]
             .map(Option::unwrap_or_default)
             .join("/")
@@ -121,6 +128,33 @@ fn a_name_may_come_late_and_outlives_its_file() {
     fs::remove_file(file).unwrap();
     host.now += MAX_FRESH;
     assert_eq!(host.names("/docker/<id>"), "//db");
+}
+
+#[test]
+fn a_name_that_is_missing_is_told_from_one_that_does_not_exist() {
+    let (in_pod, pod_logs) = ("/kubepods/pod<uid>/<id>", "var/log/pods/a_b_<uid>/x");
+    let rootless = "/user.slice/user@1000.service/libpod-<id>.scope";
+    let (named, sandbox) = (r#"{"Name": "/db"}"#, r#"{"Name": "/k8s_POD_b_a_<uid>_0"}"#);
+    for (command, cgroup, (path, text), lacks_container_and_pod) in [
+        ("app", "/system.slice/a.service", ("x", ""), (false, false)),
+        ("app", "/docker/<id>", ("x", ""), (true, false)),
+        ("app", "/k8s.io/<id>", ("x", ""), (true, true)),
+        ("app", "/../<id>", ("x", ""), (true, true)),
+        ("app", "/../<id>", (DOCKER, named), (false, false)),
+        ("app", rootless, (DOCKER, named), (true, false)),
+        ("app", in_pod, ("x", ""), (true, true)),
+        ("app", in_pod, (pod_logs, ""), (true, false)),
+        ("app", in_pod, (DOCKER, sandbox), (false, false)),
+        ("/pause", in_pod, (pod_logs, ""), (false, false)),
+    ] {
+        let mut host = Host::new();
+        host.write(path, text);
+        host.place(command, cgroup);
+        host.now += SANDBOX_AFTER;
+        let place = host.place(command, cgroup);
+        let found = (place.lacks_container, place.lacks_pod);
+        assert_eq!(found, lacks_container_and_pod, "{command} {cgroup} {path}");
+    }
 }
 
 #[test]

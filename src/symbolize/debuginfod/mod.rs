@@ -161,6 +161,8 @@ impl Debuginfod {
         if time.is_zero() {
             return Err(ureq::Error::Timeout(ureq::Timeout::Global).into());
         }
+        // Any server can redirect to one that speaks TLS.
+        crate::wall_clock::check().map_err(|error| Failure::Server(error.to_string()))?;
         let hex = debug_file::hex(build_id);
         let url = format!("{}/buildid/{hex}/debuginfo", server.endpoint);
         let request = server.agent.get(url).config().timeout_global(Some(time));

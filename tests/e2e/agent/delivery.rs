@@ -3,12 +3,12 @@
 use std::fs;
 use std::time::Instant;
 
-use super::node::{Endpoint, Node, assert_jobs, total_ns};
+use super::node::{Endpoint, Node, assert_jobs, dropped_in, total_ns};
 use super::relay::Relay;
 use crate::support::folded::Folded;
 use crate::support::pyroscope::{Pyroscope, Reply, Setup};
 use crate::support::scene::eventually;
-use crate::support::{ebprof, succeed};
+use crate::support::{ebprof, succeed, text};
 
 const STORED: &str = r#"ebprof_stored_samples_total{destination="server"}"#;
 const QUEUED_BYTES: &str = r#"ebprof_queue_bytes{destination="server"}"#;
@@ -65,6 +65,81 @@ fn a_full_queue_drops_the_oldest_and_every_sample_is_counted() {
     assert!(endpoint.metric("process_cpu_seconds_total") > 0.0);
     assert_eq!(endpoint.get("/other").0, 404);
     agent.stop();
+}
+
+#[test]
+fn what_a_proxy_answers_during_a_deployment_loses_nothing() {
+    let (node, endpoint) = (Node::new(), Endpoint::new());
+    let server = Pyroscope::scripted(&[
+        Reply::Html(404),
+        Reply::Error(401, "who is this"),
+        Reply::Error(403, "not now"),
+        Reply::Html(400),
+        Reply::Html(200),
+        Reply::Redirect,
+        Reply::Normal,
+    ]);
+    let agent = node.agent(&format!(
+        "--url {} --listen {} --match job- --interval 100ms -F 499",
+        server.url, endpoint.0
+    ));
+    let busy = node.busy("steady");
+    eventually("the server is back", || endpoint.metric(STORED) > 0.0);
+    busy.pause();
+    let samples = endpoint.samples_after_a_window();
+    let log = agent.stop();
+    let profiles = server.profiles();
+    assert_eq!(
+        total_ns(&profiles) / profiles[0].period_ns,
+        samples,
+        "{log}"
+    );
+}
+
+#[test]
+fn the_log_adds_up_to_all_that_the_server_rejects() {
+    let (node, endpoint) = (Node::new(), Endpoint::new());
+    let server = Pyroscope::scripted(&[Reply::Error(400, "too many labels")]);
+    let agent = node.agent(&format!(
+        "--url {} --listen {} --match job- --interval 100ms -F 499",
+        server.url, endpoint.0
+    ));
+    let busy = node.busy("steady");
+    eventually("many are rejected", || server.requests().len() > 15);
+    busy.pause();
+    let samples = endpoint.samples_after_a_window();
+    let (_, log) = agent.terminate();
+    assert_eq!(dropped_in(&log, "too many labels"), samples, "{log}");
+    assert!(log.matches("too many labels").count() <= 2, "{log}");
+}
+
+#[test]
+fn a_queue_stays_with_its_tenant_and_url_over_a_reload() {
+    let node = Node::new();
+    let (server, other) = (Pyroscope::start(), Pyroscope::start());
+    let relay = Relay::to(&server.url);
+    let config = |url: &str, tenant: &str| {
+        format!(
+            "url = '{url}'\ntenant = '{tenant}'\nservice = 'of-{tenant}'\nfrequency = 499\n\
+             [[target]]\ncmdline = 'job-'"
+        )
+    };
+    relay.cut();
+    let mut agent = node.agent_with(&config(&relay.url, "one"));
+    node.job("first", 0.1);
+    agent.reload(&config(&relay.url, "two"), "reloaded");
+    node.job("second", 0.1);
+    agent.reload(&config(&other.url, "two"), &format!("15s to {}", other.url));
+    node.job("third", 0.1);
+    relay.mend();
+    agent.stop();
+
+    assert_jobs(&server, &[("of-one", "first"), ("of-two", "second")]);
+    assert_jobs(&other, &[("of-two", "third")]);
+    for request in server.requests() {
+        let service = format!("of-{}", request.headers["x-scope-orgid"]);
+        assert!(text(&request.body).contains(&service), "{service}");
+    }
 }
 
 #[test]

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 
 use procfs::process::{ProcState, Process};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::support::folded::Folded;
 use crate::support::pyroscope::{Pyroscope, Stored};
 use crate::support::scene::{Scene, eventually};
 use crate::support::workload::Running;
@@ -149,6 +151,10 @@ pub struct Agent<'a> {
 }
 
 impl Agent<'_> {
+    pub fn process(&self) -> &Process {
+        &self.resident.process
+    }
+
     pub fn log(&self) -> String {
         self.node.scene.read("log")
     }
@@ -215,6 +221,24 @@ impl Endpoint {
         let row = rows.find(|(name, _)| *name == series);
         row.map_or(0.0, |(_, value)| value.parse().unwrap())
     }
+
+    /// The samples in all windows, once one has closed that began after this call.
+    pub fn samples_after_a_window(&self) -> u64 {
+        let windows = || self.metric("ebprof_windows_total");
+        let before = windows();
+        eventually("two windows end", || windows() >= before + 2.0);
+        self.metric("ebprof_samples_total") as u64
+    }
+}
+
+/// The sum of the samples that the log says were dropped for `cause`.
+pub fn dropped_in(log: &str, cause: &str) -> u64 {
+    let count = |rest: &str| rest.split(' ').next().unwrap().parse::<u64>().unwrap();
+    let lines = log.lines().filter(|line| line.contains(cause));
+    lines
+        .filter_map(|line| line.split(": dropped ").nth(1))
+        .map(count)
+        .sum()
 }
 
 pub fn of_service(server: &Pyroscope, service: &str) -> Vec<Stored> {
@@ -248,4 +272,13 @@ pub fn assert_jobs(server: &Pyroscope, expected: &[(&str, &str)]) {
     let owned = |&(service, jobs): &(&str, &str)| (service.to_owned(), jobs.to_owned());
     let expected: BTreeMap<_, _> = expected.iter().map(owned).collect();
     assert_eq!(jobs_by_service(server), expected);
+}
+
+/// The sum of the files that an agent has written to `directory`.
+pub fn written_to(directory: &Path) -> Folded {
+    let mut text = Vec::new();
+    for file in fs::read_dir(directory).unwrap() {
+        text.extend(succeed(ebprof().arg("convert").arg(file.unwrap().path())).stdout);
+    }
+    Folded::parse(&text)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 
-use super::node::{Node, assert_jobs, jobs_by_service, of_service};
+use super::node::{Endpoint, Node, assert_jobs, dropped_in, jobs_by_service, of_service, total_ns};
 use crate::support::cgroup::{Group, new_id};
 use crate::support::pyroscope::Pyroscope;
 use crate::support::succeed;
@@ -164,4 +164,71 @@ fn flags_select_as_a_target_does() {
         assert_jobs(&server, &[("chosen", expected)]);
         assert_eq!(server.profiles()[0].labels["env"], "test");
     }
+}
+
+/// Three targets that depend on names, and a `host_root` that has none of them.
+fn config_without_names(node: &Node, server: &Pyroscope, endpoint: &Endpoint) -> String {
+    node.write("wrong/empty", "");
+    let mut config = format!("url = '{}'\nlisten = '{}'\n", server.url, endpoint.0);
+    config += "frequency = 499\ninterval = '100ms'\nhost_root = 'wrong'\n";
+    for (service, selector) in [
+        ("web", "container = 'web'"),
+        ("not-web", "exclude_container = 'web'"),
+        ("not-shop", "exclude_namespace = 'shop'"),
+    ] {
+        config += &format!("[[target]]\nservice = '{service}'\ncmdline = 'job-'\n{selector}\n");
+    }
+    config
+}
+
+#[test]
+fn samples_wait_for_a_late_name_or_a_corrected_host_root() {
+    for is_corrected in [false, true] {
+        let (node, server, endpoint) = (Node::new(), Pyroscope::start(), Endpoint::new());
+        let containers = Containers::new(&node);
+        let config = config_without_names(&node, &server, &endpoint);
+        let mut agent = node.agent_with(&config);
+        containers.run_jobs(&node);
+        endpoint.samples_after_a_window();
+        if is_corrected {
+            agent.reload(&config.replace("'wrong'", "'host'"), "reloaded");
+        } else {
+            std::fs::rename(node.scene.path("host/var"), node.scene.path("wrong/var")).unwrap();
+        }
+        let log = agent.stop();
+        let expected = [
+            ("web", "docker"),
+            ("not-web", "group plain pod"),
+            ("not-shop", "docker group plain"),
+        ];
+        assert_jobs(&server, &expected);
+        assert!(!log.contains("by name"), "{log}");
+        let ns = total_ns(&of_service(&server, "web")) as f64;
+        assert!(ns > 0.5 * JOB_SECONDS * 1e9, "{ns}");
+    }
+}
+
+#[test]
+fn without_names_nothing_that_may_be_excluded_is_sent_and_all_of_it_is_counted() {
+    let (node, server, endpoint) = (Node::new(), Pyroscope::start(), Endpoint::new());
+    let containers = Containers::new(&node);
+    let config = config_without_names(&node, &server, &endpoint);
+    let mut agent = node.agent_with(&config);
+    containers.run_jobs(&node);
+    // Other targets end the wait.
+    agent.reload(&config.replace("'job-'", "'job'"), "reloaded");
+    let counted = endpoint.metric(r#"ebprof_lost_samples_total{reason="unnamed"}"#);
+    let log = agent.stop();
+    let expected = [
+        ("not-web", "group plain"),
+        // Its cgroup shows that the Docker container is in no pod.
+        ("not-shop", "docker group plain"),
+    ];
+    assert_jobs(&server, &expected);
+    assert!(counted > 1.5 * JOB_SECONDS * 499.0, "{counted}");
+    assert_eq!(
+        dropped_in(&log, "help: set host_root") as f64,
+        counted,
+        "{log}"
+    );
 }

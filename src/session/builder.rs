@@ -36,6 +36,11 @@ impl Builder {
         self
     }
 
+    /// Says that the fallback took the samples, which changes some remedies.
+    pub fn note_fallback(&mut self) {
+        self.tally.stats.sampler = "perf";
+    }
+
     /// An empty builder that shares this one's symbols.
     pub fn sibling(&self) -> Self {
         Self::empty(self.view.clone(), self.frames.sibling())

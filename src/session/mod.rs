@@ -104,10 +104,13 @@ impl Recorder {
         let progress = self.collector.progress.clone();
         let changes = self.collector.coverage.take_notices();
         self.collector.stop();
-        let builder = self
+        let mut builder = self
             .builder
             .join()
             .map_err(|_| anyhow!("naming the samples failed"))?;
+        if let Progress::Perf(_) = progress {
+            builder.note_fallback();
+        }
         let advice = builder.take_advice();
         let mut recording = builder.finish(Meta {
             start: Some(self.started.0),

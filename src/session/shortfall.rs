@@ -10,7 +10,6 @@ const MIN_UNSEEN_PERCENT: f64 = 1.0;
 
 pub fn report(status: &FallbackStatus, frequency_hz: u32, recording: &mut Recording) {
     let stats = &mut recording.stats;
-    stats.sampler = "perf";
     stats.unseen = status.unseen.load(Relaxed);
     let (missing, place) = match status.sees_kernel {
         true => ("", ""),

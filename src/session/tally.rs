@@ -32,6 +32,12 @@ impl Flaw {
         }
     }
 
+    /// Where it differs from that for a recording with BPF.
+    fn remedy_without_bpf(self) -> Option<&'static str> {
+        (self == Self::Cut(Cut::StackMissing))
+            .then_some("record with BPF, which copies a stack only until its code has been seen")
+    }
+
     /// What happened to the samples, and what to do about it.
     fn explain(self) -> (&'static str, &'static str) {
         match self {
@@ -61,7 +67,7 @@ impl Flaw {
             ),
             Self::Cut(Cut::StackMissing) => (
                 "truncated: part of the stack was swapped out, or too far away to copy",
-                "record with BPF, and for longer: its copies are needed only until the code has been seen",
+                "record for longer: a stack is copied only until its code has been seen",
             ),
             Self::Cut(Cut::Overload) => (
                 "truncated: new code came faster than ebprof could learn it",
@@ -149,6 +155,8 @@ impl Tally {
     pub fn notices(&self, stripped: &[String], sample_type: &SampleType) -> Vec<Notice> {
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
+            let without_bpf = (flaw.remedy_without_bpf()).filter(|_| self.stats.sampler != "bpf");
+            let remedy = without_bpf.unwrap_or(remedy);
             let percent = 100.0 * count as f64 / self.stats.samples as f64;
             let place = match flaw {
                 Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
@@ -167,5 +175,21 @@ impl Tally {
             }
         };
         self.flaws.iter().map(notice).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_recording_without_bpf_is_told_to_use_it() {
+        for sampler in ["bpf", "perf"] {
+            let mut tally = Tally::default();
+            tally.stats.sampler = sampler;
+            tally.add(1, None, &mut vec![Flaw::Cut(Cut::StackMissing)]);
+            let remedy = tally.notices(&[], &SampleType::CPU).remove(0).remedy;
+            assert_eq!(remedy.contains("BPF"), sampler == "perf", "{remedy}");
+        }
     }
 }

@@ -37,7 +37,7 @@ impl Runtime for Python {
             None => return,
             Some(Ok(_)) => (
                 "only BPF can read Python's".into(),
-                "run as root, on Linux 5.17 or later",
+                "run as root; `ebprof doctor` says what else BPF needs",
             ),
             Some(Err(why)) => (why, "use CPython 3.11 to 3.14, built with the GIL"),
         };

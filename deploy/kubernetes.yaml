@@ -89,8 +89,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # Debian's and Ubuntu's kernels open no perf event without SYS_ADMIN. The agent gives
+              # it up as it starts, and keeps it only in a confined child that opens such events.
               # IPC_LOCK is for perf's buffers, as a pod cannot set its limit on locked memory.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, IPC_LOCK]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYS_ADMIN, IPC_LOCK]
             # A container's usual profiles keep it from bpf(2) or from other containers' /proc.
             seccompProfile:
               type: Unconfined

@@ -7,6 +7,7 @@ pub mod log;
 mod losses;
 mod metrics;
 mod outbox;
+mod privileges;
 mod routing;
 mod run;
 mod stream;
@@ -15,6 +16,7 @@ mod window;
 
 pub use config::Config;
 pub use outbox::Destination;
+pub use privileges::shed_privileges;
 pub use routing::ADDED_LABELS;
 pub use run::{Agent, Request, summary};
 pub use target::{Condition, Selector, Target};

@@ -26,7 +26,10 @@ impl Sampler {
         support::architecture()?;
         support::descriptors(options)?;
         Ok(match support::load(options) {
-            Ok(program) => Self::Bpf(Box::new(bpf::Sampler::start(options, program)?)),
+            Ok(program) => {
+                let sampler = bpf::Sampler::start(options, program);
+                Self::Bpf(Box::new(sampler.map_err(support::explain_refusal)?))
+            }
             Err(no_bpf) if options.min_block().is_some() => {
                 return Err(no_bpf.context("--off-cpu needs BPF"));
             }

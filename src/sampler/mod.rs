@@ -5,6 +5,7 @@ mod bpf;
 mod btf;
 mod choice;
 mod counters;
+mod diagnosis;
 mod fallback;
 mod gauge;
 mod handover;
@@ -32,7 +33,7 @@ pub use kernel_names::KernelNames;
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, TaskName};
-pub use support::checks;
+pub use support::{checks, perf_events};
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]

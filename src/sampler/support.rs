@@ -5,11 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 use rustix::thread::CapabilitySet;
 
+use super::diagnosis::Kernel;
 use super::program::Program;
 use super::{Only, Options, Probe, Target, Wants};
-use crate::error::{Help, with_help};
+use crate::error::with_help;
 use crate::perf;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
+use crate::sys::perf_event::Attributes;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const LOWER_PARANOID: &str = "run `sudo sysctl kernel.perf_event_paranoid=2`";
@@ -51,7 +53,7 @@ pub fn checks() -> Vec<Check> {
         identify: false,
         idle: false,
     };
-    let clocks = trigger.open().help(rerun_with_sudo());
+    let clocks = trigger.open().map_err(explain_refusal);
     let outcomes = [
         ("architecture", Ok(std::env::consts::ARCH.into())),
         (
@@ -108,12 +110,51 @@ pub fn load(options: &Options) -> Result<Program> {
             .iter()
             .skip(1)
             .for_each(|line| cause += &format!("\n  {line}"));
-        with_help(
-            format!("cannot load the BPF program: {cause}"),
-            "ebprof needs Linux 5.17 or later with CONFIG_BPF_EVENTS; a container must be allowed \
-             the bpf and perf_event_open calls, as by `docker run --privileged`",
-        )
+        Kernel::running().explain_failed_load(&cause)
     })
+}
+
+/// Whether this thread may open a perf event on a whole CPU.
+pub fn perf_events() -> std::io::Result<()> {
+    // include/uapi/linux/perf_event.h: a software event that counts nothing.
+    let mut dummy = Attributes::default();
+    (dummy.kind, dummy.config) = (1, 9);
+    let cpu = perf::online_cpus().pop_first().unwrap_or(0);
+    perf::PerfEvent::open(dummy, None, cpu).map(drop)
+}
+
+/// Gives a failure to start sampling its remedy, if the kernel refuses all perf events.
+pub fn explain_refusal(failure: anyhow::Error) -> anyhow::Error {
+    let Err(refusal) = perf_events() else {
+        return failure;
+    };
+    let cause = format!("cannot open a perf event: {refusal}");
+    let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
+    let holds = |capability| held.is_ok_and(|held| held.intersects(capability));
+    match (
+        refusal.raw_os_error(),
+        perf::kernel_setting("perf_event_paranoid"),
+    ) {
+        (Some(libc::EACCES), _) if !holds(CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN) => {
+            with_help(cause, rerun_with_sudo())
+        }
+        (Some(libc::EACCES), Some(level @ 3..))
+            if !holds(CapabilitySet::SYS_ADMIN) && crate::sys::perf_broker::pid().is_none() =>
+        {
+            with_help(
+                format!(
+                    "{cause}: kernel.perf_event_paranoid is {level}, at which CAP_PERFMON is not enough"
+                ),
+                format!("grant CAP_SYS_ADMIN too, as the files in deploy/ do; or {LOWER_PARANOID}"),
+            )
+        }
+        (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), _) => with_help(
+            cause,
+            "allow the perf_event_open call in the seccomp, AppArmor or SELinux profile, and run \
+             ebprof outside any user namespace",
+        ),
+        _ => failure,
+    }
 }
 
 /// Whether the fallback sees the kernel's side. Fails if it is forbidden too.

@@ -5,6 +5,7 @@ pub mod account;
 pub mod child;
 pub mod local_time;
 pub mod name_service;
+pub mod perf_broker;
 pub mod perf_event;
 pub mod poll;
 pub mod private_proc;

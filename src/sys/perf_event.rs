@@ -44,26 +44,13 @@ pub struct PerfEvent {
 
 impl PerfEvent {
     /// Watches the thread `tid`, or all threads, while on `cpu`.
-    pub fn open(mut attributes: Attributes, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
-        attributes.size = size_of::<Attributes>() as u32;
-        let (tid, no_group) = (tid.map_or(-1, |tid| tid as libc::c_int), -1 as libc::c_int);
-        let attributes = &raw mut attributes;
-        // SAFETY: `attributes` is as long as it says, and outlives the call.
-        let fd = unsafe {
-            libc::syscall(
-                libc::SYS_perf_event_open,
-                attributes,
-                tid,
-                cpu,
-                no_group,
-                FLAG_FD_CLOEXEC,
-            )
-        };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let fd = unsafe { OwnedFd::from_raw_fd(fd as i32) };
+    pub fn open(attributes: Attributes, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
+        let brokered = tid
+            .is_none()
+            .then(|| super::perf_broker::open(attributes, cpu));
+        let fd = brokered
+            .flatten()
+            .unwrap_or_else(|| open_directly(attributes, tid, cpu))?;
         Ok(Self { fd, cpu })
     }
 
@@ -137,4 +124,31 @@ impl AsFd for PerfEvent {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+/// The system call itself. It allocates nothing, so a forked child may make it.
+pub(super) fn open_directly(
+    mut attributes: Attributes,
+    tid: Option<u32>,
+    cpu: u32,
+) -> io::Result<OwnedFd> {
+    attributes.size = size_of::<Attributes>() as u32;
+    let (tid, no_group) = (tid.map_or(-1, |tid| tid as libc::c_int), -1 as libc::c_int);
+    let attributes = &raw mut attributes;
+    // SAFETY: `attributes` is as long as it says, and outlives the call.
+    let fd = unsafe {
+        libc::syscall(
+            libc::SYS_perf_event_open,
+            attributes,
+            tid,
+            cpu,
+            no_group,
+            FLAG_FD_CLOEXEC,
+        )
+    };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

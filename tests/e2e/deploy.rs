@@ -4,8 +4,10 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::process::Command;
 
-use crate::agent::node::Node;
-use crate::support::folded::Folded;
+use procfs::process::Process;
+use rustix::thread::CapabilitySet;
+
+use crate::agent::node::{Node, written_to};
 use crate::support::scene::{NOBODY, Scene};
 use crate::support::workload::{Running, build};
 use crate::support::{ebprof, succeed};
@@ -33,6 +35,32 @@ fn as_user(uid: u32) -> Command {
     setpriv.args([format!("--reuid={uid}"), format!("--regid={uid}")]);
     setpriv.args(["--clear-groups", "--no-new-privs"]);
     setpriv
+}
+
+/// The capabilities that the unit grants.
+pub fn granted() -> Vec<&'static str> {
+    capabilities("AmbientCapabilities=")
+}
+
+/// ebprof, as the unit starts it; or with a `uid` of 0, as the DaemonSet does.
+pub fn confined(uid: u32, capabilities: &[&str]) -> Command {
+    let list = capabilities.join(",+").to_lowercase();
+    let mut command = as_user(uid);
+    for set in ["--inh-caps", "--ambient-caps", "--bounding-set"] {
+        command.arg(format!("{set}=-all,+{list}"));
+    }
+    command.env_remove("PYROSCOPE_SERVER_ADDRESS");
+    command.arg(ebprof().get_program());
+    command
+}
+
+#[track_caller]
+pub fn assert_no_thread_has_sys_admin(agent: &Process) {
+    for thread in agent.tasks().unwrap() {
+        let status = thread.unwrap().status().unwrap();
+        let held = status.capprm | status.capinh | status.capamb.unwrap();
+        assert_eq!(held & CapabilitySet::SYS_ADMIN.bits(), 0, "{}", status.name);
+    }
 }
 
 #[test]
@@ -84,24 +112,12 @@ fn the_units_capabilities_name_the_kernel_and_another_users_deleted_library() {
     let _running = programs.each_ref().map(start);
     fs::remove_dir_all(path("home")).unwrap();
 
-    let granted = capabilities("AmbientCapabilities=")
-        .join(",+")
-        .to_lowercase();
-    let mut confined = as_user(NOBODY);
-    for set in ["--inh-caps", "--ambient-caps", "--bounding-set"] {
-        confined.arg(format!("{set}=-all,+{granted}"));
-    }
-    confined.env_remove("PYROSCOPE_SERVER_ADDRESS");
-    confined.arg(ebprof().get_program());
-    let agent = node.agent_from(confined, "--output-dir out");
+    let agent = node.agent_from(confined(NOBODY, &granted()), "--output-dir out");
+    assert_no_thread_has_sys_admin(agent.process());
     node.job("clock", 1.0);
     let log = agent.stop();
 
-    let mut text = Vec::new();
-    for file in fs::read_dir(path("out")).unwrap() {
-        text.extend(succeed(ebprof().arg("convert").arg(file.unwrap().path())).stdout);
-    }
-    let profile = Folded::parse(&text);
+    let profile = written_to(&path("out"));
     for stack in ["main;library_work;original", "vfs_read_[k]"] {
         assert!(profile.under(stack) > 0, "no {stack}:\n{profile}{log}");
     }

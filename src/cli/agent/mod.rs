@@ -25,6 +25,7 @@ use crate::http::Env;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::pyroscope::{Client, Labels, MAX_LABELS};
 use crate::session::View;
+use crate::sys::perf_broker;
 use file::File;
 use settings::Settings;
 
@@ -90,6 +91,7 @@ struct Selection {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    agent::shed_privileges()?;
     let limit = signals::Limit::default();
     let config = args.load()?;
     let view = View {
@@ -223,8 +225,9 @@ impl Selection {
         }
         let mut excluded = read("--exclude", &self.exclude, Selector::command_line)?;
         if !self.command_line.is_empty() {
-            // The pattern is in the agent's own command line.
-            excluded.push(Selector::Pid(std::process::id()));
+            // The pattern is in the agent's own command line, which its child shares.
+            let own = [std::process::id()].into_iter().chain(perf_broker::pid());
+            excluded.extend(own.map(Selector::Pid));
         }
         for target in &mut targets {
             target.conditions.extend(condition(excluded.clone(), true));

@@ -3,8 +3,11 @@
 //! An emulated CPU is twenty times slower, and misses ticks whenever its host is busy. So these
 //! sample slowly, and are strict about each stack rather than about their number.
 
+mod agent;
 mod sampler;
 mod settings;
+// The tests run in the order of their names, and nothing can sample after this one.
+mod with_lockdown;
 
 #[track_caller]
 fn assert_in_vm() {

@@ -13,17 +13,17 @@ use crate::support::scene::{NOBODY, assert_fails};
 use crate::support::workload::{Built, Running};
 use crate::support::{ebprof, text};
 
-const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
+pub const SECOND_CPU: &str = "/sys/devices/system/cpu/cpu1/online";
 const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
-const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
+pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const KPTR_RESTRICT: &str = "/proc/sys/kernel/kptr_restrict";
 const IN_KERNEL: [&str; 5] = ["dd", "if=/dev/urandom", "of=/dev/null", "bs=1M", "count=20"];
 
 /// Holds until it is dropped.
-struct Setting(&'static str, String);
+pub struct Setting(&'static str, String);
 
 impl Setting {
-    fn new(path: &'static str, value: &str) -> Self {
+    pub fn new(path: &'static str, value: &str) -> Self {
         assert_in_vm();
         let before = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
+use std::process::{Command, Stdio};
 
 use super::node::{Endpoint, Node, assert_jobs, dropped_in, jobs_by_service, of_service, total_ns};
 use crate::support::cgroup::{Group, new_id};
 use crate::support::pyroscope::Pyroscope;
 use crate::support::succeed;
+use crate::support::workload::Running;
 
 const JOB_SECONDS: f64 = 0.1;
 const POD_UID: &str = "0b5c1d52-7c1e-4f6a-9d38-5e2f6a7b8c9d";
@@ -231,4 +233,29 @@ fn without_names_nothing_that_may_be_excluded_is_sent_and_all_of_it_is_counted()
         counted,
         "{log}"
     );
+}
+
+#[test]
+fn a_stalled_host_root_costs_only_the_names() {
+    let (node, server, endpoint) = (Node::new(), Pyroscope::start(), Endpoint::new());
+    let containers = Containers::new(&node);
+    // Nothing ever answers for this mount.
+    let script = "exec 3<>/dev/fuse && mount -cni -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 \
+                  none host/var && echo ready && exec cat";
+    let mut holder = node.inside(Command::new("sh").args(["-c", script]));
+    let _holder = Running::start(holder.stdin(Stdio::piped()));
+    let agent = node.agent(&format!(
+        "--url {} --listen {} -F 499 --interval 100ms --host-root host",
+        server.url, endpoint.0
+    ));
+    containers.run_jobs(&node);
+    endpoint.samples_after_a_window();
+    agent.stop();
+    let expected = [
+        ("job-docker", "docker"),
+        ("job-pod", "pod"),
+        ("job-group", "group"),
+        ("job-plain", "plain"),
+    ];
+    assert_jobs(&server, &expected);
 }

@@ -171,6 +171,8 @@ mod tests {
             Layout {
                 runtime,
                 code_type,
+                hidden: [0; 2],
+                evaluator: [0; 2],
                 offsets,
             },
             bytes,

@@ -75,6 +75,12 @@ impl Target {
         any(failures).map(|fails| !fails)
     }
 
+    /// Whether it has a cgroup selector that cannot be applied to the process.
+    pub fn lacks_cgroup(&self, subject: &Subject) -> bool {
+        let mut selectors = self.conditions.iter().flat_map(|c| &c.any_of);
+        selectors.any(|s| matches!(s, Selector::Cgroup(_)) && s.selects(subject).is_none())
+    }
+
     /// The PIDs that it lists, and whether each is excluded.
     pub fn pids(&self) -> impl Iterator<Item = (u32, bool)> {
         self.conditions.iter().flat_map(|condition| {
@@ -132,7 +138,7 @@ impl Selector {
         whole(pattern).map(Self::Pod)
     }
 
-    /// `None` if that takes an identity or a name that is not known.
+    /// `None` if that takes an identity, a name or a path that is not known.
     fn selects(&self, subject: &Subject) -> Option<bool> {
         let fits = |regex: &Regex, name: &Option<String>, is_missing: bool| match name {
             Some(name) => Some(regex.is_match(name)),
@@ -146,8 +152,13 @@ impl Selector {
                 Some(regex.is_match(&identity.command_line))
             }
             (Self::Cgroup(top), Some(identity)) => {
-                let mut paths = identity.cgroups.iter();
-                Some(paths.any(|path| Path::new(path).starts_with(top)))
+                let is_outside = |path: &Path| path.starts_with("/..");
+                any(identity.cgroups.iter().map(Path::new).map(|path| {
+                    // Our cgroup namespace hides the first parts of a path that is outside it.
+                    let is_hidden = is_outside(path) && !is_outside(top);
+                    let is_below = path.starts_with(top);
+                    (is_below || !is_hidden).then_some(is_below)
+                }))
             }
             (Self::Container { name, id }, _) => {
                 let ids = place.container_id.as_ref().zip(id.as_ref());

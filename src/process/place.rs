@@ -42,6 +42,12 @@ pub struct Place {
     pub age: Option<Duration>,
 }
 
+impl Place {
+    pub fn lacks_names(&self) -> bool {
+        self.lacks_container || self.lacks_pod
+    }
+}
+
 /// What a cgroup's path says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Ids {

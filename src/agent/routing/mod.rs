@@ -34,6 +34,9 @@ const WAIT_FOR_LABELS: Duration = Duration::from_secs(10);
 const WAIT_FOR_DECISION: Duration = Duration::from_mins(5);
 /// How long the end of a window waits for the node's files.
 const WAIT_FOR_FILES: Duration = Duration::from_millis(500);
+const HIDDEN_CGROUP: &str = "the targets select or exclude by cgroup, and the agent's cgroup \
+    namespace hides the paths of other processes; help: go by container, namespace or pod, or run \
+    the agent with `--cgroupns=host`";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Series {
@@ -145,7 +148,7 @@ impl Router {
         }
         let place = self.node.place(identity, now);
         let verdict = self.judge(sample, &place);
-        let is_open = (place.lacks_container || place.lacks_pod) && verdict != Verdict::Ignore;
+        let is_open = place.lacks_names() && verdict != Verdict::Ignore;
         if is_open && place.age >= Some(WAIT_FOR_LABELS) && !self.has_warned {
             self.has_warned = true;
             log::event(Level::Warning, self.explain(sample, &place));
@@ -180,10 +183,11 @@ impl Router {
             identity: sample.identity.as_deref(),
             place,
         };
-        let (mut all, mut is_undecided) = (Vec::<Series>::new(), false);
+        let (mut all, mut is_undecided, mut lacks_cgroup) = (Vec::<Series>::new(), false, false);
         for (index, target) in self.targets.iter().enumerate() {
             let matches = target.matches(&subject);
             is_undecided |= matches.is_none();
+            lacks_cgroup |= matches.is_none() && target.lacks_cgroup(&subject);
             if matches == Some(true) {
                 let series = series(index, target, sample, place);
                 match all.iter_mut().find(|other| other.labels == series.labels) {
@@ -192,8 +196,8 @@ impl Router {
                 }
             }
         }
-        let is_younger = |limit| place.age.is_some_and(|age| age < limit);
-        let is_early = (place.lacks_container || place.lacks_pod) && is_younger(WAIT_FOR_LABELS);
+        let is_younger = |limit| place.lacks_names() && place.age.is_some_and(|age| age < limit);
+        let is_early = is_younger(WAIT_FOR_LABELS);
         match (subject.identity, is_undecided) {
             (None, true) => Verdict::Unidentified(all.into()),
             (Some(_), false) if all.is_empty() => Verdict::Ignore,
@@ -202,11 +206,14 @@ impl Router {
                 is_early,
                 undecided: is_undecided.then(|| Undecided {
                     has_hope: is_younger(WAIT_FOR_DECISION),
-                    explanation: format!(
-                        "the targets select or exclude by name, and {}",
-                        self.explain(sample, place)
-                    )
-                    .into(),
+                    explanation: match lacks_cgroup {
+                        true => HIDDEN_CGROUP.into(),
+                        false => format!(
+                            "the targets select or exclude by name, and {}",
+                            self.explain(sample, place)
+                        )
+                        .into(),
+                    },
                 }),
             })),
             _ => Verdict::To(all.into()),

@@ -140,6 +140,20 @@ fn a_missing_name_neither_passes_an_exclusion_nor_fails_a_selection() {
     }
 }
 
+#[test]
+fn a_path_that_the_cgroup_namespace_hides_passes_no_exclusion() {
+    for (excluded, cgroup, expected) in [
+        ("/system.slice", "/../../system.slice/a", "undecided"),
+        ("/../../system.slice", "/../../system.slice/a", "Ignore"),
+        ("/../../system.slice", "/../../user.slice", "sh"),
+        ("/system.slice", "/user.slice", "sh"),
+    ] {
+        let target = target("", &[(false, Selector::Cgroup(excluded.into()))]);
+        let verdict = router(vec![target]).route(&sample("sh", cgroup), Instant::now());
+        assert_eq!(words(verdict), expected, "{excluded} {cgroup}");
+    }
+}
+
 /// A Docker container whose name the node does not have yet.
 struct Late {
     host: tempfile::TempDir,

@@ -295,7 +295,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__convert)
-            opts="-o -F -q -h --output --format --lines --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --quiet --help"
+            opts="-o -F -q -h --output --format --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -311,6 +311,10 @@ _ebprof() {
                     ;;
                 --format)
                     COMPREPLY=($(compgen -W "folded svg pprof speedscope" -- "${cur}"))
+                    return 0
+                    ;;
+                --type)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --unit)
@@ -330,6 +334,10 @@ _ebprof() {
                     return 0
                     ;;
                 --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -357,7 +365,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__diff)
-            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --quiet --help"
+            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --quiet --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -395,6 +403,10 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --type)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
                     return 0
@@ -412,6 +424,10 @@ _ebprof() {
                     return 0
                     ;;
                 --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -585,12 +601,16 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__push)
-            opts="-F -q -h --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
+            opts="-F -q -h --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --type)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
                     return 0
@@ -608,6 +628,10 @@ _ebprof() {
                     return 0
                     ;;
                 --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -763,7 +787,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__report)
-            opts="-o -n -F -h --output --limit --sort --lines --unit --map --kernel-stack --prints --event --periods --frequency --off-cpu --from --until --help"
+            opts="-o -n -F -h --output --limit --sort --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -789,6 +813,10 @@ _ebprof() {
                     COMPREPLY=($(compgen -W "self total" -- "${cur}"))
                     return 0
                     ;;
+                --type)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --unit)
                     COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
                     return 0
@@ -806,6 +834,10 @@ _ebprof() {
                     return 0
                     ;;
                 --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -833,7 +865,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --unit --map --kernel-stack --prints --event --periods --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --stats --as-root --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --type --unit --map --kernel-stack --prints --event --periods --max-memory --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --stats --as-root --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -848,6 +880,10 @@ _ebprof() {
                     return 0
                     ;;
                 --title)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --type)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -868,6 +904,10 @@ _ebprof() {
                     return 0
                     ;;
                 --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

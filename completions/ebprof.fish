@@ -87,7 +87,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Und
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l title -d 'The graph\'s title [default: what was recorded, for how long and at what rate]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
 ms\t''"
@@ -98,6 +99,7 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
 last\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l max-memory -d 'Refuse a profile that needs more memory than this [default: 1.5GiB]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s p -l pid -d 'Record these processes, with their threads and their descendants, present and future' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path or line of /proc/PID/cgroup' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
@@ -124,7 +126,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l off-cpu -d 'Record
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
 ms\t''"
@@ -135,8 +138,9 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
 last\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l max-memory -d 'Refuse a profile that needs more memory than this [default: 1.5GiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s F -l frequency -d 'The rate at which a folded file was sampled [default: what its first line says, else 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l from -d 'For convert and push, when the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l retries -d 'How often to repeat a request whose failure may pass' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
@@ -191,7 +195,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many functions; 0 shows all' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l sort -d 'What to rank the functions by' -r -f -a "self\t'Time in the function itself'
 total\t'Time in the function and all that it calls'"
-complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
 ms\t''"
@@ -202,8 +207,9 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
 last\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l max-memory -d 'Refuse a profile that needs more memory than this [default: 1.5GiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s F -l frequency -d 'The rate at which a folded file was sampled [default: what its first line says, else 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l from -d 'For convert and push, when the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
@@ -219,7 +225,8 @@ markdown\t''
 json\t''
 svg\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
-complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
 ms\t''"
@@ -230,7 +237,8 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
 last\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s F -l frequency -d 'The rate at which folded files were sampled [default: 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l max-memory -d 'Refuse a profile that needs more memory than this [default: 1.5GiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s F -l frequency -d 'The rate at which folded files were sampled [default: what their first lines say, else 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l absolute -d 'Compare CPU time instead of shares, for a fixed workload'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l off-cpu -d 'Folded files hold time spent blocked, in microseconds unless --unit says otherwise'
@@ -241,7 +249,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'Wha
 svg\t'A flame graph'
 pprof\t'Gzipped protobuf, for pprof and Pyroscope'
 speedscope\t'JSON for the speedscope viewer'"
-complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l unit -d 'What the counts of a folded file are [default: samples]' -r -f -a "samples\t''
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
 ns\t''
 us\t''
 ms\t''"
@@ -252,8 +261,9 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l prints -d 'What counts of a map that bpftrace printed several times [default: told by its counts]' -r -f -a "sum\t''
 last\t''"
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l event -d 'The event to read from `perf script` text [default: a clock or cycles, else the first]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s F -l frequency -d 'The rate at which a folded file was sampled [default: 99]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l from -d 'When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l max-memory -d 'Refuse a profile that needs more memory than this [default: 1.5GiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s F -l frequency -d 'The rate at which a folded file was sampled [default: what its first line says, else 99]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l from -d 'For convert and push, when the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l until -d 'When the profile ended, written like --from [default: now]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add the source file and line to each name, if the profile has them'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'

@@ -66,7 +66,7 @@ pub fn save(
     Ok(())
 }
 
-/// Says only what is known: folded text has no duration or rate.
+/// Says only what is known: folded text has no duration, and may have no rate.
 pub fn title(source: &Path, profile: &Profile) -> String {
     let mut title = match source.file_name().filter(|_| !input::is_stdin(source)) {
         Some(name) => name.display().to_string(),

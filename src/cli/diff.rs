@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use super::encoding::check_extension;
 use super::input::{self, InputArgs, UnitArgs};
 use super::output::Output;
 use super::say;
 use crate::analysis::diff::{self, BASE, NEW, Settings, Table, render};
 use crate::error::with_help;
-use crate::format::differential;
+use crate::format::{Reading, Source, differential, folded::Header};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -53,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     counts: UnitArgs,
 
-    /// The rate at which folded files were sampled [default: 99]
+    /// The rate at which folded files were sampled [default: what their first lines say, else 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
 
@@ -76,6 +77,7 @@ enum Format {
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
     let sides = args.sides()?;
+    let format = args.format()?;
     let output = Output::open(args.output.as_deref())?;
     let reader = InputArgs {
         counts: args.counts.clone(),
@@ -83,20 +85,15 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         off_cpu: args.off_cpu,
         ..InputArgs::default()
     };
-    let mut table = Table::default();
-    for side in [BASE, NEW] {
-        for path in sides[side] {
-            table.add(side, &reader.load(path)?, &input::name(path))?;
-        }
-    }
+    let (mut table, assumptions) = load(&reader, sides)?;
     let settings = Settings {
         threshold: args.threshold,
         absolute: args.absolute,
         include: args.include.clone(),
         exclude: args.exclude.clone(),
     };
-    let comparison = diff::compare(&mut table, &settings)?;
-    let format = args.format();
+    let mut comparison = diff::compare(&mut table, &settings)?;
+    comparison.warnings.extend(assumptions);
     let is_shown = format == Format::Text && output.is_stdout();
     output.write(&|out| match format {
         Format::Text => Ok(render::text(&comparison, out)?),
@@ -147,16 +144,67 @@ impl Args {
         Ok(sides)
     }
 
-    fn format(&self) -> Format {
+    fn format(&self) -> anyhow::Result<Format> {
+        if let Some(format) = self.format {
+            return Ok(format);
+        }
         let extension = self.output.as_deref().and_then(Path::extension);
-        self.format
-            .unwrap_or(match extension.and_then(|e| e.to_str()) {
-                Some("md") => Format::Markdown,
-                Some("json") => Format::Json,
-                Some("svg") => Format::Svg,
-                _ => Format::Text,
-            })
+        let extension = extension.map(|text| text.to_string_lossy().to_lowercase());
+        Ok(match extension.as_deref() {
+            Some("md") => Format::Markdown,
+            Some("json") => Format::Json,
+            Some("svg") => Format::Svg,
+            _ => check_extension(self.output.as_deref(), "txt").map(|()| Format::Text)?,
+        })
     }
+}
+
+/// Reads both sides. A file that does not say what it holds is taken to be like a folded file that
+/// does, since a stored baseline may be older than that line. Also returns what was so assumed.
+fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(Table, Vec<String>)> {
+    let mut runs: Vec<(usize, &Path, Reading)> = Vec::new();
+    for side in [BASE, NEW] {
+        for path in sides[side] {
+            runs.push((side, path, reader.counts.read(path)?));
+        }
+    }
+    let models = [BASE, NEW].map(|side| {
+        let with_header = runs
+            .iter()
+            .filter(|run| run.2.source == Source::FoldedWithHeader);
+        let model = with_header.min_by_key(|run| run.0 != side);
+        model.map(|run| run.2.profile.meta.clone())
+    });
+    let (mut table, mut assumptions) = (Table::default(), Vec::new());
+    for (
+        side,
+        path,
+        Reading {
+            mut profile,
+            source,
+            ..
+        },
+    ) in runs
+    {
+        let model = models[side].clone().filter(|_| !source.states_type());
+        let own = model.map(|model| std::mem::replace(&mut profile.meta, model));
+        reader.override_meta(&mut profile.meta, source, path)?;
+        // The options may have said all that the model does.
+        if let Some(mut own) = own
+            && (reader.override_meta(&mut own, source, path).is_err() || own != profile.meta)
+            && let Some(header) = Header::of(&profile.meta)
+        {
+            let which = if side == BASE { "base" } else { "new" };
+            assumptions.push(format!(
+                "a {which} profile does not say what it holds, so it is assumed to be like the \
+                 one that does: {}; if it is not, start it with its own `# ebprof` line",
+                header.fields()
+            ));
+        }
+        table.add(side, &profile, &input::name(path))?;
+    }
+    assumptions.dedup();
+    Ok((table, assumptions))
 }
 
 fn parse_threshold(text: &str) -> Result<f64, &'static str> {

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::output::Output;
+use super::say;
 use crate::error::with_help;
 use crate::format;
 use crate::profile::Profile;
@@ -23,8 +24,11 @@ pub struct FormatArgs {
 impl FormatArgs {
     pub fn open(&self) -> anyhow::Result<(Output, Format)> {
         let path = self.output.as_deref();
-        let output = Output::open(path)?;
         let format = self.format.unwrap_or_else(|| Format::for_path(path));
+        if self.format.is_none() {
+            check_extension(path, format.extension())?;
+        }
+        let output = Output::open(path)?;
         if format == Format::Pprof && output.is_terminal() {
             return Err(with_help(
                 "cannot write pprof to a terminal: it is binary",
@@ -33,6 +37,35 @@ impl FormatArgs {
         }
         Ok((output, format))
     }
+}
+
+/// The extensions by which a name promises a format, other than a web page's.
+const TELLING_EXTENSIONS: [&str; 16] = [
+    "folded", "svg", "pprof", "json", "md", "pb", "gz", "zst", "xz", "zip", "png", "jpg", "jpeg",
+    "pdf", "csv", "jfr",
+];
+
+/// Keeps a file from silently getting another format than its name says. `written` is the usual
+/// extension of what it is about to get.
+pub fn check_extension(path: Option<&Path>, written: &str) -> anyhow::Result<()> {
+    let Some((path, extension)) = path.and_then(|path| Some((path, path.extension()?))) else {
+        return Ok(());
+    };
+    let (name, extension) = (path.display(), extension.to_string_lossy().to_lowercase());
+    if matches!(&*extension, "html" | "htm") {
+        return Err(with_help(
+            format!("cannot write {name}: HTML is not one of ebprof's formats"),
+            "for a flame graph that opens in a browser, write a file whose name ends in .svg",
+        ));
+    }
+    let fits = extension == written || (written == "pprof" && extension == "gz");
+    if !fits && TELLING_EXTENSIONS.contains(&&*extension) {
+        say(format_args!(
+            "warning: {name} gets the content of a .{written} file, not of a .{extension} file\n\
+             help: --help lists what this command can write"
+        ));
+    }
+    Ok(())
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,22 +1,32 @@
-//! Loads a profile from a file or stdin, with the options that say what folded text cannot.
+//! Loads a profile from a file or stdin, with the options that choose from it or say what it holds.
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use clap::builder::PossibleValue;
 
-use super::say;
-use crate::error::{Help, printable, with_help};
-use crate::format::{self, KernelStack, Options, Prints};
+use super::time_range::TimeRange;
+use super::values::parse_size;
+use super::{ERROR, say};
+use crate::error::{self, Help, with_help};
+use crate::format::{self, KernelStack, Options, Prints, Reading, Source};
 use crate::profile::{Meta, Profile, SampleType, Unit};
+use crate::sys::memory_limit;
+
+/// This leaves room for the program itself in a container of 2 GB.
+const DEFAULT_MAX_MEMORY: u64 = 1536 << 20;
 
 /// What counts, and in what unit. Commands that also record take `-F` from their recording options.
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct UnitArgs {
-    /// What the counts of a folded file are [default: samples]
+    /// Which sample type of a pprof file to read [default: the file's own default, else CPU time,
+    /// else the last]
+    #[arg(long = "type", value_name = "NAME")]
+    sample_type: Option<String>,
+
+    /// What the counts of a folded file are [default: what its first line says, else samples]
     #[arg(long, value_enum, value_name = "UNIT")]
     pub unit: Option<UnitName>,
 
@@ -39,6 +49,10 @@ pub struct UnitArgs {
     /// Weigh the samples in `perf script` text by their periods, even if those are not times
     #[arg(long)]
     periods: bool,
+
+    /// Refuse a profile that needs more memory than this [default: 1.5GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_memory: Option<u64>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug)]
@@ -81,7 +95,7 @@ pub struct InputArgs {
     #[command(flatten)]
     pub counts: UnitArgs,
 
-    /// The rate at which a folded file was sampled [default: 99]
+    /// The rate at which a folded file was sampled [default: what its first line says, else 99]
     #[arg(short = 'F', long, value_name = "HZ",
           value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
     pub frequency: Option<u32>,
@@ -90,98 +104,127 @@ pub struct InputArgs {
     #[arg(long)]
     pub off_cpu: bool,
 
-    /// When the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub from: Option<SystemTime>,
-
-    /// When the profile ended, written like --from [default: now]
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    pub until: Option<SystemTime>,
+    #[command(flatten)]
+    pub times: TimeRange,
 }
 
 impl InputArgs {
     /// Reads `path`, or stdin for `-`. What the options say overrides what the file says.
     pub fn load(&self, path: &Path) -> anyhow::Result<Profile> {
-        let duration = self.duration()?;
-        let mut profile = self.counts.read(path, self.off_cpu)?;
-        let meta = &mut profile.meta;
-        meta.frequency_hz = self.frequency.or(meta.frequency_hz);
-        meta.duration = duration.or(meta.duration);
-        let before_end = |end: SystemTime| end.checked_sub(meta.duration.unwrap_or_default());
-        meta.start = self.from.or(self.until.and_then(before_end)).or(meta.start);
+        let reading = self.counts.read(path)?;
+        let mut profile = reading.profile;
+        self.override_meta(&mut profile.meta, reading.source, path)?;
         Ok(profile)
     }
 
-    fn duration(&self) -> anyhow::Result<Option<Duration>> {
-        match (self.from, self.until) {
-            (Some(from), Some(until)) => until.duration_since(from).map(Some).map_err(|_| {
-                with_help(
-                    "--until is before --from",
-                    "give the earlier time to --from",
-                )
-            }),
-            (Some(from), None) => Ok(from.elapsed().ok()),
-            (None, _) => Ok(None),
+    /// Applies the options to what an input of this `source` said of itself.
+    pub fn override_meta(
+        &self,
+        meta: &mut Meta,
+        source: Source,
+        path: &Path,
+    ) -> anyhow::Result<()> {
+        if self.off_cpu {
+            mark_off_cpu(meta, source, path)?;
         }
+        if let Some(wanted) = &self.counts.sample_type
+            && source != Source::Pprof
+            && !meta.sample_type.is_named(wanted)
+        {
+            let held = meta.sample_type.description();
+            return Err(with_help(
+                format!(
+                    "{} has no sample type `{wanted}`: it holds only {held}",
+                    name(path)
+                ),
+                "leave out --type, which chooses among the types of a pprof file",
+            ));
+        }
+        if let Some(unit) = self.counts.unit {
+            meta.sample_type.unit = match unit {
+                UnitName::Samples => Unit::Samples,
+                UnitName::Ns => Unit::Nanoseconds,
+                UnitName::Us => Unit::Microseconds,
+                UnitName::Ms => Unit::Milliseconds,
+            };
+        }
+        meta.frequency_hz = self.frequency.or(meta.frequency_hz);
+        self.times.stamp(meta)
     }
 }
 
 impl UnitArgs {
-    /// Reads `path`, or stdin for `-`, and prints the reader's warnings.
-    pub fn read(&self, path: &Path, off_cpu: bool) -> anyhow::Result<Profile> {
+    /// Reads `path`, or stdin for `-`, and prints the reader's warnings. From then on the process
+    /// keeps to the limit on memory.
+    pub fn read(&self, path: &Path) -> anyhow::Result<Reading> {
+        self.limit_memory()?;
         let options = Options {
+            sample_type: self.sample_type.clone(),
             map: self.map.clone(),
             kernel_stack: self.kernel_stack,
             prints: self.prints,
             event: self.event.clone(),
             periods: self.periods,
         };
-        let mut reading = read(path, &options)?;
+        let reading = read(path, &options)?;
         for warning in &reading.warnings {
-            say(printable(&format!("warning: {}: {warning}", name(path))));
+            say(format_args!("warning: {}: {warning}", name(path)));
         }
-        if off_cpu {
-            mark_off_cpu(&mut reading.profile.meta, path)?;
-        }
-        self.apply(&mut reading.profile.meta);
-        Ok(reading.profile)
+        Ok(reading)
+    }
+
+    fn limit_memory(&self) -> anyhow::Result<()> {
+        let own = self.max_memory.unwrap_or(DEFAULT_MAX_MEMORY);
+        let (bytes, remedy) = match memory_limit::inherited() {
+            Some(bytes) if bytes < own => (bytes, "raise `ulimit -v` or `ulimit -d`"),
+            _ => (own, "raise it with --max-memory"),
+        };
+        let refusal = with_help(
+            format!(
+                "the profile is too large: it needs more than the memory limit of {} MiB",
+                bytes >> 20
+            ),
+            format!("if you trust the input, {remedy}"),
+        );
+        memory_limit::set(bytes, error::render(&refusal), ERROR).context("cannot limit memory")
     }
 
     /// One of these options, if any was given.
     pub fn given(&self) -> Option<&'static str> {
         let options = [
+            ("--type", self.sample_type.is_some()),
             ("--unit", self.unit.is_some()),
             ("--map", self.map.is_some()),
             ("--kernel-stack", self.kernel_stack.is_some()),
             ("--prints", self.prints.is_some()),
             ("--event", self.event.is_some()),
             ("--periods", self.periods),
+            ("--max-memory", self.max_memory.is_some()),
         ];
         options
             .into_iter()
             .find_map(|(name, given)| given.then_some(name))
     }
-
-    fn apply(&self, meta: &mut Meta) {
-        meta.sample_type.unit = match self.unit {
-            Some(UnitName::Samples) => Unit::Samples,
-            Some(UnitName::Ns) => Unit::Nanoseconds,
-            Some(UnitName::Us) => Unit::Microseconds,
-            Some(UnitName::Ms) => Unit::Milliseconds,
-            None => return,
-        };
-    }
 }
 
-fn mark_off_cpu(meta: &mut Meta, path: &Path) -> anyhow::Result<()> {
-    if meta.sample_type.is_cpu() && meta.frequency_hz.is_some() {
-        return Err(with_help(
-            format!("--off-cpu does not fit {}: it is a CPU profile", name(path)),
-            "leave out --off-cpu, or give it to `ebprof record` for an off-CPU profile",
-        ));
+fn mark_off_cpu(meta: &mut Meta, source: Source, path: &Path) -> anyhow::Result<()> {
+    let held = &meta.sample_type;
+    if matches!(source, Source::Pprof | Source::PerfScript) {
+        if (held.is_cpu() && meta.frequency_hz.is_some()) || meta.weight_ns().is_none() {
+            let held = match held.is_cpu() {
+                true => "it is a CPU profile".to_owned(),
+                false => format!("it holds {held}"),
+            };
+            return Err(with_help(
+                format!("--off-cpu does not fit {}: {held}", name(path)),
+                "leave out --off-cpu, or give it to `ebprof record` for an off-CPU profile",
+            ));
+        }
+    } else if !held.is_off_cpu() {
+        meta.frequency_hz = None;
     }
     let unit = std::mem::replace(&mut meta.sample_type, SampleType::OFF_CPU).unit;
-    if unit != Unit::Samples || meta.frequency_hz.is_some() {
+    if unit.nanoseconds().is_some() || meta.frequency_hz.is_some() {
         meta.sample_type.unit = unit;
     }
     Ok(())
@@ -200,7 +243,7 @@ pub fn name(path: &Path) -> String {
     }
 }
 
-fn read(path: &Path, options: &Options) -> anyhow::Result<format::Reading> {
+fn read(path: &Path, options: &Options) -> anyhow::Result<Reading> {
     let name = name(path);
     if is_stdin(path) {
         if io::stdin().is_terminal() {
@@ -223,80 +266,4 @@ fn read(path: &Path, options: &Options) -> anyhow::Result<format::Reading> {
         .with_context(|| format!("cannot open {name}"))
         .help("name a profile that you may read, or `-` for stdin")?;
     format::read_with(&mut BufReader::with_capacity(1 << 16, file), &name, options)
-}
-
-fn parse_time(text: &str) -> Result<SystemTime, String> {
-    let time = if text == "now" {
-        Some(SystemTime::now())
-    } else if let Some(ago) = text.strip_prefix("now-") {
-        let ago = humantime::parse_duration(ago).ok();
-        ago.and_then(|ago| SystemTime::now().checked_sub(ago))
-    } else {
-        unix_time(text).or_else(|| rfc3339(text))
-    };
-    // pprof counts nanoseconds since 1970 in 63 bits.
-    let fits = |time: &SystemTime| {
-        let since = time.duration_since(SystemTime::UNIX_EPOCH);
-        since.is_ok_and(|since| i64::try_from(since.as_nanos()).is_ok())
-    };
-    time.filter(fits).ok_or_else(|| {
-        "expected a time such as 2030-01-31T12:00:00Z, 1896091200, now or now-5m".to_owned()
-    })
-}
-
-/// Seconds, or by the number of digits milliseconds, microseconds or nanoseconds.
-fn unix_time(text: &str) -> Option<SystemTime> {
-    let since = match (text.parse(), text.len()) {
-        (Ok(count), 13) => Duration::from_millis(count),
-        (Ok(count), 16) => Duration::from_micros(count),
-        (Ok(count), 19) => Duration::from_nanos(count),
-        _ => Duration::try_from_secs_f64(text.parse().ok()?).ok()?,
-    };
-    SystemTime::UNIX_EPOCH.checked_add(since)
-}
-
-/// humantime reads only UTC, and `date -Iseconds` prints an offset.
-fn rfc3339(text: &str) -> Option<SystemTime> {
-    let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
-    let Some((hours, minutes)) = offset
-        .strip_prefix(['+', '-'])
-        .and_then(|o| o.split_once(':'))
-    else {
-        return humantime::parse_rfc3339_weak(text).ok();
-    };
-    let shift = Duration::from_mins(hours.parse::<u64>().ok()? * 60 + minutes.parse::<u64>().ok()?);
-    let local = humantime::parse_rfc3339_weak(local).ok()?;
-    if offset.starts_with('+') {
-        local.checked_sub(shift)
-    } else {
-        local.checked_add(shift)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_spelling_of_a_time_agrees() {
-        let noon = SystemTime::UNIX_EPOCH + Duration::from_secs(1_896_091_200);
-        for text in [
-            "2030-01-31T12:00:00Z",
-            "2030-01-31 12:00:00",
-            "2030-01-31T17:30:00+05:30",
-            "2030-01-31T04:00:00-08:00",
-            "1896091200",
-            "1896091200.0",
-            "1896091200000",
-            "1896091200000000",
-            "1896091200000000000",
-        ] {
-            assert_eq!(parse_time(text), Ok(noon), "{text}");
-        }
-        let ago = parse_time("now-5m").unwrap().elapsed().unwrap();
-        assert_eq!(ago.as_secs() / 60, 5);
-        for text in ["", "soon", "-5", "1e18", "now-", "now-99y", "ééééééé"] {
-            assert!(parse_time(text).is_err(), "{text}");
-        }
-    }
 }

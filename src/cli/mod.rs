@@ -23,6 +23,7 @@ mod sudo;
 mod summary;
 mod svg;
 mod symbols;
+mod time_range;
 mod values;
 
 use std::fmt;

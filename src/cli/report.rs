@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::convert::warn_if_empty;
+use super::encoding::check_extension;
 use super::input::InputArgs;
 use super::output::Output;
 use crate::analysis::report::{Order, Report};
@@ -43,6 +44,8 @@ enum Column {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    args.reading.times.refuse_selection()?;
+    check_extension(args.output.as_deref(), "txt")?;
     let output = Output::open(args.output.as_deref())?;
     let mut profile = args.reading.load(&args.input)?;
     profile.meta.show_lines = args.lines;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, fstat};
 
 use super::convert::{save, title};
-use super::encoding::Format;
-use super::input::{self, UnitArgs};
+use super::encoding::{Format, check_extension};
+use super::input::{self, InputArgs, UnitArgs};
 use super::output::Output;
 use super::record::Job;
 use super::sampling::Sampling;
@@ -44,6 +44,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
+    check_extension(args.output.as_deref(), "svg")?;
     let default = io::stdout().is_terminal().then_some(DEFAULT_FILE.as_ref());
     let output = Output::open(args.output.as_deref().or(default))?;
     match args.source() {
@@ -88,9 +89,14 @@ fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
             format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
         ));
     }
-    let mut profile = args.counts.read(source, args.sampling.off_cpu)?;
+    let reader = InputArgs {
+        counts: args.counts.clone(),
+        frequency: args.sampling.frequency,
+        off_cpu: args.sampling.off_cpu,
+        ..InputArgs::default()
+    };
+    let mut profile = reader.load(source)?;
     profile.meta.show_lines = args.sampling.lines;
-    profile.meta.frequency_hz = args.sampling.frequency.or(profile.meta.frequency_hz);
     if profile.total() == 0 {
         say(format_args!(
             "warning: no samples: {name} has none\n\

@@ -16,13 +16,13 @@ mod text;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use anyhow::Context;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::error::with_help;
 use crate::profile::Profile;
 pub use options::{KernelStack, Options, Prints};
-use text::detect::{self, Kind};
-use text::utf16;
+use text::detect::{self, TextFormat};
 
 /// The name of a frame that has none, and the only frame of a stack that has none.
 pub const UNKNOWN: &str = "[unknown]";
@@ -31,10 +31,29 @@ pub const UNKNOWN: &str = "[unknown]";
 const HEAD_BYTES: u64 = 4096;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
+/// The format of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Without the line that says what it holds.
+    Folded,
+    FoldedWithHeader,
+    Bpftrace,
+    PerfScript,
+    Pprof,
+}
+
+impl Source {
+    /// Whether such an input says what its weights are.
+    pub fn states_type(self) -> bool {
+        !matches!(self, Self::Folded | Self::Bpftrace)
+    }
+}
+
 /// A profile, and what its reader passed over or had to assume.
 #[derive(Debug)]
 pub struct Reading {
     pub profile: Profile,
+    pub source: Source,
     /// Each may end in a `help:` line.
     pub warnings: Vec<String>,
 }
@@ -45,7 +64,9 @@ pub fn read_with(
     name: &str,
     options: &Options,
 ) -> anyhow::Result<Reading> {
-    read_any(reader, options).with_context(|| format!("cannot read {name}"))
+    let mut reading = read_any(reader, options).with_context(|| format!("cannot read {name}"))?;
+    reading.warnings.extend(options.unused_by(reading.source));
+    Ok(reading)
 }
 
 #[cfg(test)]
@@ -63,11 +84,12 @@ fn read_any(reader: &mut dyn BufRead, options: &Options) -> anyhow::Result<Readi
         .map_err(anyhow::Error::from)
         .and_then(|head| read_plain(&head, &mut plain, options))
         .map_err(|error| match error.downcast_ref::<io::Error>() {
-            Some(cause) => with_help(
+            // A failure of the file itself has an error number.
+            Some(cause) if cause.raw_os_error().is_none() => with_help(
                 format!("its gzip data is damaged or cut short: {cause}"),
                 "check it with `gzip -t`, and copy it again",
             ),
-            None => error,
+            _ => error,
         })
 }
 
@@ -78,20 +100,31 @@ fn read_head(reader: &mut dyn BufRead) -> io::Result<Vec<u8>> {
 }
 
 fn read_plain(head: &[u8], rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
-    let mut whole = head.chain(rest);
-    if let Some(order) = utf16::order(head) {
-        return read_text(
-            &mut BufReader::new(utf16::Decoder::new(whole, order)),
-            options,
-        );
-    } else if pprof::looks_like(head) {
-        let (profile, warnings) = (pprof::read(&mut whole)?, Vec::new());
-        return Ok(Reading { profile, warnings });
-    }
-    read_text(&mut whole, options)
+    let (mut whole, mut warnings) = (head.chain(rest), Vec::new());
+    let (profile, source) = if pprof::looks_like(head) {
+        let wanted = options.sample_type.as_deref();
+        (
+            pprof::read(&mut whole, wanted, &mut warnings)?,
+            Source::Pprof,
+        )
+    } else {
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let text = decoder.utf8_passthru(true).strip_bom(true).build(whole);
+        let text = &mut BufReader::with_capacity(1 << 16, text);
+        read_text(text, options, &mut warnings)?
+    };
+    Ok(Reading {
+        profile,
+        source,
+        warnings,
+    })
 }
 
-fn read_text(rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
+fn read_text(
+    rest: &mut dyn BufRead,
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<(Profile, Source)> {
     let mut head = Vec::new();
     rest.take(detect::HEAD_BYTES).read_to_end(&mut head)?;
     if head.starts_with(b"PERFILE2") {
@@ -99,26 +132,23 @@ fn read_text(rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Readin
             "it is perf's binary data",
             "give the text that `perf script -i FILE` prints",
         ));
-    } else if head.starts_with(b"{\"type\": ") {
+    } else if head.iter().take(HEAD_BYTES as usize).any(|&byte| byte == 0) {
         return Err(with_help(
-            "it is bpftrace's JSON",
-            "give the text that bpftrace prints without `-f json`",
+            "it is binary data, or UTF-16 without a byte order mark",
+            "give pprof, or UTF-8 text with lines like `app;main;work 12`; \
+             `iconv -f UTF-16LE -t UTF-8` converts UTF-16",
         ));
     }
-    if head.iter().take(HEAD_BYTES as usize).any(|&byte| byte == 0) {
-        return Err(with_help(
-            "it is binary data, not folded stacks",
-            "give a file such as `ebprof record` writes, with lines like `app;main;work 12`",
-        ));
-    }
-    let kind = detect::kind(&head);
-    let (text, mut warnings) = (&mut head.as_slice().chain(rest), Vec::new());
-    let profile = match kind {
-        Kind::Folded => folded::read(text, &mut warnings),
-        Kind::Bpftrace => bpftrace::read(text, options, &mut warnings),
-        Kind::PerfScript => perf_script::read(text, options, &mut warnings),
-    }?;
-    Ok(Reading { profile, warnings })
+    let text = &mut head.as_slice().chain(rest);
+    Ok(match detect::format(&head) {
+        TextFormat::Folded => folded::read(text, warnings)?,
+        TextFormat::Bpftrace => (bpftrace::read(text, options, warnings)?, Source::Bpftrace),
+        TextFormat::PerfScript => (
+            perf_script::read(text, options, warnings)?,
+            Source::PerfScript,
+        ),
+        TextFormat::Foreign(format) => return Err(format.refusal()),
+    })
 }
 
 #[cfg(test)]

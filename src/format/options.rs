@@ -1,7 +1,11 @@
-//! What the user can say about a text profile that the text itself does not.
+//! What the user can say about a profile that the file itself does not.
+
+use super::Source;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// Which of a pprof file's sample types to read.
+    pub sample_type: Option<String>,
     /// The bpftrace map to read.
     pub map: Option<String>,
     pub kernel_stack: Option<KernelStack>,
@@ -10,6 +14,26 @@ pub struct Options {
     pub event: Option<String>,
     /// Whether perf's samples weigh their periods even when those are not times.
     pub periods: bool,
+}
+
+impl Options {
+    /// A warning for each option that was given and means nothing for `source`.
+    pub(super) fn unused_by(&self, source: Source) -> impl Iterator<Item = String> {
+        let (bpftrace, perf) = (
+            (Source::Bpftrace, "bpftrace"),
+            (Source::PerfScript, "`perf script`"),
+        );
+        let options = [
+            ("--map", self.map.is_some(), bpftrace),
+            ("--kernel-stack", self.kernel_stack.is_some(), bpftrace),
+            ("--prints", self.prints.is_some(), bpftrace),
+            ("--event", self.event.is_some(), perf),
+            ("--periods", self.periods, perf),
+        ];
+        (options.into_iter())
+            .filter(move |&(_, is_given, (format, _))| is_given && format != source)
+            .map(|(name, _, (_, tool))| format!("{name} has no effect: this is not {tool} text"))
+    }
 }
 
 /// Which stack in a bpftrace key is the kernel's.

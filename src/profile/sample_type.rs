@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::error::printable_line;
-
 /// Names and units come from files, and end up in titles, messages and labels.
 const MAX_CHARS: usize = 64;
 
@@ -28,18 +26,23 @@ impl SampleType {
 
     /// Other tools' spellings of CPU and off-CPU time become ebprof's own.
     pub fn new(name: &str, unit: Unit) -> Self {
-        let name = match &*name.to_ascii_lowercase().replace(['-', '_', ' '], "") {
+        let name = match &*word(name).to_ascii_lowercase().replace(['-', '_'], "") {
             "cpu" | "cputime" | "oncpu" | "processcpu" | "cpuclock" | "taskclock" | "itimer"
             | "ctimer" => Self::CPU.name,
-            "offcpu" => Self::OFF_CPU.name,
+            "offcpu" | "offcputime" => Self::OFF_CPU.name,
             "" => "unknown".into(),
-            _ => shortened(name).into(),
+            _ => word(name).into(),
         };
         Self { name, unit }
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether `name`, from a user, means this type.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == Self::new(name, Unit::Samples).name || self.to_string() == name
     }
 
     /// Whether this is CPU time. Some tools count cycles under the name `cpu`, which is not.
@@ -105,7 +108,7 @@ impl Unit {
             "milliseconds" | "millisecond" | "ms" => Self::Milliseconds,
             "seconds" | "second" | "s" => Self::Seconds,
             "" => Self::Other("count".to_owned()),
-            _ => Self::Other(shortened(name)),
+            _ => Self::Other(word(name)),
         }
     }
 
@@ -143,6 +146,8 @@ impl Unit {
     }
 }
 
-fn shortened(text: &str) -> String {
-    printable_line(&format!("{text:.MAX_CHARS$}"))
+/// Makes one short word that needs no quoting in any output.
+fn word(text: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "-.:/%".contains(c);
+    format!("{text:.MAX_CHARS$}").replace(|c| !is_plain(c), "_")
 }

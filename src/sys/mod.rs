@@ -4,6 +4,7 @@
 pub mod account;
 pub mod child;
 pub mod local_time;
+pub mod memory_limit;
 pub mod name_service;
 pub mod perf_broker;
 pub mod perf_event;

@@ -133,6 +133,15 @@ fn debuginfod_names_a_stripped_program_and_the_cache_outlives_it() {
 }
 
 #[test]
+fn signature_policies_among_the_urls_are_not_servers() {
+    let app = Stripped::new();
+    let (address, _requests) = serve(fs::read(app.path("served/app.debug")).unwrap());
+    let urls = format!("ima:enforcing http://{address} ima:ignore ");
+    let (folded, _) = record(app.command(&["--debuginfod"]).env("DEBUGINFOD_URLS", urls));
+    assert!(folded.percent("main") > 80.0, "{folded}");
+}
+
+#[test]
 fn without_the_flag_nothing_is_asked_and_the_summary_names_the_file() {
     let app = Stripped::new();
     let (address, requests) = serve(Vec::new());

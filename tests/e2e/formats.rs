@@ -108,13 +108,11 @@ fn profiles_that_go_writes_read_as_go_reads_them() {
     );
     assert!(report.ends_with("  main.inlined\n"), "{report}");
 
-    let heap = ebprof()
-        .arg("report")
-        .arg(dir.path().join("heap.pprof"))
-        .output()
-        .unwrap();
-    assert_eq!(heap.status.code(), Some(2));
-    assert!(text(&heap.stderr).contains("inuse_space/bytes, which is neither time nor samples"));
+    let heap = dir.path().join("heap.pprof");
+    let report = printed(&["report"], &heap);
+    assert!(report.contains(" bytes of inuse_space in "), "{report}");
+    let report = printed(&["report", "--type", "alloc_objects"], &heap);
+    assert!(report.contains(" alloc_objects in "), "{report}");
 }
 
 #[test]

@@ -199,7 +199,7 @@ fn names(directory: &Path) -> Vec<String> {
 
 fn read(path: &Path) -> Profile {
     let plain = flate2::read::GzDecoder::new(fs::File::open(path).unwrap());
-    pprof::read(&mut std::io::BufReader::new(plain)).unwrap()
+    pprof::read(&mut std::io::BufReader::new(plain), None, &mut Vec::new()).unwrap()
 }
 
 /// A client of a server that accepts connections and never answers.

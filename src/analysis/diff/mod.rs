@@ -12,7 +12,7 @@ mod table;
 mod tests;
 
 use regex::Regex;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::error::with_help;
 use crate::format::differential::Stack;
@@ -44,8 +44,10 @@ pub struct Comparison {
     pub regressed: bool,
     threshold: f64,
     absolute: bool,
-    #[serde(skip)]
+    #[serde(rename = "type", serialize_with = "name_of")]
     sample_type: SampleType,
+    /// That of each side's total.
+    unit: String,
     base: Side,
     new: Side,
     functions_tested: usize,
@@ -58,13 +60,19 @@ pub struct Comparison {
     pub warnings: Vec<String>,
 }
 
+fn name_of<S: Serializer>(sample_type: &SampleType, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(sample_type.name())
+}
+
 #[derive(Debug, Serialize)]
 struct Side {
     runs: usize,
     samples: u64,
     lost: u64,
     /// The mean of the runs.
-    cpu_seconds: f64,
+    total: f64,
+    /// The total again, for CPU and off-CPU time.
+    cpu_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -119,11 +127,14 @@ impl Finding {
 impl Side {
     fn new(table: &Table, side: usize) -> Self {
         let runs = table.side(side).count();
+        let total = table.side(side).map(|run| run.total).sum::<f64>() / runs as f64;
+        let sample_type = &table.runs[0].meta.sample_type;
         Self {
             runs,
             samples: table.side(side).map(|run| run.samples).sum::<f64>().round() as u64,
             lost: table.side(side).map(|run| run.lost).sum::<f64>().round() as u64,
-            cpu_seconds: table.side(side).map(|run| run.seconds).sum::<f64>() / runs as f64,
+            total,
+            cpu_seconds: (sample_type.is_cpu() || sample_type.is_off_cpu()).then_some(total),
         }
     }
 }
@@ -153,7 +164,7 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
         improvements.retain(|finding| !is_in_step(finding));
     }
     // That alone could also be most of the program getting slower. Unchanged CPU time rules it out.
-    let speedup = base.cpu_seconds / new.cpu_seconds;
+    let speedup = base.total / new.total;
     let (displaced, regressions): (Vec<_>, Vec<_>) =
         (rises.into_iter()).partition(|finding| is_in_step(finding) && finding.follows(speedup));
 
@@ -165,11 +176,16 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
     if is_renamed {
         warnings.push(notes::RENAMED.to_owned());
     }
+    let meta = &table.runs[0].meta;
     Ok(Comparison {
         regressed: !regressions.is_empty(),
         threshold: settings.threshold,
         absolute: settings.absolute,
-        sample_type: table.runs[0].meta.sample_type.clone(),
+        sample_type: meta.sample_type.clone(),
+        unit: match meta.weight_ns() {
+            Some(_) => "seconds".to_owned(),
+            None => meta.sample_type.unit.name().to_owned(),
+        },
         base,
         new,
         functions_tested: judge.candidates.iter().filter(|c| !c.is_excluded).count(),

@@ -38,12 +38,12 @@ impl Estimate {
 impl Scale {
     pub fn new(table: &Table, absolute: bool) -> Self {
         let run_counts = [BASE, NEW].map(|side| table.side(side).count() as f64);
-        let base_seconds = table.side(BASE).map(|run| run.seconds).sum::<f64>() / run_counts[BASE];
+        let base_total = table.side(BASE).map(|run| run.total).sum::<f64>() / run_counts[BASE];
         let mut steps = [0.0; 2];
         let mut runs = Vec::new();
         for run in &table.runs {
             let whole = if absolute {
-                run.seconds / base_seconds
+                run.total / base_total
             } else {
                 1.0
             };

@@ -83,9 +83,21 @@ pub fn warnings(
                 .to_owned(),
         );
     }
+    if any(&|run| matches!(&run.meta.sample_type.unit, Unit::Other(unit) if unit != "count"))
+        && [BASE, NEW]
+            .iter()
+            .any(|&side| table.side(side).count() == 1)
+    {
+        warnings.push(
+            "the weights do not say how many samples they came from, so noise may pass for a \
+             change; repeat --base and --new"
+                .to_owned(),
+        );
+    }
     let rates_matter = settings.absolute && any(&|run| run.meta.frequency_hz.is_some());
     if any(&|run| {
-        run.meta.sample_type.is_cpu()
+        !run.meta.sample_type.is_off_cpu()
+            && run.meta.weight_ns().is_some()
             && run.meta.frequency_hz.is_none()
             && (rates_matter || run.meta.sample_type.unit != Unit::Samples)
     }) {

@@ -71,23 +71,37 @@ impl Comparison {
         }
     }
 
+    /// What is compared, at the start of a sentence and within one.
+    fn quantity(&self) -> (String, String) {
+        match &self.sample_type {
+            of if of.is_cpu() => ("CPU time".into(), "CPU time".into()),
+            of if of.is_off_cpu() => ("Blocked time".into(), "blocked time".into()),
+            of => (format!("The total of {of}"), of.to_string()),
+        }
+    }
+
     fn basis(&self) -> String {
-        let [base, new] = [&self.base, &self.new].map(|Side { runs, samples, .. }| {
-            format!(
-                "{} in {}",
-                counted(*samples, "sample"),
-                counted(*runs as u64, "run")
-            )
-        });
-        let unit = if self.absolute {
-            let change = 100.0 * (self.new.cpu_seconds / self.base.cpu_seconds - 1.0);
-            let (subject, time) = match self.sample_type.is_off_cpu() {
-                false => ("CPU time", "CPU time"),
-                true => ("Blocked time", "blocked time"),
+        let [base, new] = [&self.base, &self.new].map(|side: &Side| {
+            let amount = match side.cpu_seconds {
+                Some(_) => counted(side.samples, "sample"),
+                None => {
+                    let digits = if self.unit == "seconds" { 6 } else { 0 };
+                    let total = side.total * side.runs as f64;
+                    format!("{total:.digits$} {}", self.unit)
+                }
             };
-            format!("{subject} changed by {change:+.1}%. Figures are percent of the base's {time}")
-        } else {
+            format!("{amount} in {}", counted(side.runs as u64, "run"))
+        });
+        let (subject, quantity) = self.quantity();
+        let unit = if self.absolute {
+            let change = 100.0 * (self.new.total / self.base.total - 1.0);
+            format!(
+                "{subject} changed by {change:+.1}%. Figures are percent of the base's {quantity}"
+            )
+        } else if self.base.cpu_seconds.is_some() {
             "Figures are shares of the samples".to_owned()
+        } else {
+            format!("Figures are shares of {quantity}")
         };
         format!(
             "Base: {base}. New: {new}. {} tested at a threshold of {}.\n{unit}, with 99% intervals.",
@@ -97,9 +111,14 @@ impl Comparison {
     }
 
     fn sections(&self) -> impl Iterator<Item = (&str, &Vec<Finding>)> {
-        let displaced = match self.sample_type.is_off_cpu() {
-            false => "Same CPU time, but a larger share because something else got faster",
-            true => "Same blocked time, but a larger share because something else waits less",
+        let displaced = match &self.sample_type {
+            of if of.is_cpu() => {
+                "Same CPU time, but a larger share because something else got faster"
+            }
+            of if of.is_off_cpu() => {
+                "Same blocked time, but a larger share because something else waits less"
+            }
+            _ => "Same amount, but a larger share because something else shrank",
         };
         let sections = [
             ("Regressions", &self.regressions),

@@ -35,7 +35,7 @@ fn record(table: &mut Table, side: usize, share: f64, jitter: f64, rng: &mut Rng
         side,
         samples,
         lost: 0.0,
-        seconds: samples,
+        total: samples,
         meta: Default::default(),
     });
 }

@@ -1,6 +1,7 @@
 //! Joins the runs of both sides into one table of stacks, under names that hold across builds.
 //!
 //! Every count here is in samples, whatever the file's unit, because noise depends on their number.
+//! A weight that is no time, such as a count or a byte, is taken for a sample.
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -25,8 +26,8 @@ pub struct Run {
     /// Without the lost ones.
     pub samples: f64,
     pub lost: f64,
-    /// CPU time, with that of the lost samples.
-    pub seconds: f64,
+    /// With the lost samples. It is in seconds if the weights are time, and else in their unit.
+    pub total: f64,
     pub meta: Meta,
 }
 
@@ -51,7 +52,7 @@ impl Table {
                     meta.sample_type.description(),
                     first.sample_type.description()
                 ),
-                "compare two of a type; if a folded file holds off-CPU time, say so with --off-cpu",
+                "compare two of a type; --type chooses one of a pprof file's, and --off-cpu says that a folded file holds off-CPU time",
             ));
         }
         let hz = f64::from(meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
@@ -99,7 +100,7 @@ impl Table {
             side,
             samples,
             lost,
-            seconds: (samples + lost) / hz,
+            total: (samples + lost) / if meta.weight_ns().is_some() { hz } else { 1.0 },
             meta: profile.meta.clone(),
         });
         Ok(())

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::sync::Mutex;
 
@@ -12,6 +12,7 @@ use rustix::fs::{accessat, fchmod, fstat, openat, renameat, unlinkat};
 
 use super::{Render, buffered};
 use crate::cli::sudo;
+use crate::sys::memory_limit::Cleanup;
 
 /// Held while a temporary file exists.
 static DRAFTING: Mutex<()> = Mutex::new(());
@@ -65,6 +66,7 @@ impl WholeFile {
     ) -> Result<(), E> {
         let _drafting = DRAFTING.lock();
         let draft = format!(".ebprof-{:016x}.tmp", fastrand::u64(..));
+        let _cleanup = Cleanup::new(self.directory.as_fd(), &draft)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = Mode::from_raw_mode(self.existing.map_or(0o666, |old| old.st_mode & 0o777));
         let file = openat(&self.directory, &draft, flags, mode).map_err(io::Error::from)?;

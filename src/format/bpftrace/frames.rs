@@ -59,26 +59,31 @@ fn parse(text: &str) -> Line<'_> {
             (text, frame.module) = symbol::split_module(text);
         }
     }
-    frame.name = symbol::plain(symbol::without_offset(text)).into();
+    frame.name = symbol::plain(symbol::without_offset(text));
     frame
 }
 
-pub fn intern(profile: &mut Profile, text: &str, kind: FrameKind) -> FrameId {
+/// Adds the frames of one line to `stack`, which goes from the root to the leaf.
+pub fn push(stack: &mut Vec<FrameId>, profile: &mut Profile, text: &str, kind: FrameKind) {
     let line = parse(text);
     let binary = if line.module.starts_with('/') {
         line.module
     } else {
         ""
     };
-    let frame = Frame {
-        name: profile.intern_string(&line.name),
-        kind,
-        file: profile.intern_string(line.file),
-        line: line.line,
-        binary: profile.intern_string(binary),
-        build_id: Default::default(),
-    };
-    profile.intern_frame(frame)
+    let start = stack.len();
+    for name in symbol::inlined(&line.name) {
+        let frame = Frame {
+            name: profile.intern_string(name),
+            kind,
+            file: profile.intern_string(line.file),
+            line: line.line,
+            binary: profile.intern_string(binary),
+            build_id: Default::default(),
+        };
+        stack.push(profile.intern_frame(frame));
+    }
+    stack[start..].reverse();
 }
 
 /// 1 if the stack looks like the kernel's, -1 if like a program's, and 0 if nothing tells. The

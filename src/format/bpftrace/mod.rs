@@ -140,8 +140,9 @@ impl Sides {
         for kind in [FrameKind::User, FrameKind::Kernel] {
             for (column, lines) in stacks(key).enumerate() {
                 if (Some(column) == self.kernel) == (kind == FrameKind::Kernel) {
-                    let lines = lines.lines().rev();
-                    stack.extend(lines.map(|line| frames::intern(profile, line, kind)));
+                    for line in lines.lines().rev() {
+                        frames::push(&mut stack, profile, line, kind);
+                    }
                 }
             }
         }

@@ -3,9 +3,12 @@
 //! The format has no escapes, and its readers disagree at the edges. What is written here reads
 //! alike in flamegraph.pl and inferno; what either of them takes is read.
 
+mod header;
 mod read;
+mod run_together;
 mod write;
 
+pub use header::Header;
 pub use read::{looks_like, read};
 pub use write::{label, write};
 

@@ -3,8 +3,9 @@
 
 use std::io::BufRead;
 
-use super::{split_kind, split_number, suffix};
+use super::{Header, run_together, split_kind, split_number, suffix};
 use crate::error::with_help;
+use crate::format::Source;
 use crate::format::text::{self, Skipped, excerpt};
 use crate::profile::{FrameId, Meta, Profile};
 
@@ -13,12 +14,17 @@ pub fn looks_like(line: &str) -> bool {
     split_number(line).is_some_and(|(frames, _)| frames.contains(';'))
 }
 
-pub fn read(reader: &mut dyn BufRead, warnings: &mut Vec<String>) -> anyhow::Result<Profile> {
+pub fn read(
+    reader: &mut dyn BufRead,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<(Profile, Source)> {
     let mut parser = Parser::new();
     text::for_each_line(reader, |number, line| parser.line(number, line))?;
     if let Some((number, line)) = parser.titles.first().filter(|_| parser.stack.is_empty()) {
         return Err(no_count(line).context(format!("line {number}")));
     }
+    parser.check_shape()?;
+    warnings.extend(parser.check_line_ends()?);
     warnings.extend(
         parser
             .titles
@@ -41,13 +47,33 @@ pub fn read(reader: &mut dyn BufRead, warnings: &mut Vec<String>) -> anyhow::Res
                 .to_owned(),
         );
     }
-    parser.finish()
+    let Some((number, header)) = parser.header.take() else {
+        return Ok((parser.finish()?, Source::Folded));
+    };
+    if parser.first_stack_line < number && parser.stack_lines > 0 {
+        warnings.push(format!(
+            "line {number}: the stacks above this line are taken to be `{}` too\n\
+             help: if they came from a file without such a line, read that file by itself",
+            header.fields()
+        ));
+    }
+    let mut profile = parser.finish()?;
+    profile.meta.sample_type = header.sample_type;
+    profile.meta.frequency_hz = header.frequency_hz;
+    Ok((profile, Source::FoldedWithHeader))
 }
 
 fn no_count(line: &str) -> anyhow::Error {
     with_help(
         format!("`{line}` does not end in a count"),
         "a line is frames joined by `;`, a space and a count: `app;main;work 12`",
+    )
+}
+
+fn one_frame_a_line() -> anyhow::Error {
+    with_help(
+        "it is not folded stacks, but has one frame a line, as DTrace and BCC print them",
+        "fold it with `stackcollapse.pl`, or run a BCC tool with `-f`",
     )
 }
 
@@ -66,6 +92,15 @@ struct Parser {
     differential: bool,
     titles: Skipped,
     keyless_maps: Skipped,
+    /// The first `# ebprof` line, with its number.
+    header: Option<(u64, Header)>,
+    stack_lines: u64,
+    first_stack_line: u64,
+    /// How many of the stacks' lines begin with white space, and whether any has several frames.
+    indented_lines: u64,
+    has_callers: bool,
+    /// The first frame that looks like the end of one line and the start of the next.
+    seam: Option<(u64, String)>,
 }
 
 impl Parser {
@@ -81,15 +116,27 @@ impl Parser {
             differential: true,
             titles: Skipped::default(),
             keyless_maps: Skipped::default(),
+            header: None,
+            stack_lines: 0,
+            first_stack_line: 0,
+            indented_lines: 0,
+            has_callers: false,
+            seam: None,
         }
     }
 
     fn line(&mut self, number: u64, line: &str) -> anyhow::Result<()> {
+        if Header::looks_like(line) {
+            return self.header(number, Header::parse(line)?);
+        }
         let Some((frames, count)) = split_number(line) else {
             let is_comment =
                 line.starts_with("# ") || (line.starts_with('#') && !line.contains(';'));
             if line.is_empty() || is_comment || text::is_banner(line) {
                 return Ok(());
+            } else if !self.has_callers && self.indented_lines > 0 && line.starts_with([' ', '\t'])
+            {
+                return Err(one_frame_a_line());
             } else if !self.stack.is_empty() || line.contains(';') {
                 return Err(no_count(&excerpt(line)));
             }
@@ -106,11 +153,67 @@ impl Parser {
         let weight = self.weight(number, count).ok_or_else(text::too_heavy)?;
         text::add_to_total(&mut self.total, weight)?;
         self.differential = self.differential && split_number(frames).is_some();
-        self.set_stack(frames.strip_suffix(';').unwrap_or(frames))?;
+        self.set_stack(number, frames.strip_suffix(';').unwrap_or(frames))?;
+        if self.stack_lines == 0 {
+            self.first_stack_line = number;
+        }
+        self.stack_lines += 1;
+        self.indented_lines += u64::from(line.starts_with([' ', '\t']));
+        self.has_callers |= self.stack.len() > 1;
         if weight > 0 {
             self.profile.add(&self.stack, weight);
         }
         Ok(())
+    }
+
+    fn header(&mut self, number: u64, header: Header) -> anyhow::Result<()> {
+        let (first_number, first) = self.header.get_or_insert_with(|| (number, header.clone()));
+        if *first != header {
+            return Err(with_help(
+                format!(
+                    "it joins different profiles: `{}` here, and `{}` on line {first_number}",
+                    header.fields(),
+                    first.fields()
+                ),
+                "their counts cannot be added up; keep them in separate files",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Refuses text in which nothing but the numbers at its lines' ends suggests folded stacks.
+    fn check_shape(&self) -> anyhow::Result<()> {
+        let is_indented = 2 * self.indented_lines > self.stack_lines;
+        if self.has_callers || self.header.is_some() {
+            Ok(())
+        } else if is_indented && self.titles.count() > 0 {
+            Err(one_frame_a_line())
+        } else if is_indented && self.stack_lines > 1 {
+            Err(with_help(
+                "it is not folded stacks, but columns, such as `perf script -F` prints without `ip`",
+                "print it with plain `perf script`, or give lines like `app;main;work 12`",
+            ))
+        } else if self.titles.count() > self.stack_lines.max(2) {
+            Err(with_help(
+                "it is not folded stacks: most lines have no count, and none has a `;`",
+                "give folded stacks, pprof, bpftrace's maps or `perf script` text",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A file of one line with a seam in it has lost its line ends. Less evidence is a warning,
+    /// since a thread can have any name.
+    fn check_line_ends(&self) -> anyhow::Result<Option<String>> {
+        match &self.seam {
+            Some((_, frame)) if self.stack_lines == 1 => Err(run_together::refusal(frame)),
+            Some((number, frame)) => Ok(Some(run_together::warning(*number, frame))),
+            None if self.stack_lines == 1 => Ok((self.stack_text.split(';'))
+                .find(|frame| run_together::holds_count(frame))
+                .map(|frame| run_together::warning(self.first_stack_line, frame))),
+            None => Ok(None),
+        }
     }
 
     /// Rounds a fraction and carries the difference on, so that the total stays right.
@@ -126,7 +229,7 @@ impl Parser {
         whole.parse::<u64>().ok()?.checked_add(round_up.into())
     }
 
-    fn set_stack(&mut self, text: &str) -> anyhow::Result<()> {
+    fn set_stack(&mut self, number: u64, text: &str) -> anyhow::Result<()> {
         let same = common_prefix(text.as_bytes(), self.stack_text.as_bytes());
         // A frame is shared if the `;` after it is.
         let shared = self.ends.partition_point(|&end| end < same);
@@ -136,7 +239,14 @@ impl Parser {
         let mut start = rest;
         let ends = memchr::memchr_iter(b';', &text.as_bytes()[rest..]).map(|end| rest + end);
         for end in ends.chain([text.len()]) {
-            let (name, kind) = split_kind(&text[start..end]);
+            let frame = &text[start..end];
+            if let Some(&root_end) = self.ends.first()
+                && self.seam.is_none()
+                && run_together::ends_in_root(frame, &text[..root_end])
+            {
+                self.seam = Some((number, excerpt(frame)));
+            }
+            let (name, kind) = split_kind(frame);
             self.stack.push(self.profile.named_frame(name, kind));
             self.ends.push(end);
             text::check_depth(self.stack.len())?;
@@ -158,7 +268,10 @@ impl Parser {
                 [self.profile.string(frame.name), suffix(frame.kind)].concat()
             });
             let text = labels.collect::<Vec<_>>().join(";");
-            second.set_stack(split_number(&text).map_or(&*text, |(text, _)| text.trim_end()))?;
+            second.set_stack(
+                0,
+                split_number(&text).map_or(&*text, |(text, _)| text.trim_end()),
+            )?;
             second.profile.add(&second.stack, weight);
         }
         Ok(second.profile)
@@ -184,7 +297,7 @@ mod tests {
     use crate::profile::FrameKind;
 
     fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
-        super::read(reader, &mut Vec::new())
+        Ok(super::read(reader, &mut Vec::new())?.0)
     }
 
     fn failure(text: &str) -> String {
@@ -260,7 +373,7 @@ mod tests {
         ) {
             match read(&mut text.as_bytes()) {
                 Ok(profile) => prop_assert_eq!(parse(&folded(&profile)).total(), profile.total()),
-                Err(error) => prop_assert!(error.to_string().starts_with("line ")),
+                Err(error) => prop_assert!(crate::error::remedy(&error).is_some()),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
-use super::{split_number, suffix};
+use super::{Header, split_number, suffix};
 use crate::error::is_unprintable;
 use crate::format::UNKNOWN;
 use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile};
@@ -13,6 +13,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut stacks: Vec<_> = lines.merged.stacks().collect();
     stacks.sort_unstable_by(|&a, &b| lines.compare_bytes(a, b));
     let mut out = BufWriter::with_capacity(1 << 16, out);
+    if let Some(header) = Header::of(&profile.meta).filter(|_| !stacks.is_empty()) {
+        writeln!(out, "{header}")?;
+    }
     for stack in stacks {
         out.write_all(lines.text(stack).as_bytes())?;
         out.write_all(b"\n")?;

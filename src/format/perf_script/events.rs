@@ -1,19 +1,22 @@
 //! Keeps the samples of each event apart, chooses one event, and decides what its samples weigh.
 //!
-//! Only the periods of the clock events are times. Any other period would be taken for a number of
-//! samples, so those samples count as one each unless periods are asked for.
+//! Only the periods of the clock events are times. Other samples count as one each unless periods
+//! are asked for. An event that does not follow CPU time gives the profile its own sample type.
 
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
 use super::line::Header;
+use super::rate::RateEstimate;
 use crate::error::with_help;
 use crate::format::Options;
 use crate::format::text::{self, listed};
-use crate::profile::{Meta, Profile, Unit};
+use crate::profile::{Meta, Profile, SampleType, Unit};
 
 const MAX_EVENTS: usize = 4096;
+/// The event of `perf record --off-cpu`, whose periods are nanoseconds.
+const OFF_CPU_EVENT: &str = "offcpu-time";
 
 pub struct Event {
     pub profile: Profile,
@@ -23,6 +26,7 @@ pub struct Event {
     periods: Option<(u64, u64)>,
     /// The first and the last time.
     seconds: Option<(f64, f64)>,
+    rate: RateEstimate,
 }
 
 #[derive(Default)]
@@ -79,6 +83,7 @@ impl Events {
                 total: 0,
                 periods: header.period.map(|period| (period, period)),
                 seconds: None,
+                rate: RateEstimate::default(),
             };
             self.by_name.insert_full(name.to_owned(), event).0
         });
@@ -101,10 +106,11 @@ impl Events {
         if let Some(now) = header.seconds {
             let (first, last) = event.seconds.unwrap_or((now, now));
             event.seconds = Some((first.min(now), last.max(now)));
+            event.rate.see(header.task, now);
         }
         let weight = header
             .period
-            .filter(|_| options.periods || is_clock(name))
+            .filter(|_| options.periods || is_clock(name) || name == OFF_CPU_EVENT)
             .unwrap_or(1);
         event.samples += 1;
         text::add_to_total(&mut event.total, weight)?;
@@ -147,14 +153,24 @@ impl Events {
             ));
         }
         let meta = &mut event.profile.meta;
-        meta.frequency_hz = self.rates.get(&name).copied();
+        if follows_time(&name) {
+            meta.frequency_hz = (self.rates.get(&name).copied()).or_else(|| event.rate.hz());
+        } else {
+            meta.sample_type = SampleType::new(&name, Unit::Samples);
+        }
         match event.periods {
+            Some(_) if name == OFF_CPU_EVENT => meta.sample_type.unit = Unit::Nanoseconds,
             Some(_) if is_clock(&name) => {
                 meta.sample_type.unit = Unit::Nanoseconds;
                 let hz = (1e9 * event.samples as f64 / event.total.max(1) as f64).round();
                 meta.frequency_hz = Some(hz.clamp(1.0, 1e9) as u32);
             }
-            Some(_) if options.periods => meta.frequency_hz = None,
+            Some(_) if options.periods => {
+                meta.frequency_hz = None;
+                if !name.is_empty() {
+                    meta.sample_type = SampleType::new(&name, Unit::parse("count"));
+                }
+            }
             Some((low, high)) if high / 2 > low => warnings.push(format!(
                 "each sample counts as one, though the periods run from {low} to {high}\n\
                  help: weigh samples by their periods with --periods"

@@ -3,12 +3,13 @@
 
 mod events;
 mod line;
+mod rate;
 #[cfg(test)]
 mod tests;
 
 use std::io::BufRead;
 
-use super::text::{self, Skipped};
+use super::text::{self, Skipped, symbol};
 use super::{Options, UNKNOWN};
 use crate::error::with_help;
 use crate::profile::{Frame, FrameKind, Profile};
@@ -17,18 +18,38 @@ use line::{Call, Header};
 
 /// Whether `line` is a sample's header or a frame, and not a folded stack.
 pub fn looks_like(line: &str) -> bool {
+    let line = line::without_trailer(line);
     let has_count = line.ends_with(|c: char| c.is_ascii_digit());
     match line::header(line) {
         Some(header) if header.seconds.is_some() => !has_count || !header.event.is_empty(),
-        Some(header) => header.rest.is_empty() || (!has_count && line::call(header.rest).is_some()),
-        None => is_padded_call(line) && !line.contains(';'),
+        Some(header) => {
+            header.rest.is_empty()
+                || is_hex_field(header.rest)
+                || (!has_count && line::call(header.rest).is_some())
+        }
+        None if line.contains(';') => false,
+        None => is_padded_call(line) || (!has_count && line::sampled_address(line).is_some()),
     }
+}
+
+/// Whether `text` begins with a field of 16 columns, such as a data address.
+fn is_hex_field(text: &str) -> bool {
+    text.starts_with("  ") && is_padded_call(text)
 }
 
 /// perf prints a tab, and an address in 16 columns.
 fn is_padded_call(line: &str) -> bool {
     let indent = line.len() - line.trim_start().len();
     indent > 0 && line::call(line).is_some_and(|call| indent + call.address.len() > 16)
+}
+
+/// Whether `line` has one space and 16 columns of address, where a call chain has a tab.
+fn is_chainless_frame(line: &str) -> bool {
+    !line.starts_with('\t')
+        && line
+            .get(..17)
+            .is_some_and(|start| text::is_hex(start.trim_start()))
+        && matches!(line.as_bytes().get(17), None | Some(b' '))
 }
 
 pub fn read(
@@ -57,6 +78,8 @@ struct Sample {
     frames: Vec<Frame>,
     /// Whether `frames` is only what the header's line ended in. A call chain replaces that.
     from_header: bool,
+    /// Whether nothing but its frame showed that its line is a sample.
+    is_one_line: bool,
     /// Whether a blank line came before any frame. That ends the sample, unless frames follow.
     after_blank: bool,
 }
@@ -72,6 +95,12 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn line(&mut self, number: u64, line: &str) -> anyhow::Result<()> {
+        let has_chain =
+            (self.open.as_ref()).is_some_and(|s| !s.from_header && !s.frames.is_empty());
+        let line = match line::without_trailer(line) {
+            line if has_chain && line::is_physical_address(line) => "",
+            line => line,
+        };
         if line.is_empty() {
             match &mut self.open {
                 Some(sample) if sample.frames.is_empty() => sample.after_blank = true,
@@ -99,14 +128,30 @@ impl Parser<'_> {
             self.events.comment(line);
             return Ok(());
         }
+        // Without a time, an event and a call chain, a sample is its fields and then its frame.
+        let starts_sample = self.open.as_ref().is_none_or(|sample| sample.is_one_line);
+        let frame_start = starts_sample.then(|| {
+            let alone = (self.stray.is_none() && is_chainless_frame(line)).then_some(0);
+            line::sampled_address(line)
+                .filter(|&start| start > 0)
+                .or(alone)
+        });
+        if let Some(start) = frame_start.flatten() {
+            self.close();
+            self.begin(&Header {
+                rest: &line[start..],
+                ..line::bare_header(&line[..start])
+            })?;
+            self.open
+                .iter_mut()
+                .for_each(|sample| sample.is_one_line = true);
+            return Ok(());
+        }
         match (call, &mut self.open, line::source(line)) {
             (Some(call), Some(_), _) => self.push(&call),
             (Some(call), None, _) if is_padded_call(line) => {
                 let stray = self.stray.take().unwrap_or_default().1;
-                self.begin(&Header {
-                    thread: line::thread(&stray),
-                    ..Header::default()
-                })?;
+                self.begin(&line::bare_header(&stray))?;
                 self.push(&call)
             }
             (_, Some(sample), Some((file, line))) if !sample.frames.is_empty() => {
@@ -133,14 +178,15 @@ impl Parser<'_> {
     fn begin(&mut self, header: &Header) -> anyhow::Result<()> {
         let (event, weight) = self.events.sample(header, self.options)?;
         let profile = &mut self.events.by_name[event].profile;
-        let call = line::call(header.rest)
-            .filter(|_| is_padded_call(header.rest) || header.rest.ends_with(')'));
+        let rest = &header.rest[line::sampled_address(header.rest).unwrap_or(0)..];
+        let call = line::call(rest).filter(|_| is_padded_call(rest) || rest.ends_with(')'));
         self.open = Some(Sample {
             event,
             weight,
             thread: header.thread.to_owned(),
-            frames: call.iter().map(|call| frame(profile, call)).collect(),
+            frames: call.iter().flat_map(|call| frames(profile, call)).collect(),
             from_header: call.is_some(),
+            is_one_line: false,
             after_blank: false,
         });
         Ok(())
@@ -155,7 +201,7 @@ impl Parser<'_> {
             sample.frames.clear();
         }
         let profile = &mut self.events.by_name[sample.event].profile;
-        sample.frames.push(frame(profile, call));
+        sample.frames.extend(frames(profile, call));
         text::check_depth(sample.frames.len())
     }
 
@@ -183,9 +229,15 @@ impl Parser<'_> {
     }
 }
 
-fn frame(profile: &mut Profile, call: &Call) -> Frame {
+/// The frames of one line of a call chain, leaf first.
+fn frames(profile: &mut Profile, call: &Call) -> Vec<Frame> {
+    let names = symbol::inlined(&call.name);
+    names.map(|name| frame(profile, call, name)).collect()
+}
+
+fn frame(profile: &mut Profile, call: &Call, name: &str) -> Frame {
     let file = call.module.rsplit('/').next().unwrap_or_default();
-    let name = match (call.name, file.trim_matches(['[', ']'])) {
+    let name = match (name, file.trim_matches(['[', ']'])) {
         ("", "") => profile.intern_string(UNKNOWN),
         ("", file) => profile.intern_string(&format!("[{file}]")),
         (name, _) => profile.intern_string(name),

@@ -6,10 +6,9 @@
 use std::io::{BufRead, Read};
 use std::time::{Duration, SystemTime};
 
-use anyhow::ensure;
 use foldhash::HashMap;
 
-use super::weights::{Column, Survey};
+use super::weights::{Column, Declared, Survey};
 use super::wire::{Field, damaged, decode, fields, too_large};
 use super::{JIT_MAPPING, KERNEL_MAPPING, LABEL_COMMENT, proto};
 use crate::format::UNKNOWN;
@@ -29,15 +28,16 @@ const MAX_TEXT_BYTES: u64 = 4 << 30;
 const MAX_COMMENTS: usize = 64;
 const MAX_COMMENT_BYTES: usize = 4096;
 
-/// Reads an uncompressed message.
-pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
-    let mut message = Vec::new();
-    let len = reader
-        .take(MAX_MESSAGE_BYTES + 1)
-        .read_to_end(&mut message)? as u64;
-    ensure!(len <= MAX_MESSAGE_BYTES, too_large("is over 1 GiB"));
+/// Reads an uncompressed message, with the sample type that is `wanted` or else its default.
+pub fn read(
+    reader: &mut dyn BufRead,
+    wanted: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> anyhow::Result<Profile> {
+    let message = read_message(reader, MAX_MESSAGE_BYTES)?;
+    let len = message.len() as u64;
     let mut tables = Tables::new(&message)?;
-    let mut survey = tables.survey()?;
+    let mut survey = Survey::new(&tables.declared()?, wanted, warnings)?;
     let places = tables.places()?;
     let place = |id: &u64| places.get(id).ok_or_else(|| missing("location", *id));
 
@@ -52,7 +52,9 @@ pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
             tables.charge(place.name_bytes)?;
         }
         if frames > max_frames {
-            return Err(too_large(&format!("expands to over {max_frames} frames")));
+            return Err(too_large(&format!(
+                "expands to over the limit of {max_frames} frames"
+            )));
         }
     }
 
@@ -77,6 +79,22 @@ pub fn read(reader: &mut dyn BufRead) -> anyhow::Result<Profile> {
         }
     }
     Ok(profile)
+}
+
+/// The buffer never grows past `max_bytes`, which doubling it would.
+fn read_message(reader: &mut dyn BufRead, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    let mut message = Vec::new();
+    while !reader.fill_buf()?.is_empty() {
+        let len = message.len() as u64;
+        let step = (len / 4).max(1 << 16).min(max_bytes - len);
+        if step == 0 {
+            return Err(too_large("is over the limit of 1 GiB"));
+        }
+        // The spare byte lets `read_to_end` find the end without growing the buffer.
+        message.reserve_exact(step as usize + 1);
+        reader.take(step).read_to_end(&mut message)?;
+    }
+    Ok(message)
 }
 
 fn samples(message: &[u8]) -> impl Iterator<Item = anyhow::Result<proto::Sample>> {
@@ -145,7 +163,7 @@ impl Tables {
         for field in fields(message) {
             entries += tables.add(field?)?;
             if entries > MAX_TABLE_ENTRIES {
-                return Err(too_large("has over 33 million table entries"));
+                return Err(too_large("has over the limit of 33 million table entries"));
             }
         }
         Ok(tables)
@@ -220,12 +238,12 @@ impl Tables {
     fn charge(&mut self, bytes: u64) -> anyhow::Result<()> {
         self.text_bytes += bytes;
         if self.text_bytes > MAX_TEXT_BYTES {
-            return Err(too_large("expands to over 4 GiB of names"));
+            return Err(too_large("expands to over the limit of 4 GiB of names"));
         }
         Ok(())
     }
 
-    fn survey(&self) -> anyhow::Result<Survey> {
+    fn declared(&self) -> anyhow::Result<Declared<'_>> {
         const MAX_SAMPLE_TYPES: usize = 256;
         if self.sample_types.len() > MAX_SAMPLE_TYPES {
             return Err(too_large("has over 256 sample types"));
@@ -236,11 +254,12 @@ impl Tables {
             anyhow::Ok(Column { name, unit })
         };
         let columns: anyhow::Result<Vec<_>> = self.sample_types.iter().map(column).collect();
-        let period_ns = column(&self.period_type)?
-            .unit_ns()
-            .and_then(|unit| unit.checked_mul(self.period.try_into().ok()?))
-            .filter(|&period| period > 0);
-        Survey::new(&columns?, string(self.default_type)?, period_ns)
+        Ok(Declared {
+            columns: columns?,
+            default: string(self.default_type)?,
+            period_type: column(&self.period_type)?,
+            period: self.period,
+        })
     }
 
     fn places(&mut self) -> anyhow::Result<HashMap<u64, Place>> {

@@ -1,15 +1,20 @@
-//! Chooses which of a sample's values is its weight, and in what unit.
+//! Chooses which of a sample's values is its weight, and gives that weight its sample type.
 //!
-//! Counts of samples are preferred, since statistics need them, but only where they stand for the
-//! same time as the file gives.
+//! For CPU time, counts of samples are preferred, since statistics need them, but only where they
+//! stand for the same time as the file gives. Any other type is taken as it is.
+
+use std::fmt;
 
 use anyhow::ensure;
 
 use super::wire::damaged;
 use crate::error::with_help;
+use crate::format::text::listed;
 use crate::profile::{SampleType, Unit};
 
 const SECOND_NS: u64 = 1_000_000_000;
+/// No profiler samples more rarely. A longer period has the wrong unit.
+const MAX_PERIOD_NS: u64 = 60 * SECOND_NS;
 
 /// A `ValueType` with its strings looked up.
 #[derive(Clone, Copy)]
@@ -18,21 +23,107 @@ pub struct Column<'a> {
     pub unit: &'a str,
 }
 
-impl Column<'_> {
-    pub fn unit_ns(self) -> Option<u64> {
-        match self.unit {
-            "nanoseconds" | "nanosecond" | "ns" => Some(1),
-            "microseconds" | "microsecond" | "us" => Some(1_000),
-            "milliseconds" | "millisecond" | "ms" => Some(1_000_000),
-            "seconds" | "second" | "s" => Some(SECOND_NS),
-            _ => None,
+impl<'a> Column<'a> {
+    fn sample_type(self) -> SampleType {
+        SampleType::new(self.name, Unit::parse(self.unit))
+    }
+
+    fn unit_ns(self) -> Option<u64> {
+        Unit::parse(self.unit).nanoseconds()
+    }
+
+    fn is_cpu_time(self) -> bool {
+        self.unit_ns().is_some() && self.sample_type().is_cpu()
+    }
+
+    /// If this counts samples, the event that its name gives, which may be empty. Converters from
+    /// perf.data write `cpu-clock_sample`.
+    fn sampled_event(self) -> Option<&'a str> {
+        let event = (self.name.strip_suffix("samples"))
+            .or(self.name.strip_suffix("sample"))
+            .map(|event| event.trim_end_matches(['_', '-']))
+            .or(Some(self.name).filter(|name| SampleType::new(name, Unit::Samples).is_cpu()));
+        event.filter(|_| matches!(self.unit, "count" | "samples" | ""))
+    }
+}
+
+impl fmt::Display for Column<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.64}/{:.64}", self.name, self.unit)
+    }
+}
+
+/// What a file says of its values.
+pub struct Declared<'a> {
+    pub columns: Vec<Column<'a>>,
+    /// The name of the default column, or nothing.
+    pub default: &'a str,
+    pub period_type: Column<'a>,
+    pub period: i64,
+}
+
+impl Declared<'_> {
+    /// The column that is asked for, else the file's default, else CPU time, else the last.
+    fn choose(&self, wanted: Option<&str>) -> anyhow::Result<usize> {
+        ensure!(!self.columns.is_empty(), damaged("it has no sample type"));
+        let find = |test: &dyn Fn(Column) -> bool| self.columns.iter().position(|&c| test(c));
+        let Some(wanted) = wanted else {
+            return Ok(
+                find(&|c| !self.default.is_empty() && c.name == self.default)
+                    .or_else(|| find(&|c| c.is_cpu_time()))
+                    .or_else(|| find(&|c| self.type_of(c).is_cpu()))
+                    .unwrap_or(self.columns.len() - 1),
+            );
+        };
+        let found = find(&|c| c.name == wanted || c.to_string() == wanted)
+            .or_else(|| find(&|c| c.sample_type().is_named(wanted)))
+            .or_else(|| find(&|c| self.type_of(c).is_named(wanted)));
+        found.ok_or_else(|| {
+            let names = listed(self.columns.iter().map(|column| column.name));
+            with_help(
+                format!("it has no sample type `{wanted}`"),
+                format!("give --type one of {names}"),
+            )
+        })
+    }
+
+    /// A count of samples has the type of what was sampled, if that is CPU time or another clock.
+    fn type_of(&self, column: Column) -> SampleType {
+        let Some(event) = column.sampled_event() else {
+            return column.sample_type();
+        };
+        let others = || (self.columns.iter().rev()).filter(|c| c.sampled_event().is_none());
+        let subject = others()
+            .find(|other| other.is_cpu_time())
+            .or(others().find(|other| other.unit_ns().is_some()))
+            .or(Some(&self.period_type).filter(|p| !p.name.is_empty()))
+            .or(others().next())
+            .filter(|subject| subject.sampled_event().is_none());
+        let name = match event {
+            "" => subject.map_or("cpu", |subject| subject.name),
+            event => event,
+        };
+        let sampled = SampleType::new(name, Unit::Samples);
+        if matches!(
+            name.split(':').next(),
+            Some("cycles" | "cpu-cycles" | "cpu-clock")
+        ) {
+            SampleType::CPU
+        } else if sampled.is_cpu() || self.period_ns().is_some() {
+            sampled
+        } else {
+            column.sample_type()
         }
     }
 
-    /// Converters from perf.data write `cpu-clock_sample`.
-    fn counts_samples(self) -> bool {
-        let is_named = self.name.ends_with("samples") || self.name.ends_with("sample");
-        is_named && matches!(self.unit, "count" | "samples" | "")
+    /// The period as the file has it, if that is a time.
+    fn stated_period_ns(&self) -> Option<u64> {
+        let period = u64::try_from(self.period).ok().filter(|&p| p > 0)?;
+        Some(self.period_type.unit_ns()?.saturating_mul(period))
+    }
+
+    fn period_ns(&self) -> Option<u64> {
+        self.stated_period_ns().filter(|&ns| ns <= MAX_PERIOD_NS)
     }
 }
 
@@ -41,12 +132,14 @@ pub struct Survey {
     sample_type: SampleType,
     columns: usize,
     chosen: usize,
-    /// What 1 in the chosen column is, if that is known.
+    /// What 1 in the chosen column is, if that is a known time.
     value_ns: Option<u64>,
     count: Option<usize>,
     period_ns: Option<u64>,
     /// Whether every time so far is whole periods, as many as the sample's count.
     whole_periods: bool,
+    /// Whether the weights may change their unit.
+    may_convert: bool,
     total: u64,
 }
 
@@ -59,38 +152,37 @@ pub struct Scale {
 }
 
 impl Survey {
-    pub fn new(columns: &[Column], default: &str, period_ns: Option<u64>) -> anyhow::Result<Self> {
-        ensure!(!columns.is_empty(), damaged("it has no sample type"));
-        let count = columns.iter().position(|column| column.counts_samples());
-        let named = columns
-            .iter()
-            .position(|c| !default.is_empty() && c.name == default);
-        let last_time = columns.iter().rposition(|c| c.unit_ns().is_some());
-        let chosen = named.or(last_time).or(count).unwrap_or(columns.len() - 1);
-        let column = columns[chosen];
-        if column.unit_ns().is_none() && !column.counts_samples() {
-            return Err(with_help(
-                format!(
-                    "it measures {:.60}/{:.60}, which is neither time nor samples",
-                    column.name, column.unit
-                ),
-                "give a CPU or wall-clock profile; `go tool pprof` shows the other kinds",
+    pub fn new(
+        declared: &Declared,
+        wanted: Option<&str>,
+        warnings: &mut Vec<String>,
+    ) -> anyhow::Result<Self> {
+        let chosen = declared.choose(wanted)?;
+        let column = declared.columns[chosen];
+        let sample_type = declared.type_of(column);
+        let is_count = column.sampled_event().is_some();
+        let mut period_ns = declared.period_ns();
+        if is_count && period_ns != declared.stated_period_ns() {
+            warnings.push(format!(
+                "its period of {} {:.64} cannot be right, so only its counts are read\n\
+                 help: give the sampling rate with -F",
+                declared.period, declared.period_type.unit
             ));
         }
-        let (sample_type, period_ns) = match column.name {
+        if sample_type.is_off_cpu() {
             // ebprof's own are whole microseconds, and have no period to say so.
-            "offcpu" | "off_cpu" | "off-cpu" => (
-                SampleType::OFF_CPU,
-                period_ns.or(column.unit_ns().map(|_| 1_000)),
-            ),
-            _ => (SampleType::CPU, period_ns),
-        };
+            period_ns = period_ns.or(column.unit_ns().map(|_| 1_000));
+        }
         Ok(Self {
+            may_convert: is_count || sample_type.is_cpu() || sample_type.is_off_cpu(),
             sample_type,
-            columns: columns.len(),
+            columns: declared.columns.len(),
             chosen,
-            value_ns: column.unit_ns().or(period_ns),
-            count,
+            value_ns: column.unit_ns().or(period_ns.filter(|_| is_count)),
+            count: match is_count {
+                true => Some(chosen),
+                false => (declared.columns.iter()).position(|c| c.sampled_event().is_some()),
+            },
             period_ns,
             whole_periods: true,
             total: 0,
@@ -127,21 +219,22 @@ impl Survey {
             times,
             per,
         };
+        let own_unit = self.sample_type.unit.clone();
         let Some(value_ns) = self.value_ns else {
-            return scale(Unit::Samples, None, 1, 1);
+            return scale(own_unit, None, 1, 1);
         };
         let period = self.period_ns.filter(|_| self.whole_periods);
         // Without counts, a period of one unit is how ebprof writes a profile of times.
         let is_unit = |period: &u64| self.count.is_none() && [1, 1_000, 1_000_000].contains(period);
-        if let Some(period) = period.filter(|period| !is_unit(period))
-            && let Some(hz) = rate_hz(period)
-        {
-            return scale(Unit::Samples, Some(hz), value_ns, period);
-        }
-        match period.filter(is_unit).unwrap_or(value_ns) {
-            ns if ns % 1_000_000 == 0 => scale(Unit::Milliseconds, None, value_ns, 1_000_000),
-            ns if ns % 1_000 == 0 => scale(Unit::Microseconds, None, value_ns, 1_000),
-            _ => scale(Unit::Nanoseconds, None, value_ns, 1),
+        let hz = period.filter(|period| !is_unit(period)).and_then(rate_hz);
+        match (period, hz) {
+            _ if !self.may_convert => scale(own_unit, hz, 1, 1),
+            (Some(period), Some(_)) => scale(Unit::Samples, hz, value_ns, period),
+            _ => match period.filter(is_unit).unwrap_or(value_ns) {
+                ns if ns % 1_000_000 == 0 => scale(Unit::Milliseconds, None, value_ns, 1_000_000),
+                ns if ns % 1_000 == 0 => scale(Unit::Microseconds, None, value_ns, 1_000),
+                _ => scale(Unit::Nanoseconds, None, value_ns, 1),
+            },
         }
     }
 }

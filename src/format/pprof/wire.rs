@@ -79,7 +79,9 @@ fn next_field<'a>(rest: &mut &'a [u8]) -> Option<Field<'a>> {
 
 pub fn decode<M: Message + Default>(bytes: &[u8]) -> anyhow::Result<M> {
     if bytes.len() > MAX_ENTRY_BYTES {
-        return Err(too_large("has a sample or a location of over 16 MiB"));
+        return Err(too_large(
+            "has a sample or a location over the limit of 16 MiB",
+        ));
     }
     M::decode(bytes).map_err(damaged)
 }

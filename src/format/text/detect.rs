@@ -1,32 +1,46 @@
 //! Tells the text formats apart by their first lines.
 
+use super::foreign::{self, Foreign};
 use crate::format::{bpftrace, folded, perf_script};
 
 /// Enough to see past perf's header, or what a bpftrace program prints before its maps.
 pub const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum TextFormat {
     Folded,
     Bpftrace,
     PerfScript,
+    Foreign(Foreign),
 }
 
 /// The first line that only one format has decides. Folded text is what remains.
-pub fn kind(head: &[u8]) -> Kind {
-    let lines = head.split(|&byte| byte == b'\n' || byte == b'\r');
-    let mut kinds = lines.filter_map(|bytes| {
+pub fn format(head: &[u8]) -> TextFormat {
+    // Folded files and bpftrace programs can print any title, so for them this does not count.
+    let mut foreign = None;
+    let mut is_first = true;
+    for bytes in head.split(|&byte| byte == b'\n' || byte == b'\r') {
         let text = super::decode(bytes);
         let line = text.trim_start_matches('\u{feff}').trim_end();
-        if line.starts_with('#') {
-            None
-        } else if bpftrace::looks_like(line) {
-            Some(Kind::Bpftrace)
-        } else if perf_script::looks_like(line) {
-            Some(Kind::PerfScript)
-        } else {
-            folded::looks_like(line).then_some(Kind::Folded)
+        if line.is_empty() {
+            continue;
+        } else if std::mem::take(&mut is_first)
+            && let Some(format) = foreign::by_first_line(line)
+        {
+            return TextFormat::Foreign(format);
         }
-    });
-    kinds.next().unwrap_or(Kind::Folded)
+        foreign = foreign.or_else(|| foreign::by_line(line));
+        if folded::Header::looks_like(line) {
+            return TextFormat::Folded;
+        } else if line.starts_with('#') {
+            continue;
+        } else if bpftrace::looks_like(line) {
+            return TextFormat::Bpftrace;
+        } else if perf_script::looks_like(line) {
+            return foreign.map_or(TextFormat::PerfScript, TextFormat::Foreign);
+        } else if folded::looks_like(line) {
+            return TextFormat::Folded;
+        }
+    }
+    foreign.map_or(TextFormat::Folded, TextFormat::Foreign)
 }

@@ -4,8 +4,8 @@
 //! and the fixed banners of profilers go without a word.
 
 pub mod detect;
+mod foreign;
 pub mod symbol;
-pub mod utf16;
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
@@ -45,7 +45,7 @@ fn for_each_line_within(
         if (start.len() + piece.len()) as u64 > MAX_LINE_BYTES {
             return Err(with_help(
                 format!("line {} is over {} MiB", number + 1, MAX_LINE_BYTES >> 20),
-                "check that this is a profile, with one stack or one frame a line",
+                "check that this is a profile, and that it has not lost its line ends",
             ));
         }
         let ending = end.map(|end| buffer[end]);
@@ -99,7 +99,7 @@ pub fn check_depth(frames: usize) -> anyhow::Result<()> {
     if frames > MAX_DEPTH {
         return Err(with_help(
             format!("the stack is over {MAX_DEPTH} frames deep"),
-            "check that the file's stacks have not run together",
+            "check that the file has not lost its line ends",
         ));
     }
     Ok(())
@@ -170,6 +170,10 @@ impl Skipped {
     pub fn add(&mut self, number: u64, line: &str) {
         self.first.get_or_insert_with(|| (number, excerpt(line)));
         self.count += 1;
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     /// The first one's number and excerpt.

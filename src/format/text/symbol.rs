@@ -1,6 +1,8 @@
 //! Shortens the symbols that perf and bpftrace print to the names that ebprof records, so that a
 //! function is one frame.
 
+use std::borrow::Cow;
+
 use super::{is_decimal, is_hex};
 
 /// Whether `address` is in the kernel's half. The very top holds markers and unwinders' garbage.
@@ -39,22 +41,47 @@ pub fn without_offset(symbol: &str) -> &str {
 }
 
 /// Drops a native function's symbol version, Rust hash and C++ parameter list.
-pub fn plain(symbol: &str) -> &str {
+pub fn plain(symbol: &str) -> Cow<'_, str> {
     let is_version = |text: &str| text.starts_with(|c: char| c == '@' || c.is_ascii_uppercase());
     let name = match symbol.split_once('@') {
         Some((name, version)) if is_version(version) => name,
         _ => symbol,
     };
-    let name = match name.rsplit_once("::h") {
-        Some((name, hash)) if hash.len() == 16 && is_hex(hash) => name,
-        _ => name,
+    let name = name.split_once(".llvm.").map_or(name, |(name, _)| name);
+    let (name, has_hash) = match name.rsplit_once("::h") {
+        Some((name, hash)) if hash.len() == 16 && is_hex(hash) => (name, true),
+        _ => (name, false),
     };
+    let is_escaped =
+        (has_hash && name.contains(['$', '.'])) || name.contains("$LT$") || name.contains("$u7b$");
+    if is_escaped && let Some(name) = without_rust_escapes(name) {
+        return name.into();
+    }
     match split_brackets(name.strip_suffix(" const").unwrap_or(name)) {
         Some((function, _)) if !function.is_empty() && !function.ends_with("operator") => {
-            function.trim_end()
+            function.trim_end().into()
         }
-        _ => name,
+        _ => name.into(),
     }
+}
+
+/// A C++ demangler leaves the escapes of a legacy Rust name, such as `$LT$`. Mangling the name
+/// again lets Rust's own demangler finish it.
+fn without_rust_escapes(name: &str) -> Option<String> {
+    let parts = name.split("::").map(|part| format!("{}{part}", part.len()));
+    let mangled = format!("_ZN{}E", String::from_iter(parts));
+    Some(format!(
+        "{:#}",
+        rustc_demangle::try_demangle(&mangled).ok()?
+    ))
+}
+
+/// Splits `La;::f->Lb;::g`, by which a JVM's perf map says that `g` is inlined in `f`, from the
+/// innermost function out. Any other symbol is one function.
+pub fn inlined(symbol: &str) -> impl Iterator<Item = &str> {
+    let is_method = |part: &str| part.contains(";::");
+    let is_chain = symbol.contains("->") && symbol.split("->").all(is_method);
+    symbol.rsplitn(if is_chain { usize::MAX } else { 1 }, "->")
 }
 
 /// Splits `file:line`.
@@ -80,6 +107,15 @@ mod tests {
             ),
             ("F::operator()", "F::operator()"),
             ("operator+", "operator+"),
+            (
+                "_$LT$pool..Slab$LT$T$GT$$GT$::drop::h0123456789abcdef+0x4",
+                "<pool::Slab<T>>::drop",
+            ),
+            (
+                "app::run::_$u7b$$u7b$closure$u7d$$u7d$",
+                "app::run::{{closure}}",
+            ),
+            ("Outer$Inner::run$1", "Outer$Inner::run$1"),
             ("(anonymous namespace)::f(int)", "(anonymous namespace)::f"),
             ("http.(*Server).Serve+0x9", "http.(*Server).Serve"),
         ] {

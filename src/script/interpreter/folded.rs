@@ -29,10 +29,11 @@ pub fn map(
     table: &Table,
     selection: Selection,
     names: &Profile,
+    meta: Meta,
     out: &mut dyn Write,
 ) -> io::Result<usize> {
     let kind = table.map.kind;
-    let mut profile = Profile::new(Meta::default());
+    let mut profile = Profile::new(meta);
     let mut merged: HashMap<Vec<FrameId>, Cell> = HashMap::default();
     // In order, so that `top` breaks ties alike every time.
     for (key, cell) in table.sorted(Selection::default()) {

@@ -4,6 +4,7 @@
 //! caller must give a weight of 1 to a body whose result depends on order.
 
 mod builtins;
+mod counted;
 mod evaluate;
 mod folded;
 mod histogram;
@@ -158,8 +159,12 @@ impl<'a> Interpreter<'a> {
     }
 
     fn print_map(&mut self, map: MapId, selection: Selection) -> io::Result<()> {
+        let meta = || match selection.div {
+            0 | 1 => counted::meta(self.program, map),
+            _ => counted::unknown(),
+        };
         self.output
-            .map(&self.tables[map], selection, &self.stacks.names)
+            .map(&self.tables[map], selection, &self.stacks.names, meta)
     }
 }
 

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use super::table::{Selection, Table};
 use super::value::Value;
 use super::{OutputFormat, folded, json, render, text};
-use crate::profile::Profile;
+use crate::profile::{Meta, Profile};
 use crate::script::program::Program;
 use crate::sys::shell;
 
@@ -65,9 +65,16 @@ impl<'a> Output<'a> {
         }
     }
 
-    pub fn map(&mut self, table: &Table, selection: Selection, names: &Profile) -> io::Result<()> {
+    /// `meta` says what the values are, which only folded lines show.
+    pub fn map(
+        &mut self,
+        table: &Table,
+        selection: Selection,
+        names: &Profile,
+        meta: impl FnOnce() -> Meta,
+    ) -> io::Result<()> {
         if folded::applies_to(table.map, self.format == OutputFormat::Folded) {
-            self.negative_lines += folded::map(table, selection, names, self.out)?;
+            self.negative_lines += folded::map(table, selection, names, meta(), self.out)?;
             return Ok(());
         }
         match self.format {

@@ -91,6 +91,30 @@ fn a_closed_pipe_ends_the_run_quietly() {
 }
 
 #[test]
+fn a_reader_that_has_had_enough_leaves_no_file() {
+    let scene = Scene::new();
+    let busy = scene.busy();
+    let program = r#"BEGIN { printf("first\n"); } p:hz:999 { @ = count(); } i:ms:300 { exit(); }"#;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$0" -q -p "$1" -e "$2" | head -1"#]);
+    shell
+        .arg(ebprof().get_program())
+        .args([&busy.pid(), program]);
+    let printed = Printed::of(shell.current_dir(scene.path(""))).succeeded();
+    assert_eq!((&*printed.stdout, &*printed.stderr), ("first\n", ""));
+    assert_eq!(scene.names(), ["shares"]);
+}
+
+#[test]
+fn equal_probes_run_in_source_order() {
+    let mut faults = Faults::start();
+    let probe = |letter| format!(r#"s:faults:1 /pid == $1/ {{ printf("{letter}\n"); }}"#);
+    let program = ["A", "B", "C"].map(probe).concat();
+    let printed = watch(&[&faults.pid()], &program, || faults.cause(1));
+    assert_eq!(printed.stdout.replace('\n', ""), "ABC".repeat(100));
+}
+
+#[test]
 fn p_covers_every_thread_and_no_other_process() {
     let (mut faults, mut stranger) = (Faults::start(), Faults::start());
     let printed = watch(&["-p", &faults.pid()], "s:faults:1 { @[comm]++ }", || {

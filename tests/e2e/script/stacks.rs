@@ -106,7 +106,8 @@ fn a_side_without_frames_and_a_depth_limit_keep_the_totals() {
     ] {
         let program = format!("s:faults:1 /pid == $1/ {{ @[{key}] = count() }}");
         let printed = watch(&[&faults.pid()], &program, || faults.cause(1));
-        assert_eq!(printed.stdout, expected, "{printed}");
+        let header = "# ebprof type=faults unit=samples 0\n";
+        assert_eq!(printed.stdout, format!("{header}{expected}"), "{printed}");
     }
 }
 

@@ -10,7 +10,8 @@ impl Folded {
     #[track_caller]
     pub fn parse(bytes: &[u8]) -> Self {
         let text = str::from_utf8(bytes).expect("folded output is UTF-8");
-        let stacks = text.lines().map(|line| {
+        let is_header = |line: &str| line.starts_with("# ebprof type=") && line.ends_with(" 0");
+        let stacks = text.lines().filter(|line| !is_header(line)).map(|line| {
             let (stack, count) = line.rsplit_once(' ').expect("a line ends in a count");
             let frames: Vec<String> = stack.split(';').map(String::from).collect();
             assert!(frames.iter().all(|f| !f.is_empty()), "empty frame: {line}");

@@ -6,8 +6,8 @@ use super::*;
 use crate::format::testing::{awkward_profile, folded, parse, seeded};
 use crate::profile::Unit;
 
-const STRINGS: &str =
-    ",samples,count,cpu,nanoseconds,space,bytes,outer,inner,/lib/libz.so,wall,microseconds";
+const STRINGS: &str = ",samples,count,cpu,nanoseconds,space,bytes,outer,inner,/lib/libz.so,wall,microseconds,\
+     lock_time,contentions,delay,milliseconds";
 
 fn kind(name: &str, unit: &str) -> proto::ValueType {
     let index = |text| STRINGS.split(',').position(|s| s == text).unwrap() as i64;
@@ -64,7 +64,7 @@ fn cpu() -> proto::Profile {
 }
 
 fn load(message: &proto::Profile) -> anyhow::Result<Profile> {
-    read(&mut &message.encode_to_vec()[..])
+    read(&mut &message.encode_to_vec()[..], None, &mut Vec::new())
 }
 
 fn failure(message: &proto::Profile) -> String {
@@ -75,7 +75,7 @@ fn failure(message: &proto::Profile) -> String {
 fn inlined_lines_and_bare_addresses_are_frames() {
     assert_eq!(
         folded(&load(&cpu()).unwrap()),
-        "outer;inner;libz.so+0x210 7\n"
+        "# ebprof type=cpu unit=nanoseconds 0\nouter;inner;libz.so+0x210 7\n"
     );
 }
 
@@ -101,16 +101,101 @@ fn counts_are_taken_only_where_they_give_the_same_time() {
     );
     assert_eq!(counted(&[3], 3_000_000), (9, Unit::Milliseconds, None));
     assert_eq!(counted(&[3], 0), (3, Unit::Samples, None));
+}
 
-    let mut two = foreign(&[both[1], ("wall", "microseconds")], &[5, 8], 0);
-    assert_eq!(weight(&two), (8, Unit::Microseconds, None));
-    two.default_sample_type = two.sample_type[0].name;
-    assert_eq!(weight(&two), (5, Unit::Nanoseconds, None));
+/// The sample type and the total that `--type wanted` gives.
+fn chosen(message: &proto::Profile, wanted: Option<&str>) -> String {
+    match read(&mut &message.encode_to_vec()[..], wanted, &mut Vec::new()) {
+        Ok(profile) => format!("{} {}", profile.total(), profile.meta.sample_type),
+        Err(error) => crate::error::render(&error),
+    }
 }
 
 #[test]
-fn what_is_not_a_sound_profile_of_time_is_refused() {
-    assert!(failure(&foreign(&[("space", "bytes")], &[1], 0)).contains("measures space/bytes"));
+fn the_type_is_the_one_asked_for_else_the_default_else_cpu_time_else_the_last() {
+    let types = [("cpu", "nanoseconds"), ("lock_time", "nanoseconds")];
+    let mut message = foreign(&types, &[9_000_000_000, 5000], 0);
+    assert_eq!(chosen(&message, None), "9000000000 cpu/nanoseconds");
+    assert_eq!(
+        chosen(&message, Some("lock_time")),
+        "5000 lock_time/nanoseconds"
+    );
+    assert!(chosen(&message, Some("wall")).contains("give --type one of cpu, lock_time"));
+    message.default_sample_type = message.sample_type[1].name;
+    assert_eq!(chosen(&message, None), "5000 lock_time/nanoseconds");
+    assert_eq!(chosen(&message, Some("cpu")), "9000000000 cpu/nanoseconds");
+
+    let locks = foreign(
+        &[("contentions", "count"), ("delay", "nanoseconds")],
+        &[2, 3000],
+        1,
+    );
+    assert_eq!(chosen(&locks, None), "3000 delay/nanoseconds");
+    assert_eq!(chosen(&locks, Some("contentions")), "2 contentions/count");
+}
+
+#[test]
+fn samples_of_another_clock_are_not_cpu_time() {
+    let types = [("samples", "count"), ("wall", "microseconds")];
+    let mut message = foreign(&types, &[3, 30_000], 10_000_000);
+    assert_eq!(chosen(&message, None), "30000 wall/microseconds");
+    assert_eq!(chosen(&message, Some("samples")), "3 wall/samples");
+    assert!(chosen(&message, Some("cpu")).contains("no sample type `cpu`"));
+    message = foreign(&types[..1], &[3], 10_000_000);
+    message.period_type = Some(kind("wall", "nanoseconds"));
+    assert_eq!(chosen(&message, None), "3 wall/samples");
+    message.period_type = Some(kind("space", "bytes"));
+    assert_eq!(chosen(&message, None), "3 samples/count");
+}
+
+#[test]
+fn other_types_survive_pprof_and_folded_text() {
+    for (name, unit) in [
+        ("delay", "nanoseconds"),
+        ("wall", "microseconds"),
+        ("space", "bytes"),
+        ("contentions", "count"),
+    ] {
+        let profile = parse(&folded(
+            &load(&foreign(&[(name, unit)], &[7000], 0)).unwrap(),
+        ));
+        let mut bytes = Vec::new();
+        write(&profile, &mut bytes).unwrap();
+        let back = crate::format::read(&mut &bytes[..], "test").unwrap();
+        assert_eq!(back.meta.sample_type.to_string(), format!("{name}/{unit}"));
+        assert_eq!(back.total(), 7000);
+    }
+}
+
+#[test]
+fn an_impossible_period_costs_only_the_rate() {
+    for (count, period) in [(5, 1_000_000_000), (50_000, 1_000_000_000), (5, i64::MAX)] {
+        let mut message = foreign(&[("samples", "count")], &[count], period);
+        message.period_type = Some(kind("cpu", "milliseconds"));
+        let mut warnings = Vec::new();
+        let profile = read(&mut &message.encode_to_vec()[..], None, &mut warnings).unwrap();
+        assert_eq!(
+            folded(&profile),
+            format!("outer;inner;libz.so+0x210 {count}\n")
+        );
+        assert!(warnings[0].contains(&format!("period of {period} milliseconds")));
+    }
+}
+
+#[test]
+fn a_message_at_the_limit_is_read_and_a_longer_one_names_the_limit() {
+    let read = |len| read_message(&mut &vec![0; len][..], 300_000);
+    assert!(read(300_000).is_ok_and(|m| m.len() == 300_000 && m.capacity() <= 300_001));
+    assert!(
+        read(300_001)
+            .unwrap_err()
+            .to_string()
+            .contains("limit of 1 GiB")
+    );
+}
+
+#[test]
+fn what_is_not_a_sound_profile_is_refused() {
     type Spoil = fn(&mut proto::Profile);
     let cases: [(Spoil, &str); 6] = [
         (|m| m.sample[0].value[0] = -1, "negative"),
@@ -173,7 +258,7 @@ proptest! {
         let mut bytes = Vec::new();
         write(&profile, &mut bytes).unwrap();
         let back = crate::format::read(&mut &bytes[..], "test").unwrap();
-        prop_assert_eq!(folded(&back), text);
+        prop_assert_eq!(folded(&back), folded(&profile));
         prop_assert_eq!(back.meta, profile.meta);
     }
 
@@ -186,7 +271,7 @@ proptest! {
         for (index, byte) in changes {
             *index.get_mut(&mut bytes) = byte;
         }
-        match read(&mut &bytes[..]) {
+        match read(&mut &bytes[..], None, &mut Vec::new()) {
             Ok(read) => prop_assert_eq!(parse(&folded(&read)).total(), read.total()),
             Err(error) => prop_assert!(crate::error::remedy(&error).is_some(), "{error}"),
         }

@@ -120,6 +120,6 @@ fn lost_samples_are_printed_once_between_clears() {
 #[test]
 fn negative_folded_lines_are_reported() {
     let outcome = drive("BEGIN { @[1] = -1; @[2] = 5 }", Folded, |_| ());
-    assert_eq!(outcome.output, "2 5\n");
+    assert_eq!(outcome.output, "# ebprof type=value unit=count 0\n2 5\n");
     assert!(outcome.notices[0].contains("negative"), "{outcome:?}");
 }

@@ -91,7 +91,10 @@ fn addresses_and_processes_are_keys_in_text_but_not_in_folded_lines() {
         format!("{ROOT};{LEAF} 7\n")
     );
     let greatest = sampled("{ @[ustack] = max(pid) }", Folded, &samples).output;
-    assert_eq!(greatest, format!("{ROOT};{LEAF} 2\n"));
+    assert_eq!(
+        greatest,
+        format!("# ebprof type=value unit=count 0\n{ROOT};{LEAF} 2\n")
+    );
 }
 
 #[test]
@@ -187,4 +190,48 @@ fn demangling_can_be_turned_off() {
         outcome.output.starts_with('_') && outcome.output.contains("4leaf"),
         "{outcome:?}"
     );
+}
+
+#[test]
+fn folded_lines_say_what_the_program_counted() {
+    for (program, fields) in [
+        ("profile:hz:99 { @[comm] = count(); }", ""),
+        (
+            "profile:hz:49 { @[comm]++; }",
+            "type=cpu unit=samples rate=49Hz",
+        ),
+        (
+            "profile:ms:2 { @[comm] = count(); }",
+            "type=cpu unit=samples rate=500Hz",
+        ),
+        (
+            "profile:s:3 { @[comm] = count(); }",
+            "type=ticks unit=count",
+        ),
+        (
+            "software:faults:10 { @[comm] = count(); }",
+            "type=faults unit=samples",
+        ),
+        (
+            "profile:hz:99 { @[comm] = sum(cpu + 1); }",
+            "type=value unit=count",
+        ),
+        (
+            "profile:hz:99, profile:hz:49 { @[comm]++; }",
+            "type=value unit=count",
+        ),
+    ] {
+        let outcome = super::drive(
+            program,
+            crate::script::OutputFormat::Folded,
+            |interpreter| {
+                interpreter.run(0, Some(&task(7, "app")), 2).unwrap();
+            },
+        );
+        let header = match fields {
+            "" => String::new(),
+            fields => format!("# ebprof {fields} 0\n"),
+        };
+        assert_eq!(outcome.output, header + "app 2\n", "{program}");
+    }
 }

@@ -19,11 +19,13 @@ pub type Refusal = (u16, String);
 
 #[derive(Clone)]
 pub struct Stored {
+    /// Such as `process_cpu:cpu:nanoseconds:cpu:nanoseconds`.
+    pub type_id: String,
     pub labels: BTreeMap<String, String>,
     pub time_ns: u64,
     pub duration_ns: u64,
     pub period_ns: u64,
-    /// Root first, with nanoseconds.
+    /// Root first, with values in the type's unit.
     pub stacks: Vec<(Vec<String>, u64)>,
     /// The pprof file as it came.
     pub raw: Vec<u8>,
@@ -93,9 +95,11 @@ impl Store {
         let now_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
         let window = now_ns - 60 * MINUTE_NS + 1..now_ns + 10 * MINUTE_NS;
         require(window.contains(&time_ns), "outside of the ingestion window")?;
+        let (stacks, labels) = (stacks(&profile)?, series_labels(labels)?);
         let stored = Stored {
-            stacks: stacks(&profile)?,
-            labels: series_labels(labels)?,
+            type_id: type_id(&profile, &labels)?,
+            stacks,
+            labels,
             time_ns,
             duration_ns: profile.number(10),
             period_ns: profile.number(12),
@@ -148,13 +152,28 @@ fn series_labels(pairs: &[Message]) -> Result<BTreeMap<String, String>, Refusal>
         )?;
     }
     require(labels.contains_key("service_name"), "no service_name")?;
-    require(
-        labels
-            .get("__name__")
-            .is_some_and(|name| name == "process_cpu"),
-        "wrong __name__",
-    )?;
     Ok(labels)
+}
+
+/// Only CPU time may be filed as `process_cpu`, and it must have a period.
+fn type_id(profile: &Message, labels: &BTreeMap<String, String>) -> Result<String, Refusal> {
+    let strings = profile.all_bytes(6);
+    let mut parts = vec![known(labels.get("__name__").as_ref(), "__name__")?.as_str()];
+    for field in [1, 11] {
+        let types = decoded(profile.messages(field))?;
+        require(types.len() == 1, "not one sample type and one period type")?;
+        for index in [1, 2].map(|field| types[0].number(field) as usize) {
+            parts.push(utf8(known(strings.get(index), "string")?)?);
+        }
+    }
+    let is_word = |part: &&str| !part.contains(['-', ':']);
+    require(parts.iter().all(is_word), "invalid sample type")?;
+    let id = parts.join(":");
+    let is_sound = match parts[0] {
+        "process_cpu" => id.ends_with(":cpu:nanoseconds:cpu:nanoseconds") && profile.number(12) > 0,
+        name => name == parts[1] && name != "cpu",
+    };
+    require(is_sound, "unexpected type").map(|()| id)
 }
 
 /// The messages of `field` by their ids, each as what `read` makes of it.
@@ -199,12 +218,6 @@ fn stacks(profile: &Message) -> Result<Vec<(Vec<String>, u64)>, Refusal> {
     let text =
         |message: &Message, field| known(strings.get(message.number(field) as usize), "string");
 
-    for field in [1, 11] {
-        let types = decoded(profile.messages(field))?;
-        require(types.len() == 1, "not one sample type and one period type")?;
-        let id = [text(&types[0], 1)?, text(&types[0], 2)?];
-        require(id == ["cpu", "nanoseconds"], "unexpected type")?;
-    }
     let mappings = table(profile, 3, |mapping| {
         text(mapping, 5).and(text(mapping, 6))?;
         require(mapping.number(7) == 1, "a mapping lacks has_functions")
@@ -234,7 +247,7 @@ fn stacks(profile: &Message) -> Result<Vec<(Vec<String>, u64)>, Refusal> {
             "not one positive value",
         )?;
         require(
-            values[0].is_multiple_of(period),
+            period == 0 || values[0].is_multiple_of(period),
             "a value is no multiple of the period",
         )?;
         require(sample.all_bytes(3).is_empty(), "a sample has labels")?;

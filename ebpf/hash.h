@@ -7,6 +7,9 @@
 #define FIRST_KEY_WORD (__builtin_offsetof(struct sample, generation) / 8)
 #define HEADER_WORDS (sizeof(struct sample) / 8)
 #define DRAFT_WORDS (sizeof(struct draft) / 8)
+/* Or lower, but then far from the core kernel: see src/sampler/kernel_names.rs. */
+#define MODULES_START 0xffffffffc0000000ULL
+#define MAX_CORE_TEXT_BYTES (64 << 20)
 #define CACHED_FUNCTIONS_BITS 9
 /* A function with a longer name is told apart by each address. */
 #define KERNEL_NAME_BYTES 96
@@ -77,6 +80,17 @@ GLOBAL u64 kernel_function(u64 address)
 	return hash;
 }
 
+/* A function of a module or a BPF program can come back at another address, where the address of
+ * the sample that was sent would no longer name it. The root frame is in the core kernel. */
+INLINE int is_leaf_in_core_kernel(struct draft *draft)
+{
+	u64 root = draft->sample.kernel_frames - 1, leaf = draft->frames[0];
+
+	OPAQUE(root);
+	return root < MAX_KERNEL_FRAMES && leaf < MODULES_START &&
+	       leaf < draft->frames[root] + MAX_CORE_TEXT_BYTES;
+}
+
 /* Sets the sample's hash, which has its top bit set. */
 GLOBAL int hash_sample(void)
 {
@@ -93,7 +107,7 @@ GLOBAL int hash_sample(void)
 	sample->hash = settings.seed;
 	/* What is not shown is set aside for the hash, but is sent. */
 	if (settings.probes[sample->probe % MAX_PROBES].flags & NAMES_ONLY) {
-		if (sample->kernel_frames)
+		if (is_leaf_in_core_kernel(draft))
 			draft->frames[0] = kernel_function(leaf);
 		if (sample->python_words && draft->shown) {
 			sample->hash = draft->shown;

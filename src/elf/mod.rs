@@ -169,6 +169,16 @@ impl Binary {
         })
     }
 
+    /// Where the page at `offset` is loaded: once for each segment that has a part of it.
+    pub fn page_addresses(&self, offset: FileOffset) -> impl Iterator<Item = ElfAddr> {
+        const PAGE_BYTES: u64 = 4096;
+        let segments = self.layout().into_iter().flat_map(|l| &l.segments);
+        let holding = segments.filter(move |s| {
+            (s.offset - s.offset % PAGE_BYTES..s.offset + s.len_bytes).contains(&offset.0)
+        });
+        holding.map(move |s| ElfAddr(s.address.wrapping_sub(s.offset).wrapping_add(offset.0)))
+    }
+
     /// The parts of the file that hold code, each with the address of its start.
     pub fn code_segments(&self) -> impl Iterator<Item = (Range<FileOffset>, ElfAddr)> {
         let segments = self

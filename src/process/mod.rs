@@ -7,6 +7,7 @@ mod container;
 mod identities;
 mod identity;
 mod mappings;
+mod moved_text;
 mod names;
 mod node_files;
 mod pid_set;

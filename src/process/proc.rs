@@ -145,37 +145,44 @@ pub fn check_pid(pid: u32) -> Result<()> {
 }
 
 /// Passes each executable mapping of the thread's process to `each`.
+pub fn executable_mappings(tid: u32, mut each: impl FnMut(Mmap<'_>)) -> std::io::Result<()> {
+    mappings(tid, |mmap, is_executable| {
+        if is_executable {
+            each(mmap);
+        }
+    })
+}
+
+/// Passes each mapping to `each` in rising order, with whether it is executable.
 ///
 /// procfs's parser is not used here, because one path that is not UTF-8 fails the whole file.
-pub fn executable_mappings(tid: u32, mut each: impl FnMut(Mmap<'_>)) -> std::io::Result<()> {
+pub fn mappings(tid: u32, mut each: impl FnMut(Mmap<'_>, bool)) -> std::io::Result<()> {
     let maps = File::open(proc_dir(tid).join("maps"))?.take(MAX_MAPS_BYTES);
     // This file has the paths as we see them, but perf has them as a process in a chroot does.
     let root = fs::read_link(proc_dir(tid).join("root")).unwrap_or_else(|_| "/".into());
     for line in BufReader::new(maps).split(b'\n') {
-        if let Some(mmap) = parse_executable(&line?) {
+        if let Some((mmap, is_executable)) = parse_mapping(&line?) {
             let inside = mmap
                 .path
                 .strip_prefix(&root)
                 .map(|path| Path::new("/").join(path));
             let path = inside.as_deref().unwrap_or(mmap.path);
-            each(Mmap { path, ..mmap });
+            each(Mmap { path, ..mmap }, is_executable);
         }
     }
     Ok(())
 }
 
 /// Parses `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH`.
-fn parse_executable(line: &[u8]) -> Option<Mmap<'_>> {
+fn parse_mapping(line: &[u8]) -> Option<(Mmap<'_>, bool)> {
     let mut fields = line.splitn(6, |&b| b == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    if !text()?.contains('x') {
-        return None;
-    }
+    let is_executable = text()?.contains('x');
     let offset = hex(text()?)?;
     let (major, minor) = text()?.split_once(':')?;
-    Some(Mmap {
+    let mmap = Mmap {
         start: hex(start)?,
         end: hex(end)?,
         offset,
@@ -184,7 +191,8 @@ fn parse_executable(line: &[u8]) -> Option<Mmap<'_>> {
         path: Path::new(OsStr::from_bytes(
             fields.next().unwrap_or_default().trim_ascii_start(),
         )),
-    })
+    };
+    Some((mmap, is_executable))
 }
 
 #[cfg(test)]
@@ -203,14 +211,16 @@ mod tests {
             inode: 77,
             path,
         };
-        assert_eq!(parse_executable(line), Some(expected));
-        assert_eq!(
-            parse_executable(b"5580-55a0 rw-p 00002000 fe:01 77 /x"),
-            None
+        assert_eq!(parse_mapping(line), Some((expected, true)));
+        assert!(
+            !parse_mapping(b"5580-55a0 rw-p 00002000 fe:01 77 /x")
+                .unwrap()
+                .1
         );
         assert_eq!(
-            parse_executable(b"10-20 rwxp 00000000 00:00 0 ")
+            parse_mapping(b"10-20 rwxp 00000000 00:00 0 ")
                 .unwrap()
+                .0
                 .path,
             Path::new("")
         );

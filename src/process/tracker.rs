@@ -16,7 +16,7 @@ use super::identities::{Identities, Incarnation};
 use super::mappings::Backing;
 use super::names::Names;
 use super::watcher::{BUFFER_BYTES, Change, Watcher};
-use super::{Identity, Mappings, PidSet, proc};
+use super::{Identity, Mappings, PidSet, moved_text, proc};
 use crate::perf::{self, Buffer};
 
 /// There is about one sweep a second.
@@ -82,6 +82,8 @@ struct Process {
     /// Unknown from an exec until the first sample.
     stamp: Option<ExecStamp>,
     life: Arc<()>,
+    /// Whether it has a mapping that may be a copy of a file's code, and has not been checked.
+    may_have_moved_text: bool,
 }
 
 #[derive(Debug)]
@@ -199,6 +201,12 @@ impl Tracker {
         }
         let process = self.processes.entry(task.tgid).or_default();
         process.stamp = task.stamp;
+        if std::mem::take(&mut process.may_have_moved_text) {
+            let tids = [task.tid, task.tgid];
+            for moved in moved_text::find(task.tid, |mmap| self.watcher.open(tids, mmap)) {
+                Arc::make_mut(&mut process.mappings).insert(moved);
+            }
+        }
         AddressSpace {
             mappings: process.mappings.clone(),
             life: Some(Arc::downgrade(&process.life)),
@@ -253,10 +261,12 @@ impl Tracker {
         }
         match change {
             Change::Map { tgid, mapping } => {
+                let may_be_moved = moved_text::may_hold(&mapping);
                 if let Some(process) = self.processes.get_mut(&tgid)
                     && !process.mappings.has(&mapping)
                     && Arc::make_mut(&mut process.mappings).insert(mapping)
                 {
+                    process.may_have_moved_text |= may_be_moved;
                     self.outdated.push(tgid);
                 }
             }
@@ -269,6 +279,7 @@ impl Tracker {
                     mappings: parent.mappings.clone(),
                     stamp: parent.stamp,
                     life: Arc::default(),
+                    may_have_moved_text: parent.may_have_moved_text,
                 });
                 self.replace(tgid, child);
             }
@@ -339,6 +350,7 @@ impl Tracker {
         // If it has exited meanwhile, what we got is right as far as it goes.
         let same_exec = stamp().is_none_or(|after| after == before || after.start_stack == 0);
         same_exec.then(|| Process {
+            may_have_moved_text: mappings.as_slice().iter().any(moved_text::may_hold),
             mappings: Arc::new(mappings),
             stamp: Some(before),
             life: Arc::default(),

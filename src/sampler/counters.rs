@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::layout::COUNTERS_PER_TABLE;
-use super::{Delivery, Route, Sample};
+use super::{Delivery, Route, Sample, modules_start};
 use crate::sys::shared_memory::SharedMemory;
 
 /// Bounds the memory that a table's stacks hold, however deep they are.
@@ -156,9 +156,12 @@ impl Counters {
     }
 }
 
+/// Kernel modules and BPF programs count as generated, as they too can be replaced.
 fn has_generated_code(sample: &Sample) -> bool {
     let mappings = &sample.space.mappings;
+    let modules = modules_start(sample.kernel.iter().copied().min().unwrap_or(0));
     sample.user.iter().any(|&at| mappings.is_generated(at))
+        || sample.kernel.iter().any(|&at| at >= modules)
 }
 
 /// Each is a hash and a count.

@@ -29,7 +29,7 @@ pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
 use gauge::Gauge;
 pub use ignored::Ignored;
-pub use kernel_names::KernelNames;
+pub use kernel_names::{KernelNames, modules_start};
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, TaskName};

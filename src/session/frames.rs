@@ -14,6 +14,9 @@ use crate::runtime::{self, Advice, Glosses, Runtimes};
 use crate::sampler::Sample;
 use crate::symbolize::{self, Symbol, Symbolizer};
 
+/// With this many, all are forgotten. The profile keeps their frames.
+const MAX_KNOWN_PLACES: usize = 1 << 17;
+
 /// Why a frame has no function's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unnamed {
@@ -83,11 +86,17 @@ impl Frames {
         stack: &mut Vec<FrameId>,
     ) -> Naming {
         let place = Place::Kernel(address);
-        if !self.known.contains_key(&place) {
-            let symbol = self.symbolizer().kernel(address);
-            self.learn(place, &symbol, None, profile);
+        if self.known.contains_key(&place) {
+            return self.append(place, stack);
         }
-        self.append(place, stack)
+        let symbol = self.symbolizer().kernel(address);
+        self.learn(place, &symbol, None, profile);
+        let naming = self.append(place, stack);
+        let is_replaceable = self.symbolizer().is_replaceable(address);
+        if is_replaceable && let Some((range, _)) = self.known.remove(&place) {
+            self.ids.truncate(range.start as usize);
+        }
+        naming
     }
 
     /// What the runtimes say about the sample's user stack.
@@ -217,6 +226,10 @@ impl Frames {
                 (FrameKind::User, path, profile.intern_string(&hex))
             }
         };
+        if self.known.len() >= MAX_KNOWN_PLACES {
+            self.known.clear();
+            self.ids.clear();
+        }
         let first = self.ids.len() as u32;
         for function in &symbol.functions {
             let name = profile.intern_string(&function.name);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use rustix::thread::{CapabilitySet, capabilities};
+
 use super::frames::Unnamed;
 use super::{Notice, Stats};
 use crate::plural::counted;
@@ -14,11 +16,31 @@ use crate::unwind::Cut;
 pub enum Flaw {
     Lost(Loss),
     Cut(Cut),
+    /// The walk ended in code whose file or mapping is not known.
+    CutAtUnknownCode,
     KernelCut,
     Unnamed(Unnamed),
 }
 
 impl Flaw {
+    /// Where ebprof lacks a right that would help.
+    fn remedy_by_rights(self, rights: CapabilitySet, is_off_cpu: bool) -> Option<&'static str> {
+        let ptrace = "give ebprof CAP_SYS_PTRACE, or run it as root";
+        let (needed, remedy) = match self {
+            Self::Unnamed(Unnamed::Python) => (CapabilitySet::SYS_PTRACE, ptrace),
+            Self::Cut(Cut::StackMissing) if is_off_cpu => (CapabilitySet::SYS_PTRACE, ptrace),
+            Self::Unnamed(Unnamed::NoKernelSymbol) => {
+                (CapabilitySet::SYS_ADMIN | CapabilitySet::BPF, "run as root")
+            }
+            Self::Unnamed(Unnamed::Unopened) => (
+                CapabilitySet::SYS_ADMIN | CapabilitySet::CHECKPOINT_RESTORE,
+                "run as root",
+            ),
+            _ => return None,
+        };
+        (!rights.intersects(needed)).then_some(remedy)
+    }
+
     /// Where it differs from that for CPU time.
     fn remedy_off_cpu(self) -> Option<&'static str> {
         match self {
@@ -26,7 +48,7 @@ impl Flaw {
                 Some("leave out short waits with --min-block, or profile fewer processes")
             }
             Self::Cut(Cut::StackMissing) => Some(
-                "a thread that is already blocked is read through /proc: that takes CAP_SYS_PTRACE, and fails if it wakes meanwhile",
+                "a thread that is already blocked is read through /proc, which fails if it wakes meanwhile; a few are normal",
             ),
             _ => None,
         }
@@ -55,7 +77,7 @@ impl Flaw {
             ),
             Self::Cut(Cut::NoRule) => (
                 "truncated: a function has no unwind information that leads to its caller",
-                "it is the frame after [truncated]; build it with -fasynchronous-unwind-tables",
+                "it is the frame after [truncated]; a few are normal in code that switches stacks, else build it with -fasynchronous-unwind-tables",
             ),
             Self::Cut(Cut::BadReturn) => (
                 "truncated: a function's return address leads to no caller",
@@ -63,11 +85,15 @@ impl Flaw {
             ),
             Self::Cut(Cut::NoFramePointer) => (
                 "truncated: generated code keeps no frame pointer",
-                "have the runtime keep one if it can, as -XX:+PreserveFramePointer does for Java",
+                "use the runtime's option to keep one, if it has any; the frames nearest the leaf are right",
             ),
             Self::Cut(Cut::StackMissing) => (
                 "truncated: part of the stack was swapped out, or too far away to copy",
                 "record for longer: a stack is copied only until its code has been seen",
+            ),
+            Self::CutAtUnknownCode => (
+                "truncated: the stack leads into code that ebprof could not read",
+                "it is the frame after [truncated], and has a warning of its own",
             ),
             Self::Cut(Cut::Overload) => (
                 "truncated: new code came faster than ebprof could learn it",
@@ -91,19 +117,19 @@ impl Flaw {
             ),
             Self::Unnamed(Unnamed::NoKernelSymbol) => (
                 "with kernel frames that have no name",
-                "run as root; for BPF programs, set net.core.bpf_jit_kallsyms to 1",
+                "for BPF programs, set net.core.bpf_jit_kallsyms to 1",
             ),
             Self::Unnamed(Unnamed::Generated) => (
                 "with frames in generated code, shown as [jit]",
-                "have the runtime write /tmp/perf-PID.map or a jitdump file",
+                "use the runtime's option to write /tmp/perf-PID.map or a jitdump file, if it has any",
             ),
             Self::Unnamed(Unnamed::Python) => (
                 "with Python frames that could not be read, shown as [python]",
-                "a few are normal, when a process is first seen or its code is short-lived; else give ebprof CAP_SYS_PTRACE",
+                "a few are normal, when a process is first seen, switches coroutines or frees code soon after it ran",
             ),
             Self::Unnamed(Unnamed::Unopened) => (
                 "with frames in a file that could not be opened, shown as [FILE]",
-                "run as root, with a high limit on open files, and keep the file until its process has started",
+                "raise the limit on open files, and keep the file until its process has started",
             ),
             Self::Unnamed(Unnamed::Unmapped) => (
                 "with frames whose mapping is not known, shown as [unknown]",
@@ -134,6 +160,14 @@ impl Default for Tally {
 impl Tally {
     /// `flaws` may repeat; a sample counts once for each kind.
     pub fn add(&mut self, weight: u64, route: Option<Route>, flaws: &mut Vec<Flaw>) {
+        let is_unknown =
+            |flaw: &Flaw| matches!(flaw, Flaw::Unnamed(Unnamed::Unopened | Unnamed::Unmapped));
+        if flaws.iter().any(is_unknown) {
+            let no_rule = flaws
+                .iter_mut()
+                .filter(|flaw| **flaw == Flaw::Cut(Cut::NoRule));
+            no_rule.for_each(|flaw| *flaw = Flaw::CutAtUnknownCode);
+        }
         flaws.sort_unstable();
         flaws.dedup();
         let weight_if = |test: fn(&Flaw) -> bool| weight * u64::from(flaws.iter().any(test));
@@ -141,7 +175,12 @@ impl Tally {
         self.stats.collapsed_in_kernel += weight * u64::from(route == Some(Route::Counted));
         self.stats.copied += weight * u64::from(route == Some(Route::Copied));
         self.stats.lost += weight_if(|flaw| matches!(flaw, Flaw::Lost(_)));
-        self.stats.truncated += weight_if(|flaw| matches!(flaw, Flaw::Cut(_) | Flaw::KernelCut));
+        self.stats.truncated += weight_if(|flaw| {
+            matches!(
+                flaw,
+                Flaw::Cut(_) | Flaw::CutAtUnknownCode | Flaw::KernelCut
+            )
+        });
         for &flaw in flaws.iter() {
             *self.flaws.entry(flaw).or_default() += weight;
         }
@@ -153,6 +192,7 @@ impl Tally {
 
     /// `stripped` names the files that lack symbols most.
     pub fn notices(&self, stripped: &[String], sample_type: &SampleType) -> Vec<Notice> {
+        let rights = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let notice = |(flaw, &count): (&Flaw, &u64)| {
             let (what, remedy) = flaw.explain();
             let without_bpf = (flaw.remedy_without_bpf()).filter(|_| self.stats.sampler != "bpf");
@@ -169,9 +209,10 @@ impl Tally {
                     flaw.remedy_off_cpu().unwrap_or(remedy),
                 ),
             };
+            let by_rights = flaw.remedy_by_rights(rights, sample_type.is_off_cpu());
             Notice {
                 what: format!("{amount} ({percent:.1}%) {what}{place}"),
-                remedy: remedy.into(),
+                remedy: by_rights.unwrap_or(remedy).into(),
             }
         };
         self.flaws.iter().map(notice).collect()
@@ -181,6 +222,31 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_right_is_asked_for_only_where_it_is_lacking() {
+        for unnamed in [Unnamed::Python, Unnamed::NoKernelSymbol, Unnamed::Unopened] {
+            let flaw = Flaw::Unnamed(unnamed);
+            let lacking = flaw.remedy_by_rights(CapabilitySet::empty(), false);
+            assert!(lacking.unwrap().contains("as root"));
+            assert_eq!(flaw.remedy_by_rights(CapabilitySet::all(), false), None);
+            assert!(!flaw.explain().1.contains("root") && !flaw.explain().1.contains("CAP_"));
+        }
+    }
+
+    #[test]
+    fn a_file_that_could_not_be_opened_is_not_to_be_rebuilt() {
+        let mut tally = Tally::default();
+        let mut flaws = vec![Flaw::Cut(Cut::NoRule), Flaw::Unnamed(Unnamed::Unopened)];
+        tally.add(1, None, &mut flaws);
+        let notices = tally.notices(&[], &SampleType::CPU);
+        assert_eq!((tally.stats.truncated, notices.len()), (1, 2));
+        assert!(
+            notices
+                .iter()
+                .all(|notice| !notice.remedy.contains("build"))
+        );
+    }
 
     #[test]
     fn only_a_recording_without_bpf_is_told_to_use_it() {

@@ -52,14 +52,21 @@ struct Entry {
     is_loaded: bool,
 }
 
+#[derive(PartialEq, Eq)]
+struct Module {
+    name: String,
+    range: Range<u64>,
+}
+
 /// One pass over the file, as far as it has got.
 struct Table {
     /// Absent at the end of the file.
     reader: Option<BufReader<File>>,
     entries: Vec<Entry>,
     names: Vec<u8>,
-    modules: Vec<Range<u64>>,
+    modules: Vec<Module>,
     read_at: Instant,
+    modules_read_at: Instant,
     /// The addresses in run-time code that were asked for before this table was read.
     vouched: BTreeSet<u64>,
 }
@@ -86,7 +93,11 @@ impl Kallsyms {
     }
 
     fn lookup_at(&mut self, address: u64, now: Instant) -> Lookup {
-        self.table.take_if(|table| table.is_stale(address, now));
+        let list = || std::fs::read_to_string(self.proc.join("modules")).unwrap_or_default();
+        let modules = || Vec::from_iter(list().lines().filter_map(parse_module));
+        self.table.take_if(|table| {
+            table.is_stale(address, now) || table.has_other_modules(address, now, modules)
+        });
         let table = self.table.get_or_insert_with(|| Table {
             reader: File::open(self.proc.join("kallsyms"))
                 .ok()
@@ -95,6 +106,7 @@ impl Kallsyms {
             names: Vec::new(),
             modules: Vec::new(),
             read_at: now,
+            modules_read_at: now,
             vouched: BTreeSet::new(),
         });
         let is_finished = table.read_past(address);
@@ -106,8 +118,7 @@ impl Kallsyms {
             if self.asked.len() == MAX_ASKED {
                 self.asked.clear();
             }
-            let modules = std::fs::read_to_string(self.proc.join("modules")).unwrap_or_default();
-            table.modules = modules.lines().filter_map(module_range).collect();
+            table.modules = modules();
             table.read_at = now;
         }
         if table.entries.is_empty() {
@@ -140,8 +151,30 @@ impl Table {
         self.reader.is_none()
             && !self.entries.is_empty()
             && !self.is_in_core(address)
-            && !self.modules.iter().any(|module| module.contains(&address))
+            && !self
+                .modules
+                .iter()
+                .any(|module| module.range.contains(&address))
             && now.duration_since(self.read_at) >= interval
+    }
+
+    /// Whether `address` is in a module, and the list of modules has changed.
+    fn has_other_modules(
+        &mut self,
+        address: u64,
+        now: Instant,
+        read: impl Fn() -> Vec<Module>,
+    ) -> bool {
+        if now.duration_since(self.modules_read_at) < REREAD_INTERVAL
+            || !self
+                .modules
+                .iter()
+                .any(|module| module.range.contains(&address))
+        {
+            return false;
+        }
+        self.modules_read_at = now;
+        read() != self.modules
     }
 
     /// Reads on until the entries around `address` are known. True if that finished the file.
@@ -216,7 +249,7 @@ impl Table {
         let entry = aliases
             .filter(|entry| entry.kind != Kind::Boundary)
             .min_by_key(|entry| names::preference(name(entry), entry.kind == Kind::Local))?;
-        let module_of = |address| self.modules.iter().rfind(|m| m.contains(&address));
+        let module_of = |address| self.modules.iter().rfind(|m| m.range.contains(&address));
         let left_its_module = module_of(entry.address).is_some() && module_of(address).is_none();
         let offset_bytes = address - entry.address;
         (offset_bytes < MAX_FUNCTION_BYTES && !left_its_module).then(|| Lookup::Function {
@@ -227,11 +260,13 @@ impl Table {
 }
 
 /// Parses a line of `/proc/modules`: `NAME SIZE USERS DEPENDENTS STATE 0xADDRESS`.
-fn module_range(line: &str) -> Option<Range<u64>> {
+fn parse_module(line: &str) -> Option<Module> {
     let mut fields = line.split_ascii_whitespace();
-    let len_bytes: u64 = fields.nth(1)?.parse().ok()?;
+    let name = fields.next()?.to_owned();
+    let len_bytes: u64 = fields.next()?.parse().ok()?;
     let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
-    Some(start..start.checked_add(len_bytes)?)
+    let range = start..start.checked_add(len_bytes)?;
+    Some(Module { name, range })
 }
 
 #[cfg(test)]
@@ -309,6 +344,22 @@ ffffffffc0100000 t bpf_prog_0123456789abcdef_first\t[bpf]
         std::fs::write(proc.path().join("kallsyms"), more).unwrap();
         let found = kallsyms.lookup_at(0xffff_ffff_c010_0408, start + REREAD_INTERVAL);
         assert_eq!(found, function("second", 8));
+    }
+
+    #[test]
+    fn a_module_in_the_place_of_another_has_its_own_names() {
+        let (proc, mut kallsyms) = fake_proc(SYMBOLS);
+        let (start, address) = (Instant::now(), 0xffff_ffff_c000_1010);
+        assert_eq!(
+            kallsyms.lookup_at(address, start),
+            function("ext4_read", 0x10)
+        );
+        for file in ["kallsyms", "modules"].map(|name| proc.path().join(name)) {
+            let text = std::fs::read_to_string(&file).unwrap();
+            std::fs::write(file, text.replace("ext4", "xfs")).unwrap();
+        }
+        let found = kallsyms.lookup_at(address, start + REREAD_INTERVAL);
+        assert_eq!(found, function("xfs_read", 0x10));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Every address gets a name. Where the true one cannot be proved, it is a stand-in that says so,
 //! never that of a neighbour.
 
+mod cache;
 mod debuginfod;
 mod dwarf;
 mod kallsyms;
@@ -20,16 +21,14 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use crate::elf::{Binary, BinaryId, FileOffset};
+use cache::SymbolCache;
 pub use debuginfod::Debuginfod;
-use kallsyms::Lookup;
 use kernel::Kernel;
 use native::Native;
 pub use sources::Sources;
 
-/// Every kernel frame, without BPF, when `/proc/kallsyms` gives no addresses.
-const HIDDEN_KERNEL: &str = "[kallsyms hidden]";
-/// Kernel code that has no symbol.
-const UNKNOWN_KERNEL: &str = "[unknown]";
+/// For the addresses of all binaries together. That is about 40,000 of them.
+const MAX_CACHED_BYTES: usize = 16 << 20;
 /// File pages count as resident once read. They are given back after this many new addresses.
 const LOOKUPS_PER_RELEASE: usize = 16;
 
@@ -111,10 +110,9 @@ struct Known {
     binary: Weak<Binary>,
     /// Absent if a parser has panicked on the file.
     native: Option<Native>,
-    symbols: HashMap<FileOffset, Arc<Symbol>>,
 }
 
-/// Resolves each address once, and remembers the result for as long as its binary lives.
+/// Resolves addresses, and remembers the results that were used most recently.
 pub struct Symbolizer {
     options: Options,
     binaries: HashMap<BinaryId, Known>,
@@ -122,8 +120,8 @@ pub struct Symbolizer {
     sweep_at: usize,
     /// The binary of each look-up since pages were last released.
     recently_read: Vec<BinaryId>,
-    kernel_names: Kernel,
-    kernel: HashMap<u64, Arc<Symbol>>,
+    symbols: SymbolCache<(BinaryId, FileOffset)>,
+    kernel: Kernel,
 }
 
 impl Symbolizer {
@@ -133,13 +131,16 @@ impl Symbolizer {
             binaries: HashMap::default(),
             sweep_at: 0,
             recently_read: Vec::new(),
-            kernel_names: Kernel::default(),
-            kernel: HashMap::default(),
+            symbols: SymbolCache::new(MAX_CACHED_BYTES),
+            kernel: Kernel::default(),
         }
     }
 
     /// The caller has already stepped a return address back into its call.
     pub fn user(&mut self, binary: &Arc<Binary>, offset: FileOffset) -> Arc<Symbol> {
+        if let Some(symbol) = self.symbols.get((binary.id(), offset)) {
+            return symbol;
+        }
         if self.binaries.len() >= self.sweep_at {
             self.binaries
                 .retain(|_, known| known.binary.strong_count() > 0);
@@ -149,11 +150,7 @@ impl Symbolizer {
         let known = self.binaries.entry(binary.id()).or_insert_with(|| Known {
             binary: Arc::downgrade(binary),
             native: contain(|| Native::load(binary, options)),
-            symbols: HashMap::default(),
         });
-        if let Some(symbol) = known.symbols.get(&offset) {
-            return symbol.clone();
-        }
         let resolved = contain(|| known.native.as_mut()?.resolve(binary, offset, options));
         if resolved.is_none() {
             known.native = None;
@@ -164,7 +161,7 @@ impl Symbolizer {
                 .map_or(offset.0, |address| address.0);
             Symbol::in_file(binary, address, 0)
         }));
-        known.symbols.insert(offset, symbol.clone());
+        self.symbols.insert((binary.id(), offset), symbol.clone());
         self.recently_read.push(binary.id());
         if self.recently_read.len() == LOOKUPS_PER_RELEASE {
             self.release_pages();
@@ -173,15 +170,12 @@ impl Symbolizer {
     }
 
     pub fn kernel(&mut self, address: u64) -> Arc<Symbol> {
-        let resolve = || {
-            match self.kernel_names.lookup(address) {
-                Lookup::Function { name, offset_bytes } => Symbol::function(&name, offset_bytes),
-                Lookup::Unknown => Symbol::stand_in(UNKNOWN_KERNEL, 0),
-                Lookup::Hidden => Symbol::stand_in(HIDDEN_KERNEL, 0),
-            }
-            .into()
-        };
-        self.kernel.entry(address).or_insert_with(resolve).clone()
+        self.kernel.symbol(address)
+    }
+
+    /// Whether a kernel address is in a module or a BPF program, and so may get another name.
+    pub fn is_replaceable(&self, address: u64) -> bool {
+        self.kernel.is_loaded(address)
     }
 
     fn release_pages(&mut self) {

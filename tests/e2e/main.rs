@@ -3,6 +3,7 @@
 mod agent;
 mod command;
 mod containers;
+mod coroutines;
 mod debuginfod;
 mod deploy;
 mod diff;

@@ -7,7 +7,8 @@ use std::process::Command;
 use tempfile::{TempDir, tempdir};
 
 use crate::support::folded::Folded;
-use crate::support::workload::{Running, build, source};
+use crate::support::recording;
+use crate::support::workload::{Built, Running, build, source};
 use crate::support::{ebprof, succeed, text};
 
 const FLAGS: [&str; 3] = ["-O2", "-g", "-fno-omit-frame-pointer"];
@@ -164,4 +165,21 @@ fn a_library_that_is_overwritten_in_place_never_lends_its_new_names_to_old_sampl
     let folded = Folded::parse(&output.stdout);
     let upgraded = folded.percent("upgraded;burn");
     assert!((55.0..78.0).contains(&upgraded), "{upgraded}%:\n{folded}");
+}
+
+#[test]
+fn a_bpf_program_in_the_place_of_another_has_its_own_name() {
+    let programs = Built::new("bpf_programs.c", &["-O2"]);
+    let recorded = recording::record(&["-F", "999", "--", programs.path(), "0.4"]);
+    let count = |caller: &str, program: &str| {
+        let suffix = format!("_{program}_[k]");
+        recorded.folded.count(|frames| {
+            frames.contains(&format!("run_{caller}"))
+                && (frames.iter()).any(|f| f.starts_with("bpf_prog_") && f.ends_with(&suffix))
+        })
+    };
+    for (own, other) in [("first", "second"), ("second", "first")] {
+        assert!(count(own, own) > 200, "{own}: {recorded}");
+        assert_eq!(count(own, other), 0, "{own}: {recorded}");
+    }
 }

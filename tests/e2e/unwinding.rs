@@ -33,7 +33,7 @@ pub fn prefixes(path: &str) -> String {
         .fold(String::new(), |rest, frame| format!("(;{frame}{rest})?"))
 }
 
-fn record_case(command: &mut Command) -> Recorded {
+pub fn record_case(command: &mut Command) -> Recorded {
     let mut target = Running::start(command);
     let mut recording = Recording::start(&["-U", "--no-inline", "-F", "4999", "-p", &target.pid()]);
     recording.await_sampling();
@@ -251,6 +251,44 @@ fn generated_and_native_frames_mix() {
         recorded
             .stderr
             .contains("generated code keeps no frame pointer"),
+        "{recorded}"
+    );
+    assert!(!recorded.stderr.contains("-XX:"), "{recorded}");
+}
+
+#[test]
+fn generated_code_that_leaves_bp_alone_hides_no_caller() {
+    let whole =
+        format!(r"{TO_MAIN};repeat((;framed(;middle(;caller(;\[jit\]_\[j\])?)?)?)?|{CLOCK})");
+    for flag in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let program = Built::new("bare_code.c", &["-O2", flag]);
+        let run = |call| record_case(Command::new(program.path()).args(["600", call]));
+        let recorded = run("direct");
+        let pattern = format!("bare_code;{whole}");
+        assert_eq!(strays(&recorded, &pattern), 0, "{flag}: {recorded}");
+        assert!(recorded.folded.percent("[jit]_[j]") > 90.0, "{recorded}");
+        // Here an old return address in a true frame would look the same.
+        let recorded = run("indirect");
+        let pattern = format!(r"bare_code;({whole}|\[truncated\];\[jit\]_\[j\])");
+        assert_eq!(strays(&recorded, &pattern), 0, "{flag}: {recorded}");
+        assert!(recorded.folded.percent("[jit]_[j]") > 90.0, "{recorded}");
+    }
+}
+
+#[test]
+fn code_that_was_moved_out_of_its_file_keeps_its_rules_and_names() {
+    let program = Built::new("huge_text.c", &["-O2", "-fno-toplevel-reorder"]);
+    for how in ["remap", "refill", "file"] {
+        let attached = record_case(Command::new(program.path()).args(["600", how]));
+        let started = record(&["--no-inline", "-F", "999", "--", program.path(), "0.2", how]);
+        for recorded in [attached, started] {
+            let percent = recorded.folded.percent("main;middle;leaf");
+            assert!(percent > 90.0, "{how}: {recorded}");
+        }
+    }
+    let recorded = record_case(Command::new(program.path()).args(["600", "replace"]));
+    assert!(
+        recorded.folded.percent("[jit]_[j]") > 99.0,
         "{recorded}"
     );
 }

@@ -162,6 +162,10 @@ impl Process {
                 .is_some_and(|jvm| !jvm.keeps_frame_pointers)
             {
                 out.truncate(depth + 1, Cut::NoFramePointer);
+                out.advise(
+                    "a Java process keeps no frame pointers".into(),
+                    "start it with `java -XX:+PreserveFramePointer`".into(),
+                );
                 break;
             }
         }

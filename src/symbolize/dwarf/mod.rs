@@ -7,20 +7,21 @@
 mod cost;
 mod file;
 mod frames;
+mod instance;
 mod split;
 mod view;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 
-use gimli::{AttributeValue, EndianReader, LittleEndian, SectionId, UnitOffset};
+use gimli::{EndianReader, LittleEndian, SectionId};
 
-use super::{Function, Options, names};
+use super::{Function, Options};
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::mapped::Bytes;
-use file::{DwarfFile, Unit};
+use file::DwarfFile;
 use frames::UnitFrames;
+use instance::Instance;
 use split::SplitFiles;
 
 /// Indexes are dropped, to be built again on demand, once they take this much memory.
@@ -28,8 +29,6 @@ const MAX_CACHED_BYTES: usize = 32 << 20;
 const MAX_RANGES: usize = 1 << 22;
 /// How far back a search looks among ranges that overlap.
 const MAX_OVERLAP: usize = 16;
-/// From an inlined call to its abstract instance to its declaration is two steps.
-const MAX_NAME_STEPS: usize = 16;
 
 type Reader = EndianReader<LittleEndian, Bytes>;
 
@@ -104,8 +103,7 @@ impl Dwarf {
     }
 
     /// The functions at `address` of `binary`, outermost first, each with the line that it is
-    /// executing if `options` ask for lines. The first has no name, nor has any that DWARF leaves
-    /// without one.
+    /// executing if `options` ask for lines. A name that DWARF does not give is empty.
     pub fn functions(
         &mut self,
         binary: &Binary,
@@ -156,13 +154,16 @@ impl Dwarf {
             Some(split) => (&mut split.file, &split.unit),
             None => (&mut self.main, &indexed.unit),
         };
-        let mut functions = Vec::new();
+        let mut functions: Vec<Function> = Vec::new();
         for frame in frames? {
             let shared = self.shared.as_mut().map(|(file, _)| file);
-            let call = frame.entry.filter(|_| !functions.is_empty());
-            let name = call.and_then(|entry| name_of(file, shared, unit.clone(), entry));
+            let instance =
+                (frame.entry).and_then(|at| Instance::read(file, shared, unit.clone(), at));
+            let instance = instance.unwrap_or_default();
+            // GCC splits a function into a head and a body, and often inlines the body back.
+            functions.pop_if(|caller| *caller.name == instance.name && instance.is_own_part());
             functions.push(Function {
-                name: name.unwrap_or_default().into(),
+                name: instance.name.into(),
                 file: frame.file,
                 line: frame.line,
             });
@@ -206,42 +207,4 @@ impl Dwarf {
         self.ranges.sort();
         Some(())
     }
-}
-
-/// The name of the function that `entry` is an instance of: the linkage name, which is qualified,
-/// if any entry on the way to its declaration has one.
-fn name_of<'a>(
-    mut file: &'a mut DwarfFile,
-    mut shared: Option<&'a mut DwarfFile>,
-    mut unit: Arc<Unit>,
-    mut entry: UnitOffset,
-) -> Option<String> {
-    let mut bare = None;
-    for _ in 0..MAX_NAME_STEPS {
-        let found = unit.entry(entry).ok()?;
-        let text = |name| {
-            let value = found.attr_value(name)?;
-            let text = file.sections().attr_string(&unit, value).ok()?;
-            Some(names::readable(text.bytes()))
-        };
-        let linkage = text(gimli::DW_AT_linkage_name);
-        if let Some(name) = linkage.or_else(|| text(gimli::DW_AT_MIPS_linkage_name)) {
-            return Some(name);
-        }
-        bare = bare.or_else(|| text(gimli::DW_AT_name));
-        let origin = found.attr_value(gimli::DW_AT_abstract_origin);
-        let next = match origin.or_else(|| found.attr_value(gimli::DW_AT_specification)) {
-            Some(AttributeValue::UnitRef(offset)) => Some((unit.clone(), offset)),
-            Some(AttributeValue::DebugInfoRef(offset)) => file.entry_at(offset),
-            Some(AttributeValue::DebugInfoRefSup(offset)) => {
-                let Some(other) = shared.take() else { break };
-                file = other;
-                file.entry_at(offset)
-            }
-            _ => None,
-        };
-        let Some(next) = next else { break };
-        (unit, entry) = next;
-    }
-    bare
 }

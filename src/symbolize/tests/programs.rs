@@ -180,6 +180,47 @@ fn libc_aliases_read_the_same_with_and_without_its_full_symbol_table() {
 }
 
 #[test]
+fn a_body_that_is_inlined_back_into_its_head_is_one_frame() {
+    let shop = Workshop::new();
+    shop.sh("cp $(gcc -print-file-name=libc.so.6) libc.so");
+    for name in ["read", "write"] {
+        let line = shop.sh(&format!("nm -DS libc.so | grep ' {name}@@'"));
+        let fields: Vec<_> = line.split(' ').collect();
+        let code = shop.code_at("libc.so", hex(fields[0]), hex(fields[1]));
+        let with_lines = Options {
+            lines: true,
+            ..INLINE
+        };
+        let symbols = code.symbols(&shop.open("libc.so"), with_lines);
+        assert!(symbols[0].functions[0].line > 0, "libc has no debug file");
+        assert!(symbols.iter().all(|symbol| chain(symbol) == name));
+    }
+}
+
+#[test]
+fn a_recursive_call_that_is_inlined_keeps_its_frame() {
+    let shop = Workshop::new();
+    shop.sh("echo 'int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); } int main() {}' >f.c");
+    shop.sh("gcc -O3 -g f.c -o app");
+    shop.code("app", "f").assert_has(&shop.open("app"), "f;f");
+}
+
+#[test]
+fn symbols_that_are_no_longer_used_are_freed() {
+    let (shop, outer) = Workshop::inlined("");
+    let (binary, mut symbolizer) = (shop.open("app"), Symbolizer::new(INLINE));
+    let hot = FileOffset(outer.offsets.start);
+    let first = symbolizer.user(&binary, hot);
+    let symbols = (1..400_000).map(|offset| {
+        assert!(Arc::ptr_eq(&first, &symbolizer.user(&binary, hot)));
+        Arc::downgrade(&symbolizer.user(&binary, FileOffset(offset << 20)))
+    });
+    let symbols = Vec::from_iter(symbols);
+    let kept = symbols.iter().filter(|symbol| symbol.strong_count() > 0);
+    assert!((10_000..100_000).contains(&kept.count()));
+}
+
+#[test]
 fn the_entry_stub_of_the_dynamic_linker_is_named() {
     let shop = Workshop::new();
     shop.sh("cp /lib64/ld-linux-x86-64.so.2 ld.so");

@@ -90,3 +90,26 @@ fn a_stop_does_not_count_under_the_next_system_call() {
     let recorded = record(&[&options[..], &[script, waits.path()]].concat());
     assert!(recorded.folded.under("main;halt") > 300_000, "{recorded}");
 }
+
+/// Since Linux 6.4 it is a thread of the process, with registers that are all 0.
+#[test]
+#[ignore = "needs a VM"]
+fn a_vhost_worker_has_only_kernel_frames() {
+    let program = Built::new("vhost_worker.c", &["-O2"]);
+    let target = Running::start(&mut Command::new(program.path()));
+    let recorded = record(&[
+        "--off-cpu",
+        "--threads",
+        "--duration",
+        "1s",
+        "-p",
+        &target.pid(),
+    ]);
+    let is_worker = |frames: &[String]| frames[1].starts_with("vhost-");
+    let in_kernel = |frames: &[String]| frames[2..].iter().all(|frame| frame.ends_with("_[k]"));
+    let threads = std::fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
+    let whole = (recorded.folded).count(|frames| is_worker(frames) && in_kernel(frames));
+    assert_eq!(whole > 0, threads.count() == 2, "{recorded}");
+    assert_eq!(whole, recorded.folded.count(is_worker), "{recorded}");
+    assert_eq!(recorded.stat("truncated"), 0, "{recorded}");
+}

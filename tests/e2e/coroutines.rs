@@ -71,12 +71,12 @@ fn a_gevent_worker_under_load_is_whole_named_and_counted_in_the_kernel() {
     let mut wrk = Command::new("wrk");
     wrk.args(["-t1", "-c16", "-d600", &format!("http://{address}/")]);
     let _load = Running(wrk.stdout(Stdio::null()).spawn().unwrap());
-    // As many samples as 25 s give at 999 Hz: each distinct stack is sent once.
+    // As many samples as 30 s give at 999 Hz: each distinct stack is sent once.
     let mut recording = Recording::start(&["-F", "4999", "-p", &pid]);
     recording.await_sampling();
     let worker = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
     let used_ns = || worker.schedstat().unwrap().sum_exec_runtime;
-    for _ in 0..5 {
+    for _ in 0..6 {
         let goal = used_ns() + 1_000_000_000;
         eventually("the worker runs", || used_ns() >= goal);
     }

@@ -287,8 +287,5 @@ fn code_that_was_moved_out_of_its_file_keeps_its_rules_and_names() {
         }
     }
     let recorded = record_case(Command::new(program.path()).args(["600", "replace"]));
-    assert!(
-        recorded.folded.percent("[jit]_[j]") > 99.0,
-        "{recorded}"
-    );
+    assert!(recorded.folded.percent("[jit]_[j]") > 99.0, "{recorded}");
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::{build, open};
 use crate::elf::FileOffset;
-use crate::unwind::{Code, Cursor, Cut, MAX_FRAMES, Registers, StackCopy, Unwinder, chunk_rows};
+use crate::unwind::{
+    Code, Cursor, Cut, MAX_FRAMES, Registers, Rule, StackCopy, Unwinder, chunk_rows,
+};
 
 const STACK: u64 = 0x7000_0000;
 const CODE: std::ops::Range<u64> = 0x1000..0x1600;
@@ -80,4 +82,37 @@ fn corrupt_files_and_stacks_end_the_walk() {
         callers += walk_garbage(&path, &mut random);
     }
     assert!(callers > 100, "only {callers} steps were taken");
+}
+
+#[test]
+fn greenlets_module_has_two_roots_and_any_damage_is_survived() {
+    let name = "_greenlet.so";
+    let mut find = std::process::Command::new("/usr/bin/python3");
+    find.args([
+        "-c",
+        "import greenlet; print(greenlet._greenlet.__file__, end='')",
+    ]);
+    let installed = String::from_utf8(find.output().unwrap().stdout).unwrap();
+    let module = open(Path::new(&installed));
+    let roots = module.greenlet_roots();
+    let rows = chunk_rows(&module, 0, &mut Unwinder::default().context);
+    let root_rows = rows.iter().filter(|(_, rule)| *rule == Some(Rule::Root));
+    assert_eq!((roots.len(), root_rows.count()), (2, 2), "{roots:x?}");
+
+    let (dir, sound) = (tempfile::tempdir().unwrap(), fs::read(installed).unwrap());
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..60 {
+        let mut bytes = sound.clone();
+        for _ in 0..random.usize(..400) {
+            bytes[random.usize(..sound.len())] = [0, 0xff, random.u8(..)][random.usize(..3)];
+        }
+        fs::write(dir.path().join(name), bytes).unwrap();
+        let damaged = open(&dir.path().join(name));
+        assert!(
+            damaged
+                .greenlet_roots()
+                .iter()
+                .all(|root| root.start < root.end)
+        );
+    }
 }

@@ -6,10 +6,8 @@
 #define GENERATION_H
 
 #include "filter.h"
+#include "rules.h"
 #include "x86_64.h"
-
-/* Processes on a CPU lately. One that is evicted merely starts a new generation. */
-#define MAX_SPACES 4096
 
 struct space {
 	/* 0 once the mappings have changed. */
@@ -17,15 +15,12 @@ struct space {
 	/* These two tell a process from the one before it with the same PID, and across an exec. */
 	u64 start_time;
 	u64 exec_id;
-	/* The executable pages when the generation began, and when the mmap lock was last released.
-	 */
-	u64 exec_vm;
-	u64 exec_vm_at_release;
 };
 
+/* The loader sets the size. */
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
-	MAP_NUMBER(max_entries, MAX_SPACES);
+	MAP_NUMBER(max_entries, 1);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct space);
 } spaces SECTION(".maps");
@@ -37,17 +32,13 @@ INLINE u64 current_generation(struct task_struct *task, u32 tgid, struct cpu_sta
 	struct space now = {
 		.start_time = task->group_leader->start_time,
 		.exec_id = task->self_exec_id,
-		.exec_vm = task->mm->exec_vm,
 	};
 
-	now.exec_vm_at_release = now.exec_vm;
 	if (known && known->start_time == now.start_time && known->exec_id == now.exec_id) {
 		u64 generation = known->generation;
 
-		if (generation && known->exec_vm == now.exec_vm)
+		if (generation)
 			return generation;
-		/* Another thread may be in the middle of a change, whose end must still be seen. */
-		now.exec_vm_at_release = known->exec_vm_at_release;
 	}
 	/* Unique without a shared counter. */
 	now.generation = ++cpu->generations << 16 | bpf_get_smp_processor_id();
@@ -56,27 +47,43 @@ INLINE u64 current_generation(struct task_struct *task, u32 tgid, struct cpu_sta
 	return now.generation;
 }
 
-/* Samples alone would miss a dlclose and a dlopen of the same size between two of them. */
-INLINE void note_mappings(struct mm_struct *mm)
+/* Whether the table has the generation's mappings, and no generated code over the whole range. */
+INLINE int is_new_code(u64 generation, u64 start, u64 end)
+{
+	struct unwind_table *table = array_entry(&unwind_table, 0);
+	u64 range = look_up(generation);
+	struct mapping *mapping;
+
+	if (!table || !range)
+		return 0;
+	mapping = &table->mappings[find_mapping(range, start) % MAX_MAPPINGS];
+	return mapping->file != FILE_GENERATED || start < mapping->start || end > mapping->end;
+}
+
+/* Ends the generation of a thread that is mapping code, before any of that code can run.
+ *
+ * When perf writes the record of a new executable mapping, it wakes the reader by an irq_work,
+ * which interrupts the thread inside its system call. Only watched processes have such records, and
+ * irq_work is otherwise rare, so no other process pays for this. User space also ends a generation
+ * when a record gives an address another meaning, which covers the rarer ways to map code. */
+INLINE void note_new_code(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct registers *user;
+	struct registers *user = bpf_task_pt_regs(task);
+	u64 call = READ(user->orig_ax), start;
 	struct space *known;
 	u32 tgid;
 
-	if (task->mm != mm)
+	if (!(IS_MMAP(call) || IS_MPROTECT(call)) || !(READ(user->dx) & PROT_EXEC))
 		return;
+	start = READ(user->di);
 	tgid = visible_tgid(task);
 	known = bpf_map_lookup_elem(&spaces, &tgid);
-	if (!known)
-		return;
-	/* Code that is mapped straight over other code leaves exec_vm as it was. */
-	user = bpf_task_pt_regs(task);
-	if (known->exec_vm_at_release != task->mm->exec_vm ||
-	    MAPS_OVER_CODE(READ(user->orig_ax), READ(user->dx), READ(user->r10))) {
-		known->exec_vm_at_release = task->mm->exec_vm;
+	/* A JIT compiler that flips its pages between writable and executable keeps its generation.
+	 */
+	if (known &&
+	    (IS_MMAP(call) || is_new_code(known->generation, start, start + READ(user->si))))
 		known->generation = 0;
-	}
 }
 
 #endif

@@ -12,8 +12,6 @@
 #include "count.h"
 #include "walk.h"
 
-/* Processes on a CPU lately. User space puts back one that was evicted. */
-#define MAX_PYTHONS 4096
 /* Of thread states and interpreters. A search takes two reads for each. */
 #define MAX_SEARCHED_STATES 4096
 #define CACHED_THREADS 256
@@ -23,9 +21,10 @@
 /* A larger native frame is a signal's, and spans two stacks. */
 #define MAX_HOLDER_BYTES (16 << 20)
 
+/* The loader sets the size. */
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
-	MAP_NUMBER(max_entries, MAX_PYTHONS);
+	MAP_NUMBER(max_entries, 1);
 	MAP_TYPE(key, u32);
 	MAP_TYPE(value, struct python);
 } pythons SECTION(".maps");

@@ -45,6 +45,7 @@ GLOBAL int take_user_stack(u32 most)
 		return 0;
 	sample->start_stack = task->mm->start_stack;
 	sample->end_code = task->mm->end_code;
+	sample->exec_pages = task->mm->exec_vm;
 	sample->generation = current_generation(task, sample->tgid, cpu, &new_generation);
 	is_python = runs_python(sample->tgid);
 	/* Most of an interpreter's native frames are not shown, so any may be among the first few.
@@ -119,9 +120,8 @@ SECTION("raw_tracepoint/sched_process_fork") int on_fork(struct task_struct **ar
 	return 0;
 }
 
-/* Only the first argument is the same in all kernels. */
-SECTION("raw_tracepoint/mmap_lock_released") int on_mmap_unlock(struct mm_struct **arguments)
+SECTION("raw_tracepoint/irq_work_entry") int on_irq_work(void)
 {
-	note_mappings(arguments[0]);
+	note_new_code();
 	return 0;
 }

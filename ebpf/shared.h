@@ -158,6 +158,8 @@ struct sample {
 	u32 table;
 	/* The fields from here on are what makes samples equal, with the frames. */
 	u64 generation;
+	/* Keeps apart most stacks of different code even while perf's records are being lost. */
+	u64 exec_pages;
 	u32 tgid;
 	u16 user_frames;
 	u8 kernel_frames;
@@ -176,9 +178,9 @@ struct sample {
 	char thread_name[16];
 	struct incarnation incarnation;
 };
-ASSERT_SIZE(sample, 184);
+ASSERT_SIZE(sample, 192);
 ASSERT_OFFSET(sample, generation, 48);
-ASSERT_OFFSET(sample, process_name, 128);
+ASSERT_OFFSET(sample, process_name, 136);
 
 /* Python words come in pairs. A call is its code object's address, and 16 bits of a hash of that
  * object's fields, 24 of a hash of its names, and the index of the instruction. The end of a run of
@@ -391,7 +393,7 @@ struct entry {
 #define MAX_ROWS (1 << 19)
 
 /* What BPF needs to walk alone. Only user space writes it, and only by adding, until it is full
- * and starts over. */
+ * and is written anew. */
 struct unwind_table {
 	struct entry directory[1 << DIRECTORY_BITS];
 	struct mapping mappings[MAX_MAPPINGS];

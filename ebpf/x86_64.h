@@ -48,8 +48,10 @@ GLOBAL u32 frameless_cfa(u64 code, u64 more, u64 bp_is_sp)
 	return three == 0xe58948 || three == 0xec8b48 ? 16 : 0;
 }
 
-/* Whether these registers are those of mmap(..., PROT_EXEC, MAP_FIXED, ...). */
-#define MAPS_OVER_CODE(orig_ax, dx, r10) ((orig_ax) == 9 && ((dx)&0x4) && ((r10)&0x10))
+/* The system calls that can make memory executable. Each has its protection in dx. */
+#define IS_MMAP(orig_ax) ((orig_ax) == 9)
+#define IS_MPROTECT(orig_ax) ((orig_ax) == 10 || (orig_ax) == 329)
+#define PROT_EXEC 0x4
 
 /* ax holds -ENOSYS until the call has its result. Signals and deferred work come after that. */
 #define IN_SYSCALL(orig_ax, ax) ((s64)(orig_ax) >= 0 && (s64)(ax) == -38)

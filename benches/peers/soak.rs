@@ -172,9 +172,7 @@ fn soak(length: Duration) -> anyhow::Result<()> {
     let due = |jobs: u32| Duration::from_secs(1) * jobs / JOBS_PER_SECOND;
     for row in 1..=ROWS {
         while due(jobs) < length * row / ROWS {
-            // A steady 9 a second would start each job at the same point of a period at 99 Hz.
-            let at = due(jobs) + due(1).mul_f64(random.f64());
-            sleep(at.saturating_sub(start.elapsed()));
+            sleep(due(jobs).saturating_sub(start.elapsed()));
             let slot = &mut binaries[random.usize(..BINARIES_AT_ONCE)];
             if let Some(old) = slot.take_if(|_| random.u32(..RENEWAL_ODDS) == 0) {
                 fs::remove_file(old)?;

@@ -314,14 +314,19 @@ impl Agent {
 
     fn stop(mut self, deadline: Instant) -> bool {
         let end = Moment::now();
-        for stream in &mut self.streams {
-            stream
-                .collector
-                .take()
-                .into_iter()
-                .for_each(Collector::stop);
-        }
+        let collectors = self.streams.iter_mut().filter_map(|s| s.collector.take());
+        let stopped = Vec::from_iter(collectors.map(Collector::stop));
         self.close(end, false);
+        let mut is_complete = true;
+        for (coverage, failure) in stopped {
+            for notice in coverage.take_notices() {
+                warn(format_args!("{}; help: {}", notice.what, notice.remedy));
+            }
+            if let Err(error) = failure.check() {
+                log::event(Level::Error, log::explained(&error));
+                is_complete = false;
+            }
+        }
         let is_delivered = self
             .outbox
             .finish(deadline.saturating_duration_since(Instant::now()));
@@ -333,7 +338,7 @@ impl Agent {
                 "stopped, with profiles that were not delivered",
             ),
         }
-        is_delivered
+        is_delivered && is_complete
     }
 }
 

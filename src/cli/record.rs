@@ -66,9 +66,9 @@ impl Job<'_> {
         let subject = self.sampling.subject();
         let held = launch.as_ref().map(Launch::pid);
         let config = self.sampling.config(held, self.format == Format::Pprof)?;
-        let recorder = Recorder::start(config.clone())?;
+        let mut recorder = Recorder::start(config.clone())?;
         let mut command = launch.map(Launch::release).transpose()?;
-        let stopped = self.wait(&stopper, &recorder, &output, command.as_mut());
+        let stopped = self.wait(&stopper, &mut recorder, &output, command.as_mut());
 
         stopper.wind_up(|| {
             let has_survivors = recorder.has_survivors();
@@ -115,7 +115,7 @@ impl Job<'_> {
     fn wait(
         &self,
         stopper: &Stopper,
-        recorder: &Recorder,
+        recorder: &mut Recorder,
         output: &Output,
         mut command: Option<&mut Child>,
     ) -> Stopped {
@@ -125,6 +125,7 @@ impl Job<'_> {
         let reason = stopper.wait(duration, || {
             progress.show((!self.sampling.off_cpu).then(|| recorder.samples()));
             match &mut command {
+                _ if recorder.poll() => true,
                 Some(command) => command.status().is_some(),
                 None => recorder.targets_gone() || output.reader_gone_within(Default::default()),
             }
@@ -182,7 +183,7 @@ impl Job<'_> {
         if let Some(stats) = stats {
             stats.write(&|out| summary::write_stats(&recording, config, out))?;
         }
-        Ok(())
+        recording.failure.map_or(Ok(()), Err)
     }
 }
 

@@ -5,16 +5,19 @@
 //! out of the binary's directory or out of its process's root.
 
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{self, CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 
 use super::layout::{MAX_BUILD_ID_BYTES, string_at};
-use super::{Binary, Source};
+use super::{Binary, Stamp};
+use crate::sys::deadline::{self, Resource};
+use crate::sys::guarded_file::cached_status;
 use crate::sys::reopen;
 
 /// Only the administrator can write here, so its links are followed.
@@ -144,8 +147,8 @@ impl SharedLink {
 pub fn open_entry(directory: &Path, path: &Path) -> Option<Binary> {
     let is_link = |part: &Path| part.is_symlink();
     let mut parts = path.ancestors().take_while(|&part| part != directory);
-    let located = Root(None).locate(path, ResolveFlags::empty());
-    Root(None).open(located.filter(|_| !parts.any(is_link))?, path.into())
+    let found = Root(None).open_path(path.into(), ResolveFlags::empty());
+    found.filter(|_| !parts.any(is_link))
 }
 
 /// A build ID as it is written in paths.
@@ -164,9 +167,11 @@ fn named<'a>(
         let names = [name.to_owned(), Path::new(".debug").join(name)];
         names.into_iter().filter_map(move |name| {
             // The kernel reports paths with links resolved, so a link in one was put there since.
-            let parent = root.locate(directory, ResolveFlags::NO_SYMLINKS)?;
-            let found = fs::openat2(parent, &name, LOCATE, Mode::empty(), ResolveFlags::BENEATH);
-            root.open(found.ok()?, directory.join(name))
+            let (path, parent) = (directory.join(&name), directory.to_owned());
+            root.open(path, move |root| {
+                let parent = root.locate(&parent, ResolveFlags::NO_SYMLINKS)?;
+                fs::openat2(parent, &name, LOCATE, Mode::empty(), ResolveFlags::BENEATH).ok()
+            })
         })
     });
     let in_trees = trees(binary, directories).flat_map(move |tree| {
@@ -196,7 +201,7 @@ impl Tree<'_> {
     fn open(self, relative: &Path) -> Option<Binary> {
         let Self(root, top) = self;
         let path = std::path::absolute(top.join(relative)).ok()?;
-        root.open(root.locate(&path, ResolveFlags::empty())?, path)
+        root.open_path(path, ResolveFlags::empty())
     }
 }
 
@@ -234,27 +239,39 @@ impl<'a> Root<'a> {
     /// is followed.
     fn open_recorded(self, holder: &Binary, path: &Path) -> Option<Binary> {
         let path = holder.path.parent()?.join(path);
-        self.open(self.locate(&path, ResolveFlags::NO_SYMLINKS)?, path)
+        self.open_path(path, ResolveFlags::NO_SYMLINKS)
     }
 
-    fn open(self, located: OwnedFd, path: PathBuf) -> Option<Binary> {
-        if FileType::from_raw_mode(fs::fstat(&located).ok()?.st_mode) != FileType::RegularFile {
-            return None;
-        }
-        let file = reopen::for_reading(&located)?;
-        super::may_keep_open(&file).then(|| Binary::new(file, path, self.0.cloned()))
+    fn open_path(self, path: PathBuf, resolve: ResolveFlags) -> Option<Binary> {
+        self.open(path.clone(), move |root| root.locate(&path, resolve))
+    }
+
+    /// Opens what `locate` finds, as `path`. Any directory on the way may be on a mount that stalls.
+    fn open(
+        self,
+        path: PathBuf,
+        locate: impl FnOnce(Root<'_>) -> Option<OwnedFd> + Send + 'static,
+    ) -> Option<Binary> {
+        let root = self.0.cloned();
+        let place = (root.as_ref().map(Arc::as_ptr), path.parent());
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(place);
+        deadline::run(Resource::Directory(hash), move || {
+            let located = locate(Root(root.as_ref()))?;
+            Stamp::new(&cached_status(&located).ok()?)?;
+            let file = reopen::for_reading(&located)?;
+            super::may_keep_open(&file).then(|| Binary::new(file, path, root))
+        })?
     }
 }
 
-/// Reads through the descriptor, so that the file never becomes resident.
+/// Reads through a descriptor, so that the file never becomes resident.
 fn checksum(binary: &Binary) -> Option<u32> {
-    let Source::File(file, Some(stamp)) = &binary.source else {
-        return None;
-    };
-    if stamp.len_bytes > MAX_CHECKSUMMED_BYTES {
+    let file = binary.reopen()?;
+    let len_bytes = file.metadata().ok()?.len();
+    if len_bytes > MAX_CHECKSUMMED_BYTES {
         return None;
     }
-    let mut file = file.take(stamp.len_bytes);
+    let mut file = file.reader(0).take(len_bytes);
     let mut hasher = crc32fast::Hasher::new();
     let mut chunk = vec![0; 1 << 16];
     loop {

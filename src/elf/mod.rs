@@ -11,6 +11,7 @@ mod greenlet;
 mod layout;
 pub mod pclntab;
 pub mod plt;
+mod source;
 pub mod symbols;
 mod v8;
 
@@ -20,11 +21,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
 
 pub use compressed::LazySection;
 use layout::Layout;
+use source::Source;
+pub use source::Stamp;
 
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::mapped::{self, Bytes};
 
 const VDSO_NAME: &str = "[vdso]";
@@ -46,29 +49,6 @@ pub struct BinaryId(pub u32);
 pub struct Section {
     pub address: ElfAddr,
     pub bytes: Bytes,
-}
-
-/// What writing to a file changes, and unlinking or renaming it does not.
-#[derive(Debug, PartialEq, Eq)]
-struct Stamp {
-    len_bytes: u64,
-    modified: SystemTime,
-}
-
-impl Stamp {
-    fn of(file: &File) -> Option<Self> {
-        let metadata = file.metadata().ok().filter(|m| m.is_file())?;
-        Some(Self {
-            len_bytes: metadata.len(),
-            modified: metadata.modified().ok()?,
-        })
-    }
-}
-
-#[derive(Debug)]
-enum Source {
-    File(File, Option<Stamp>),
-    Memory(Bytes),
 }
 
 /// Whether a file that was just opened may be kept. The last descriptors are for the output and for
@@ -96,11 +76,10 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// Reads nothing yet. `path` is the name that the process knows; `root` is that process's root
-    /// directory if it differs from ours.
+    /// `path` is the name that the process knows; `root` is that process's root directory if it
+    /// differs from ours. This call can stall on the file's filesystem, and no later one can.
     pub fn new(file: File, path: PathBuf, root: Option<Arc<OwnedFd>>) -> Self {
-        let stamp = Stamp::of(&file);
-        Self::from_source(Source::File(file, stamp), path, root)
+        Self::from_source(Source::new(file), path, root)
     }
 
     /// The running kernel's 64-bit vDSO, named `[vdso]`.
@@ -133,12 +112,19 @@ impl Binary {
         &self.path
     }
 
-    /// `None` for an image in memory.
-    pub fn file(&self) -> Option<&File> {
-        match &self.source {
-            Source::File(file, _) => Some(file),
-            Source::Memory(_) => None,
-        }
+    /// The file as it is now, which may have grown. `None` for an image in memory.
+    pub fn reopen(&self) -> Option<GuardedFile> {
+        self.source.reopen()
+    }
+
+    /// The file's present stamp, if it can be had without a wait.
+    pub fn local_stamp(&self) -> Option<Stamp> {
+        self.source.local_stamp()
+    }
+
+    /// Whether a read was given up on. Opening the file again may then give more.
+    pub fn has_stalled(&self) -> bool {
+        self.source.has_stalled()
     }
 
     pub fn is_vdso(&self) -> bool {
@@ -152,11 +138,7 @@ impl Binary {
     /// False once the file has been written to or has failed to read. Ask after reading contents:
     /// they may then be another program's. What the headers said before remains true.
     pub fn is_intact(&self) -> bool {
-        let unchanged = match &self.source {
-            Source::File(file, stamp) => Stamp::of(file) == *stamp,
-            Source::Memory(_) => true,
-        };
-        unchanged && !self.mapped().is_some_and(Bytes::has_faulted)
+        self.source.is_unchanged() && !self.mapped().is_some_and(Bytes::has_faulted)
     }
 
     /// Where the code at `offset` is loaded.
@@ -274,13 +256,9 @@ impl Binary {
 
     fn layout(&self) -> Option<&Layout> {
         let parse = || {
-            let bytes = match &self.source {
-                Source::File(file, stamp) => Bytes::map(file, stamp.as_ref()?.len_bytes).ok()?,
-                Source::Memory(bytes) => bytes.clone(),
-            };
-            let layout = Layout::parse(bytes)?;
+            let layout = Layout::parse(self.source.map()?)?;
             layout.bytes.release();
-            self.is_intact().then(|| Box::new(layout))
+            (self.is_intact() && !layout.bytes.has_faulted()).then(|| Box::new(layout))
         };
         self.layout.get_or_init(parse).as_deref()
     }

@@ -4,6 +4,7 @@
 //! on each CPU, and all those of a CPU write to one buffer. That buffer belongs to an idle event on
 //! ebprof itself, which does not hang up when a target exits.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Context, Result};
@@ -30,7 +31,7 @@ const MIN_BUFFER_BYTES: usize = 32 << 10;
 const MAX_SAMPLE_BUFFER_BYTES: usize = 4 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
 /// By default a user may lock 516 KiB a CPU, which leaves 256 KiB for samples beside this.
-const SIDE_BAND_BYTES: usize = 128 << 10;
+const SMALL_SIDE_BAND_BYTES: usize = 128 << 10;
 
 /// How the events pass from thread to thread.
 #[derive(Clone, Copy, Debug)]
@@ -51,10 +52,17 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// On every CPU that can come online, in buffers that an ordinary user may have.
     pub fn side_band(inheritance: Inheritance) -> Result<Self> {
         let mut attributes = super::side_band();
         attributes.flags |= EXCLUDE_KERNEL;
-        Self::map(attributes, inheritance, SIDE_BAND_BYTES, |_| 1)
+        let cpus = all_cpus()?;
+        Self::map(attributes, &cpus, inheritance, SMALL_SIDE_BAND_BYTES, |_| 1)
+    }
+
+    pub fn side_band_on(cpus: &BTreeSet<u32>, inheritance: Inheritance) -> Result<Self> {
+        let bytes = super::SIDE_BAND_BYTES;
+        Self::map(super::side_band(), cpus, inheritance, bytes, |_| 1)
     }
 
     /// Clocks whose samples have the registers and the top of the stack. Their second count is of
@@ -71,12 +79,13 @@ impl Stream {
         let mut trial = super::software(SW_DUMMY);
         trial.flags |= EXCLUDE_KERNEL;
         trial.read_format = FORMAT_LOST;
-        if super::on_each_cpu(trial, Some(std::process::id())).is_ok() {
+        let cpus = all_cpus()?;
+        if on_ourselves(trial, &cpus).is_ok() {
             attributes.read_format = FORMAT_LOST;
         }
         let share = MAX_TOTAL_BYTES / super::possible_cpus()?.next_power_of_two() as usize;
         let wanted = share.clamp(512 << 10, MAX_SAMPLE_BUFFER_BYTES);
-        let mut stream = Self::map(attributes, inheritance, wanted, |bytes| bytes / 8)?;
+        let mut stream = Self::map(attributes, &cpus, inheritance, wanted, |bytes| bytes / 8)?;
         let room = stream.buffers[0].data_bytes() / MIN_SAMPLES_PER_BUFFER;
         stream.attributes.sample_stack_user_bytes = room.min(MAX_STACK_BYTES) as u32;
         Ok(stream)
@@ -85,6 +94,7 @@ impl Stream {
     /// Halves the buffers until they fit into the memory that this user may lock.
     fn map(
         mut attributes: Attributes,
+        cpus: &BTreeSet<u32>,
         inheritance: Inheritance,
         mut bytes: usize,
         watermark: fn(usize) -> usize,
@@ -100,7 +110,7 @@ impl Stream {
             let mut owner = super::software(SW_DUMMY);
             owner.flags |= EXCLUDE_KERNEL | WATERMARK;
             owner.wakeup_watermark_bytes = watermark(bytes) as u32;
-            let owners = super::on_each_cpu(owner, Some(std::process::id()))?;
+            let owners = on_ourselves(owner, cpus)?;
             let cpus = owners.iter().map(PerfEvent::cpu).collect();
             let buffers = owners.into_iter().map(|event| Buffer::map(event, bytes));
             let buffers = buffers.collect::<io::Result<_>>();
@@ -138,10 +148,22 @@ impl Stream {
 pub fn may_sample_kernel() -> Result<bool> {
     let mut attributes = super::software(SW_CPU_CLOCK);
     attributes.flags |= DISABLED;
-    let own = Some(std::process::id());
-    if super::on_each_cpu(attributes, own).is_ok() {
+    let cpus = all_cpus()?;
+    if on_ourselves(attributes, &cpus).is_ok() {
         return Ok(true);
     }
     attributes.flags |= EXCLUDE_KERNEL;
-    super::on_each_cpu(attributes, own).map(|_| false)
+    on_ourselves(attributes, &cpus).map(|_| false)
+}
+
+fn all_cpus() -> Result<BTreeSet<u32>> {
+    Ok((0..super::possible_cpus()?).collect())
+}
+
+fn on_ourselves(attributes: Attributes, cpus: &BTreeSet<u32>) -> Result<Vec<PerfEvent>> {
+    let open = |&cpu| super::if_online(PerfEvent::open(attributes, Some(std::process::id()), cpu));
+    let events = cpus.iter().map(open).filter_map(Result::transpose);
+    let events: Vec<_> = events.collect::<io::Result<_>>()?;
+    anyhow::ensure!(!events.is_empty(), "no CPU accepts it");
+    Ok(events)
 }

@@ -1,14 +1,18 @@
 //! Perf events: the clock that triggers samples, and the records that tell of processes.
 
 mod buffer;
+mod dither;
+mod hotplug;
 mod inherited;
 mod record;
 mod sample;
+mod sources;
 mod trigger;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
+use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
 
@@ -16,9 +20,11 @@ use crate::error::{Help, with_help};
 use crate::sys::perf_event::Attributes;
 pub use crate::sys::perf_event::PerfEvent;
 pub use buffer::{Buffer, copy_wrapping};
+pub use hotplug::Hotplug;
 pub use inherited::{Inheritance, Stream, may_sample_kernel};
 pub use record::{Mmap, Naming, Record};
 pub use sample::{StackSample, Tick};
+pub use sources::{Idle, Request, Sources};
 pub use trigger::Trigger;
 
 // include/uapi/linux/perf_event.h
@@ -36,6 +42,8 @@ const MMAP2: u64 = 1 << 23;
 const COMM_EXEC: u64 = 1 << 24;
 const USE_CLOCK_ID: u64 = 1 << 25;
 
+/// For each CPU: the records of about 300 short processes.
+const SIDE_BAND_BYTES: usize = 256 << 10;
 /// The kernel stretches any shorter period of cpu-clock to 10 µs, without a word.
 const MAX_CLOCK_HZ: u32 = 100_000;
 
@@ -76,16 +84,17 @@ pub fn period_ns(hz: u32) -> u64 {
     1_000_000_000 / u64::from(hz)
 }
 
-/// A buffer for each online CPU, which wakes its reader on every fork, exec, exit and executable
-/// mapping.
-pub fn open_side_band(buffer_bytes: usize) -> Result<Vec<Buffer>> {
-    let events =
-        on_each_cpu(side_band(), None).context("cannot open a perf event for process records")?;
-    let buffers = events
-        .into_iter()
-        .map(|event| Buffer::map(event, buffer_bytes));
-    buffers
-        .collect::<io::Result<_>>()
+/// A buffer that wakes its reader on every fork, exec, exit and executable mapping on `cpu`, in the
+/// cgroup with the given directory or else anywhere. Gives `None` if the CPU is offline.
+pub fn open_side_band(cpu: u32, cgroup: Option<BorrowedFd<'_>>) -> Result<Option<Buffer>> {
+    let opened = match cgroup {
+        Some(directory) => PerfEvent::open_in_cgroup(side_band(), directory, cpu),
+        None => PerfEvent::open(side_band(), None, cpu),
+    };
+    let event = if_online(opened).context("cannot open a perf event for process records")?;
+    let buffer = event.map(|event| Buffer::map(event, SIDE_BAND_BYTES));
+    buffer
+        .transpose()
         .context("cannot map a perf buffer")
         .help("raise the limit on locked memory (`ulimit -l`), or grant CAP_IPC_LOCK")
 }
@@ -129,16 +138,9 @@ fn cpu_list(name: &str) -> Result<BTreeSet<u32>> {
     Ok(ranges.flatten().collect())
 }
 
-fn on_each_cpu(attributes: Attributes, tid: Option<u32>) -> Result<Vec<PerfEvent>> {
-    let mut events = Vec::new();
-    for cpu in 0..possible_cpus()? {
-        match PerfEvent::open(attributes, tid, cpu) {
-            Ok(event) => events.push(event),
-            // The CPU is offline.
-            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => {}
-            Err(error) => return Err(error.into()),
-        }
+fn if_online(opened: io::Result<PerfEvent>) -> io::Result<Option<PerfEvent>> {
+    match opened {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+        opened => opened.map(Some),
     }
-    anyhow::ensure!(!events.is_empty(), "no CPU accepts it");
-    Ok(events)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{DISABLED, PerfEvent, SW_CPU_CLOCK, check_frequency, on_each_cpu, software};
+use super::{DISABLED, PerfEvent, SW_CPU_CLOCK, check_frequency, if_online, software};
 use crate::error::with_help;
 
 const TYPE_HARDWARE: u32 = 0;
@@ -46,7 +46,7 @@ impl Trigger {
         }
     }
 
-    /// Likewise.
+    /// `None` unless this is a clock.
     pub fn frequency_hz(self) -> Option<u32> {
         Some((SECOND_NS / self.period_ns()?.max(1)).max(1) as u32)
     }
@@ -54,18 +54,25 @@ impl Trigger {
     /// A disabled event for each online CPU; none for blocking, which is traced.
     pub fn open(self) -> Result<Vec<PerfEvent>> {
         self.frequency_hz().map(check_frequency).transpose()?;
+        let events = (0..super::possible_cpus()?).map(|cpu| self.open_on(cpu, None));
+        events.filter_map(Result::transpose).collect()
+    }
+
+    /// A disabled event, with another period if one is given. Gives `None` if the CPU is offline,
+    /// and for blocking.
+    pub(super) fn open_on(self, cpu: u32, other_period: Option<u64>) -> Result<Option<PerfEvent>> {
         let (Self::Software { config, period } | Self::Hardware { config, period }) = self else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
         let mut attributes = software(config);
-        attributes.sample_period = period;
+        attributes.sample_period = other_period.unwrap_or(period);
         attributes.flags |= DISABLED;
         if let Self::Software { .. } = self {
-            return on_each_cpu(attributes, None)
+            return if_online(PerfEvent::open(attributes, None, cpu))
                 .context("cannot open a perf event for all processes");
         }
         attributes.kind = TYPE_HARDWARE;
-        on_each_cpu(attributes, None).map_err(|error| {
+        if_online(PerfEvent::open(attributes, None, cpu)).map_err(|error| {
             with_help(
                 format!("this machine has no such hardware counter: {error}"),
                 "most virtual machines have none; sample by time instead, as with `profile:hz:99`",

@@ -61,7 +61,7 @@ impl Arrivals {
                     true
                 }
                 Err(Unread::Early) => perf::now_ns().saturating_sub(arrival.exec_ns) < GIVE_UP_NS,
-                Err(Unread::Gone) => false,
+                Err(Unread::Gone | Unread::Stalled) => false,
             });
         any
     }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use procfs::process::MountInfo;
@@ -66,6 +67,14 @@ impl Cgroup {
         let mut mounts = mounts().unwrap_or_default();
         mounts.sort_by_key(|mount| std::cmp::Reverse(mount.directory.as_os_str().len()));
         mounts.iter().find_map(below).unwrap_or(path)
+    }
+
+    /// The CPU time of all that has run in it. `None` unless its hierarchy accounts for that.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let stat = fs::read_to_string(self.directory.join("cpu.stat")).ok()?;
+        let mut lines = stat.lines();
+        let usage_us = lines.find_map(|line| line.strip_prefix("usage_usec "))?;
+        usage_us.parse().ok().map(Duration::from_micros)
     }
 
     pub fn is_removed(&self) -> bool {

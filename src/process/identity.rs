@@ -9,6 +9,7 @@ use procfs::process::{Stat, StatFlags};
 
 use super::cgroup::parse_line;
 use super::proc_dir;
+use crate::sys::deadline::{self, Resource};
 
 /// Room for a JVM's class path, after which its main class comes.
 const MAX_COMMAND_BYTES: u64 = 16 << 10;
@@ -34,12 +35,19 @@ pub struct Identity {
 pub enum Unread {
     /// It is inside exec, and has no arguments yet.
     Early,
+    /// It holds a lock that the read needs.
+    Stalled,
     Gone,
 }
 
 impl Identity {
     /// `tid` is a thread of the process.
     pub fn read(tgid: u32, tid: u32) -> Result<Self, Unread> {
+        let read = move || Self::read_unguarded(tgid, tid);
+        deadline::run(Resource::Process(tgid), read).unwrap_or(Err(Unread::Stalled))
+    }
+
+    fn read_unguarded(tgid: u32, tid: u32) -> Result<Self, Unread> {
         let before = living(tid).ok_or(Unread::Gone)?;
         let name = match tid == tgid {
             true => before.comm.clone(),
@@ -129,7 +137,8 @@ fn living(tid: u32) -> Option<Stat> {
 /// Of the thread alone: the process's own file adds up all of its threads.
 fn stat(tid: u32) -> Option<Stat> {
     let path = proc_dir(tid).join(format!("task/{tid}/stat"));
-    Stat::from_read(read_text(&path, MAX_STAT_BYTES)?.as_bytes()).ok()
+    let read = move || Stat::from_read(read_text(&path, MAX_STAT_BYTES)?.as_bytes()).ok();
+    deadline::run(Resource::Process(tid), read)?
 }
 
 fn read_text(path: &Path, most_bytes: u64) -> Option<String> {

@@ -4,13 +4,14 @@
 //! hugetlbfs, but the rest of the program is still mapped from its own file and says what belongs
 //! in the gap.
 
-use std::fs::File;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use super::Task;
 use super::mappings::{Backing, Mapping};
-use super::proc::{self, proc_dir};
+use super::proc::{Maps, memory};
 use crate::elf::{Binary, ElfAddr, FileOffset};
 use crate::perf::Mmap;
 
@@ -32,12 +33,15 @@ pub fn may_hold(mapping: &Mapping) -> bool {
 }
 
 /// The moved code of the thread's process, as if it were still mapped from its files.
-pub fn find(tid: u32, open: impl Fn(&Mmap<'_>) -> Mapping) -> Vec<Mapping> {
+pub fn find(task: Task, open: impl Fn(&Mmap<'_>) -> Mapping) -> Vec<Mapping> {
     let (mut found, mut tries) = (Vec::new(), MAX_PIECES);
     // The executable ranges since the last mapping of a file, each with its inode.
     let mut pending: Vec<(Range<u64>, u64)> = Vec::new();
     // A process that has exited keeps what is known of it.
-    let _ = proc::mappings(tid, |next, is_executable| {
+    let Some(maps) = Maps::read(task.tgid, task.tid) else {
+        return found;
+    };
+    maps.for_each(|next, is_executable| {
         if next.inode != 0 && next.offset != 0 {
             let is_near = (pending.last())
                 .is_some_and(|(last, _)| next.start.saturating_sub(last.end) <= MAX_GAP_BYTES);
@@ -48,7 +52,7 @@ pub fn find(tid: u32, open: impl Fn(&Mmap<'_>) -> Mapping) -> Vec<Mapping> {
                 && let Backing::File(binary) = open(&next).backing
             {
                 let pieces = pending.iter();
-                found.extend(pieces.filter_map(|(range, _)| place(tid, range, &binary, &next)));
+                found.extend(pieces.filter_map(|(range, _)| place(task, range, &binary, &next)));
             }
         }
         if next.inode != 0 && (next.offset != 0 || !is_executable) {
@@ -62,7 +66,12 @@ pub fn find(tid: u32, open: impl Fn(&Mmap<'_>) -> Mapping) -> Vec<Mapping> {
 }
 
 /// The part of `range` that holds code of `binary`, of which `anchor` is another mapping.
-fn place(tid: u32, range: &Range<u64>, binary: &Arc<Binary>, anchor: &Mmap<'_>) -> Option<Mapping> {
+fn place(
+    task: Task,
+    range: &Range<u64>,
+    binary: &Arc<Binary>,
+    anchor: &Mmap<'_>,
+) -> Option<Mapping> {
     let mut fitting = Vec::new();
     let pages = binary.page_addresses(FileOffset(anchor.offset));
     let mut pages = Vec::from_iter(pages.take(MAX_SEGMENTS));
@@ -73,7 +82,7 @@ fn place(tid: u32, range: &Range<u64>, binary: &Arc<Binary>, anchor: &Mmap<'_>) 
             let code_start = address.0.wrapping_add(bias);
             let code_end = code_start.saturating_add(offsets.end.0 - offsets.start.0);
             let (start, end) = (range.start.max(code_start), range.end.min(code_end));
-            if start < end && is_copy(tid, start..end, binary, ElfAddr(start.wrapping_sub(bias))) {
+            if start < end && is_copy(task, start..end, binary, ElfAddr(start.wrapping_sub(bias))) {
                 fitting.push(Mapping {
                     start,
                     end,
@@ -88,11 +97,13 @@ fn place(tid: u32, range: &Range<u64>, binary: &Arc<Binary>, anchor: &Mmap<'_>) 
 
 /// False if the start of `range` holds other code than the file has at `address`. It may have a few
 /// breakpoints, or still be empty. Memory that may not be read is believed.
-fn is_copy(tid: u32, range: Range<u64>, binary: &Binary, address: ElfAddr) -> bool {
+fn is_copy(task: Task, range: Range<u64>, binary: &Binary, address: ElfAddr) -> bool {
     let mut copy = vec![0; (range.end - range.start).min(PAGE_BYTES) as usize];
-    let memory = File::open(proc_dir(tid).join("mem"));
-    if (memory.and_then(|memory| memory.read_exact_at(&mut copy, range.start))).is_err() {
+    let Some(memory) = memory(task.tgid, task.tid) else {
         return true;
+    };
+    if let Err(error) = memory.read_exact_at(&mut copy, range.start) {
+        return error.kind() != ErrorKind::TimedOut;
     }
     let pairs = copy
         .iter()

@@ -1,8 +1,11 @@
 //! Reads /proc, by the PIDs of our own namespace.
+//!
+//! A process's memory and mappings wait for its mmap lock, and its status for the end of an exec.
+//! All of these are read with a deadline.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,6 +19,8 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use crate::error::with_help;
 use crate::perf::Mmap;
+use crate::sys::deadline::{self, Resource};
+use crate::sys::guarded_file::GuardedFile;
 
 /// Far above the 65,530 mappings that a process gets by default.
 const MAX_MAPS_BYTES: u64 = 256 << 20;
@@ -50,7 +55,16 @@ pub fn proc_dir(pid: u32) -> PathBuf {
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {
-    Stat::from_file(proc_dir(pid).join("stat")).ok()
+    let read = move || Stat::from_file(proc_dir(pid).join("stat")).ok();
+    deadline::run(Resource::Process(pid), read)?
+}
+
+/// The memory of a process, through its thread `tid` or else its main thread.
+pub fn memory(tgid: u32, tid: u32) -> Option<GuardedFile> {
+    let open = |id| File::open(proc_dir(id).join("mem")).ok();
+    let resource = Resource::Process(tgid);
+    let file = deadline::run(resource, move || open(tid).or_else(|| open(tgid)))??;
+    Some(GuardedFile::waiting_for(resource, file))
 }
 
 /// The processes that we can see.
@@ -144,33 +158,44 @@ pub fn check_pid(pid: u32) -> Result<()> {
     })
 }
 
-/// Passes each executable mapping of the thread's process to `each`.
-pub fn executable_mappings(tid: u32, mut each: impl FnMut(Mmap<'_>)) -> std::io::Result<()> {
-    mappings(tid, |mmap, is_executable| {
-        if is_executable {
-            each(mmap);
-        }
-    })
-}
-
-/// Passes each mapping to `each` in rising order, with whether it is executable.
+/// A process's `maps` file.
 ///
 /// procfs's parser is not used here, because one path that is not UTF-8 fails the whole file.
-pub fn mappings(tid: u32, mut each: impl FnMut(Mmap<'_>, bool)) -> std::io::Result<()> {
-    let maps = File::open(proc_dir(tid).join("maps"))?.take(MAX_MAPS_BYTES);
-    // This file has the paths as we see them, but perf has them as a process in a chroot does.
-    let root = fs::read_link(proc_dir(tid).join("root")).unwrap_or_else(|_| "/".into());
-    for line in BufReader::new(maps).split(b'\n') {
-        if let Some((mmap, is_executable)) = parse_mapping(&line?) {
-            let inside = mmap
-                .path
-                .strip_prefix(&root)
-                .map(|path| Path::new("/").join(path));
+#[derive(Debug)]
+pub struct Maps {
+    text: Vec<u8>,
+    root: PathBuf,
+}
+
+impl Maps {
+    /// Reads it through the thread `tid`.
+    pub fn read(tgid: u32, tid: u32) -> Option<Self> {
+        deadline::run(Resource::Process(tgid), move || {
+            let (file, mut text) = (File::open(proc_dir(tid).join("maps")).ok()?, Vec::new());
+            file.take(MAX_MAPS_BYTES).read_to_end(&mut text).ok()?;
+            let root = fs::read_link(proc_dir(tid).join("root")).unwrap_or_else(|_| "/".into());
+            Some(Self { text, root })
+        })?
+    }
+
+    /// Passes each mapping to `each` in rising order, with whether it is executable.
+    pub fn for_each(&self, mut each: impl FnMut(Mmap<'_>, bool)) {
+        for (mmap, is_executable) in self.text.split(|&b| b == b'\n').filter_map(parse_mapping) {
+            // The file has the paths as we see them, but perf has them as a process in a chroot does.
+            let inside = mmap.path.strip_prefix(&self.root);
+            let inside = inside.map(|path| Path::new("/").join(path));
             let path = inside.as_deref().unwrap_or(mmap.path);
             each(Mmap { path, ..mmap }, is_executable);
         }
     }
-    Ok(())
+
+    pub fn for_each_executable(&self, mut each: impl FnMut(Mmap<'_>)) {
+        self.for_each(|mmap, is_executable| {
+            if is_executable {
+                each(mmap);
+            }
+        });
+    }
 }
 
 /// Parses `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH`.

@@ -15,12 +15,15 @@ use foldhash::{HashMap, HashSet};
 use super::identities::{Identities, Incarnation};
 use super::mappings::Backing;
 use super::names::Names;
-use super::watcher::{BUFFER_BYTES, Change, Watcher};
+use super::proc::Maps;
+use super::unmapped::Unmapped;
+use super::watcher::{Change, Watcher};
 use super::{Identity, Mappings, PidSet, moved_text, proc};
 use crate::perf::{self, Buffer};
+use crate::sys::deadline;
 
 /// There is about one sweep a second.
-const SWEEPS_PER_AUDIT: u64 = 30;
+const SWEEPS_PER_AUDIT: u64 = 10;
 
 /// Tells one exec of a process from the next, both in a sample and in /proc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +61,14 @@ impl AddressSpace {
         self.stamp.is_some() && self.stamp == other.stamp
     }
 
+    /// A copy that keeps no file open, and still tells of the process's life.
+    pub fn without_mappings(&self) -> Self {
+        Self {
+            mappings: Arc::default(),
+            ..self.clone()
+        }
+    }
+
     /// As a tracker would give it, for as long as `life` is kept.
     #[cfg(test)]
     pub fn tracked(mappings: Mappings, life: &Arc<()>, stamp: ExecStamp) -> Self {
@@ -84,6 +95,7 @@ struct Process {
     life: Arc<()>,
     /// Whether it has a mapping that may be a copy of a file's code, and has not been checked.
     may_have_moved_text: bool,
+    unmapped: Unmapped,
 }
 
 #[derive(Debug)]
@@ -95,6 +107,15 @@ pub struct Tracker {
     /// Processes that were gone at the last sweep.
     gone: HashSet<u32>,
     outdated: Vec<u32>,
+    /// Processes that were forgotten on purpose, and will be read from /proc again.
+    renewed: HashSet<u32>,
+    /// Processes that had to be read from /proc, although no record is known to be missing.
+    unreported: Vec<u32>,
+    /// Whether a running process has stopped using a file since the last audit, and before it.
+    has_unmapped: bool,
+    had_unmapped: bool,
+    /// How many stalls had ended at the last sweep.
+    recoveries: u64,
     sweeps: u64,
     names: Names,
     /// `None` unless they are wanted.
@@ -102,10 +123,8 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Tracks the processes in `followed`, or all.
-    pub fn start(followed: Option<PidSet>, identify: bool) -> Result<Self> {
-        proc::check_root()?;
-        let buffers = perf::open_side_band(BUFFER_BYTES)?;
+    /// Tracks the processes in `followed`, or all that the side-band `buffers` tell of.
+    pub fn start(buffers: Vec<Buffer>, followed: Option<PidSet>, identify: bool) -> Result<Self> {
         Ok(Self::new(
             Watcher::start(buffers, followed, false, identify)?,
             identify,
@@ -130,8 +149,39 @@ impl Tracker {
             exiting,
             gone,
             outdated,
+            renewed: HashSet::default(),
+            unreported: Vec::new(),
+            has_unmapped: false,
+            had_unmapped: false,
+            recoveries: deadline::recoveries(),
             sweeps: 0,
         }
+    }
+
+    pub fn add_buffers(&self, buffers: Vec<Buffer>) -> Result<()> {
+        self.watcher.add_buffers(buffers)
+    }
+
+    /// Says that some changes up to now have had no records.
+    pub fn note_gap(&self) {
+        self.watcher.inject(perf::now_ns(), Change::Gap);
+    }
+
+    /// Has the process read from /proc again at its next sample.
+    pub fn renew(&mut self, tgid: u32) {
+        self.processes.remove(&tgid);
+        self.renewed.insert(tgid);
+        self.outdated.push(tgid);
+    }
+
+    /// The processes that were sampled since the last call, and that no record had told of.
+    pub fn take_unreported(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.unreported)
+    }
+
+    /// Whether mappings that were given out may be all that keeps some file open.
+    pub fn take_unmapped(&mut self) -> bool {
+        std::mem::take(&mut self.had_unmapped)
     }
 
     /// The size of all records so far.
@@ -170,6 +220,9 @@ impl Tracker {
     /// Opens a running process's files now, rather than at its first sample.
     pub fn preload(&mut self, tgid: u32) {
         self.load(tgid, perf::now_ns());
+        if !self.processes.contains_key(&tgid) {
+            self.renewed.insert(tgid);
+        }
     }
 
     fn load(&mut self, tgid: u32, time_ns: u64) {
@@ -186,24 +239,33 @@ impl Tracker {
                 .zip(task.stamp)
                 .is_none_or(|(known, sampled)| known == sampled)
         };
-        if !self.processes.get(&task.tgid).is_some_and(fits) {
+        let known = self.processes.get(&task.tgid).filter(|known| fits(known));
+        // The kernel reports an exit when it takes a process's events away for a set-user-ID exec.
+        let is_in_doubt = known.is_some_and(|known| known.stamp.is_none())
+            && task.stamp.is_some()
+            && self.exiting.contains(&task.tgid);
+        if known.is_none() || is_in_doubt {
             let mut read = |tid| self.process_at(task.tgid, tid, time_ns).filter(fits);
-            let Some(process) = read(task.tid).or_else(|| read(task.tgid)) else {
+            if let Some(process) = read(task.tid).or_else(|| read(task.tgid)) {
+                if !self.renewed.remove(&task.tgid) {
+                    self.unreported.push(task.tgid);
+                }
+                if self.processes.insert(task.tgid, process).is_some() {
+                    self.outdated.push(task.tgid);
+                }
+            } else if !is_in_doubt {
                 // Later samples can be named, and must not be counted with this one.
                 if self.watcher.has_gap_after(time_ns) && self.outdated.last() != Some(&task.tgid) {
                     self.outdated.push(task.tgid);
                 }
                 return AddressSpace::default();
-            };
-            if self.processes.insert(task.tgid, process).is_some() {
-                self.outdated.push(task.tgid);
             }
         }
         let process = self.processes.entry(task.tgid).or_default();
         process.stamp = task.stamp;
         if std::mem::take(&mut process.may_have_moved_text) {
             let tids = [task.tid, task.tgid];
-            for moved in moved_text::find(task.tid, |mmap| self.watcher.open(tids, mmap)) {
+            for moved in moved_text::find(task, |mmap| self.watcher.open(tids, mmap)) {
                 Arc::make_mut(&mut process.mappings).insert(moved);
             }
         }
@@ -238,21 +300,57 @@ impl Tracker {
             }
         }
         self.sweeps += 1;
-        if self.sweeps.is_multiple_of(SWEEPS_PER_AUDIT) {
-            self.audit();
+        match self.sweeps % SWEEPS_PER_AUDIT {
+            0 => self.audit(),
+            1 => self.remove_unmapped(),
+            _ => {}
         }
+        if std::mem::replace(&mut self.recoveries, deadline::recoveries()) != self.recoveries {
+            self.retry_stalled();
+        }
+        self.watcher.close_idle_files();
         self.gone
             .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
     }
 
-    /// Finds the processes whose exit record was lost, or came before we knew of them.
+    /// Reads the processes again that may have lost a file to a stall.
+    fn retry_stalled(&mut self) {
+        let lacks_file = |process: &Process| {
+            let mut mappings = process.mappings.as_slice().iter();
+            mappings.any(|mapping| match &mapping.backing {
+                Backing::File(binary) => binary.has_stalled(),
+                Backing::Unopened(_) => true,
+                Backing::Anonymous => false,
+            })
+        };
+        let lacking = self.processes.iter().filter(|(_, p)| lacks_file(p));
+        for tgid in Vec::from_iter(lacking.map(|(&tgid, _)| tgid)) {
+            self.renew(tgid);
+        }
+    }
+
+    fn remove_unmapped(&mut self) {
+        for process in self.processes.values_mut() {
+            for range in process.unmapped.take() {
+                Arc::make_mut(&mut process.mappings).remove(range.start, range.end);
+                self.has_unmapped = true;
+            }
+        }
+        self.had_unmapped |= std::mem::take(&mut self.has_unmapped);
+    }
+
+    /// Finds the processes whose exit record was lost or came before we knew of them, and the files
+    /// that the others have unmapped.
     fn audit(&mut self) {
         let living: HashSet<u32> = proc::all_tgids().collect();
         let identified = self.identities.iter().flat_map(Identities::tgids);
         let known = self.processes.keys().copied().chain(identified);
         self.exiting
             .extend(known.filter(|tgid| !living.contains(tgid)));
-        self.watcher.close_idle_files();
+        self.renewed.retain(|tgid| living.contains(tgid));
+        for (&tgid, process) in &mut self.processes {
+            process.unmapped.look(tgid, &process.mappings);
+        }
     }
 
     fn apply(&mut self, change: Change, time_ns: u64) {
@@ -261,13 +359,19 @@ impl Tracker {
         }
         match change {
             Change::Map { tgid, mapping } => {
+                let Some(process) = self.processes.get_mut(&tgid) else {
+                    return;
+                };
+                process.unmapped.note_mapped(&(mapping.start..mapping.end));
+                if process.mappings.has(&mapping) {
+                    return;
+                }
+                process.unmapped.doubt();
                 let may_be_moved = moved_text::may_hold(&mapping);
-                if let Some(process) = self.processes.get_mut(&tgid)
-                    && !process.mappings.has(&mapping)
-                    && Arc::make_mut(&mut process.mappings).insert(mapping)
-                {
+                if Arc::make_mut(&mut process.mappings).insert(mapping) {
                     process.may_have_moved_text |= may_be_moved;
                     self.outdated.push(tgid);
+                    self.has_unmapped = true;
                 }
             }
             Change::Exec { tgid, .. } => self.replace(tgid, Some(Process::default())),
@@ -278,8 +382,8 @@ impl Tracker {
                 let child = self.processes.get(&parent_tgid).map(|parent| Process {
                     mappings: parent.mappings.clone(),
                     stamp: parent.stamp,
-                    life: Arc::default(),
                     may_have_moved_text: parent.may_have_moved_text,
+                    ..Process::default()
                 });
                 self.replace(tgid, child);
             }
@@ -293,8 +397,9 @@ impl Tracker {
             // Each is read from /proc again at its next sample.
             Change::Gap => {
                 self.names = Names::default();
-                self.outdated
-                    .extend(self.processes.drain().map(|(tgid, _)| tgid));
+                for tgid in Vec::from_iter(self.processes.keys().copied()) {
+                    self.renew(tgid);
+                }
             }
         }
     }
@@ -303,9 +408,12 @@ impl Tracker {
         self.exiting.remove(&tgid);
         self.gone.remove(&tgid);
         match process {
-            Some(process) => self.processes.insert(tgid, process),
-            None => self.processes.remove(&tgid),
-        };
+            Some(process) => drop(self.processes.insert(tgid, process)),
+            None => {
+                self.processes.remove(&tgid);
+                self.renewed.insert(tgid);
+            }
+        }
     }
 
     /// /proc shows the present, so what has changed since `time_ns` is left out. Gives `None` if
@@ -343,17 +451,16 @@ impl Tracker {
         };
         let before = stamp().filter(|stamp| stamp.start_stack != 0)?;
         let mut mappings = Mappings::default();
-        proc::executable_mappings(tid, |mmap| {
+        Maps::read(tgid, tid)?.for_each_executable(|mmap| {
             mappings.insert(self.watcher.open([tid, tgid], &mmap));
-        })
-        .ok()?;
+        });
         // If it has exited meanwhile, what we got is right as far as it goes.
         let same_exec = stamp().is_none_or(|after| after == before || after.start_stack == 0);
         same_exec.then(|| Process {
             may_have_moved_text: mappings.as_slice().iter().any(moved_text::may_hold),
             mappings: Arc::new(mappings),
             stamp: Some(before),
-            life: Arc::default(),
+            ..Process::default()
         })
     }
 }

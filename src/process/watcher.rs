@@ -1,24 +1,32 @@
 //! Turns the kernel's side-band records into a queue of changes, in the order of their times.
 //!
 //! A process can exit, and its binary be deleted, within a millisecond. So a thread that does
-//! nothing else wakes on every record, and opens the mapped file at once.
+//! nothing else wakes on every record, and opens the mapped file at once. Each wake-up takes time
+//! from the process that causes it, so a flood of records is read on a timer instead.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::PidSet;
 use super::arrivals::{Arrivals, Slot};
 use super::binaries::Binaries;
-use super::mappings::Mapping;
+use super::mappings::{Backing, Mapping};
 use crate::perf::{self, Buffer, Naming, Record};
 
-/// For each CPU: the records of about 300 short processes.
-pub const BUFFER_BYTES: usize = 256 << 10;
+/// Records may wake the thread this often on average. Beyond that, it sleeps for about this long.
+const WAKE_EVERY_NS: u64 = 2_000_000;
+/// How many wake-ups can be saved up.
+const MAX_BURST: u64 = 256;
+/// Tells the pipe that ends the thread from the buffers.
+const STOP: u64 = 1;
 /// Bounds the queue while its reader is held up.
 const MAX_QUEUED: usize = 1 << 18;
 
@@ -42,6 +50,18 @@ pub enum Change {
     Name(Naming),
     /// Some changes after this time are missing.
     Gap,
+}
+
+impl Change {
+    fn repeats(&self, other: &Self) -> bool {
+        let anonymous = |change: &Self| match *change {
+            Self::Map { tgid, ref mapping } if matches!(mapping.backing, Backing::Anonymous) => {
+                Some((tgid, mapping.start, mapping.end))
+            }
+            _ => None,
+        };
+        anonymous(self).is_some() && anonymous(self) == anonymous(other)
+    }
 }
 
 /// Hears of each change as soon as it is read, and so in no order.
@@ -78,7 +98,7 @@ impl Shared {
         let followed =
             |tgid| tgid != 0 && self.followed.as_ref().is_none_or(|set| set.contains(tgid));
         for buffer in &mut self.buffers {
-            let mut last_ns = None;
+            let (mut last_ns, own_start) = (None, self.changes.len());
             let overflowed = buffer.drain(|words| {
                 last_ns = words.last().copied();
                 if self.wants_names
@@ -115,6 +135,13 @@ impl Shared {
                 if let Some(Observer(observe)) = &mut self.observer {
                     observe(&change);
                 }
+                // Of a run of records for the same JIT memory, the first and the last are enough.
+                if let [.., (_, first), (_, last)] = &self.changes[own_start..]
+                    && change.repeats(first)
+                    && change.repeats(last)
+                {
+                    self.changes.pop();
+                }
                 self.changes.push((time_ns, change));
             });
             if overflowed {
@@ -143,8 +170,9 @@ pub struct Watcher {
     queue: VecDeque<(u64, Change)>,
     complete_ns: u64,
     last_gap_ns: u64,
-    /// Closing it ends the thread.
-    _lifeline: OwnedFd,
+    epoll: Arc<OwnedFd>,
+    /// Closing this pipe ends the thread.
+    _stop: OwnedFd,
 }
 
 impl Watcher {
@@ -155,33 +183,48 @@ impl Watcher {
         wants_names: bool,
         identify: bool,
     ) -> Result<Self> {
-        let (ended, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-        let mut fds = vec![ended];
-        for buffer in &buffers {
-            fds.push(buffer.as_fd().try_clone_to_owned()?);
-        }
+        let (stopped, stop) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        epoll::add(&epoll, &stopped, EventData::new_u64(STOP), EventFlags::IN)?;
         let (binaries, changes) = Default::default();
         let shared = Arc::new(Mutex::new(Shared {
             observer: None,
-            buffers,
+            buffers: Vec::new(),
             binaries,
             followed,
             wants_names,
             arrivals: identify.then(Arrivals::default),
             changes,
         }));
-        let theirs = shared.clone();
+        let theirs = (epoll.clone(), shared.clone(), stopped);
         thread::Builder::new()
             .name("ebprof-watch".into())
-            .spawn(move || watch(&fds, &theirs))
+            .spawn(move || {
+                let (epoll, shared, _stopped) = theirs;
+                watch(&epoll, &shared);
+            })
             .context("cannot start a thread")?;
-        Ok(Self {
+        let watcher = Self {
             shared,
             queue: VecDeque::new(),
             complete_ns: 0,
             last_gap_ns: 0,
-            _lifeline: lifeline,
-        })
+            epoll,
+            _stop: stop,
+        };
+        watcher.add_buffers(buffers)?;
+        Ok(watcher)
+    }
+
+    pub fn add_buffers(&self, buffers: Vec<Buffer>) -> Result<()> {
+        let mut shared = lock(&self.shared);
+        for buffer in buffers {
+            // Edge-triggered, because an event that has hung up says so for ever.
+            let flags = EventFlags::IN | EventFlags::ET;
+            epoll::add(&self.epoll, &buffer, EventData::new_u64(0), flags)?;
+            shared.buffers.push(buffer);
+        }
+        Ok(())
     }
 
     /// Has `observe` called with each later change as soon as it is read, on any thread.
@@ -229,7 +272,7 @@ impl Watcher {
             .sort_by_key(|(time_ns, _)| *time_ns);
     }
 
-    #[cfg(test)]
+    /// Adds a change that no record tells of.
     pub fn inject(&self, time_ns: u64, change: Change) {
         lock(&self.shared).changes.push((time_ns, change));
     }
@@ -253,25 +296,31 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `fds` are the lifeline and the buffers.
-fn watch(fds: &[OwnedFd], shared: &Mutex<Shared>) {
-    let mut polled: Vec<_> = fds
-        .iter()
-        .map(|fd| PollFd::new(fd, PollFlags::IN))
-        .collect();
+fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
+    let mut events = [MaybeUninit::uninit(); 64];
     let mut timeout = None;
-    while matches!(
-        poll(&mut polled, timeout.as_ref()),
-        Ok(_) | Err(rustix::io::Errno::INTR)
-    ) {
-        if !polled[0].revents().is_empty() {
-            return;
+    // The time up to which the allowance of wake-ups has been used.
+    let mut used_ns = 0;
+    loop {
+        match epoll::wait(epoll, &mut events, timeout.as_ref()) {
+            Ok((ready, _)) if ready.iter().any(|event| event.data.u64() == STOP) => return,
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(_) => return,
         }
-        polled.retain(|fd| !fd.revents().intersects(PollFlags::HUP | PollFlags::ERR));
-        let mut shared = lock(shared);
-        shared.read_records();
-        shared.read_identities();
-        let retry = shared.arrivals.as_ref().and_then(Arrivals::retry_after);
-        timeout = retry.and_then(|wait| Timespec::try_from(wait).ok());
+        {
+            let mut shared = lock(shared);
+            shared.read_records();
+            shared.read_identities();
+            let retry = shared.arrivals.as_ref().and_then(Arrivals::retry_after);
+            timeout = retry.and_then(|wait| Timespec::try_from(wait).ok());
+        }
+        let now_ns = perf::now_ns();
+        used_ns = used_ns.max(now_ns.saturating_sub(MAX_BURST * WAKE_EVERY_NS)) + WAKE_EVERY_NS;
+        if used_ns > now_ns {
+            // Shorter than the allowance on average, so that a flood keeps the thread on the timer.
+            let sleep_ns = fastrand::u64(WAKE_EVERY_NS / 2..WAKE_EVERY_NS * 5 / 4);
+            thread::sleep(Duration::from_nanos(sleep_ns));
+            used_ns = used_ns.min(now_ns + WAKE_EVERY_NS);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
@@ -11,6 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::perf::now_ns;
 use crate::process::{self, proc_dir};
+use crate::sys::deadline::{self, Resource};
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::reopen;
 
 /// The list of groups, which comes before most fields, can be this long.
@@ -26,7 +29,7 @@ pub struct Home {
     /// Effective, as we see them.
     pub uid: u32,
     pub gid: u32,
-    pub tmp: OwnedFd,
+    pub tmp: Arc<OwnedFd>,
     start_ticks: u64,
     started: SystemTime,
 }
@@ -44,6 +47,10 @@ pub enum Refusal {
 impl Home {
     /// `None` if the process that had this PID at `time_ns` is gone or out of reach.
     pub fn find(tgid: u32, time_ns: u64) -> Option<Self> {
+        deadline::run(Resource::Process(tgid), move || Self::read(tgid, time_ns))?
+    }
+
+    fn read(tgid: u32, time_ns: u64) -> Option<Self> {
         let start_ticks = process::stat(tgid)?.starttime;
         let status = Status::read(tgid)?;
         let path = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -59,7 +66,7 @@ impl Home {
             inner_pid: status.field("NSpid").last()?.parse().ok()?,
             uid: status.field("Uid").nth(1)?.parse().ok()?,
             gid: status.field("Gid").nth(1)?.parse().ok()?,
-            tmp: rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve).ok()?,
+            tmp: Arc::new(rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve).ok()?),
             start_ticks,
             started: SystemTime::now().checked_sub(age)?,
         };
@@ -91,9 +98,12 @@ impl Home {
     /// Reaches what is in /tmp under `name`, without opening it or following a link.
     pub fn reach(&self, name: &str) -> Option<(OwnedFd, Metadata)> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(&self.tmp, name, flags, Mode::empty()).ok()?);
-        let metadata = file.metadata().ok()?;
-        Some((file.into(), metadata))
+        let (tmp, name) = (self.tmp.clone(), name.to_owned());
+        deadline::run(Resource::Process(self.tgid), move || {
+            let file = File::from(rustix::fs::openat(tmp, name, flags, Mode::empty()).ok()?);
+            let metadata = file.metadata().ok()?;
+            Some((file.into(), metadata))
+        })?
     }
 
     /// A process may have changed its user since we first looked.
@@ -102,7 +112,7 @@ impl Home {
         metadata.uid() == self.uid || present() == Some(metadata.uid()) && self.has_pid()
     }
 
-    pub fn open_map(&self) -> Result<File, Refusal> {
+    pub fn open_map(&self) -> Result<GuardedFile, Refusal> {
         let (fd, metadata) = self.reach(&self.map_name()).ok_or(Refusal::Absent)?;
         // Anyone may be able to make a second link to another of the owner's files.
         if !metadata.is_file() || metadata.nlink() > 1 {
@@ -117,7 +127,9 @@ impl Home {
         {
             return Err(Refusal::Stale);
         }
-        reopen::for_reading(&fd).ok_or(Refusal::Unreadable)
+        let open = move || reopen::for_reading(&fd).map(GuardedFile::new);
+        let opened = deadline::run(Resource::Device(metadata.dev()), open);
+        opened.flatten().ok_or(Refusal::Unreadable)
     }
 
     pub fn has_thread(&self, name: &str) -> bool {

@@ -22,21 +22,25 @@ pub struct Attached {
     pub refused: HashSet<u32>,
 }
 
-pub fn attach(pids: &[u32], descendants: bool, mut streams: [&mut Stream; 2]) -> Result<Attached> {
+/// `list` gives the processes as they are now. A refusal is an error only for the `required` ones.
+pub fn attach(
+    list: impl Fn() -> Vec<u32>,
+    required: &[u32],
+    streams: &mut [&mut Stream],
+) -> Result<Attached> {
     let mut attached = Attached::default();
     for _ in 0..MAX_ROUNDS {
         let known = attached.tids.len();
-        let mut tgids = pids.to_vec();
-        if descendants {
-            tgids.extend(process::descendants(pids));
-        }
+        let mut tgids = list();
         tgids.retain(|&tgid| tgid != std::process::id());
         for tgid in tgids {
             for tid in process::tids(tgid).filter(|&tid| attached.tids.insert(tid)) {
                 match streams.iter_mut().try_for_each(|s| s.attach(tid)) {
                     Ok(()) => drop(attached.tgids.insert(tgid)),
                     Err(e) if e.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(e) if e.kind() == ErrorKind::PermissionDenied && !pids.contains(&tgid) => {
+                    Err(e)
+                        if e.kind() == ErrorKind::PermissionDenied && !required.contains(&tgid) =>
+                    {
                         attached.refused.insert(tgid);
                     }
                     Err(error) => return Err(explain(tgid, &error)),

@@ -15,16 +15,21 @@ use super::program::Program;
 use super::python::Pythons;
 use super::ring::Ring;
 use super::sample::TaskName;
+use super::side_band::SideBand;
 use super::table::Table;
-use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Route, Sample, Target};
-use crate::perf::{self, PerfEvent};
+use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Probe, Route, Sample, Target};
+use crate::error::with_help;
+use crate::perf::{self, Hotplug, Sources};
 use crate::process::{ExecStamp, Incarnation, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
 use crate::unwind::Cut;
 
 #[derive(Debug)]
 pub struct Sampler {
-    events: Vec<PerfEvent>,
+    /// `None` if time off the CPU is recorded.
+    sources: Option<Sources>,
+    side_band: SideBand,
+    hotplug: Hotplug,
     program: Program,
     control: SharedMemory,
     gauge: Gauge,
@@ -39,28 +44,28 @@ pub struct Sampler {
     /// The table that BPF counts in.
     table: usize,
     lost: u64,
+    /// The weight that has been handed on, less any that was reported as a surplus.
     delivered: u64,
+    /// What has gone wrong without ending the sampling, and is yet to be reported.
+    pub faults: Vec<anyhow::Error>,
     out: Vec<Delivery>,
 }
 
 impl Sampler {
     /// Returns once sampling has begun.
     pub fn start(options: &Options, mut program: Program) -> Result<Self> {
+        let hotplug = Hotplug::new();
+        let sources = perf::Idle::open(options.probes.iter().map(Probe::request).collect())?;
         let control = program.map_array("control", control::WORDS * 8)?;
         let followed = follow(&options.target, &program, &control)?;
-        let mut tracker = Tracker::start(followed.clone(), options.identify)?;
+        crate::process::check_root()?;
+        let (side_band, buffers) = SideBand::open(&options.target, followed.as_ref())?;
+        let mut tracker = Tracker::start(buffers, followed.clone(), options.identify)?;
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
             set.members().for_each(|tgid| tracker.preload(tgid));
         }
         let wants_lines = options.probes.iter().any(|probe| probe.wants.lines);
         let pythons = Pythons::new(program.take_pythons()?, &tracker, wants_lines);
-        let mut events = Vec::new();
-        for (index, probe) in options.probes.iter().enumerate() {
-            for event in probe.trigger.open()? {
-                program.attach(&event, index)?;
-                events.push(event);
-            }
-        }
         let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
         let waits = options
             .min_block()
@@ -75,7 +80,9 @@ impl Sampler {
         let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
         let mut sampler = Self {
             handovers: Handovers::new(table, gauge.clone()),
-            events,
+            sources: None,
+            side_band,
+            hotplug,
             control,
             gauge,
             ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
@@ -89,13 +96,12 @@ impl Sampler {
             table: 0,
             lost: 0,
             delivered: 0,
+            faults: Vec::new(),
             out: Vec::new(),
         };
-        sampler
-            .events
-            .iter()
-            .try_for_each(PerfEvent::enable)
-            .context("cannot enable a perf event")?;
+        if sampler.waits.is_none() {
+            sampler.sources = Some(sources.start(sampler.program.sampling_fd()?)?);
+        }
         sampler.find_sleepers()?;
         sampler.waits.iter().for_each(Waits::begin);
         Ok(sampler)
@@ -107,6 +113,12 @@ impl Sampler {
 
     /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
     pub fn drain(&mut self) -> Vec<Delivery> {
+        for cpu in self.hotplug.take_new() {
+            if let Err(error) = self.add_cpu(cpu) {
+                let cause = format!("CPU {cpu} came online, and is not sampled: {error:#}");
+                self.faults.push(with_help(cause, "start ebprof again"));
+            }
+        }
         self.drain_ring();
         self.counters.harvest_generated(self.table, &mut self.out);
         if self.counters.is_crowded(self.table) {
@@ -115,15 +127,37 @@ impl Sampler {
         self.take_deliveries()
     }
 
+    fn add_cpu(&mut self, cpu: u32) -> Result<()> {
+        if let Some(buffer) = self.side_band.add_cpu(cpu)? {
+            self.tracker.add_buffers(vec![buffer])?;
+        }
+        self.tracker.note_gap();
+        self.sources.iter().try_for_each(|all| all.add_cpu(cpu))
+    }
+
+    /// A process loses its inherited events when it runs a set-user-ID program, and a thread that
+    /// starts while we attach may never get any.
+    fn watch_whole_machine(&mut self) -> Result<()> {
+        let (side_band, buffers) = SideBand::of_machine()?;
+        self.tracker.add_buffers(buffers)?;
+        self.side_band = side_band;
+        Ok(())
+    }
+
     /// All samples up to now, the counted ones included.
     pub fn harvest(&mut self) -> Vec<Delivery> {
         let open = self.waits.as_mut().map(Waits::survey).unwrap_or_default();
-        if self.waits.is_some() {
-            // A wait that ended before the survey has then been charged.
-            self.gauge.quiesce();
-        }
+        let due = self.taken();
+        // All that is due is then in the ring or a counter, and so is a wait that ended before the
+        // survey.
+        self.gauge.quiesce();
         self.drain_ring();
         self.tracker.sweep();
+        self.end_outdated_generations();
+        if self.tracker.take_unmapped() {
+            // The remembered stacks hold the mappings of their time, and so the files.
+            self.switch_tables();
+        }
         self.handovers.release_files();
         self.pythons.sweep();
         // No counter of a generation that has ended may rise after this harvest.
@@ -141,7 +175,34 @@ impl Sampler {
             weight,
             loss: Loss::RingFull,
         }));
-        self.take_deliveries()
+        let mut deliveries = self.take_deliveries();
+        deliveries.extend(self.check_total(due));
+        deliveries
+    }
+
+    fn taken(&self) -> u64 {
+        self.gauge.taken() + self.waits.as_ref().map_or(0, |waits| waits.taken_us)
+    }
+
+    /// After a harvest, all that was `due` before it must have been delivered, and no more than has
+    /// been taken by now. A shortfall becomes a counted loss, and a surplus is reported.
+    fn check_total(&mut self, due: u64) -> Option<Delivery> {
+        self.gauge.quiesce();
+        let (right, delivered) = (due..=self.taken(), self.delivered);
+        self.delivered = delivered.clamp(*right.start(), *right.end());
+        if delivered > self.delivered {
+            self.faults.push(with_help(
+                format!(
+                    "the total is {} more than BPF took, for no known reason",
+                    delivered - self.delivered
+                ),
+                "this is a fault in ebprof; please report it",
+            ));
+        }
+        (delivered < self.delivered).then(|| Delivery::Lost {
+            weight: self.delivered - delivered,
+            loss: Loss::Unexplained,
+        })
     }
 
     /// The time that waits which are still open have had since the last call.
@@ -190,21 +251,12 @@ impl Sampler {
 
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
-        for event in &self.events {
-            // This fails only for a descriptor that is no perf event.
-            let _ = event.disable();
-        }
+        self.sources.iter().for_each(Sources::disable);
         self.waits.iter().for_each(Waits::end);
         self.gauge.quiesce();
         let mut last = self.take_open_waits();
         self.gauge.quiesce();
         last.append(&mut self.harvest());
-        let taken = self.gauge.taken() + self.waits.as_ref().map_or(0, |waits| waits.taken_us);
-        let weight = taken.saturating_sub(self.delivered);
-        last.extend((weight > 0).then_some(Delivery::Lost {
-            weight,
-            loss: Loss::Unexplained,
-        }));
         let bytes = self.ring.end() + self.counters.taken_bytes + self.tracker.received_bytes();
         self.gauge.received_bytes.store(bytes, SeqCst);
         last
@@ -235,6 +287,17 @@ impl Sampler {
             self.receive(&record);
         }
         self.tracker.advance(now_ns);
+        let unreported = self.tracker.take_unreported();
+        if self.side_band.is_inherited() && !unreported.is_empty() {
+            let watched = self.watch_whole_machine();
+            self.faults.extend(watched.err());
+            // They may have mapped more since they were read.
+            unreported.into_iter().for_each(|id| self.tracker.renew(id));
+        }
+        self.end_outdated_generations();
+    }
+
+    fn end_outdated_generations(&mut self) {
         for tgid in self.tracker.take_outdated() {
             self.program.end_generation(tgid);
         }

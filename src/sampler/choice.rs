@@ -84,6 +84,14 @@ impl Sampler {
         }
     }
 
+    /// What has gone wrong since the last call, without ending the sampling.
+    pub fn take_faults(&mut self) -> Vec<anyhow::Error> {
+        match self {
+            Self::Bpf(sampler) => std::mem::take(&mut sampler.faults),
+            Self::Perf(_) => Vec::new(),
+        }
+    }
+
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
         match self {

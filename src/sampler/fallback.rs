@@ -12,6 +12,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::attach::{ChosenClock, attach};
 use super::sample::TaskName;
+use super::thinning::Thinning;
 use super::{Delivery, Loss, Options, Route, Sample, Target, Wants, layout, support};
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
@@ -37,7 +38,7 @@ pub struct Status {
 #[derive(Debug)]
 pub struct Fallback {
     wants: Wants,
-    period_ns: u64,
+    thinning: Thinning,
     pub status: Arc<Status>,
     clocks: Stream,
     _side_band: Vec<PerfEvent>,
@@ -48,7 +49,7 @@ pub struct Fallback {
     waiting: Vec<StackSample>,
     /// For each thread and CPU.
     chosen: HashMap<(u32, usize), ChosenClock>,
-    /// The samples of all clocks, chosen or not.
+    /// The ticks of all clocks, whether or not they became samples.
     ticks: u64,
     /// Those of them that the buffers have reported as lost.
     lost: u64,
@@ -75,9 +76,14 @@ impl Fallback {
             children,
             from_exec,
         };
+        let thinning = Thinning::new(period_ns, fastrand::Rng::new());
         let mut side_band = Stream::side_band(inheritance)?;
-        let mut clocks = Stream::clocks(inheritance, period_ns, sees_kernel)?;
-        let attached = attach(pids, children && !from_exec, [&mut side_band, &mut clocks])?;
+        let mut clocks = Stream::clocks(inheritance, thinning.tick_ns(), sees_kernel)?;
+        let list = || match children && !from_exec {
+            true => [pids, &process::descendants(pids)].concat(),
+            false => pids.to_vec(),
+        };
+        let attached = attach(list, pids, &mut [&mut side_band, &mut clocks])?;
         let mut tracker = Tracker::with_names(side_band.buffers, options.identify)?;
         if !from_exec {
             attached.tgids.iter().for_each(|&id| tracker.preload(id));
@@ -98,7 +104,7 @@ impl Fallback {
         let max_stack = perf::kernel_setting("perf_event_max_stack");
         Ok(Self {
             wants: probe.wants.clone(),
-            period_ns,
+            thinning,
             status: Arc::new(status),
             clocks,
             _side_band: side_band.events,
@@ -136,6 +142,7 @@ impl Fallback {
         self.tracker.advance(now_ns);
         // No sample is counted ahead of time here, so none can be outdated.
         self.tracker.take_outdated();
+        self.tracker.take_unreported();
         out
     }
 
@@ -162,8 +169,8 @@ impl Fallback {
         let mut out = self.drain();
         // A buffer tells of a loss only with its next sample, which may never come.
         out.extend(self.lose(all_lost.saturating_sub(self.lost)));
-        let due = ran_ns / self.period_ns;
-        let unseen = due.saturating_sub(self.ticks);
+        let due = ran_ns / self.thinning.tick_ns();
+        let unseen = self.thinning.samples(due.saturating_sub(self.ticks));
         self.status.unseen.store(unseen, Relaxed);
         out
     }
@@ -177,7 +184,7 @@ impl Fallback {
                 Some(Tick::Sample(raw)) => {
                     self.ticks += 1;
                     let chosen = self.chosen.entry((raw.tid, cpu)).or_default();
-                    if chosen.accepts(raw.event_id) {
+                    if chosen.accepts(raw.event_id) && self.thinning.keeps() {
                         self.waiting.push(*raw);
                     }
                 }
@@ -187,9 +194,11 @@ impl Fallback {
         lost
     }
 
-    fn lose(&mut self, weight: u64) -> Option<Delivery> {
-        self.ticks += weight;
-        self.lost += weight;
+    fn lose(&mut self, ticks: u64) -> Option<Delivery> {
+        let before = self.thinning.samples(self.lost);
+        self.ticks += ticks;
+        self.lost += ticks;
+        let weight = self.thinning.samples(self.lost) - before;
         self.status.taken.fetch_add(weight, Relaxed);
         let loss = Loss::RingFull;
         (weight > 0).then_some(Delivery::Lost { weight, loss })

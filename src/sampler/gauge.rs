@@ -44,6 +44,11 @@ impl Gauge {
         left_out
     }
 
+    /// The listed processes, some of which may have exited.
+    pub fn followed(&self) -> Vec<u32> {
+        self.followed.iter().flat_map(PidSet::members).collect()
+    }
+
     pub fn targets_gone(&self) -> bool {
         self.followed.as_ref().is_some_and(|set| !set.any_alive())
     }

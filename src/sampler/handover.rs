@@ -114,10 +114,15 @@ impl Handovers {
             if let Some(below_bytes) = go_tls {
                 table.set_go_tls(header.generation, below_bytes)?;
             }
-            table.set_mappings(header.generation, mappings)
+            table.set_mappings(header, &sample.space)
         };
-        if teach(&mut self.table).is_err() {
-            self.table.start_over(|| self.gauge.quiesce());
+        let quiesce = || self.gauge.quiesce();
+        let taught = teach(&mut self.table).or_else(|Full| {
+            self.table.compact(quiesce)?;
+            teach(&mut self.table)
+        });
+        if taught.is_err() {
+            self.table.start_over(quiesce);
             // What does not fit even now is left to hand-overs.
             let _ = teach(&mut self.table);
         }

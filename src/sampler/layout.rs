@@ -121,6 +121,7 @@ pub struct Sample {
     pub tid: u32,
     pub table: u32,
     pub generation: u64,
+    pub exec_pages: u64,
     pub tgid: u32,
     pub user_frames: u16,
     pub kernel_frames: u8,
@@ -140,9 +141,9 @@ pub struct Sample {
     pub exec_id: u64,
     pub membership: u64,
 }
-const _: () = assert!(size_of::<Sample>() == 184);
+const _: () = assert!(size_of::<Sample>() == 192);
 const _: () =
-    assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 128);
+    assert!(offset_of!(Sample, generation) == 48 && offset_of!(Sample, process_name) == 136);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

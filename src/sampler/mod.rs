@@ -18,8 +18,10 @@ mod program;
 mod python;
 mod ring;
 mod sample;
+mod side_band;
 mod support;
 mod table;
+mod thinning;
 
 use std::time::Duration;
 
@@ -78,6 +80,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// The shortest period among the probes that are clocks.
+    pub fn shortest_period(&self) -> Option<Duration> {
+        let periods = self.probes.iter().filter_map(|p| p.trigger.period_ns());
+        periods.min().map(Duration::from_nanos)
+    }
+
     /// `None` unless time off the CPU is recorded.
     fn min_block(&self) -> Option<Duration> {
         self.probes.iter().find_map(|probe| match probe.trigger {

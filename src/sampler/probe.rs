@@ -5,11 +5,12 @@
 
 use super::TaskName;
 use super::layout::{self, MAX_KERNEL_FRAMES};
-use crate::perf::Trigger;
+use crate::perf::{Request, Trigger};
 use crate::unwind::MAX_FRAMES;
 
 pub const MAX_PROBES: usize = layout::MAX_PROBES;
 pub const MAX_REGISTERS: usize = layout::MAX_REGISTERS;
+const MIN_TIMER_PERIOD_NS: u64 = 100_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
@@ -71,6 +72,15 @@ pub struct Facts {
 }
 
 impl Probe {
+    pub(super) fn request(&self) -> Request {
+        // A program that acts at each tick of a slow clock uses that clock as a timer.
+        let is_slow = |period_ns| period_ns >= MIN_TIMER_PERIOD_NS;
+        Request {
+            trigger: self.trigger,
+            is_regular: self.wants.one_by_one && self.trigger.period_ns().is_some_and(is_slow),
+        }
+    }
+
     pub(super) fn layout(&self) -> layout::Probe {
         let Self { wants, only, .. } = self;
         let mut registers = [layout::NO_REGISTER; MAX_REGISTERS];

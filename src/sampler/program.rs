@@ -14,18 +14,23 @@ use aya::{Btf, Ebpf};
 
 use super::layout::{self, Settings};
 use super::{Ignored, Options, Probe, Target, btf};
-use crate::perf::{self, PerfEvent};
+use crate::perf;
 use crate::sys::shared_memory::{Access, SharedMemory};
 
 /// Processes that were on a CPU lately. One that is evicted is sampled, and ignored anew.
 const MAX_IGNORED: u32 = 8192;
+/// The processes that have a generation, and those known to run Python. One that is evicted starts
+/// a new generation, or is put back at its next sample.
+const MAX_PROCESSES: u32 = 4096;
+/// An LRU map hands its free nodes to the CPUs in batches of up to this many, and evicts live
+/// entries once all are handed out (`LOCAL_FREE_TARGET` in kernel/bpf/bpf_lru_list.c).
+const LRU_NODES_PER_CPU: u32 = 128;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
 pub const OFF_CPU_OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/off_cpu.bpf.o");
 
 #[derive(Debug)]
 pub struct Program {
-    links: Vec<OwnedFd>,
     ebpf: Ebpf,
     pub cpus: usize,
     pub ring_bytes: usize,
@@ -38,14 +43,21 @@ impl Program {
         let off_cpu = options.min_block().is_some();
         let object = if off_cpu { OFF_CPU_OBJECT } else { OBJECT };
         let types = btf::kernel_types(object);
+        let lru_len = |entries| entries + LRU_NODES_PER_CPU * cpus;
+        let ignored = if options.identify {
+            lru_len(MAX_IGNORED)
+        } else {
+            1
+        };
         let ebpf = btf::loader(types.as_ref())
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("cpus", cpus)
-            .map_max_entries("ignored", if options.identify { MAX_IGNORED } else { 1 })
+            .map_max_entries("ignored", ignored)
+            .map_max_entries("spaces", lru_len(MAX_PROCESSES))
+            .map_max_entries("pythons", lru_len(MAX_PROCESSES))
             .map_max_entries("ring", settings.ring_bytes)
             .load(object)?;
         let mut program = Self {
-            links: Vec::new(),
             ebpf,
             cpus: cpus as usize,
             ring_bytes: settings.ring_bytes as usize,
@@ -62,17 +74,14 @@ impl Program {
             .iter()
             .any(|probe| probe.wants.user_frames > 0)
         {
-            program.hook("on_mmap_unlock", "mmap_lock_released")?;
+            program.hook("on_irq_work", "irq_work_entry")?;
         }
         Ok(program)
     }
 
-    /// `probe` is a position in the options.
-    pub fn attach(&mut self, event: &PerfEvent, probe: usize) -> Result<()> {
-        let link = event.attach(self.sampling()?.fd()?.as_fd(), probe as u64);
-        self.links
-            .push(link.context("cannot attach the BPF program to its perf event")?);
-        Ok(())
+    /// The program that perf events run.
+    pub fn sampling_fd(&mut self) -> Result<OwnedFd> {
+        Ok(self.sampling()?.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Reading it runs the task iterator once over all threads.
@@ -110,7 +119,7 @@ impl Program {
 
     /// Makes the process's next sample begin a generation.
     pub fn end_generation(&mut self, tgid: u32) {
-        type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 5]>;
+        type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 3]>;
         if let Some(Ok(mut spaces)) = self.ebpf.map_mut("spaces").map(Spaces::try_from) {
             // It has no entry if it has not been sampled lately.
             let _ = spaces.remove(&tgid);

@@ -208,8 +208,8 @@ pub fn architecture() -> Result<()> {
 pub fn descriptors(options: &Options) -> Result<()> {
     /// For the maps, the programs, the output and a few binaries.
     const BASE: u64 = 64;
-    // An event and a second descriptor, for the process records and for each probe.
-    let needed = BASE + 2 * (perf::online_cpus().len() * (1 + options.probes.len())) as u64;
+    // Each CPU has two events to follow it and its processes, and for each probe two with a link each.
+    let needed = BASE + (perf::online_cpus().len() * (2 + 4 * options.probes.len())) as u64;
     match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
         Some(limit) if limit < needed => Err(with_help(
             format!("sampling needs at least {needed} open files, and the limit is {limit}"),

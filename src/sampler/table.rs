@@ -1,8 +1,10 @@
 //! Writes the table by which BPF walks stacks (`struct unwind_table`).
 //!
 //! BPF reads while we write. So data is written before the directory entry that leads to it, and
-//! is never changed afterwards. A full table is emptied whole, and what is still in use comes back
-//! with the next hand-overs.
+//! is never changed afterwards. A full table is compacted. If that is not enough it is emptied, and
+//! what is still in use comes back with the next hand-overs.
+
+mod compaction;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -11,11 +13,11 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
-use super::layout::PAGE_BYTES;
 use super::layout::table::*;
+use super::layout::{PAGE_BYTES, Sample};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId};
-use crate::process::{Backing, Mappings};
+use crate::process::{AddressSpace, Backing, Mappings};
 use crate::sys::shared_memory::SharedMemory;
 use crate::unwind::{self, CHUNK_BITS, Cfa, Lesson, ReturnSite, SavedBp};
 
@@ -35,7 +37,20 @@ struct Contents {
     rules: HashMap<u64, u16>,
     /// Each file's number, and how many of its chunks there are.
     files: HashMap<BinaryId, (u64, usize)>,
-    generations: HashMap<u64, Weak<Mappings>>,
+    numbered_files: u64,
+    generations: HashMap<u64, Generation>,
+}
+
+#[derive(Debug)]
+struct Generation {
+    tgid: u32,
+    /// Of the sample for which its mappings were written.
+    time_ns: u64,
+    /// Those mappings, and their number.
+    mappings: Weak<Mappings>,
+    len: usize,
+    /// Tells when the process has ended. It has no mappings, which would keep their files open.
+    space: AddressSpace,
 }
 
 #[derive(Debug)]
@@ -61,10 +76,13 @@ impl Table {
         self.contents = Contents::default();
     }
 
-    pub fn set_mappings(&mut self, generation: u64, mappings: &Arc<Mappings>) -> Result<(), Full> {
+    /// Gives the sample's generation the mappings of `space`.
+    pub fn set_mappings(&mut self, sample: &Sample, space: &AddressSpace) -> Result<(), Full> {
+        let (generation, list) = (sample.generation, space.mappings.as_slice());
         let known = self.contents.generations.get(&generation);
-        let list = mappings.as_slice();
-        if list.is_empty() || known.is_some_and(|known| known.as_ptr() == Arc::as_ptr(mappings)) {
+        let is_known = known.is_some_and(|g| g.mappings.as_ptr() == Arc::as_ptr(&space.mappings));
+        // A process with more mappings would crowd out all others, so it is left to hand-overs.
+        if is_known || !(1..=MAX_MAPPINGS / 4).contains(&list.len()) {
             return Ok(());
         }
         let first = take(&mut self.contents.mappings, list.len(), MAX_MAPPINGS)?;
@@ -81,9 +99,14 @@ impl Table {
             );
         }
         self.set(generation, range(first, list.len()))?;
-        self.contents
-            .generations
-            .insert(generation, Arc::downgrade(mappings));
+        let written = Generation {
+            tgid: sample.tgid,
+            time_ns: sample.time_ns,
+            mappings: Arc::downgrade(&space.mappings),
+            len: list.len(),
+            space: space.without_mappings(),
+        };
+        self.contents.generations.insert(generation, written);
         Ok(())
     }
 
@@ -180,8 +203,11 @@ impl Table {
     }
 
     fn file(&mut self, binary: &Binary) -> &mut (u64, usize) {
-        let next = FILE_UNREADABLE + 1 + self.contents.files.len() as u64;
-        self.contents.files.entry(binary.id()).or_insert((next, 0))
+        let numbered = &mut self.contents.numbered_files;
+        self.contents.files.entry(binary.id()).or_insert_with(|| {
+            *numbered += 1;
+            (FILE_UNREADABLE + *numbered, 0)
+        })
     }
 
     fn write(&self, position: usize, words: impl IntoIterator<Item = u64>) {

@@ -104,6 +104,8 @@ pub struct Outcome {
     pub status: u8,
     pub counts: Counts,
     pub notices: Vec<Notice>,
+    /// Why sampling ended early, if it did.
+    pub failure: Option<anyhow::Error>,
 }
 
 pub struct Running<'a> {
@@ -120,6 +122,12 @@ impl Running<'_> {
     /// Whether a probe other than `END` can still run.
     pub fn has_events(&self) -> bool {
         self.attached.sampling.is_some() || !self.timers.is_empty()
+    }
+
+    /// Whether sampling has ended by a fault of its own.
+    pub fn has_failed(&self) -> bool {
+        let sampling = self.attached.sampling.as_ref();
+        sampling.is_some_and(|(collector, _)| collector.failure.check().is_err())
     }
 
     pub fn has_exited(&self) -> bool {
@@ -162,13 +170,13 @@ impl Running<'_> {
 
     /// Ends sampling, runs `END`, and prints the maps.
     pub fn finish(mut self) -> io::Result<Outcome> {
-        let mut notices = Vec::new();
+        let (mut notices, mut failure) = (Vec::new(), None);
         if let Some((collector, batches)) = self.attached.sampling.take() {
-            notices = collector.coverage.take_notices();
-            collector.stop();
+            let (coverage, noted) = collector.stop();
             if !self.has_ended {
                 self.deliver(batches, true)?;
             }
+            (notices, failure) = (coverage.take_notices(), noted.check().err());
         }
         self.run_all(When::End)?;
         let status = self.interpreter.exit_status().unwrap_or(0);
@@ -177,6 +185,7 @@ impl Running<'_> {
             status,
             counts: self.counts,
             notices,
+            failure,
         })
     }
 

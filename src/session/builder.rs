@@ -120,6 +120,7 @@ impl Builder {
             profile: self.profile,
             notices,
             stats: self.tally.stats,
+            failure: None,
         }
     }
 

@@ -1,15 +1,19 @@
 //! The thread that keeps the sampler drained.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, SendError, Sender};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit};
 
 use super::coverage::Coverage;
+use super::pacing::Pacing;
+use crate::error::with_help;
 use crate::perf::now_ns;
 use crate::sampler::{Delivery, Ignored, Options, Progress, Sample, Sampler};
 
@@ -31,10 +35,36 @@ pub struct Batch {
     pub time_ns: u64,
 }
 
+/// Tells whether a thread of the recording has panicked. The collector's thread notes that before
+/// its channel closes.
+#[derive(Clone, Debug, Default)]
+pub struct Failure(Arc<OnceLock<String>>);
+
+impl Failure {
+    pub fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |message| {
+            Err(with_help(
+                format!("sampling ended early, so samples are missing: {message}"),
+                "this is a fault in ebprof; please report it",
+            ))
+        })
+    }
+
+    /// Runs `work`, and notes its panic if it has one.
+    pub(super) fn catch(&self, work: impl FnOnce()) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
+            let literal = panic.downcast_ref::<&str>().copied();
+            let message = literal.or(panic.downcast_ref::<String>().map(String::as_str));
+            let _ = self.0.set(message.unwrap_or("a thread panicked").into());
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Collector {
     pub progress: Progress,
     pub coverage: Coverage,
+    pub failure: Failure,
     ignored: Ignored,
     /// A byte in it asks for a flush. Closing it stops the thread.
     lifeline: OwnedFd,
@@ -47,17 +77,26 @@ impl Collector {
         let (requests, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let coverage = Coverage::new(options);
         let watched = coverage.clone();
-        let sampler = Sampler::start(options)?;
+        let mut sampler = Sampler::start(options)?;
         let (progress, ignored) = (sampler.progress(), sampler.ignored());
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
-        thread
-            .spawn(move || collect(sampler, &watched, &requests, sender))
-            .context("cannot start a thread")?;
+        let (failure, pacing) = (Failure::default(), Pacing::new(options.shortest_period()));
+        let noted = failure.clone();
+        let run = move || {
+            noted.catch(|| collect(&mut sampler, pacing, &watched, &requests, &sender));
+            // Even after a panic, the counters hold samples that can be delivered.
+            noted.catch(|| drop(send(&sender, sampler.stop(), false)));
+            watched.report(sampler.take_faults());
+            // Detaching takes the kernel a while, for which the output need not wait.
+            drop(sender);
+        };
+        thread.spawn(run).context("cannot start a thread")?;
         Ok((
             Self {
                 progress,
                 coverage,
+                failure,
                 ignored,
                 lifeline,
             },
@@ -82,8 +121,10 @@ impl Collector {
         self.ignored.clear();
     }
 
-    pub fn stop(self) {
+    /// What it returns is complete once the channel has closed.
+    pub fn stop(self) -> (Coverage, Failure) {
         drop(self.lifeline);
+        (self.coverage, self.failure)
     }
 }
 
@@ -99,47 +140,61 @@ fn claim_resources() {
     }
 }
 
-fn collect(mut sampler: Sampler, coverage: &Coverage, requests: &OwnedFd, out: Sender<Batch>) {
-    let mut harvested = Instant::now();
+/// Returns when the requests' pipe or the channel is closed.
+fn collect(
+    sampler: &mut Sampler,
+    mut pacing: Pacing,
+    coverage: &Coverage,
+    requests: &OwnedFd,
+    out: &Sender<Batch>,
+) {
+    let (progress, mut harvested) = (sampler.progress(), Instant::now());
     loop {
         let wakers = [requests.as_fd()].into_iter().chain(sampler.wakers());
         let mut fds: Vec<_> = wakers
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
         // After an error, such as EINTR, draining early does no harm.
-        let _ = poll(&mut fds, Some(&DRAIN_EVERY));
+        let ready = poll(&mut fds, Some(&DRAIN_EVERY)).unwrap_or(0);
         let is_flush = !fds[0].revents().is_empty();
         if is_flush && rustix::io::read(requests, &mut [0]) != Ok(1) {
-            break;
+            return;
         }
+        // The fallback's clocks run only while their threads do, so they have no blind spot.
+        let follows_sample = ready > 0 && !is_flush && matches!(progress, Progress::Bpf(_));
+        let delay = follows_sample.then(|| pacing.delay(progress.taken()));
+        delay.flatten().into_iter().for_each(thread::sleep);
+        let began = Instant::now();
         let mut deliveries = sampler.drain();
+        if delay == Some(None) {
+            pacing.spend(began.elapsed());
+        }
         if is_flush {
             deliveries.append(&mut sampler.take_open_waits());
         }
-        if is_flush || harvested.elapsed() >= HARVEST_EVERY {
+        let is_harvest = is_flush || harvested.elapsed() >= HARVEST_EVERY;
+        if is_harvest {
             harvested = Instant::now();
-            coverage.check();
             deliveries.append(&mut sampler.harvest());
+            coverage.report(sampler.take_faults());
         }
-        if (is_flush || !deliveries.is_empty())
-            && out
-                .send(Batch {
-                    deliveries,
-                    is_flush,
-                    time_ns: now_ns(),
-                })
-                .is_err()
-        {
-            break;
+        // Even an empty batch lets its reader free what has ended.
+        if (is_harvest || !deliveries.is_empty()) && send(out, deliveries, is_flush).is_err() {
+            return;
         }
     }
-    let _ = out.send(Batch {
-        deliveries: sampler.stop(),
-        is_flush: false,
+}
+
+fn send(
+    out: &Sender<Batch>,
+    deliveries: Vec<Delivery>,
+    is_flush: bool,
+) -> Result<(), SendError<Batch>> {
+    out.send(Batch {
+        deliveries,
+        is_flush,
         time_ns: now_ns(),
-    });
-    // Detaching takes the kernel a while, for which the output need not wait.
-    drop(out);
+    })
 }
 
 #[cfg(test)]

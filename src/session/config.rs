@@ -73,7 +73,7 @@ pub struct Stats {
     pub copied: u64,
     /// Left out by `drop_empty`, and not part of `samples`.
     pub dropped: u64,
-    /// CPU time for which the fallback took no sample. Not part of `samples`.
+    /// CPU time for which no sample was taken, where that is known. Not part of `samples`.
     pub unseen: u64,
     /// Not part of `samples`.
     pub left_out: LeftOut,
@@ -97,4 +97,6 @@ pub struct Recording {
     pub stats: Stats,
     /// One for each cause of lost, truncated or unnamed samples.
     pub notices: Vec<Notice>,
+    /// Why the recording ended early, if it did. The profile has the samples up to then.
+    pub failure: Option<anyhow::Error>,
 }

@@ -1,12 +1,17 @@
-//! Notices the changes to a machine after which the kernel takes fewer samples, without a word.
+//! Gathers the notices about what kept a sampler from seeing or naming everything.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Notice;
 use crate::error::remedy;
 use crate::perf;
 use crate::sampler::Options;
+use crate::sys::deadline::{self, Resource};
+
+/// How many stalled processes or filesystems a notice names.
+const MAX_NAMED: usize = 5;
+/// Bounds the list while nobody takes it.
+const MAX_NOTICES: usize = 64;
 
 /// Clones share their findings.
 #[derive(Clone, Debug)]
@@ -14,58 +19,70 @@ pub struct Coverage(Arc<Mutex<State>>);
 
 #[derive(Debug)]
 struct State {
-    /// At the last look. A CPU loses its events when it goes offline, and a new one has none.
-    online: BTreeSet<u32>,
     /// `None` once the kernel's limit has been found below it.
     highest_hz: Option<u32>,
     notices: Vec<Notice>,
 }
 
 impl Coverage {
-    /// To be called before the events are opened.
     pub fn new(options: &Options) -> Self {
         let rates = options.probes.iter().map(|p| p.trigger.frequency_hz());
         Self(Arc::new(Mutex::new(State {
-            online: perf::online_cpus(),
             highest_hz: rates.flatten().max(),
             notices: Vec::new(),
         })))
     }
 
-    pub fn check(&self) {
+    /// Notes the sampler's `faults`, and checks the kernel's limit on the rate.
+    pub fn report(&self, mut faults: Vec<anyhow::Error>) {
         let mut state = self.lock();
-        let online = perf::online_cpus();
-        // An empty list is a failure to read it.
-        if !online.is_empty() {
-            let before = std::mem::replace(&mut state.online, online.clone());
-            let new = Vec::from_iter(online.difference(&before).map(u32::to_string));
-            if !new.is_empty() && !before.is_empty() {
-                state.notices.push(Notice {
-                    what: format!("CPU {} came online, and is not sampled", new.join(", ")),
-                    remedy: "start ebprof again: it samples the CPUs that are online at its start"
-                        .into(),
-                });
-            }
-        }
         // The kernel lowers its limit by itself when samples take too long.
         if let Some(Err(error)) = state.highest_hz.map(perf::check_frequency) {
             state.highest_hz = None;
-            state.notices.push(Notice {
-                what: format!(
-                    "the kernel's limit fell while recording, so samples may be missing: {error}"
-                ),
-                remedy: remedy(&error).unwrap_or_default().into(),
-            });
+            let effect = "the kernel's limit fell while recording, so samples may be missing";
+            faults.push(error.context(effect));
         }
+        state.notices.extend(faults.iter().map(|fault| Notice {
+            what: format!("{fault:#}"),
+            remedy: remedy(fault).unwrap_or_default().into(),
+        }));
+        state.notices.truncate(MAX_NOTICES);
     }
 
     /// What has been found since the last call.
     pub fn take_notices(&self) -> Vec<Notice> {
-        self.check();
-        std::mem::take(&mut self.lock().notices)
+        self.report(Vec::new());
+        let mut notices = std::mem::take(&mut self.lock().notices);
+        notices.extend(stall_notice(&deadline::take_stalls()));
+        notices
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn stall_notice(stalls: &[Resource]) -> Option<Notice> {
+    let describe = |resource: &Resource| match *resource {
+        Resource::Process(pid) => format!("process {pid}"),
+        Resource::Device(device) => {
+            let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+            format!("the filesystem on device {major}:{minor}")
+        }
+        Resource::Directory(_) => "a directory that may hold debug files".into(),
+    };
+    let mut names = Vec::from_iter(stalls.iter().take(MAX_NAMED).map(describe));
+    names.dedup();
+    if stalls.len() > MAX_NAMED {
+        names.push(format!("{} more", stalls.len() - MAX_NAMED));
+    }
+    (!names.is_empty()).then(|| Notice {
+        what: format!(
+            "some frames may lack their names or callers, because reading stalled on {}",
+            names.join(", ")
+        ),
+        remedy: "look for a mount whose daemon or server does not answer; `findmnt -o +MAJ:MIN` \
+                 shows the devices"
+            .into(),
+    })
 }

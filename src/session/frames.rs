@@ -129,6 +129,7 @@ impl Frames {
 
     pub(super) fn sweep(&self) {
         self.runtimes().sweep();
+        self.symbolizer().sweep();
     }
 
     /// The runtimes' advice that neither this nor a sibling has returned before.

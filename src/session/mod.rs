@@ -8,7 +8,9 @@ mod builder;
 mod collector;
 mod config;
 mod coverage;
+mod cpu_time;
 mod frames;
+mod pacing;
 mod shortfall;
 mod tally;
 
@@ -26,6 +28,7 @@ pub use backlog::Backlog;
 pub use builder::Builder;
 pub use collector::{Batch, Collector};
 pub use config::{Config, Notice, Recording, Side, Stats, View};
+use cpu_time::CpuTime;
 pub use frames::{Frames, Naming, Unnamed, root_first};
 pub use tally::{Flaw, Tally};
 
@@ -38,6 +41,8 @@ pub struct Recorder {
     collector: Collector,
     builder: JoinHandle<Builder>,
     target: Target,
+    /// `None` if time off the CPU is recorded.
+    cpu_time: Option<CpuTime>,
     frequency_hz: u32,
     sample_type: SampleType,
     started: (SystemTime, Instant),
@@ -65,7 +70,14 @@ impl Recorder {
         })?;
         let started = (SystemTime::now(), Instant::now());
         let built_type = sample_type.clone();
-        let build = move || name_all(&batches, Builder::new(view).of_type(built_type));
+        let progress = collector.progress.clone();
+        let cpu_time = (off_cpu.is_none()).then(|| CpuTime::start(target.clone(), progress));
+        let failure = collector.failure.clone();
+        let build = move || {
+            let mut builder = Builder::new(view).of_type(built_type);
+            failure.catch(|| name_all(&batches, &mut builder));
+            builder
+        };
         let builder = thread::Builder::new()
             .name("ebprof-name".into())
             .spawn(build);
@@ -73,6 +85,7 @@ impl Recorder {
             collector,
             builder: builder.context("cannot start a thread")?,
             target,
+            cpu_time,
             frequency_hz,
             sample_type,
             started,
@@ -99,11 +112,17 @@ impl Recorder {
         move || !progress.targets_gone()
     }
 
-    pub fn finish(self) -> Result<Recording> {
+    /// To be called now and then. Returns whether the recording has ended by a fault of its own.
+    pub fn poll(&mut self) -> bool {
+        self.cpu_time.iter_mut().for_each(CpuTime::poll);
+        self.collector.failure.check().is_err()
+    }
+
+    pub fn finish(mut self) -> Result<Recording> {
         let duration = self.started.1.elapsed();
         let progress = self.collector.progress.clone();
-        let changes = self.collector.coverage.take_notices();
-        self.collector.stop();
+        self.cpu_time.iter_mut().for_each(CpuTime::update);
+        let (coverage, failure) = self.collector.stop();
         let mut builder = self
             .builder
             .join()
@@ -119,8 +138,12 @@ impl Recorder {
         });
         recording.stats.bytes_from_kernel = progress.received_bytes();
         shortfall::report_waits(progress.left_out(), &mut recording);
-        recording.notices.splice(..0, changes);
+        recording.notices.splice(..0, coverage.take_notices());
+        recording.failure = failure.check().err();
         recording.notices.extend(advice);
+        if let Some(cpu_time) = &self.cpu_time {
+            cpu_time.report(self.frequency_hz, &mut recording);
+        }
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
         }
@@ -136,7 +159,7 @@ impl Recorder {
     }
 }
 
-fn name_all(batches: &Receiver<Batch>, mut builder: Builder) -> Builder {
+fn name_all(batches: &Receiver<Batch>, builder: &mut Builder) {
     let mut backlog = builder.backlog();
     let mut is_open = true;
     while is_open {
@@ -157,5 +180,4 @@ fn name_all(batches: &Receiver<Batch>, mut builder: Builder) -> Builder {
             builder.add(&delivery);
         }
     }
-    builder
 }

@@ -17,6 +17,7 @@ mod tests;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
@@ -31,6 +32,7 @@ pub use sources::Sources;
 const MAX_CACHED_BYTES: usize = 16 << 20;
 /// File pages count as resident once read. They are given back after this many new addresses.
 const LOOKUPS_PER_RELEASE: usize = 16;
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -116,8 +118,9 @@ struct Known {
 pub struct Symbolizer {
     options: Options,
     binaries: HashMap<BinaryId, Known>,
-    /// Dropped binaries are swept out when there are this many entries.
+    /// Dropped binaries are swept out when there are this many entries, and on a timer.
     sweep_at: usize,
+    swept: Instant,
     /// The binary of each look-up since pages were last released.
     recently_read: Vec<BinaryId>,
     symbols: SymbolCache<(BinaryId, FileOffset)>,
@@ -130,10 +133,24 @@ impl Symbolizer {
             options,
             binaries: HashMap::default(),
             sweep_at: 0,
+            swept: Instant::now(),
             recently_read: Vec::new(),
             symbols: SymbolCache::new(MAX_CACHED_BYTES),
             kernel: Kernel::default(),
         }
+    }
+
+    /// To be called now and then, because what is known of a binary keeps its file mapped.
+    pub fn sweep(&mut self) {
+        if self.swept.elapsed() >= SWEEP_EVERY {
+            self.forget_dropped();
+        }
+    }
+
+    fn forget_dropped(&mut self) {
+        self.binaries
+            .retain(|_, known| known.binary.strong_count() > 0);
+        (self.sweep_at, self.swept) = (2 * self.binaries.len() + 16, Instant::now());
     }
 
     /// The caller has already stepped a return address back into its call.
@@ -142,9 +159,7 @@ impl Symbolizer {
             return symbol;
         }
         if self.binaries.len() >= self.sweep_at {
-            self.binaries
-                .retain(|_, known| known.binary.strong_count() > 0);
-            self.sweep_at = 2 * self.binaries.len() + 16;
+            self.forget_dropped();
         }
         let options = &self.options;
         let known = self.binaries.entry(binary.id()).or_insert_with(|| Known {

@@ -3,23 +3,52 @@
 //! A view keeps its mapping alive, and reading it never faults. Whoever owns a mapped file can
 //! still change the bytes under a view, so readers check bounds on every access, and ask
 //! afterwards whether the file has changed.
+//!
+//! A page fault on a file waits for its filesystem. So a file whose filesystem can stall is mapped
+//! twice: readers see an empty mapping, and a worker with a deadline copies each part that they
+//! touch from the real one.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Deref;
-use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 use std::{fmt, ptr, slice};
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
-use super::sigbus::Guard;
+use super::deadline::{self, Resource};
+use super::sigbus::{Guard, Pager};
+
+/// How much of a guarded file is copied at a time.
+const PART_BYTES: usize = 128 << 10;
+
+/// Any read of a mapping of this file raises SIGBUS.
+static EMPTY_FILE: LazyLock<rustix::io::Result<OwnedFd>> =
+    LazyLock::new(|| rustix::fs::memfd_create("unread", rustix::fs::MemfdFlags::CLOEXEC));
 
 struct Mapping {
     address: usize,
     len: usize,
     /// Present for a file, absent for anonymous memory.
     guard: Option<Guard>,
+    /// Present for a file that is copied in parts. It is set once a copy has stalled.
+    stalled: Option<Arc<AtomicBool>>,
+}
+
+impl Mapping {
+    /// Returns whether it could.
+    ///
+    /// # Safety
+    ///
+    /// The range at `address` must be the caller's, and its readers must expect these bytes.
+    unsafe fn move_to(self, address: usize) -> bool {
+        let (from, to) = (self.address as *mut _, address as *mut _);
+        // SAFETY: the source is this value's own, and the caller vouches for the destination.
+        let moved = unsafe { mm::mremap_fixed(from, self.len, self.len, MremapFlags::MAYMOVE, to) };
+        moved.map(|_| std::mem::forget(self)).is_ok()
+    }
 }
 
 impl Drop for Mapping {
@@ -42,7 +71,36 @@ pub struct Bytes {
 impl Bytes {
     /// Maps the first `len` bytes of `file`. What is later cut off the file reads as zeros.
     pub fn map(file: &File, len: u64) -> io::Result<Self> {
-        let len = usize::try_from(len).map_err(io::Error::other)?;
+        Self::map_paged(file, usize::try_from(len).map_err(io::Error::other)?, None)
+    }
+
+    /// Like [`Self::map`], but what cannot be read in time from `filesystem` also reads as zeros.
+    pub fn map_guarded(file: &File, len: u64, filesystem: Resource) -> io::Result<Self> {
+        let (real, stalled) = (Self::map(file, len)?, Arc::new(AtomicBool::new(false)));
+        let (len, theirs) = (real.len, stalled.clone());
+        let pager = move |address: usize, offset: usize| {
+            let (real, start) = (real.clone(), offset - offset % PART_BYTES);
+            let copied = deadline::run(filesystem, move || real.copy_part(start));
+            theirs.fetch_or(copied.is_none(), Relaxed);
+            // SAFETY: the part lies within the mapping that the pager belongs to, and has its bytes.
+            (copied.flatten()).is_some_and(|part| unsafe { part.move_to(address + start) })
+        };
+        let empty = EMPTY_FILE.as_ref().map_err(|&errno| errno)?;
+        Self::map_paged(empty, len, Some((Arc::new(pager), stalled)))
+    }
+
+    fn copy_part(&self, start: usize) -> Option<Mapping> {
+        let part = Self::copy(&self[start..self.len.min(start + PART_BYTES)]).ok()?;
+        self.release();
+        Arc::into_inner(part.mapping?).filter(|_| !self.has_faulted())
+    }
+
+    fn map_paged(
+        file: impl AsFd,
+        len: usize,
+        paging: Option<(Pager, Arc<AtomicBool>)>,
+    ) -> io::Result<Self> {
+        let (pager, stalled) = paging.unzip();
         let (prot, flags) = (ProtFlags::READ, MapFlags::PRIVATE);
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let address = unsafe { mm::mmap(ptr::null_mut(), len, prot, flags, file.as_fd(), 0) }?;
@@ -50,9 +108,10 @@ impl Bytes {
             address: address as usize,
             len,
             guard: None,
+            stalled,
         };
         // SAFETY: the mapping is read-only, and its `drop` releases the guard before unmapping.
-        mapping.guard = Some(unsafe { Guard::new(mapping.address, len) }?);
+        mapping.guard = Some(unsafe { Guard::new(mapping.address, len, pager) }?);
         Ok(Self {
             mapping: Some(Arc::new(mapping)),
             start: 0,
@@ -80,10 +139,24 @@ impl Bytes {
     /// Takes the whole underlying file out of our resident set. Its pages stay in the page cache,
     /// and come back when they are read.
     pub fn release(&self) {
-        if let Some(file) = self.mapping.as_ref().filter(|m| m.guard.is_some()) {
+        let Some(file) = self.mapping.as_ref().filter(|m| m.guard.is_some()) else {
+            return;
+        };
+        let address = file.address as *mut _;
+        if file.stalled.is_none() {
             // SAFETY: the mapping has never been written, so dropping pages changes no byte.
-            let _ = unsafe { mm::madvise(file.address as *mut _, file.len, Advice::LinuxDontNeed) };
+            let _ = unsafe { mm::madvise(address, file.len, Advice::LinuxDontNeed) };
+        } else if let (Ok(empty), false) = (&*EMPTY_FILE, self.has_faulted()) {
+            let flags = MapFlags::PRIVATE | MapFlags::FIXED;
+            // SAFETY: the range is this mapping's own, and its pager puts back what is read again.
+            let _ = unsafe { mm::mmap(address, file.len, ProtFlags::READ, flags, empty, 0) };
         }
+    }
+
+    /// Whether some of the underlying file could not be read in time.
+    pub fn has_stalled(&self) -> bool {
+        let stalled = self.mapping.as_ref().and_then(|m| m.stalled.as_ref());
+        stalled.is_some_and(|stalled| stalled.load(Relaxed))
     }
 
     /// Whether some of the underlying file could not be read, and zeros took its place.
@@ -140,6 +213,7 @@ impl Buffer {
             address: address as usize,
             len: capacity,
             guard: None,
+            stalled: None,
         });
         Ok(Self { mapping, filled: 0 })
     }
@@ -195,6 +269,21 @@ mod tests {
         let sum: usize = bytes.iter().rev().map(|&byte| usize::from(byte)).sum();
         assert_eq!(sum, 7 << 16);
         assert!(bytes.has_faulted());
+    }
+
+    #[test]
+    fn a_guarded_file_reads_the_same_before_and_after_a_release() {
+        let mut file = tempfile::tempfile().unwrap();
+        let content = Vec::from_iter((0..3 * PART_BYTES + 5).map(|at| (at % 251) as u8));
+        file.write_all(&content).unwrap();
+        let bytes = Bytes::map_guarded(&file, content.len() as u64, Resource::Device(0)).unwrap();
+        assert!(*bytes == content);
+        bytes.release();
+        assert!(bytes.iter().rev().eq(content.iter().rev()) && !bytes.has_faulted());
+        bytes.release();
+        file.set_len(PART_BYTES as u64).unwrap();
+        assert_eq!((bytes[300], bytes[PART_BYTES]), (49, 0));
+        assert!(bytes.has_faulted() && !bytes.has_stalled());
     }
 
     #[test]

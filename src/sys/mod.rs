@@ -3,6 +3,8 @@
 
 pub mod account;
 pub mod child;
+pub mod deadline;
+pub mod guarded_file;
 pub mod local_time;
 pub mod memory_limit;
 pub mod name_service;

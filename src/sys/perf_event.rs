@@ -30,6 +30,8 @@ pub struct Attributes {
 const _: () = assert!(size_of::<Attributes>() == 104);
 
 const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
+const FLAG_PID_CGROUP: libc::c_ulong = 1 << 2;
+const IOC_PERIOD: libc::Ioctl = 0x4008_2404;
 const IOC_ENABLE: libc::Ioctl = 0x2400;
 const IOC_DISABLE: libc::Ioctl = 0x2401;
 const IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
@@ -51,6 +53,16 @@ impl PerfEvent {
         let fd = brokered
             .flatten()
             .unwrap_or_else(|| open_directly(attributes, tid, cpu))?;
+        Ok(Self { fd, cpu })
+    }
+
+    /// Watches the threads in the cgroup whose directory is given, and in those below it.
+    pub fn open_in_cgroup(
+        attributes: Attributes,
+        directory: BorrowedFd<'_>,
+        cpu: u32,
+    ) -> io::Result<Self> {
+        let fd = open_for(attributes, directory.as_raw_fd(), cpu, FLAG_PID_CGROUP)?;
         Ok(Self { fd, cpu })
     }
 
@@ -85,6 +97,15 @@ impl PerfEvent {
         self.ioctl(IOC_DISABLE, 0)
     }
 
+    /// Restarts a clock, whose next tick then comes a whole period later.
+    pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // SAFETY: the request reads one `u64`, which outlives the call.
+        match unsafe { libc::ioctl(self.fd.as_raw_fd(), IOC_PERIOD, &raw const period) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     /// The program stays attached until the result is closed, however the process ends. It can
     /// ask for `cookie`.
     pub fn attach(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
@@ -112,7 +133,7 @@ impl PerfEvent {
     }
 
     fn ioctl(&self, request: libc::Ioctl, argument: libc::c_int) -> io::Result<()> {
-        // SAFETY: each request of this module takes a number, not a pointer.
+        // SAFETY: each request that comes here takes a number, not a pointer.
         match unsafe { libc::ioctl(self.fd.as_raw_fd(), request, libc::c_long::from(argument)) } {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
@@ -128,22 +149,31 @@ impl AsFd for PerfEvent {
 
 /// The system call itself. It allocates nothing, so a forked child may make it.
 pub(super) fn open_directly(
-    mut attributes: Attributes,
+    attributes: Attributes,
     tid: Option<u32>,
     cpu: u32,
 ) -> io::Result<OwnedFd> {
+    open_for(attributes, tid.map_or(-1, |tid| tid as libc::c_int), cpu, 0)
+}
+
+fn open_for(
+    mut attributes: Attributes,
+    subject: libc::c_int,
+    cpu: u32,
+    flags: libc::c_ulong,
+) -> io::Result<OwnedFd> {
     attributes.size = size_of::<Attributes>() as u32;
-    let (tid, no_group) = (tid.map_or(-1, |tid| tid as libc::c_int), -1 as libc::c_int);
+    let no_group: libc::c_int = -1;
     let attributes = &raw mut attributes;
     // SAFETY: `attributes` is as long as it says, and outlives the call.
     let fd = unsafe {
         libc::syscall(
             libc::SYS_perf_event_open,
             attributes,
-            tid,
+            subject,
             cpu,
             no_group,
-            FLAG_FD_CLOEXEC,
+            flags | FLAG_FD_CLOEXEC,
         )
     };
     if fd < 0 {

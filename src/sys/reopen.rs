@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::fs::{Mode, OFlags};
 
 /// A path that leads to what `fd` is open on.
-pub fn descriptor_path(fd: &OwnedFd) -> PathBuf {
+pub fn descriptor_path(fd: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 

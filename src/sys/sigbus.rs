@@ -1,11 +1,12 @@
 //! Survives reading a mapped file that has been truncated, or whose disk fails.
 //!
 //! Such a read raises SIGBUS. For a guarded range the handler maps zeros over the rest of the range
-//! and lets the read go on. Any other SIGBUS meets the action that was there before.
+//! and lets the read go on. Any other SIGBUS meets the action that was there before. A range can
+//! also have a [`Pager`], which is first asked to supply the bytes.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::{io, mem, ptr};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -13,11 +14,28 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 /// Half of the kernel's default `vm.max_map_count`, which leaves room for the allocator.
 const MAX_GUARDS: usize = 1 << 15;
 
-/// The handler can take no lock, so ranges live in a fixed table. A free slot's `end` is 0.
+/// Maps the bytes at an offset into its range, whose address it is given. Returns whether it could.
+///
+/// It runs in the handler, and may still lock and allocate: the signal comes only from a thread's
+/// own read of mapped bytes, and never from within the allocator.
+pub type Pager = Arc<dyn Fn(usize, usize) -> bool + Send + Sync>;
+
+/// The handler must not wait for a lock to tell whose fault it is, so ranges live in a fixed table. A free slot's `end` is 0.
 struct Slot {
     start: AtomicUsize,
     end: AtomicUsize,
     faulted: AtomicBool,
+    pager: Mutex<Option<Pager>>,
+}
+
+impl Slot {
+    fn pager(&self) -> std::sync::MutexGuard<'_, Option<Pager>> {
+        self.pager.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn swap_pager(&self, pager: Option<Pager>) -> Option<Pager> {
+        mem::replace(&mut self.pager(), pager)
+    }
 }
 
 static SLOTS: [Slot; MAX_GUARDS] = [const {
@@ -25,6 +43,7 @@ static SLOTS: [Slot; MAX_GUARDS] = [const {
         start: AtomicUsize::new(0),
         end: AtomicUsize::new(0),
         faulted: AtomicBool::new(false),
+        pager: Mutex::new(None),
     }
 }; MAX_GUARDS];
 static CLAIMING: Mutex<()> = Mutex::new(());
@@ -38,12 +57,13 @@ impl Guard {
     /// # Safety
     ///
     /// The range must be a read-only mapping of the caller's that outlives the guard.
-    pub unsafe fn new(start: usize, len: usize) -> io::Result<Self> {
+    pub unsafe fn new(start: usize, len: usize, pager: Option<Pager>) -> io::Result<Self> {
         PREVIOUS.get_or_init(install);
         let _claiming = CLAIMING.lock().unwrap_or_else(PoisonError::into_inner);
         let slot = SLOTS.iter().find(|slot| slot.end.load(SeqCst) == 0);
         let slot = slot.ok_or_else(|| io::Error::other("too many mapped files"))?;
         slot.faulted.store(false, SeqCst);
+        slot.swap_pager(pager);
         slot.start.store(start, SeqCst);
         slot.end.store(start + len, SeqCst);
         Ok(Self(slot))
@@ -56,17 +76,19 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
+        drop(self.0.swap_pager(None));
         self.0.end.store(0, SeqCst);
     }
 }
 
 fn install() -> libc::sigaction {
     PAGE_BYTES.store(rustix::param::page_size(), SeqCst);
-    // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
+    // SAFETY: all zeros is a valid `sigaction`, and the handler is safe where it runs.
     unsafe {
         let (mut action, mut previous): (libc::sigaction, libc::sigaction) = mem::zeroed();
         action.sa_sigaction = handle as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        // A thread that a pager starts must not inherit a mask that blocks this signal.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER;
         libc::sigaction(libc::SIGBUS, &action, &mut previous);
         previous
     }
@@ -76,7 +98,10 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c
     // SAFETY: with SA_SIGINFO the kernel passes a valid `siginfo_t`.
     let (code, address) = unsafe { ((*info).si_code, (*info).si_addr() as usize) };
     let is_fault = code > 0;
+    let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
     if is_fault && patch(address) {
+        // SAFETY: the location is this thread's own.
+        unsafe { *libc::__errno_location() = errno };
         return;
     }
     // SAFETY: these calls are async-signal-safe, and the action is one that the kernel gave us.
@@ -92,7 +117,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c
     }
 }
 
-/// Puts zeros from `address` to the end of its guarded range, if it is in one.
+/// Makes `address` readable, if it is in a guarded range.
 fn patch(address: usize) -> bool {
     let found = SLOTS.iter().find_map(|slot| {
         let end = slot.end.load(SeqCst);
@@ -103,6 +128,10 @@ fn patch(address: usize) -> bool {
     let Some((slot, end)) = found else {
         return false;
     };
+    let (start, pager) = (slot.start.load(SeqCst), slot.pager().clone());
+    if pager.is_some_and(|pager| pager(start, address - start)) {
+        return true;
+    }
     slot.faulted.store(true, SeqCst);
     let page = address & !(PAGE_BYTES.load(SeqCst) - 1);
     let flags = MapFlags::PRIVATE | MapFlags::FIXED | MapFlags::NORESERVE;

@@ -43,6 +43,13 @@ pub fn block(signals: &[c_int]) -> Mask {
     Mask::of(signals).apply(libc::SIG_BLOCK)
 }
 
+/// Blocks all signals but those that a thread's own faults raise. Returns the mask that held before.
+pub fn block_asynchronous() -> Mask {
+    let faults = [libc::SIGBUS, libc::SIGSEGV, libc::SIGILL, libc::SIGFPE];
+    let others = (1..=libc::SIGRTMAX()).filter(|signal| !faults.contains(signal));
+    block(&Vec::from_iter(others))
+}
+
 /// Whether `signal` is ignored, as `nohup` arranges, or a script for its background jobs.
 pub fn is_ignored(signal: c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();

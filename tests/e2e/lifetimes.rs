@@ -1,10 +1,15 @@
 //! Processes and libraries come and go, and reuse each other's PIDs and addresses.
 
 use std::process::Command;
+use std::time::Instant;
+
+use rustix::process::Signal;
 
 use crate::support::ebprof;
+use crate::support::folded::Folded;
 use crate::support::recording::{Recorded, Recording, assert_near, record};
-use crate::support::workload::Built;
+use crate::support::scene::{Scene, eventually};
+use crate::support::workload::{self, Built};
 
 /// Two libraries of the same size, with other names and frames.
 pub fn plugins() -> [Built; 2] {
@@ -162,5 +167,64 @@ fn a_binary_with_broken_unwind_information_costs_only_its_own_callers() {
         recorded.folded.count(|f| in_leaf(f) && !right(f)),
         0,
         "{recorded}"
+    );
+}
+
+#[test]
+fn a_build_that_is_copied_over_another_with_its_size_and_time_has_its_own_names() {
+    let scene = Scene::new();
+    for (name, digits) in [("app", "11111111"), ("next", "22222222")] {
+        let rename = format!("-Djob_00000000=job_{digits}");
+        workload::build("short_job.c", &scene.path(name), &["-O2", &rename]);
+    }
+    let script = "cd $0; touch -r app next; ./app 0.2; sleep 0.3; cp -p next app; ./app 0.4";
+    let directory = scene.path("");
+    let recorded = record(&[
+        "-F",
+        "999",
+        "--",
+        "sh",
+        "-c",
+        script,
+        directory.to_str().unwrap(),
+    ]);
+    let [old, new] = ["main;job_11111111", "main;job_22222222"].map(|f| recorded.folded.under(f));
+    assert_near(new as f64 / old as f64, 2.0, 0.3, &recorded);
+}
+
+#[test]
+fn a_dead_program_and_an_unloaded_library_are_let_go_while_the_recording_goes_on() {
+    let (scene, [plugin, _]) = (Scene::new(), plugins());
+    workload::build("short_job.c", &scene.path("job"), &["-O2"]);
+    std::fs::copy(plugin.path(), scene.path("plugin.so")).unwrap();
+    let script = "
+import _ctypes, ctypes, os, sys, time
+os.chdir(sys.argv[1])
+os.system('./job 0.3')
+plugin = ctypes.CDLL('./plugin.so')
+for _ in range(2000): plugin.run()
+_ctypes.dlclose(plugin._handle)
+os.chdir('/')
+os.system('rm %s/*' % sys.argv[1])
+time.sleep(600)";
+    let directory = scene.path("").display().to_string();
+    let mut recording = Recording::start(&["--", "/usr/bin/python3", "-c", script, &directory]);
+    recording.await_sampling();
+    eventually("the files are deleted", || scene.names().is_empty());
+    let (process, deleted) = (format!("/proc/{}", recording.pid()), Instant::now());
+    eventually("the files are let go", || {
+        let fds = std::fs::read_dir(format!("{process}/fd"))
+            .unwrap()
+            .flatten();
+        let mut open = fds.filter_map(|fd| std::fs::read_link(fd.path()).ok());
+        let maps = std::fs::read_to_string(format!("{process}/maps")).unwrap();
+        !open.any(|path| path.starts_with(&directory)) && !maps.contains(&directory)
+    });
+    assert!(deleted.elapsed().as_secs() < 30);
+    recording.signal(Signal::TERM);
+    let folded = Folded::parse(&recording.end().stdout);
+    assert!(
+        folded.under("main;job_00000000") > 15 && folded.under("run;in_one") > 5,
+        "{folded}"
     );
 }

@@ -1,6 +1,8 @@
 //! End-to-end tests: they run the built binary as a user would, against the real kernel.
 
 mod agent;
+mod bystanders;
+mod clock;
 mod command;
 mod containers;
 mod coroutines;
@@ -22,6 +24,7 @@ mod reading;
 mod sample_types;
 mod sampler;
 mod script;
+mod stalls;
 mod stopping;
 mod stress;
 mod support;

@@ -8,7 +8,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::support::cgroup::Group;
-use crate::support::recording::{Recorded, Recording, assert_near};
+use crate::support::recording::{Recording, assert_near};
 use crate::support::scene::assert_fails;
 use crate::support::steal::Steal;
 use crate::support::workload::{Built, Running};
@@ -16,35 +16,12 @@ use crate::support::{ebprof, text};
 
 const HZ: f64 = 1999.0;
 
-/// In samples.
-struct Storm {
-    /// The recording's total, less stolen time.
-    total: f64,
-    workload_cpu: f64,
-    profiler_cpu: f64,
-    recorded: Recorded,
-}
-
-/// The first and the last CPU that the tests may use.
-fn two_cpus() -> [u32; 2] {
-    let status = procfs::process::Process::myself().unwrap().status();
-    let ranges = status.unwrap().cpus_allowed_list.unwrap();
-    let cpus = [ranges[0].0, ranges[ranges.len() - 1].1];
-    assert_ne!(cpus[0], cpus[1], "this test needs two CPUs");
-    cpus
-}
-
-/// `path` is the whole way to the storm's work. `cpus` confine ebprof and the storm to one each.
-fn record_storm(kind: &str, count: &str, path: &str, cpus: Option<[u32; 2]>) -> Storm {
+/// `path` is the whole way to the storm's work.
+fn assert_storm_adds_up(kind: &str, count: &str, path: &str) {
     let storm = Built::new("storm.c", &["-O2", "-pthread"]);
     // A process's own CPU time lacks the last of each thread's exit, which is sampled.
-    let groups = [Group::unified(), Group::unified()];
-    let [mut profiler, mut workload] = groups.each_ref().map(Group::shell);
-    if let Some([first, second]) = cpus {
-        profiler.args(["taskset", "-c", &first.to_string()]);
-        workload.args(["taskset", "-c", &second.to_string()]);
-    }
-    profiler.arg(ebprof().get_program());
+    let group = Group::unified();
+    let mut workload = group.shell();
     workload.args([storm.path(), kind, count]);
     let mut arguments = ["-F", "1999", "--no-inline", "--", "sh"]
         .map(OsStr::new)
@@ -52,48 +29,23 @@ fn record_storm(kind: &str, count: &str, path: &str, cpus: Option<[u32; 2]>) -> 
     arguments.extend(workload.get_args());
 
     let steal = Steal::start();
-    let recorded = Recording::start_with(profiler, &arguments).finish();
-    let [profiler_cpu, workload_cpu] = groups.map(|group| HZ * group.cpu_seconds());
-    let total = recorded.folded.total() as f64;
-    println!(
-        "{kind}: {total} samples for {workload_cpu:.0}, beside ebprof's {profiler_cpu:.0}: {}",
-        recorded.stats
-    );
+    let recorded = Recording::start(&arguments).finish();
+    let expected = HZ * group.cpu_seconds();
+    let total = steal.discount(recorded.folded.total() as f64, expected, HZ);
+    println!("{kind}: {total} samples for {expected:.0}");
     let (whole, all) = (recorded.folded.under(path), recorded.folded.under("brief"));
     assert!(whole * 10 > all * 9, "{recorded}");
-    Storm {
-        total: steal.discount(total, workload_cpu, HZ),
-        workload_cpu,
-        profiler_cpu,
-        recorded,
-    }
+    assert_near(total, expected, 0.03 * expected, &recorded.stats);
 }
 
 #[test]
-fn a_fork_storm_on_a_cpu_of_its_own_adds_up() {
-    let storm = record_storm("forks", "1500", "main;forks;brief", Some(two_cpus()));
-    let expected = storm.workload_cpu;
-    assert_near(storm.total, expected, 0.05 * expected, &storm.recorded);
-}
-
-/// The limit that docs/architecture.md gives for a CPU that ebprof shares with its target.
-#[test]
-fn a_fork_storm_on_all_cpus_gains_at_most_the_profilers_time() {
-    let storm = record_storm("forks", "1500", "main;forks;brief", None);
-    let allowed = 0.9 * storm.workload_cpu..storm.workload_cpu + storm.profiler_cpu;
-    assert!(
-        allowed.contains(&storm.total),
-        "{} is not in {allowed:?}: {}",
-        storm.total,
-        storm.recorded
-    );
+fn a_fork_storm_adds_up() {
+    assert_storm_adds_up("forks", "6000", "main;forks;brief");
 }
 
 #[test]
 fn two_thousand_threads_add_up() {
-    let storm = record_storm("threads", "2000", "start_thread;in_thread;brief", None);
-    let expected = storm.workload_cpu;
-    assert_near(storm.total, expected, 0.1 * expected, &storm.recorded);
+    assert_storm_adds_up("threads", "2000", "start_thread;in_thread;brief");
 }
 
 #[test]

@@ -190,7 +190,7 @@ impl Driver<'_> {
                     (None, Some(pid)) => !process::is_alive(pid),
                     (None, None) => !running.has_events(),
                 };
-                is_over || result.is_err() || running.has_exited()
+                is_over || result.is_err() || running.has_exited() || running.has_failed()
             });
             result?;
             match reason {
@@ -240,7 +240,7 @@ impl Driver<'_> {
             output::close_stdout();
             self.stopper.outlast(command);
         }
-        Ok(outcome.status)
+        outcome.failure.map_or(Ok(outcome.status), Err)
     }
 
     fn report(&self, outcome: &Outcome) {

@@ -3,11 +3,11 @@
 //!
 //! The command line is only the fallback: flags also come from files and from the environment.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use crate::elf::Binary;
-use crate::process::{Identity, Mapping, proc_dir};
+use crate::process::{Identity, Mapping, memory};
+use crate::sys::guarded_file::GuardedFile;
 
 /// Each table has about a thousand entries.
 const MAX_ENTRIES: u64 = 8192;
@@ -45,7 +45,7 @@ impl<'a> Library<'a> {
 
 impl Flags {
     pub fn read(tgid: u32, library: &Library<'_>) -> Self {
-        let file = File::open(proc_dir(tgid).join("mem")).ok();
+        let file = memory(tgid, tgid);
         let exact = file.and_then(|file| Memory { file, library }.flags());
         let given = || Some(Self::given(&Identity::read(tgid, tgid).ok()?.command_line));
         exact.or_else(given).unwrap_or_default()
@@ -68,7 +68,7 @@ impl Flags {
 }
 
 struct Memory<'a> {
-    file: File,
+    file: GuardedFile,
     library: &'a Library<'a>,
 }
 

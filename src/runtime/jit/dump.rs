@@ -1,11 +1,11 @@
 //! Follows a jitdump file, as tools/perf/Documentation/jitdump-specification.txt of Linux defines it.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use super::table::Table;
 use super::{MAX_NAME_BYTES, text};
 use crate::perf::now_ns;
+use crate::sys::guarded_file::GuardedFile;
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_BYTES: usize = 40;
@@ -21,7 +21,7 @@ const MAX_RECORDS_PER_READ: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Dump {
-    file: File,
+    file: GuardedFile,
     offset: u64,
     has_times: bool,
 }
@@ -29,7 +29,7 @@ pub struct Dump {
 impl Dump {
     /// `None` unless the header is there, and names `pid` if that is known. A child inherits the
     /// mapping of its parent's file.
-    pub fn new(file: File, pid: Option<u32>) -> Option<Self> {
+    pub fn new(file: GuardedFile, pid: Option<u32>) -> Option<Self> {
         let mut header = [0; HEADER_BYTES];
         file.read_exact_at(&mut header, 0).ok()?;
         let is_own = pid.is_none_or(|pid| half(&header, 20) == Some(pid));

@@ -1,12 +1,13 @@
 //! Follows /tmp/perf-PID.map: lines of `START SIZE NAME`, of which a later one beats an earlier.
 
-use std::fs::{File, Metadata};
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::fs::Metadata;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::SystemTime;
 
 use super::table::Table;
 use super::{MAX_NAME_BYTES, MAX_READ_BYTES, text};
+use crate::sys::guarded_file::GuardedFile;
 
 /// The rest of a longer line is skipped.
 const MAX_LINE_BYTES: u64 = MAX_NAME_BYTES as u64 + 64;
@@ -15,7 +16,7 @@ const MARK_BYTES: u64 = 256;
 #[derive(Debug, Default)]
 pub struct PerfMap {
     /// Held open, so that the last lines can be read after the file is deleted.
-    file: Option<File>,
+    file: Option<GuardedFile>,
     /// The size and time that it had when it was last read.
     stamp: Option<(u64, SystemTime)>,
     offset: u64,
@@ -35,8 +36,8 @@ pub struct Times {
 
 impl PerfMap {
     /// Goes on with `file` if it is another than the one in hand.
-    pub fn adopt(&mut self, file: File) {
-        let inode = |file: &File| file.metadata().ok().map(|m| (m.dev(), m.ino()));
+    pub fn adopt(&mut self, file: GuardedFile) {
+        let inode = |file: &GuardedFile| file.metadata().ok().map(|m| (m.dev(), m.ino()));
         if self.file.as_ref().and_then(inode) != inode(&file) {
             self.file = Some(file);
             self.rewind();
@@ -71,8 +72,7 @@ impl PerfMap {
             table.retire(times.old_until_ns);
         }
         self.stamp = Some(stamp);
-        let mut file = self.file.as_ref()?;
-        file.seek(SeekFrom::Start(self.offset)).ok()?;
+        let file = self.file.as_ref()?.reader(self.offset);
         let mut reader = BufReader::with_capacity(1 << 16, file.take(len - self.offset));
         let mut line = Vec::new();
         loop {
@@ -91,6 +91,7 @@ impl PerfMap {
             }
             (self.offset, self.skips) = (self.offset + count, !is_whole);
         }
+        drop(reader);
         self.marks = self.read_marks()?;
         Some(())
     }

@@ -39,7 +39,7 @@ pub struct Process {
 impl Process {
     pub fn new(subject: &Subject<'_>, time_ns: u64) -> Self {
         Self {
-            space: without_mappings(subject.space),
+            space: subject.space.without_mappings(),
             had_ended: false,
             home: Home::find(subject.tgid, time_ns).map(Arc::new),
             table: Table::default(),
@@ -63,7 +63,7 @@ impl Process {
         let is_same = self.space.is_same_exec(space)
             && self.home.as_ref().is_some_and(|home| !home.is_pid_reused());
         if is_same && !space.has_ended() {
-            self.space = without_mappings(space);
+            self.space = space.without_mappings();
         }
         is_same
     }
@@ -226,19 +226,12 @@ impl Process {
             };
             let name = binary.path().file_name()?.to_str()?;
             name.strip_prefix("jit-")?.strip_suffix(".dump")?;
-            let file = binary.file()?.try_clone().ok()?;
+            let file = binary.reopen()?;
             let (metadata, home) = (file.metadata().ok()?, self.home.as_ref());
             let dump = Dump::new(file, home.map(|home| home.inner_pid));
             dump.filter(|_| home.is_none_or(|home| home.owns(&metadata)))
         })
     }
-}
-
-/// Mappings would keep their files open.
-fn without_mappings(space: &AddressSpace) -> AddressSpace {
-    let mut space = space.clone();
-    space.mappings = Arc::default();
-    space
 }
 
 /// The depths and addresses of the frames in code that was generated at run time.

@@ -15,6 +15,7 @@ use crate::elf::FileOffset;
 use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
 use crate::runtime::node::Node;
 use crate::runtime::{Glosses, Runtime, Subject, java};
+use crate::sys::guarded_file::GuardedFile;
 
 const PID: u32 = 7;
 const ADDRESSES: u64 = 64;
@@ -42,7 +43,7 @@ fn nothing() -> Model {
 fn new_map() -> (File, PerfMap) {
     let named = tempfile::NamedTempFile::new().unwrap();
     let mut map = PerfMap::default();
-    map.adopt(named.reopen().unwrap());
+    map.adopt(GuardedFile::new(named.reopen().unwrap()));
     (named.into_file(), map)
 }
 
@@ -59,7 +60,7 @@ fn new_dump(pid: u32) -> (File, Option<Dump>) {
     let header = [0x4a69_5444, 1, 40, 62, 0, pid, 0, 0, 0, 0];
     file.write_all(bytemuck::cast_slice::<u32, u8>(&header))
         .unwrap();
-    let dump = Dump::new(file.try_clone().unwrap(), Some(PID));
+    let dump = Dump::new(GuardedFile::new(file.try_clone().unwrap()), Some(PID));
     (file, dump)
 }
 

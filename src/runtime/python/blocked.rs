@@ -3,14 +3,13 @@
 //! It must find the same frames as ebpf/python.h, and gives them in the same words. The caller
 //! checks that the thread has not run meanwhile.
 
-use std::fs::File;
-
 use foldhash::HashMap;
 
 use super::code::{Code, INSTRUCTION_BITS, read, word};
 use super::interpreter::Layout;
 use super::stack::RUN_AT_ADDRESS;
-use crate::process::proc_dir;
+use crate::process::memory;
+use crate::sys::guarded_file::GuardedFile;
 use crate::unwind::{Cut, MAX_FRAMES};
 
 /// As in ebpf/python.h.
@@ -32,7 +31,7 @@ impl Blocked {
         thread_pointer: u64,
         of: &Layout,
     ) -> Option<(Vec<u64>, Option<Cut>)> {
-        let memory = File::open(proc_dir(tid).join("mem")).ok()?;
+        let memory = memory(tgid, tid)?;
         let process = Process { memory, of };
         let find = |states: &[(u64, u64)]| {
             let mut own = states.iter().filter(|(id, _)| *id == thread_pointer);
@@ -47,7 +46,7 @@ impl Blocked {
 }
 
 struct Process<'a> {
-    memory: File,
+    memory: GuardedFile,
     of: &'a Layout,
 }
 

@@ -3,7 +3,6 @@
 //! It may have been freed since the sample, and its address reused. So what we read must give the
 //! mark that BPF computed at the sample (`add_code` in ebpf/python.h).
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -27,7 +26,13 @@ pub struct Code {
 
 impl Code {
     /// `mark` is without its instruction.
-    pub fn read(memory: &File, of: &Layout, address: u64, mark: u64, lines: bool) -> Option<Self> {
+    pub fn read(
+        memory: &impl FileExt,
+        of: &Layout,
+        address: u64,
+        mark: u64,
+        lines: bool,
+    ) -> Option<Self> {
         let at = &of.offsets;
         let object = read(memory, address, at.code_instructions.into())?;
         let [name, first_line, file, table] = parts(&object, of)?;
@@ -55,7 +60,7 @@ impl Code {
     }
 
     /// The mark of the code object that is at `address` now, with no hash of its names.
-    pub fn mark_at(memory: &File, of: &Layout, address: u64) -> Option<u64> {
+    pub fn mark_at(memory: &impl FileExt, of: &Layout, address: u64) -> Option<u64> {
         let object = read(memory, address, of.offsets.code_instructions.into())?;
         parts(&object, of).map(mark_of)
     }
@@ -92,7 +97,7 @@ struct Text {
 }
 
 impl Text {
-    fn read(memory: &File, of: &Layout, address: u64) -> Option<Self> {
+    fn read(memory: &impl FileExt, of: &Layout, address: u64) -> Option<Self> {
         let at = &of.offsets;
         let object = read(memory, address, at.text_data.into())?;
         let state = *object.get(usize::from(at.text_state))?;
@@ -123,7 +128,7 @@ impl Text {
     }
 }
 
-pub fn read(memory: &File, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
+pub fn read(memory: &impl FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; len_bytes as usize];
     memory.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)

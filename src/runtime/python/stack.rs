@@ -2,14 +2,13 @@
 //! the process's memory, and go with it.
 
 use std::cell::LazyCell;
-use std::fs::File;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::code::{Code, INSTRUCTION_BITS};
 use super::interpreter::Interpreter;
-use crate::process::{AddressSpace, proc_dir};
+use crate::process::{AddressSpace, memory};
 use crate::unwind::Cut;
 
 /// As in ebpf/shared.h.
@@ -81,12 +80,10 @@ impl Names {
         let process = self.processes.entry(tgid).or_default();
         if process.codes.is_empty() || process.life.has_ended() {
             process.codes.clear();
-            process.life = space.clone();
-            process.life.mappings = Arc::default();
+            process.life = space.without_mappings();
         }
         // The main thread may have exited, and so may the sampled one.
-        let open = |id| File::open(proc_dir(id).join("mem")).ok();
-        let memory = LazyCell::new(|| open(tid).or_else(|| open(tgid)));
+        let memory = LazyCell::new(|| memory(tgid, tid));
         let mut code_at = |address, mark| {
             if let Some(code) = process.codes.get(&[address, mark]) {
                 return Some(code.clone());

@@ -1,14 +1,14 @@
 //! Walks the stacks of threads that BPF did not see block, from their registers and memory.
 
-use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Waits, layout};
-use crate::process::proc_dir;
+use crate::process::memory;
 use crate::sampler::Sample;
 use crate::sampler::layout::{self as shared, split};
+use crate::sys::guarded_file::GuardedFile;
 use crate::unwind::{Cursor, Cut, GoThread, Registers, StackCopy, Unwinder, go_tls_bytes};
 
 const MAX_COPIED_BYTES: u64 = 1 << 20;
@@ -20,7 +20,7 @@ pub struct Sleeper {
     thread: layout::Sleeper,
     registers: Registers,
     stack: StackCopy,
-    memory: Option<File>,
+    memory: Option<GuardedFile>,
 }
 
 impl Sleeper {
@@ -44,7 +44,7 @@ impl Sleeper {
             memory: None,
         };
         if header.cut == shared::CUT_HANDED_OVER {
-            sleeper.memory = File::open(proc_dir(header.tid).join("mem")).ok();
+            sleeper.memory = memory(header.tgid, header.tid);
             sleeper.copy(thread.stack_start, thread.stack_end, waits);
         }
         Some(sleeper)

@@ -1,13 +1,14 @@
 //! Runs `ebprof record`, and checks what must hold for every recording.
 
 use std::ffi::OsStr;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 use super::folded::Folded;
+use super::scene::eventually;
 use super::{ebprof, text};
 
 pub struct Recorded {
@@ -95,6 +96,21 @@ impl Recording {
             );
             std::thread::sleep(Duration::from_millis(5));
         }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Turns a hang into a failure.
+    #[track_caller]
+    pub fn await_exit(&mut self) {
+        eventually("ebprof ends", || self.child.try_wait().unwrap().is_some());
+    }
+
+    /// For a recording whose status is that of a command that a signal has ended.
+    pub fn end(self) -> Output {
+        self.child.wait_with_output().unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {

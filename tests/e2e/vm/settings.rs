@@ -77,7 +77,7 @@ fn the_whole_machine_has_processes_kernel_threads_and_idle_time() {
 
 #[test]
 #[ignore = "needs a VM"]
-fn an_offline_cpu_costs_nothing_and_its_return_is_reported() {
+fn an_offline_cpu_costs_nothing_and_is_sampled_each_time_that_it_returns() {
     let offline = Setting::new(SECOND_CPU, "0");
     let shares = Built::new("shares.c", &["-O0"]);
     let mut target = Running::start(&mut Command::new(shares.path()));
@@ -86,14 +86,27 @@ fn an_offline_cpu_costs_nothing_and_its_return_is_reported() {
     target.await_cpu(1.0);
     drop(target);
     drop(offline);
-    std::thread::sleep(Duration::from_millis(500));
+    // The second time it is back before ebprof has seen it go.
+    for program in ["first", "second"] {
+        let program = std::path::Path::new(shares.path()).with_file_name(program);
+        fs::copy(shares.path(), &program).unwrap();
+        std::thread::sleep(Duration::from_millis(500));
+        Running::start(Command::new("taskset").arg("2").arg(program)).await_cpu(1.0);
+        drop(Setting::new(SECOND_CPU, "0"));
+    }
     recording.signal(Signal::INT);
     let recorded = recording.finish();
     let samples = recorded.folded.under("shares");
     assert!((120..=260).contains(&samples), "{recorded}");
     let idle = recorded.folded.count(|f| f[0].starts_with("swapper"));
     assert_eq!(idle, 0, "{recorded}");
-    assert!(recorded.stderr.contains("CPU 1 came online"), "{recorded}");
+    for program in ["first", "second"] {
+        let named = |f: &[String]| f[0] == program && f.contains(&"spin".into());
+        assert!(
+            (120..=260).contains(&recorded.folded.count(named)),
+            "{recorded}"
+        );
+    }
 }
 
 #[test]

@@ -1,0 +1,65 @@
+//! Notices the CPUs that come online.
+//!
+//! When a CPU goes offline the kernel detaches its perf events for good. It may be back before we
+//! look again, so the list of online CPUs is not enough. Each CPU gets an event that does nothing,
+//! and whose time stands still once it has been detached.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{PerfEvent, SW_DUMMY, now_ns, online_cpus, software};
+
+const FORMAT_TIME_ENABLED: u64 = 1 << 0;
+const LOOK_EVERY_NS: u64 = 100_000_000;
+/// Reading an event interrupts its CPU, so it is done only this often unless there was a uevent.
+const READ_EVERY_NS: u64 = 30_000_000_000;
+
+#[derive(Debug, Default)]
+pub struct Hotplug {
+    sentinels: BTreeMap<u32, PerfEvent>,
+    /// The online CPUs and the kernel's count of uevents, as of the last reading.
+    seen: (BTreeSet<u32>, Option<Vec<u8>>),
+    looked_ns: u64,
+    read_ns: u64,
+}
+
+impl Hotplug {
+    /// To be called before the events that are to be kept up are opened.
+    pub fn new() -> Self {
+        let mut hotplug = Self::default();
+        hotplug.renew();
+        hotplug
+    }
+
+    /// The CPUs that have come online since the last call. It is cheap enough to be called often.
+    pub fn take_new(&mut self) -> Vec<u32> {
+        match now_ns() - self.looked_ns < LOOK_EVERY_NS {
+            true => Vec::new(),
+            false => self.renew(),
+        }
+    }
+
+    fn renew(&mut self) -> Vec<u32> {
+        self.looked_ns = now_ns();
+        let uevents = std::fs::read("/sys/kernel/uevent_seqnum").ok();
+        let present = (online_cpus(), uevents);
+        if present == self.seen && self.looked_ns - self.read_ns < READ_EVERY_NS {
+            return Vec::new();
+        }
+        (self.seen, self.read_ns) = (present, self.looked_ns);
+        let time_ns = |sentinel: &PerfEvent| sentinel.counts().ok().map(|[_, time_ns]| time_ns);
+        self.sentinels
+            .retain(|_, sentinel| time_ns(sentinel) != time_ns(sentinel));
+        let mut attributes = software(SW_DUMMY);
+        attributes.read_format = FORMAT_TIME_ENABLED;
+        let mut new = Vec::new();
+        for &cpu in &self.seen.0 {
+            if !self.sentinels.contains_key(&cpu)
+                && let Ok(sentinel) = PerfEvent::open(attributes, None, cpu)
+            {
+                self.sentinels.insert(cpu, sentinel);
+                new.push(cpu);
+            }
+        }
+        new
+    }
+}

@@ -1,0 +1,131 @@
+//! Finds the file behind a mapping, without opening it.
+//!
+//! Paths belong to other users, and can be changed under us. So a file is accepted only if it is a
+//! regular file and the one that was mapped. All of this can stall, so it is the job of a worker.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp};
+
+use super::proc::proc_dir;
+use crate::elf::Stamp;
+use crate::perf;
+use crate::sys::guarded_file::cached_status;
+use crate::sys::reopen::descriptor_path;
+
+const OVERLAYFS: u32 = 0x794c_7630;
+
+/// A mapping whose file is wanted.
+#[derive(Debug)]
+pub struct Wanted {
+    /// Threads of the process, of which the first that works is used.
+    pub tids: [u32; 2],
+    pub start: u64,
+    pub end: u64,
+    pub inode: u64,
+    /// As the kernel reported it, and without the mark of a deleted file.
+    pub reported_path: PathBuf,
+    pub path: PathBuf,
+    pub mapped_ns: u64,
+}
+
+#[derive(Debug)]
+pub struct Located {
+    /// Opened with `O_PATH`.
+    pub fd: OwnedFd,
+    pub stamp: Stamp,
+    status: Statx,
+}
+
+/// A process's root directory, where it differs from ours.
+#[derive(Debug)]
+pub struct Root {
+    /// The inodes of the directory and of the mount namespace. Namespaces can share a root
+    /// directory, and differ in what is mounted below it.
+    pub key: (u64, u64),
+    pub fd: OwnedFd,
+}
+
+impl Wanted {
+    pub fn locate(&self) -> Option<Located> {
+        let dirs = self.tids.map(proc_dir);
+        let exact = dirs.iter().find_map(|dir| self.through_map_files(dir));
+        exact.or_else(|| {
+            let roots = dirs.iter().map(|dir| dir.join("root")).chain(["/".into()]);
+            let files = roots.filter_map(|root| reach_under(&root, &self.path));
+            // Through the program's own link, a deleted program needs no privilege.
+            let mut files = files.chain(dirs.iter().filter_map(|dir| reach(&dir.join("exe"))));
+            files.find(|file| file.stamp.inode == self.inode && !self.is_newer(&file.status))
+        })
+    }
+
+    fn through_map_files(&self, dir: &Path) -> Option<Located> {
+        let file = reach(&dir.join(format!("map_files/{:x}-{:x}", self.start, self.end)))?;
+        // The range may hold another file by now. Overlayfs can show another inode number than
+        // perf's. In a chroot, the process knows only the end of the path that we see.
+        let inside = self.reported_path.strip_prefix("/");
+        let inside = inside.unwrap_or(&self.reported_path);
+        let link = || fs::read_link(descriptor_path(&file.fd));
+        let same_path = || link().is_ok_and(|path| path.ends_with(inside));
+        let overlay =
+            || rustix::fs::fstatfs(&file.fd).is_ok_and(|fs| fs.f_type as u32 == OVERLAYFS);
+        (file.stamp.inode == self.inode || same_path() && overlay()).then_some(file)
+    }
+
+    /// A file that replaces a deleted one often gets its inode number.
+    fn is_newer(&self, status: &Statx) -> bool {
+        let now = SystemTime::now();
+        let mapped = now - Duration::from_nanos(perf::now_ns().saturating_sub(self.mapped_ns));
+        // A time in the future says nothing.
+        let since_mapped = |time: StatxTimestamp| {
+            let after_epoch = Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec);
+            let time = UNIX_EPOCH.checked_add(after_epoch);
+            time.is_some_and(|time| mapped < time && time <= now)
+        };
+        let has_birth = status.stx_mask & StatxFlags::BTIME.bits() != 0;
+        // Deleting a file changes its status too, but not its content.
+        has_birth && since_mapped(status.stx_btime)
+            || since_mapped(status.stx_mtime)
+            || status.stx_nlink > 0 && since_mapped(status.stx_ctime)
+    }
+}
+
+pub fn foreign_root(tids: [u32; 2]) -> Option<Root> {
+    let place = |dir: &Path| {
+        let fd = open_path(&dir.join("root"))?;
+        let status = cached_status(&fd).ok()?;
+        let namespace = fs::metadata(dir.join("ns/mnt")).ok()?.ino();
+        let device = (status.stx_dev_major, status.stx_dev_minor);
+        let key = (status.stx_ino, namespace);
+        Some((device, Root { key, fd }))
+    };
+    let ours = place(Path::new("/proc/self")).map(|(device, root)| (device, root.key));
+    let (device, root) = tids.into_iter().find_map(|tid| place(&proc_dir(tid)))?;
+    (Some((device, root.key)) != ours).then_some(root)
+}
+
+fn open_path(path: &Path) -> Option<OwnedFd> {
+    rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+fn regular(fd: OwnedFd) -> Option<Located> {
+    let status = cached_status(&fd).ok()?;
+    let stamp = Stamp::new(&status)?;
+    Some(Located { fd, stamp, status })
+}
+
+/// Follows one of the kernel's own links in /proc.
+fn reach(link: &Path) -> Option<Located> {
+    regular(open_path(link)?)
+}
+
+/// The kernel reports paths with symlinks resolved, so any that we meet was put there since.
+fn reach_under(root: &Path, path: &Path) -> Option<Located> {
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    regular(rustix::fs::openat2(open_path(root)?, path, flags, Mode::empty(), resolve).ok()?)
+}

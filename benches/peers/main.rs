@@ -1,6 +1,7 @@
 //! Compares what ebprof, bpftrace and perf cost on the same process. `docs/benchmarks.md` has the
 //! method. Needs root.
 
+mod bystander;
 mod measure;
 #[allow(unused, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/pyroscope/mod.rs"]
@@ -25,8 +26,8 @@ use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, or `sample`, `scaling`, `whole`,
-    /// `render` or `python` [default: all]; `soak` and `agent-cost` run only when named
+    /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
+    /// `whole`, `render` or `python` [default: all]; `soak` and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -67,8 +68,9 @@ const ROWS: [Row; 7] = [
 type Part = fn(u16) -> anyhow::Result<()>;
 
 /// What no scenario file can describe.
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     (sample::NAME, sample::run),
+    (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
     (whole::NAME, |_| whole::run()),
     (render::NAME, render::run),
@@ -98,7 +100,13 @@ fn main() -> anyhow::Result<()> {
     let kernel = rustix::system::uname();
     let cpus = std::thread::available_parallelism()?;
     println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
-    for tool in &Tool::ALL[..3] {
+    // This part needs no peer, and so can run in a VM that has none.
+    let tools_used = if args.scenarios == [bystander::NAME] {
+        1
+    } else {
+        3
+    };
+    for tool in &Tool::ALL[..tools_used] {
         let version = tool.command().arg("--version").output();
         let version = version.with_context(|| format!("cannot run {}", tool.name()))?;
         print!("{}", String::from_utf8_lossy(&version.stdout));

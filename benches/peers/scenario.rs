@@ -57,6 +57,10 @@ impl Scenario {
 pub fn build(workload: &str, flags: &[String], directory: &Path) -> anyhow::Result<PathBuf> {
     let source = Path::new(ROOT).join("fixtures/workloads").join(workload);
     let program = directory.join(workload).with_extension("");
+    // A VM has no compiler.
+    if let Some(prebuilt) = std::env::var_os("EBPROF_TEST_PREBUILT") {
+        return Ok(Path::new(&prebuilt).join(format!("{workload} {}", flags.join(" "))));
+    }
     let compiler = match workload.rsplit('.').next() {
         Some("cpp") => "g++",
         Some("rs") => "rustc",

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{PerfEvent, SW_DUMMY, now_ns, online_cpus, software};
 
 const FORMAT_TIME_ENABLED: u64 = 1 << 0;
-const LOOK_EVERY_NS: u64 = 100_000_000;
+const LOOK_EVERY_NS: u64 = 150_000_000;
 /// Reading an event interrupts its CPU, so it is done only this often unless there was a uevent.
 const READ_EVERY_NS: u64 = 30_000_000_000;
 

@@ -19,6 +19,11 @@ const MIN_SIGMAS: f64 = 3.0;
 const READ_EVERY: Duration = Duration::from_millis(250);
 const COST_RATIO: u32 = 1000;
 
+const IN_BPF: &str = "the kernel takes no sample inside the bpf() system call or a tracing program, \
+                      nor while it holds interrupts back";
+const WITHOUT_EVENTS: &str = "perf events do not follow a process into a set-user-ID program, or \
+                              through the end of its exit";
+
 #[derive(Clone, Copy, Debug)]
 struct Reading {
     cpu_seconds: f64,
@@ -35,6 +40,8 @@ pub struct CpuTime {
     first: Option<Reading>,
     /// An exited process's time goes to its parent, so the last reading may be from before the end.
     last: Option<Reading>,
+    /// Whether `last` was read by the latest attempt.
+    is_current: bool,
     next: Instant,
 }
 
@@ -45,6 +52,7 @@ impl CpuTime {
             progress,
             first: None,
             last: None,
+            is_current: false,
             next: Instant::now() + READ_EVERY,
         };
         clock.first = clock.read();
@@ -62,31 +70,50 @@ impl CpuTime {
 
     /// To be called just before sampling stops.
     pub fn update(&mut self) {
-        self.last = self.read().or(self.last);
+        let reading = self.read();
+        (self.last, self.is_current) = (reading.or(self.last), reading.is_some());
     }
 
+    /// The fallback's own count of what it missed must be in `recording` already.
     pub fn report(&self, frequency_hz: u32, recording: &mut Recording) {
         let Some((first, last)) = self.first.zip(self.last) else {
             return;
         };
         let hz = f64::from(frequency_hz);
         let cpu = last.cpu_seconds - first.cpu_seconds;
-        let sampled = (last.samples - first.samples) as f64 / hz;
+        let (samples, cause, remedy) = match self.progress {
+            Progress::Bpf(_) => (
+                last.samples - first.samples,
+                IN_BPF,
+                "perf can sample inside bpf()",
+            ),
+            // The fallback counts its samples only as it reads them.
+            Progress::Perf(_) if self.is_current => {
+                let stats = &recording.stats;
+                let counted = stats.samples + stats.dropped + stats.unseen;
+                (
+                    counted,
+                    WITHOUT_EVENTS,
+                    "a recording with BPF sees all of it",
+                )
+            }
+            Progress::Perf(_) => return,
+        };
+        let sampled = samples as f64 / hz;
         let noise = MIN_SIGMAS * (cpu.max(sampled) / hz).sqrt();
         let rounding = first.rounding_seconds.max(last.rounding_seconds);
         let least = (cpu * MIN_PERCENT / 100.0).max(noise + rounding);
         let stolen = last.stolen_seconds - first.stolen_seconds;
         let (missing, excess) = (cpu - sampled, (sampled - cpu).min(stolen));
         if missing > least {
-            recording.stats.unseen = (missing * hz).round() as u64;
+            recording.stats.unseen += (missing * hz).round() as u64;
             recording.notices.push(Notice {
                 what: format!(
                     "{missing:.3} s of the target's {cpu:.3} s of CPU time ({:.1}%) is not in the \
-                     profile: the kernel takes no sample inside the bpf() system call or a tracing \
-                     program, nor while it holds interrupts back",
+                     profile: {cause}",
                     100.0 * missing / cpu
                 ),
-                remedy: "the shares are of the rest; perf can sample inside bpf()".into(),
+                remedy: format!("the shares are of the rest; {remedy}"),
             });
         } else if excess > least {
             recording.notices.push(Notice {
@@ -103,19 +130,23 @@ impl CpuTime {
     }
 
     fn read(&self) -> Option<Reading> {
-        let Progress::Bpf(gauge) = &self.progress else {
-            return None;
+        let samples = self.progress.taken();
+        let of_targets = |pids: &[u32], children: bool| match &self.progress {
+            Progress::Bpf(gauge) => of_processes(&gauge.followed(), children),
+            Progress::Perf(_) if children => {
+                of_processes(&[pids, &process::descendants(pids)].concat(), true)
+            }
+            Progress::Perf(_) => of_processes(pids, false),
         };
-        let samples = gauge.taken();
         let (cpu_seconds, rounding_seconds) = match &self.target {
             Target::Machine => return None,
             Target::Cgroup(cgroup) => (cgroup.cpu_time()?.as_secs_f64(), 0.0),
             Target::Processes { pids, children } => {
-                let time = of_processes(&gauge.followed(), *children);
+                let time = of_targets(pids, *children);
                 pids.iter().all(|&pid| exists(pid)).then_some(time)?
             }
             Target::Command { pid, children } => {
-                let (seconds, rounding) = of_processes(&gauge.followed(), *children);
+                let (seconds, rounding) = of_targets(&[*pid], *children);
                 let own = process::stat(std::process::id())?;
                 let reaped = (own.cutime + own.cstime) as f64 * tick_seconds();
                 let time = (seconds + reaped, rounding + 2.0 * tick_seconds());

@@ -141,11 +141,11 @@ impl Recorder {
         recording.notices.splice(..0, coverage.take_notices());
         recording.failure = failure.check().err();
         recording.notices.extend(advice);
-        if let Some(cpu_time) = &self.cpu_time {
-            cpu_time.report(self.frequency_hz, &mut recording);
-        }
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
+        }
+        if let Some(cpu_time) = &self.cpu_time {
+            cpu_time.report(self.frequency_hz, &mut recording);
         }
         if matches!(&self.target, Target::Cgroup(cgroup) if cgroup.has_unseen_processes()) {
             recording.notices.push(Notice {

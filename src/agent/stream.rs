@@ -151,7 +151,7 @@ impl Stream {
                 }
             }
             Verdict::Unidentified(series) => {
-                let why = "their processes exited before they could be matched";
+                let why = "their processes exited or stalled before they could be matched";
                 (self.metrics.losses).add("unidentified", self.amount(samples.weight), why);
                 self.send(samples, series);
             }

@@ -7,7 +7,7 @@ use std::process::Command;
 use procfs::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::settings::{PARANOID, Setting};
+use super::settings::{PARANOID, SECOND_CPU, Setting};
 use crate::agent::node::written_to;
 use crate::deploy::{assert_no_thread_has_sys_admin, confined, granted};
 use crate::support::folded::Folded;
@@ -56,6 +56,7 @@ impl Agent {
             "{}",
             self.scene.read("log")
         );
+        println!("{}", self.scene.read("log"));
         written_to(&self.scene.path("out"))
     }
 }
@@ -98,4 +99,24 @@ fn without_sys_admin_a_paranoid_kernel_is_named_as_the_cause() {
     let help = "is 3, at which CAP_PERFMON is not enough\nhelp: grant CAP_SYS_ADMIN";
     let mut command = confined(NOBODY, &narrow);
     assert_fails(command.args(["agent", "--output-dir", "/tmp"]), 2, help);
+}
+
+#[test]
+#[ignore = "needs a VM"]
+fn a_cpu_that_comes_online_is_sampled_after_sys_admin_is_given_up() {
+    let (_paranoid, offline) = (Setting::new(PARANOID, "3"), Setting::new(SECOND_CPU, "0"));
+    let shares = Built::new("shares.c", &["-O0"]);
+    let agent = Agent::start(NOBODY, &granted());
+    let links = || {
+        let fds = agent.process.fd().unwrap().flatten();
+        fds.filter(|fd| format!("{:?}", fd.target).contains("bpf_link"))
+            .count()
+    };
+    let before = links();
+    drop(offline);
+    let mut target = Running::start(Command::new("taskset").args(["2", shares.path()]));
+    eventually("the program is attached on that CPU", || links() > before);
+    target.await_cpu(2.0);
+    let profile = agent.stop();
+    assert!(profile.under("spin") > 50, "{profile}");
 }

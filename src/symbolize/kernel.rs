@@ -96,7 +96,7 @@ impl Kernel {
 enum Source {
     Unasked,
     Bpf(Box<KernelNames>),
-    Listed(Kallsyms),
+    Listed(Box<Kallsyms>),
 }
 
 impl Source {
@@ -109,7 +109,7 @@ impl Source {
     }
 
     fn lookup(&mut self, address: u64) -> Lookup {
-        let listed = || Self::Listed(Kallsyms::new("/proc".into()));
+        let listed = || Self::Listed(Kallsyms::new("/proc".into()).into());
         *self = match self {
             Self::Unasked => KernelNames::load().map_or_else(|_| listed(), |n| Self::Bpf(n.into())),
             Self::Bpf(kernel) => match kernel.function(address) {

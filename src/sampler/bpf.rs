@@ -17,6 +17,7 @@ use super::ring::Ring;
 use super::sample::TaskName;
 use super::side_band::SideBand;
 use super::table::Table;
+use super::total::Total;
 use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Probe, Route, Sample, Target};
 use crate::error::with_help;
 use crate::perf::{self, Hotplug, Sources};
@@ -44,8 +45,7 @@ pub struct Sampler {
     /// The table that BPF counts in.
     table: usize,
     lost: u64,
-    /// The weight that has been handed on, less any that was reported as a surplus.
-    delivered: u64,
+    total: Total,
     /// What has gone wrong without ending the sampling, and is yet to be reported.
     pub faults: Vec<anyhow::Error>,
     out: Vec<Delivery>,
@@ -95,7 +95,7 @@ impl Sampler {
             waits,
             table: 0,
             lost: 0,
-            delivered: 0,
+            total: Total::default(),
             faults: Vec::new(),
             out: Vec::new(),
         };
@@ -176,33 +176,16 @@ impl Sampler {
             loss: Loss::RingFull,
         }));
         let mut deliveries = self.take_deliveries();
-        deliveries.extend(self.check_total(due));
+        self.gauge.quiesce();
+        match self.total.check(due..=self.taken()) {
+            Ok(shortfall) => deliveries.extend(shortfall),
+            Err(surplus) => self.faults.push(surplus),
+        }
         deliveries
     }
 
     fn taken(&self) -> u64 {
         self.gauge.taken() + self.waits.as_ref().map_or(0, |waits| waits.taken_us)
-    }
-
-    /// After a harvest, all that was `due` before it must have been delivered, and no more than has
-    /// been taken by now. A shortfall becomes a counted loss, and a surplus is reported.
-    fn check_total(&mut self, due: u64) -> Option<Delivery> {
-        self.gauge.quiesce();
-        let (right, delivered) = (due..=self.taken(), self.delivered);
-        self.delivered = delivered.clamp(*right.start(), *right.end());
-        if delivered > self.delivered {
-            self.faults.push(with_help(
-                format!(
-                    "the total is {} more than BPF took, for no known reason",
-                    delivered - self.delivered
-                ),
-                "this is a fault in ebprof; please report it",
-            ));
-        }
-        (delivered < self.delivered).then(|| Delivery::Lost {
-            weight: self.delivered - delivered,
-            loss: Loss::Unexplained,
-        })
     }
 
     /// The time that waits which are still open have had since the last call.
@@ -263,9 +246,7 @@ impl Sampler {
     }
 
     fn take_deliveries(&mut self) -> Vec<Delivery> {
-        for Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } in &self.out {
-            self.delivered += weight;
-        }
+        self.total.add(&self.out);
         std::mem::take(&mut self.out)
     }
 

@@ -22,6 +22,7 @@ mod side_band;
 mod support;
 mod table;
 mod thinning;
+mod total;
 
 use std::time::Duration;
 

@@ -189,3 +189,29 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
 fn pid_namespace() -> io::Result<u32> {
     Ok(std::fs::metadata("/proc/self/ns/pid")?.ino() as u32)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lru_maps_have_room_for_what_each_cpu_reserves() {
+        let program = Program::load(&Options {
+            target: Target::Machine,
+            probes: Vec::new(),
+            idle: false,
+            may_fall_back: false,
+            identify: true,
+        });
+        let (program, cpus) = (program.unwrap(), perf::possible_cpus().unwrap());
+        let mut lru_maps = 0;
+        for (name, map) in program.ebpf.maps() {
+            if let Map::LruHashMap(map) = map {
+                let len = map.info().unwrap().max_entries();
+                assert!(len >= MAX_PROCESSES + 128 * cpus, "{name}: {len}");
+                lru_maps += 1;
+            }
+        }
+        assert_eq!(lru_maps, 3);
+    }
+}

@@ -157,9 +157,11 @@ fn collect(
         // After an error, such as EINTR, draining early does no harm.
         let ready = poll(&mut fds, Some(&DRAIN_EVERY)).unwrap_or(0);
         let is_flush = !fds[0].revents().is_empty();
-        if is_flush && rustix::io::read(requests, &mut [0]) != Ok(1) {
+        let mut request = [0];
+        if is_flush && rustix::io::read(requests, &mut request) != Ok(1) {
             return;
         }
+        assert!(request == [0], "the collector got an unknown request");
         // The fallback's clocks run only while their threads do, so they have no blind spot.
         let follows_sample = ready > 0 && !is_flush && matches!(progress, Progress::Bpf(_));
         let delay = follows_sample.then(|| pacing.delay(progress.taken()));

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
+use crate::agent::node::{Endpoint, Node, written_to};
 use crate::support::recording::{Recorded, Recording, record};
 use crate::support::scene::{Scene, eventually, signal};
 use crate::support::workload::{Built, Running};
@@ -141,4 +142,23 @@ fn a_process_that_holds_its_mmap_lock_loses_only_its_names() {
         recorded.folded.count(|frames| frames[0] == "lock_holder") > 200,
         "{recorded}"
     );
+}
+
+#[test]
+fn the_agent_closes_its_windows_beside_a_stalled_mount() {
+    let job = Built::new("shares.c", &["-O2"]);
+    let mount = Mount::of(job.path().as_ref());
+    // Its mount namespace has the mounts that exist now.
+    let (node, endpoint) = (Node::new(), Endpoint::new());
+    let _stalled = Running::start(&mut node.inside(&Command::new(mount.app())));
+    mount.stall();
+    let arguments = format!("--output-dir out --listen {} --interval 300ms", endpoint.0);
+    let agent = node.agent(&arguments);
+    node.job("healthy", 0.5);
+    endpoint.samples_after_a_window();
+    assert!(agent.stop().contains("reading stalled on"));
+    let folded = written_to(&node.scene.path("out"));
+    let of = |name| folded.count(|frames| frames[0] == name);
+    assert!(of("app") > 10 && of("job-healthy") > 35, "{folded}");
+    assert!(folded.under("main;sixty;spin") > 10, "{folded}");
 }

@@ -158,3 +158,23 @@ fn a_move_to_another_cgroup_ends_ignoring_and_renews_the_identity() {
     assert!(!is_inside(&before));
     assert!(shell.spin().iter().any(is_inside));
 }
+
+#[test]
+fn a_panic_of_the_collector_leaves_its_samples_and_an_error() {
+    let mut shell = Shell::start();
+    writeln!(shell.child.stdin.as_ref().unwrap(), "{SPIN}; echo").unwrap();
+    let mut output = BufReader::new(shell.child.stdout.as_mut().unwrap());
+    output.read_line(&mut String::new()).unwrap();
+    assert!(shell.collector.failure.check().is_ok());
+
+    rustix::io::write(&shell.collector.lifeline, &[1]).unwrap();
+    let deliveries = shell.batches.iter().flat_map(|batch| batch.deliveries);
+    let weight = |delivery| match delivery {
+        Delivery::Samples { weight, .. } => weight,
+        Delivery::Lost { .. } => 0,
+    };
+    let delivered: u64 = deliveries.map(weight).sum();
+    assert!(delivered > 0 && delivered == shell.collector.progress.taken());
+    let error = shell.collector.failure.check().unwrap_err();
+    assert!(error.to_string().contains("unknown request"), "{error}");
+}

@@ -1,0 +1,60 @@
+//! Checks that what is delivered adds up to what BPF took, in both directions.
+
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+
+use super::{Delivery, Loss};
+use crate::error::with_help;
+
+#[derive(Debug, Default)]
+pub struct Total {
+    /// The weight that has been handed on, less any surplus that has been reported.
+    delivered: u64,
+}
+
+impl Total {
+    pub fn add(&mut self, deliveries: &[Delivery]) {
+        for Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } in deliveries {
+            self.delivered += weight;
+        }
+    }
+
+    /// `taken` runs from what BPF had taken before a harvest to what it had taken after. A shortfall
+    /// is returned as a loss, and a surplus as an error. Each is reported once.
+    pub fn check(&mut self, taken: RangeInclusive<u64>) -> Result<Option<Delivery>> {
+        let delivered = self.delivered;
+        self.delivered = delivered.clamp(*taken.start(), *taken.end());
+        let weight = delivered.abs_diff(self.delivered);
+        if delivered > self.delivered {
+            return Err(with_help(
+                format!("the total is {weight} more than BPF took, for no known reason"),
+                "this is a fault in ebprof; please report it",
+            ));
+        }
+        let loss = Loss::Unexplained;
+        Ok((weight > 0).then_some(Delivery::Lost { weight, loss }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortfall_and_a_surplus_are_each_found_once() {
+        let (mut total, loss) = (Total::default(), Loss::RingFull);
+        total.add(&[Delivery::Lost { weight: 10, loss }]);
+        assert!(matches!(total.check(9..=11), Ok(None)));
+        let shortfall = total.check(13..=14);
+        assert!(matches!(
+            shortfall,
+            Ok(Some(Delivery::Lost { weight: 3, .. }))
+        ));
+
+        total.add(&[Delivery::Lost { weight: 7, loss }]);
+        let surplus = total.check(14..=15).unwrap_err();
+        assert!(surplus.to_string().contains("5 more"), "{surplus}");
+        assert!(matches!(total.check(15..=15), Ok(None)));
+    }
+}

@@ -5,10 +5,10 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::measure::{Cost, Spawned};
+use crate::measure::{self, Cost, Job, Spawned};
 use crate::scenario;
 use crate::table::{self, Spread};
 use crate::tool::Tool;
@@ -17,8 +17,8 @@ pub const NAME: &str = "bystander";
 /// A machine's speed drifts, so many short trials are compared with their neighbours.
 const TRIALS_PER_RUN: u16 = 8;
 const TRIAL_SECONDS: &str = "0.1";
-/// Time for the recording's first sweep, and for the kernel to finish detaching it.
-const SETTLE: Duration = Duration::from_millis(200);
+/// Time for a recording to finish its start, and for the kernel to finish detaching it.
+const SETTLE: Duration = Duration::from_millis(300);
 
 /// Each with its argument to `churn.c`.
 const OPERATIONS: [(&str, &str); 4] = [
@@ -36,39 +36,48 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     let directory = tempfile::tempdir()?;
     let churn = scenario::build("churn.c", &["-O2".into()], directory.path())?;
     let sleeper = Spawned::new(Command::new("sleep").arg("86400"))?;
-    let mut measured = Vec::new();
+    // A VM has no perf.
+    let has_perf = Tool::PerfFp.command().arg("--version").output().is_ok();
+    let tools = &[Tool::Ebprof, Tool::PerfFp][..1 + usize::from(has_perf)];
+    let job = Job {
+        pid: sleeper.child.id(),
+        frequency_hz: 99,
+        directory: directory.path(),
+        program: None,
+    };
+    // For each tool: the rates before it, beside it and after it, in each trial.
+    let mut measured = vec![Vec::new(); tools.len()];
+    let mut before = rates(&churn)?;
     for _ in 0..trials {
-        let before = rates(&churn)?;
-        let recorder = record(sleeper.child.id())?;
-        let beside = rates(&churn)?;
-        kill_process(Pid::from_child(&recorder.child), Signal::TERM)?;
-        recorder.charge(&mut Cost::default())?;
-        sleep(SETTLE);
-        measured.push([before, beside, rates(&churn)?]);
+        for (&tool, measured) in tools.iter().zip(&mut measured) {
+            let recorder = record(tool, job)?;
+            let beside = rates(&churn)?;
+            kill_process(Pid::from_child(&recorder.child), Signal::INT)?;
+            recorder.charge(&mut Cost::default())?;
+            sleep(SETTLE);
+            let after = rates(&churn)?;
+            measured.push([std::mem::replace(&mut before, after), beside, after]);
+        }
     }
-    table::print_head(["beside `record -p`", "noise: after to before"]);
+    table::print_head(tools.iter().map(|tool| tool.name()).chain(["noise"]));
     for (index, (heading, _)) in OPERATIONS.iter().enumerate() {
-        let trials = || measured.iter().map(|trial| trial.map(|rates| rates[index]));
-        let slowdown = trials().map(|[before, beside, after]| before.midpoint(after) / beside);
-        let noise = trials().map(|[before, _, after]| before / after);
-        let spreads = [Spread::of(slowdown), Spread::of(noise)];
-        table::print_row(heading, spreads.map(|spread| spread.show(3)));
+        let spread = |trials: &[[Rates; 3]], ratio: fn([f64; 3]) -> f64| {
+            Spread::of(trials.iter().map(|t| ratio(t.map(|rates| rates[index])))).show(3)
+        };
+        let slowdown = |[before, beside, after]: [f64; 3]| before.midpoint(after) / beside;
+        let slowdowns = measured.iter().map(|trials| spread(trials, slowdown));
+        let noise = spread(&measured[0], |[before, _, after]| before / after);
+        table::print_row(heading, slowdowns.chain([noise]));
     }
     Ok(())
 }
 
 /// Returns once it samples.
-fn record(pid: u32) -> anyhow::Result<Spawned> {
-    let mut command = Tool::Ebprof.command();
-    command.args(["record", "-p", &pid.to_string()]);
-    let mut recorder = Spawned::new(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
-    let process = procfs::process::Process::new(recorder.child.id() as i32)?;
-    let is_collector =
-        |task: procfs::process::Task| task.stat().is_ok_and(|stat| stat.comm == "ebprof-collect");
-    while !process.tasks()?.flatten().any(is_collector) {
-        ensure!(recorder.child.try_wait()?.is_none(), "ebprof exited early");
-        sleep(Duration::from_millis(10));
-    }
+fn record(tool: Tool, job: Job<'_>) -> anyhow::Result<Spawned> {
+    let mut command = tool.record(job);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut recorder = Spawned::new(command.current_dir(job.directory))?;
+    measure::await_perf_event(&mut recorder)?;
     sleep(SETTLE);
     Ok(recorder)
 }

@@ -128,12 +128,7 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
         Spawned::new(command.current_dir(directory))
     };
     let mut recorder = spawn(tool.record(job))?;
-    let start = Instant::now();
-    while !has_perf_event(recorder.child.id()) {
-        ensure!(recorder.child.try_wait()?.is_none(), "it exited early");
-        ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
-        sleep(Duration::from_millis(2));
-    }
+    await_perf_event(&mut recorder)?;
     during(recorder.child.id());
 
     let mut cost = Cost {
@@ -153,6 +148,16 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
     cost.samples = tool.samples(&cost.output) as f64;
     ensure!(cost.samples > 0.0, "it printed no samples");
     Ok(cost)
+}
+
+pub fn await_perf_event(recorder: &mut Spawned) -> anyhow::Result<()> {
+    let start = Instant::now();
+    while !has_perf_event(recorder.child.id()) {
+        ensure!(recorder.child.try_wait()?.is_none(), "it exited early");
+        ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
+        sleep(Duration::from_millis(2));
+    }
+    Ok(())
 }
 
 /// bpftrace can miss the signal, and then waits for ever.

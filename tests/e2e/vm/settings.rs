@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use super::assert_in_vm;
 use crate::support::recording::{Recording, record};
-use crate::support::scene::{NOBODY, assert_fails};
+use crate::support::scene::{NOBODY, assert_fails, eventually};
 use crate::support::workload::{Built, Running};
 use crate::support::{ebprof, text};
 
@@ -85,13 +85,31 @@ fn an_offline_cpu_costs_nothing_and_is_sampled_each_time_that_it_returns() {
     recording.await_sampling();
     target.await_cpu(1.0);
     drop(target);
+    // Each link of the program to an event has an ID of its own.
+    let links = || {
+        let files = fs::read_dir(format!("/proc/{}/fdinfo", recording.pid())).unwrap();
+        let texts = files
+            .flatten()
+            .filter_map(|f| fs::read_to_string(f.path()).ok());
+        let id = |text: String| {
+            text.split_once("link_id:")?
+                .1
+                .split_whitespace()
+                .next()?
+                .parse::<u32>()
+                .ok()
+        };
+        texts.filter_map(id).max()
+    };
+    let mut before = links();
     drop(offline);
     // The second time it is back before ebprof has seen it go.
     for program in ["first", "second"] {
         let program = std::path::Path::new(shares.path()).with_file_name(program);
         fs::copy(shares.path(), &program).unwrap();
-        std::thread::sleep(Duration::from_millis(500));
+        eventually("that CPU has new events", || links() > before);
         Running::start(Command::new("taskset").arg("2").arg(program)).await_cpu(1.0);
+        before = links();
         drop(Setting::new(SECOND_CPU, "0"));
     }
     recording.signal(Signal::INT);

@@ -2,6 +2,7 @@
 
 mod agent;
 mod analysis;
+mod arch;
 mod cli;
 mod elf;
 mod error;
@@ -16,6 +17,7 @@ mod runtime;
 mod sampler;
 mod script;
 mod session;
+mod stack;
 mod symbolize;
 mod sys;
 mod unwind;

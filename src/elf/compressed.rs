@@ -98,7 +98,7 @@ impl LazySection {
         })
     }
 
-    pub(super) fn len_bytes(&self) -> usize {
+    pub fn len_bytes(&self) -> usize {
         self.len_bytes
     }
 

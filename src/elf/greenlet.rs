@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
-use super::{Binary, ElfAddr, plt};
+use super::{Binary, ElfAddr};
+use crate::arch::plt;
 
 /// The module has less than a tenth of this.
 const MAX_CODE_BYTES: u64 = 1 << 20;

@@ -10,7 +10,7 @@ pub mod frames;
 mod greenlet;
 mod layout;
 pub mod pclntab;
-pub mod plt;
+mod relocations;
 mod source;
 pub mod symbols;
 mod v8;

@@ -9,7 +9,7 @@ use std::io;
 
 use anyhow::{Context, Result};
 
-use super::sample::{REGISTER_MASK, SAMPLE_TYPE};
+use super::sample::SAMPLE_TYPE;
 use super::{Attributes, Buffer, DISABLED, PerfEvent, SW_CPU_CLOCK, SW_DUMMY, WATERMARK};
 use crate::error::Help;
 
@@ -71,7 +71,7 @@ impl Stream {
         let mut attributes = super::software(SW_CPU_CLOCK);
         attributes.sample_period = period_ns;
         attributes.sample_type = SAMPLE_TYPE;
-        attributes.sample_regs_user = REGISTER_MASK;
+        attributes.sample_regs_user = crate::arch::PERF_REGISTER_MASK;
         attributes.flags |= DISABLED | EXCLUDE_CALLCHAIN_USER;
         if !kernel {
             attributes.flags |= EXCLUDE_KERNEL | EXCLUDE_CALLCHAIN_KERNEL;

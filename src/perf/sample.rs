@@ -1,14 +1,13 @@
 //! Decodes the records of a clock that samples registers and stack.
 
 use super::record::halves;
+use crate::arch::PerfRegisters;
 
 // include/uapi/linux/perf_event.h
 const LOST: u32 = 2;
 const SAMPLE: u32 = 9;
 /// TID, TIME, CALLCHAIN, ID, REGS_USER and STACK_USER.
 pub const SAMPLE_TYPE: u64 = 1 << 1 | 1 << 2 | 1 << 5 | 1 << 6 | 1 << 12 | 1 << 13;
-/// ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15 (arch/x86/include/uapi/asm/perf_regs.h).
-pub const REGISTER_MASK: u64 = 0xff_01ff;
 const MISC_MODE: u64 = 7;
 const MODE_KERNEL: u64 = 1;
 const ABI_NONE: u64 = 0;
@@ -26,8 +25,8 @@ pub struct StackSample {
     pub in_kernel: bool,
     /// Leaf first.
     pub kernel: Box<[u64]>,
-    /// Those of `REGISTER_MASK`, if the thread has a user side.
-    pub registers: Option<[u64; 17]>,
+    /// `None` if the thread has no user side.
+    pub registers: Option<PerfRegisters>,
     pub is_32_bit: bool,
     /// From sp upwards.
     pub stack: Vec<u8>,

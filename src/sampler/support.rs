@@ -195,7 +195,7 @@ pub fn needs_bpf(no_bpf: &anyhow::Error) -> anyhow::Error {
 }
 
 pub fn architecture() -> Result<()> {
-    if cfg!(target_arch = "x86_64") {
+    if std::env::consts::ARCH == crate::arch::NAME {
         return Ok(());
     }
     Err(with_help(

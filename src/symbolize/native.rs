@@ -5,7 +5,7 @@
 
 use super::dwarf::Dwarf;
 use super::{Function, Options, Symbol, names};
-use crate::elf::plt::{self, Target};
+use crate::arch::plt::{self, Target};
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, FileOffset};
 use crate::runtime::go;

@@ -2,8 +2,8 @@
 
 use gimli::{CfaRule, EvaluationResult, Location, RegisterRule, UnwindExpression, Value};
 
-use super::x86_64::{BP, CALLEE_SAVED, RETURN_ADDRESS, SP};
 use super::{Cut, Registers, StackCopy};
+use crate::arch::{self, CALLEE_SAVED, RETURN_ADDRESS, SP};
 use crate::elf::frames::{Fde, Row};
 
 /// An expression can loop.
@@ -35,7 +35,9 @@ impl Frame<'_> {
             caller.set(register, self.registers.get(register));
         }
         for (register, rule) in row.registers() {
-            if *register != RETURN_ADDRESS && self.is_stale(row, rule, cfa) {
+            if *register != RETURN_ADDRESS
+                && arch::is_stale_rule((self.fde, row), rule, self.registers, cfa)
+            {
                 continue;
             }
             let value = self.recover(*register, rule, cfa);
@@ -56,24 +58,6 @@ impl Frame<'_> {
         } else {
             Err(Cut::NoRule)
         }
-    }
-
-    /// In a function that aligns its stack, GCC locates the saved registers by bp, and leaves those
-    /// rules in force after the epilogue has restored bp. They would then read the caller's frame.
-    fn is_stale(&self, row: &Row, rule: &RegisterRule<usize>, cfa: u64) -> bool {
-        let (RegisterRule::Expression(at), CfaRule::RegisterAndOffset { register, .. }) =
-            (rule, row.cfa())
-        else {
-            return false;
-        };
-        let own_frame = self.registers.sp()..cfa;
-        // DW_OP_breg6
-        *register != BP
-            && matches!(self.fde.expression(*at), Some([0x76, ..]))
-            && self
-                .registers
-                .get(BP)
-                .is_some_and(|bp| !own_frame.contains(&bp))
     }
 
     fn recover(

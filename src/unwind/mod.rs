@@ -3,77 +3,21 @@
 //! Nothing here touches a live process. A caller is reported only where a rule proves it; a walk
 //! that cannot go on ends with a [`Cut`] that says why.
 
-mod calls;
 mod cfi;
 mod generated;
 mod go;
-mod infer;
 mod rows;
-mod stack;
 #[cfg(test)]
 mod tests;
 mod v8;
 mod walk;
-mod x86_64;
 
-pub use calls::ReturnSite;
+pub use crate::arch::{Cfa, Registers, ReturnSite, Rule, SavedBp};
+pub use crate::stack::{CodeAddress, Cut, StackCopy};
 pub use generated::NextCode;
 pub use go::{GoThread, Passage, go_tls_bytes};
 pub use rows::{CHUNK_BITS, chunk_rows};
-pub use stack::StackCopy;
 pub use walk::{Code, Cursor, Lesson, Unwinder};
-pub use x86_64::{Cfa, Registers, Rule, SavedBp};
 
 /// Deeper stacks keep the frames nearest the leaf.
 pub const MAX_FRAMES: usize = 1024;
-
-/// Why a user stack lacks its root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cut {
-    TooDeep,
-    /// Native code has no unwind rule, or one that leads nowhere.
-    NoRule,
-    /// A rule leads to a word that is no return address.
-    BadReturn,
-    /// Generated code keeps no frame pointer.
-    NoFramePointer,
-    /// The caller's frame lies in memory that was not copied, or could not be read.
-    StackMissing,
-    /// The stack needed copying when there was no room for a copy.
-    Overload,
-    Bits32,
-    /// A Python frame leads to no valid caller.
-    PythonFrame,
-}
-
-/// Where a thread is in its code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CodeAddress {
-    /// The next instruction to run: of a sample, or under a signal handler.
-    Interrupted(u64),
-    /// Just after a call, which may have been its function's last instruction.
-    Return(u64),
-}
-
-impl CodeAddress {
-    pub fn value(self) -> u64 {
-        let (Self::Interrupted(address) | Self::Return(address)) = self;
-        address
-    }
-
-    /// An address inside the instruction that the thread is at.
-    pub fn lookup(self) -> u64 {
-        match self {
-            Self::Interrupted(address) => address,
-            Self::Return(address) => address.wrapping_sub(1),
-        }
-    }
-
-    /// The same place, where `lookup` is what [`Self::lookup`] is in another address space.
-    fn moved_to(self, lookup: u64) -> Self {
-        match self {
-            Self::Interrupted(_) => Self::Interrupted(lookup),
-            Self::Return(_) => Self::Return(lookup.wrapping_add(1)),
-        }
-    }
-}

@@ -5,16 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use super::expression::{SIGNED, Typed, UNSIGNED, mismatch};
 use super::settings::{STACK_MODES, stack_mode};
 use super::state::Checker;
+use crate::arch::KERNEL_REGISTER_NAMES;
 use crate::sampler::MAX_REGISTERS;
 use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::{Builtin, Expr, Space, Stack, Type};
 use crate::script::syntax::ast::{self, Kind};
-
-/// In the order of x86-64's `struct pt_regs`.
-const REGISTERS: [&str; 21] = [
-    "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
-    "orig_ax", "ip", "cs", "flags", "sp", "ss",
-];
 
 /// What bpftrace has beyond the subset, apart from `arg0`, `sarg0` and so on.
 const UNSUPPORTED: &str = "args bswap buf cat cgroup_path ctx curtask debugf dw_ustack errorf \
@@ -207,11 +202,14 @@ impl<'a> Checker<'a> {
 
     fn register(&mut self, name: &ast::Expr<'a>, span: Span) -> Result<Typed> {
         let name = self.constant_string(name)?;
-        let Some(position) = REGISTERS.iter().position(|known| *known == name) else {
+        let Some(position) = KERNEL_REGISTER_NAMES
+            .iter()
+            .position(|known| *known == name)
+        else {
             let fault = span.fault(format!(
                 "'{name}' is not a valid register on this architecture"
             ));
-            return Err(fault.help(format!("use one of {}", REGISTERS.join(", "))));
+            return Err(fault.help(format!("use one of {}", KERNEL_REGISTER_NAMES.join(", "))));
         };
         let (position, used) = (position as u8, &mut self.scope.registers);
         if !used.contains(&position) {

@@ -3,7 +3,7 @@
 //! A thread runs a goroutine on that goroutine's stack, and the scheduler, the collector and C on
 //! its system stack. The runtime saves where it left each one, in `g.sched.sp`.
 
-use crate::unwind::x86_64::BP;
+use crate::arch::BP;
 use crate::unwind::{Cursor, Cut, Registers, StackCopy};
 
 /// Offsets in `runtime.g` and `runtime.m`. The system stack has a g too, which the m starts with.

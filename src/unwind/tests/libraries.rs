@@ -6,10 +6,9 @@ use std::path::Path;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 use super::{build, open};
+use crate::arch::{BP, Inference, Inferred};
 use crate::elf::frames::{Fde, Row, RowContext};
 use crate::elf::{Binary, ElfAddr, FileOffset};
-use crate::unwind::infer::{Inference, Inferred};
-use crate::unwind::x86_64::BP;
 use crate::unwind::{
     CHUNK_BITS, Cfa, CodeAddress, Registers, Rule, SavedBp, StackCopy, cfi, chunk_rows,
 };

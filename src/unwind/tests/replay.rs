@@ -8,8 +8,8 @@ use iced_x86::Mnemonic;
 
 use super::build;
 use super::memory::Memory;
+use crate::arch::{RETURN_ADDRESS, SP, SYSCALL_RESULT};
 use crate::sys::tracee::Tracee;
-use crate::unwind::x86_64::{RETURN_ADDRESS, SP, SYSCALL_RESULT};
 use crate::unwind::{Registers, Unwinder};
 
 /// No single step stops inside the system call, so `registers` are those from just before it.

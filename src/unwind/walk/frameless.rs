@@ -4,10 +4,8 @@
 //! by it gives a sound return address, and skips every frame in between.
 
 use super::{Code, Cursor, Unwinder};
+use crate::arch::{BP, FRAME_RECORD_BYTES, calls_native, is_return_address};
 use crate::elf::ElfAddr;
-use crate::unwind::calls::calls_native;
-use crate::unwind::infer::is_return_address;
-use crate::unwind::x86_64::BP;
 use crate::unwind::{CodeAddress, Cut, Registers, StackCopy};
 
 /// How far above sp the return address of generated code is looked for.
@@ -43,7 +41,8 @@ impl Unwinder {
 
         // Each return address on the stack from which native rules lead to the same frame.
         let (mut hidden, mut has_generated_caller, mut steps) = (Vec::new(), false, MAX_STEPS);
-        let end = (framed.sp().saturating_sub(16)).min(own.sp().saturating_add(MAX_SEARCHED_BYTES));
+        let end = (framed.sp().saturating_sub(FRAME_RECORD_BYTES))
+            .min(own.sp().saturating_add(MAX_SEARCHED_BYTES));
         for slot in (own.sp()..end).step_by(8) {
             let Some(word) = stack.word(slot) else {
                 continue;

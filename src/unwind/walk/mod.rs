@@ -7,12 +7,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::calls::{self, ReturnSite};
 use super::generated::{self, NextCode};
 use super::go::{self, Found, GoThread, Passage};
-use super::infer::{self, Inference, Inferred};
-use super::x86_64::{BP, SYSCALL_RESULT};
-use super::{Cfa, CodeAddress, Cut, MAX_FRAMES, Registers, Rule, SavedBp, StackCopy, cfi, v8};
+use super::{CodeAddress, Cut, MAX_FRAMES, Registers, Rule, StackCopy, cfi, v8};
+use crate::arch::{self, BP, Inference, Inferred, RETURN_ADDRESS_BYTES, ReturnSite};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
 
@@ -229,7 +227,7 @@ impl Unwinder {
         }
         let is_planted = || {
             let after = address.map(|address| ElfAddr(address.0.wrapping_add(1)));
-            !cursor.interrupted && after.is_some_and(|after| calls::is_planted(binary, after))
+            !cursor.interrupted && after.is_some_and(|after| arch::is_planted(binary, after))
         };
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
@@ -246,11 +244,11 @@ impl Unwinder {
             let inferred = at.and_then(|at| self.inference.at(binary, at));
             let inferred = inferred.unwrap_or(Inferred::Rule(Rule::Stop));
             if let Some(CodeAddress::Interrupted(end)) = at
-                && let Some(start) = infer::signal_return_before(binary, end)
+                && let Some(start) = arch::signal_return_before(binary, end)
             {
-                // In musl a function starts here too. A call leaves sp at an odd multiple of 8.
+                // In musl a function starts here too. Only a call leaves sp unaligned.
                 let is_called = inferred != Inferred::Rule(Rule::Signal)
-                    && !cursor.registers.sp().is_multiple_of(16);
+                    && !arch::is_aligned_for_call(cursor.registers.sp());
                 return match is_called {
                     true => Step {
                         inferred: None,
@@ -274,7 +272,9 @@ impl Unwinder {
         let caller = caller.unwrap_or(Err(Cut::NoRule));
         // Few functions make a call without a frame, so only then are the instructions read. The
         // byte before a planted address can be another function's `ret`.
-        let is_bare = |caller: Registers| caller.sp().wrapping_sub(cursor.registers.sp()) == 8;
+        let is_bare = |caller: Registers| {
+            caller.sp().wrapping_sub(cursor.registers.sp()) == RETURN_ADDRESS_BYTES
+        };
         if !is_signal && caller.is_ok_and(|caller| caller.is_some_and(is_bare)) && is_planted() {
             return Step::planted(cursor, stack);
         }
@@ -326,8 +326,8 @@ impl Step {
         let is_call = !(self.is_generated || self.is_signal || self.is_injected);
         match cfa.wrapping_sub(sp) {
             _ if self.trusts_bp => Arrival::ByFramePointer,
-            _ if !is_call || !cfa.is_multiple_of(16) => Arrival::Other,
-            8 => Arrival::FromLeaf,
+            _ if !is_call || !arch::is_aligned_for_call(cfa) => Arrival::Other,
+            RETURN_ADDRESS_BYTES => Arrival::FromLeaf,
             _ => Arrival::FromFrame,
         }
     }
@@ -361,12 +361,10 @@ impl Step {
     /// Inside rt_sigreturn, ip is past the end of the trampoline, where no symbol names it. BPF
     /// can neither move the frame nor make the check, so it learns nothing.
     fn in_sigreturn(trampoline_bytes: u64, cursor: &Cursor, stack: &StackCopy) -> Self {
-        let (ip, sp) = (cursor.registers.ip(), cursor.registers.sp());
+        let trampoline = cursor.registers.ip().wrapping_sub(trampoline_bytes);
         let mut step = Self::by_rule(Rule::Signal, cursor, stack);
         step.overshoot = trampoline_bytes;
-        // The kernel restores sp before ip. Until then, the handler's return address lies below sp.
-        let popped = stack.word(sp.wrapping_sub(8));
-        if popped.is_some_and(|address| address != ip.wrapping_sub(trampoline_bytes)) {
+        if !arch::is_at_signal_context(&cursor.registers, trampoline, stack) {
             step.caller = Err(Cut::NoRule);
         }
         step
@@ -374,34 +372,15 @@ impl Step {
 
     /// What depends on other registers than sp and bp is no lesson for BPF.
     fn by_inference(inferred: Inferred, cursor: &Cursor, stack: &StackCopy) -> Self {
-        let registers = &cursor.registers;
-        let by_rule = |rule| Self::by_rule(rule, cursor, stack);
         match inferred {
             Inferred::Rule(rule) => Self {
                 inferred: Some(rule),
-                ..by_rule(rule)
+                ..Self::by_rule(rule, cursor, stack)
             },
-            Inferred::AfterClone => by_rule(match registers.get(SYSCALL_RESULT) {
-                Some(0) => Rule::Root,
-                Some(_) => Rule::Step(Cfa::Sp(8), SavedBp::Unchanged),
-                None => Rule::Stop,
-            }),
-            Inferred::Computed { cfa, bp, ip } => {
-                let caller = cfa
-                    .of(registers, stack)
-                    .filter(|&cfa| cfa >= registers.sp())
-                    .and_then(|cfa| {
-                        let ip = ip.map_or_else(
-                            || stack.word(cfa.wrapping_sub(8)),
-                            |ip| ip.of(registers, stack),
-                        );
-                        Some(Registers::minimal(ip?, cfa, bp.of(registers, stack)))
-                    });
-                Self {
-                    caller: caller.map(Some).ok_or(Cut::NoRule),
-                    ..by_rule(Rule::Stop)
-                }
-            }
+            _ => Self {
+                caller: inferred.apply(&cursor.registers, stack),
+                ..Self::by_rule(Rule::Stop, cursor, stack)
+            },
         }
     }
 
@@ -420,7 +399,7 @@ impl Step {
                 let after = binary
                     .elf_addr(offset)
                     .map(|at| ElfAddr(at.0.wrapping_add(1)));
-                after.is_some_and(|after| infer::is_return_address(binary, after))
+                after.is_some_and(|after| arch::is_return_address(binary, after))
             }
             other => other.is_some(),
         };

@@ -3,8 +3,9 @@
 use foldhash::{HashMap, HashSet};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::arch::x86_64::plt;
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
-use crate::elf::{Binary, ElfAddr, plt};
+use crate::elf::{Binary, ElfAddr};
 
 /// Function starts are collected for this much code at a time, from references within `REACH_BYTES`.
 const WINDOW_BYTES: u64 = 1 << 20;

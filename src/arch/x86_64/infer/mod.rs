@@ -9,8 +9,10 @@ mod stubs;
 
 use foldhash::HashMap;
 
-use super::{CodeAddress, Rule};
+use super::registers::{Registers, SYSCALL_RESULT};
+use super::rule::{Cfa, Rule, SavedBp};
 use crate::elf::{Binary, BinaryId, ElfAddr};
+use crate::stack::{CodeAddress, Cut, StackCopy};
 pub use code::calls_before;
 use code::{Code, Facts};
 use machine::Value;
@@ -33,6 +35,33 @@ pub enum Inferred {
         bp: Value,
         ip: Option<Value>,
     },
+}
+
+impl Inferred {
+    /// The caller's registers, or `None` for the outermost frame.
+    pub fn apply(self, registers: &Registers, stack: &StackCopy) -> Result<Option<Registers>, Cut> {
+        let rule = match self {
+            Self::Rule(rule) => rule,
+            Self::AfterClone => match registers.get(SYSCALL_RESULT) {
+                Some(0) => Rule::Root,
+                Some(_) => Rule::Step(Cfa::Sp(8), SavedBp::Unchanged),
+                None => Rule::Stop,
+            },
+            Self::Computed { cfa, bp, ip } => {
+                let cfa = cfa.of(registers, stack);
+                let cfa = cfa
+                    .filter(|&cfa| cfa >= registers.sp())
+                    .ok_or(Cut::NoRule)?;
+                let ip = match ip {
+                    Some(ip) => ip.of(registers, stack),
+                    None => stack.word(cfa.wrapping_sub(8)),
+                };
+                let (ip, bp) = (ip.ok_or(Cut::NoRule)?, bp.of(registers, stack));
+                return Ok(Some(Registers::minimal(ip, cfa, bp)));
+            }
+        };
+        rule.apply(registers, stack)
+    }
 }
 
 #[derive(Debug, Default)]

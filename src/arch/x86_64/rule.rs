@@ -1,84 +1,14 @@
-//! The registers of x86-64, and the rules that need no others than sp and bp.
+//! The unwind rules that need no other registers than sp and bp, and so can be given to BPF.
 
-use gimli::{CfaRule, Register, RegisterRule, X86_64};
+use gimli::{CfaRule, RegisterRule};
 
-use super::{Cut, Passage, StackCopy};
+use super::registers::{BP, RETURN_ADDRESS, Registers, SP};
 use crate::elf::frames::{Fde, Row};
+use crate::stack::{Cut, StackCopy};
+use crate::unwind::Passage;
 
-pub const SP: Register = X86_64::RSP;
-pub const BP: Register = X86_64::RBP;
-pub const SYSCALL_RESULT: Register = X86_64::RAX;
-pub const RETURN_ADDRESS: Register = X86_64::RA;
-/// What a function gives back to its caller as it got it (System V ABI, figure 3.4).
-pub const CALLEE_SAVED: [Register; 6] = [
-    X86_64::RBX,
-    X86_64::RBP,
-    X86_64::R12,
-    X86_64::R13,
-    X86_64::R14,
-    X86_64::R15,
-];
-
-/// Where `ucontext_t` has each register, in DWARF's order, in words from its start.
-const SIGNAL_CONTEXT_WORDS: [u64; 17] = [
-    18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
-];
 /// No frame of generated code is this large, so a bp so far above sp holds something else.
 const MAX_GENERATED_FRAME_BYTES: u64 = 1 << 20;
-
-/// The general registers and the instruction pointer, by DWARF number. Any may be unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers([Option<u64>; 17]);
-
-impl Registers {
-    /// From the kernel's `struct pt_regs`.
-    pub fn from_pt_regs(words: &[u64; 21]) -> Self {
-        Self(
-            [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]
-                .map(|index| Some(words[index])),
-        )
-    }
-
-    /// From a perf sample: ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15.
-    pub fn from_perf(words: &[u64; 17]) -> Self {
-        Self([0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8].map(|i| Some(words[i])))
-    }
-
-    pub fn minimal(ip: u64, sp: u64, bp: Option<u64>) -> Self {
-        let mut registers = Self::default();
-        registers.set(RETURN_ADDRESS, Some(ip));
-        registers.set(SP, Some(sp));
-        registers.set(BP, bp);
-        registers
-    }
-
-    pub fn get(&self, register: Register) -> Option<u64> {
-        *self.0.get(usize::from(register.0))?
-    }
-
-    /// Ignores the registers that no rule needs, such as the vector ones.
-    pub fn set(&mut self, register: Register, value: Option<u64>) {
-        if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
-            *slot = value;
-        }
-    }
-
-    pub fn ip(&self) -> u64 {
-        self.get(RETURN_ADDRESS).unwrap_or(0)
-    }
-
-    pub fn sp(&self) -> u64 {
-        self.get(SP).unwrap_or(0)
-    }
-
-    /// A register that was saved at `address`.
-    pub fn restore(&self, register: Register, address: u64, stack: &StackCopy) -> Option<u64> {
-        // An epilogue has already popped a slot below sp, whether or not the copy reaches there.
-        stack
-            .word(address)
-            .or_else(|| self.get(register).filter(|_| address < self.sp()))
-    }
-}
 
 /// The canonical frame address: the caller's sp, just above the return address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -174,8 +104,7 @@ impl Rule {
             // `Passage::apply` needs more than registers.
             Self::Stop | Self::Go(..) => return Err(Cut::NoRule),
             Self::Signal => {
-                let saved =
-                    Registers(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(sp.wrapping_add(at * 8))));
+                let saved = Registers::from_signal_context(sp, stack);
                 return saved
                     .get(RETURN_ADDRESS)
                     .map(|_| Some(saved))

@@ -5,7 +5,9 @@
 
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use crate::unwind::{Cfa, Registers, Rule, SavedBp, StackCopy};
+use crate::arch::x86_64::registers::Registers;
+use crate::arch::x86_64::rule::{Cfa, Rule, SavedBp};
+use crate::stack::StackCopy;
 
 /// Registers go by their number in the instruction encoding.
 pub const SP: u8 = 4;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use super::GoThread;
+use crate::unwind::GoThread;
 
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {

@@ -13,8 +13,9 @@ use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKin
 use super::Inferred;
 use super::code::{Code, Returns, calls_before, decode, is_callee_saved, traps};
 use super::machine::{Machine, SP, Value};
+use crate::arch::x86_64::rule::{Cfa, Rule};
 use crate::elf::{Binary, ElfAddr};
-use crate::unwind::{Cfa, CodeAddress, Rule};
+use crate::stack::CodeAddress;
 
 const MAX_STEPS: usize = 8000;
 /// How long a search that has its answer goes on looking for a contradiction.

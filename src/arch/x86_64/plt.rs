@@ -5,16 +5,13 @@
 
 use object::{LittleEndian as LE, elf};
 
-use super::layout::Layout;
-use super::symbols::{ElfSymbol, RawTable, records};
-use super::{Binary, ElfAddr};
+use crate::elf::symbols::ElfSymbol;
+use crate::elf::{Binary, ElfAddr};
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 const BND_PREFIX: &[u8] = &[0xf2];
 const JMP_DIRECT: &[u8] = &[0xe9];
 const JMP_RIP_RELATIVE: &[u8] = &[0xff, 0x25];
-/// Relocations past this many in a section are not searched.
-const MAX_RELOCATIONS: usize = 1 << 21;
 
 pub enum Target {
     /// A symbol, still mangled.
@@ -25,27 +22,28 @@ pub enum Target {
 
 /// The start and the target of the stub that holds `address`.
 pub fn stub_at(binary: &Binary, address: ElfAddr) -> Option<(ElfAddr, Target)> {
-    let layout = binary.layout()?;
-    if !layout.is_64 || layout.machine != elf::EM_X86_64 {
+    if !binary.is_for(elf::EM_X86_64) {
         return None;
     }
     let offset = [".plt", ".plt.sec", ".plt.got", ".iplt"]
         .iter()
-        .filter_map(|name| layout.section(name))
+        .filter_map(|name| binary.lazy_section(name))
         .find_map(|plt| {
-            let offset = address.0.checked_sub(plt.address.0)?;
-            (offset < plt.bytes.len() as u64).then_some(offset)
+            let offset = address.0.checked_sub(plt.address().0)?;
+            (offset < plt.len_bytes() as u64).then_some(offset)
         })?;
     // A stub takes 8 or 16 bytes, and the section's header does not always say which.
     let (start, slot) = [8, 16].into_iter().find_map(|stub_bytes| {
         let start = ElfAddr(address.0 - offset % stub_bytes);
         Some((start, slot_of(binary, start)?))
     })?;
-    let relocation = relocations(layout).find(|relocation| relocation.r_offset.get(LE) == slot)?;
+    let relocation = binary
+        .relocations()
+        .find(|relocation| relocation.r_offset.get(LE) == slot)?;
     let target = if relocation.r_type(LE, false) == elf::R_X86_64_IRELATIVE {
         Target::Resolver(ElfAddr(relocation.r_addend.get(LE) as u64))
     } else {
-        let symbols = RawTable::new(binary, ".dynsym")?;
+        let symbols = binary.dynamic_symbols()?;
         Target::Named(symbols.get(relocation.r_sym(LE, false))?.name.to_vec())
     };
     Some((start, target))
@@ -73,10 +71,10 @@ fn jump_operand(binary: &Binary, start: ElfAddr, opcode: &[u8]) -> Option<u64> {
 
 /// Each GOT slot that `read` makes something of, given the symbol that the slot is bound to.
 pub fn slots<T>(binary: &Binary, read: impl Fn(ElfSymbol<'_>) -> Option<T>) -> Vec<(u64, T)> {
-    let Some((layout, symbols)) = binary.layout().zip(RawTable::new(binary, ".dynsym")) else {
+    let Some(symbols) = binary.dynamic_symbols() else {
         return Vec::new();
     };
-    let bound = relocations(layout).filter(|relocation| {
+    let bound = binary.relocations().filter(|relocation| {
         let kind = relocation.r_type(LE, false);
         matches!(kind, elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT)
     });
@@ -85,11 +83,4 @@ pub fn slots<T>(binary: &Binary, read: impl Fn(ElfSymbol<'_>) -> Option<T>) -> V
         Some((relocation.r_offset.get(LE), read(symbol)?))
     });
     slots.collect()
-}
-
-fn relocations(layout: &Layout) -> impl Iterator<Item = &elf::Rela64<LE>> {
-    let sections = [".rela.plt", ".rela.dyn"]
-        .iter()
-        .filter_map(|name| layout.section(name));
-    sections.flat_map(|section| records(&section.bytes).iter().take(MAX_RELOCATIONS))
 }

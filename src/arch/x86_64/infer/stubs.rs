@@ -5,8 +5,9 @@ use iced_x86::{FlowControl, InstructionInfoFactory, Mnemonic};
 use super::Inferred;
 use super::code::{decode, line, traps};
 use super::machine::Machine;
+use crate::arch::x86_64::rule::Rule;
 use crate::elf::{Binary, ElfAddr};
-use crate::unwind::{CodeAddress, Rule};
+use crate::stack::CodeAddress;
 
 const MAX_STUB_INSTRUCTIONS: usize = 32;
 /// From `clone`'s system call to the end of the child's part.

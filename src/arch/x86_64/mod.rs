@@ -1,0 +1,11 @@
+//! x86-64, with the System V ABI.
+
+pub mod abi;
+pub mod calls;
+pub mod infer;
+pub mod plt;
+pub mod registers;
+pub mod rule;
+
+/// As `std::env::consts::ARCH` gives it.
+pub const NAME: &str = "x86_64";

@@ -1,0 +1,93 @@
+//! The registers of x86-64, and the orders in which the kernel and perf list them.
+
+use gimli::{Register, X86_64};
+
+use crate::stack::StackCopy;
+
+/// The kernel's `struct pt_regs`.
+pub type KernelRegisters = [u64; KERNEL_REGISTER_NAMES.len()];
+pub const KERNEL_REGISTER_NAMES: [&str; 21] = [
+    "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
+    "orig_ax", "ip", "cs", "flags", "sp", "ss",
+];
+/// The registers that a perf sample holds if it is asked for [`PERF_REGISTER_MASK`].
+pub type PerfRegisters = [u64; PERF_REGISTER_MASK.count_ones() as usize];
+/// ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15 (arch/x86/include/uapi/asm/perf_regs.h).
+pub const PERF_REGISTER_MASK: u64 = 0xff_01ff;
+
+pub const SP: Register = X86_64::RSP;
+pub const BP: Register = X86_64::RBP;
+pub const SYSCALL_RESULT: Register = X86_64::RAX;
+pub const RETURN_ADDRESS: Register = X86_64::RA;
+/// What a function gives back to its caller as it got it (System V ABI, figure 3.4).
+pub const CALLEE_SAVED: [Register; 6] = [
+    X86_64::RBX,
+    X86_64::RBP,
+    X86_64::R12,
+    X86_64::R13,
+    X86_64::R14,
+    X86_64::R15,
+];
+
+/// Where `ucontext_t` has each register, in DWARF's order, in words from its start.
+const SIGNAL_CONTEXT_WORDS: [u64; 17] = [
+    18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
+];
+
+/// The general registers and the instruction pointer, by DWARF number. Any may be unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers([Option<u64>; 17]);
+
+impl Registers {
+    pub fn from_pt_regs(words: &KernelRegisters) -> Self {
+        Self(
+            [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]
+                .map(|index| Some(words[index])),
+        )
+    }
+
+    pub fn from_perf(words: &PerfRegisters) -> Self {
+        Self([0, 3, 2, 1, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16, 8].map(|i| Some(words[i])))
+    }
+
+    /// From the `ucontext_t` that the kernel has put at `address` for a signal handler.
+    pub fn from_signal_context(address: u64, stack: &StackCopy) -> Self {
+        Self(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(address.wrapping_add(at * 8))))
+    }
+
+    /// The registers that BPF keeps during a walk. All others are unknown.
+    pub fn minimal(ip: u64, sp: u64, bp: Option<u64>) -> Self {
+        let mut registers = Self::default();
+        registers.set(RETURN_ADDRESS, Some(ip));
+        registers.set(SP, Some(sp));
+        registers.set(BP, bp);
+        registers
+    }
+
+    pub fn get(&self, register: Register) -> Option<u64> {
+        *self.0.get(usize::from(register.0))?
+    }
+
+    /// Ignores the registers that no rule needs, such as the vector ones.
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
+            *slot = value;
+        }
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.get(RETURN_ADDRESS).unwrap_or(0)
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.get(SP).unwrap_or(0)
+    }
+
+    /// A register that was saved at `address`.
+    pub fn restore(&self, register: Register, address: u64, stack: &StackCopy) -> Option<u64> {
+        // An epilogue has already popped a slot below sp, whether or not the copy reaches there.
+        stack
+            .word(address)
+            .or_else(|| self.get(register).filter(|_| address < self.sp()))
+    }
+}

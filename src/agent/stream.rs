@@ -122,7 +122,7 @@ impl Stream {
 
     fn place(&mut self, delivery: Delivery, time_ns: u64, router: &mut Router, now: Instant) {
         let samples = match delivery {
-            Delivery::Lost { weight, loss } => {
+            Delivery::Lost { weight, loss, .. } => {
                 self.windows.add_lost(router.lost(), &delivery, weight);
                 return self.metrics.losses.count(reason(loss), self.amount(weight));
             }

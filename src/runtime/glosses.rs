@@ -38,6 +38,8 @@ pub struct Advice {
 /// A depth is an index into [`super::Subject::user`].
 #[derive(Debug, Default)]
 pub struct Glosses {
+    /// Whether the same stack may get other names later, so that it must be named at each count.
+    pub may_change: bool,
     keeps_lines: bool,
     /// Each depth's part of `frames`.
     replaced: BTreeMap<usize, Range<usize>>,

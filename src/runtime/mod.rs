@@ -16,7 +16,7 @@ use std::fmt;
 use indexmap::IndexSet;
 
 use crate::process::AddressSpace;
-use crate::unwind::Cut;
+use crate::unwind::{CodeAddress, Cut};
 pub use glosses::{Advice, Frame, Glosses};
 
 /// Any process can cause advice, so there is a limit.
@@ -53,8 +53,9 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// Each frame's depth, and an address inside its instruction.
     fn calls(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
-        let frames = self.user.iter().enumerate();
-        frames.map(|(depth, address)| (depth, address.wrapping_sub(u64::from(depth > 0))))
+        CodeAddress::of_stack(self.user)
+            .map(CodeAddress::lookup)
+            .enumerate()
     }
 }
 

@@ -174,6 +174,7 @@ impl Sampler {
         self.out.extend((weight > 0).then_some(Delivery::Lost {
             weight,
             loss: Loss::RingFull,
+            probe: 0,
         }));
         let mut deliveries = self.take_deliveries();
         self.gauge.quiesce();

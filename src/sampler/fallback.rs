@@ -201,7 +201,11 @@ impl Fallback {
         let weight = self.thinning.samples(self.lost) - before;
         self.status.taken.fetch_add(weight, Relaxed);
         let loss = Loss::RingFull;
-        (weight > 0).then_some(Delivery::Lost { weight, loss })
+        (weight > 0).then_some(Delivery::Lost {
+            weight,
+            loss,
+            probe: 0,
+        })
     }
 
     fn unwind(&mut self, raw: StackSample) -> Sample {

@@ -35,7 +35,7 @@ pub use ignored::Ignored;
 pub use kernel_names::{KernelNames, modules_start};
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
-pub use sample::{Delivery, Loss, Route, Sample, TaskName};
+pub use sample::{Delivery, Loss, Route, Sample, StackId, TaskName};
 pub use support::{checks, perf_events};
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.

@@ -121,6 +121,7 @@ impl Waits {
                 },
             },
             None => Delivery::Lost {
+                probe: 0,
                 weight,
                 loss: match key {
                     0 => Loss::RingFull,

@@ -1,6 +1,8 @@
 //! A sample as the sampler hands it on: still addresses, with what it takes to name them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::process::{AddressSpace, Identity, Incarnation};
 use crate::runtime::{Subject, python};
@@ -29,8 +31,22 @@ impl TaskName {
     }
 }
 
+/// Identifies a stack for as long as the sampler remembers it. Each default value is a new ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackId(u64);
+
+impl Default for StackId {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// Every delivery of a known stack shares one `Arc` of this, which the sampler drops when it
+/// forgets the stack.
 #[derive(Debug, Default)]
 pub struct Sample {
+    pub id: StackId,
     pub tgid: u32,
     pub facts: super::Facts,
     pub process_name: TaskName,
@@ -89,5 +105,7 @@ pub enum Delivery {
     Lost {
         weight: u64,
         loss: Loss,
+        /// The position in `Options::probes`.
+        probe: usize,
     },
 }

@@ -33,7 +33,11 @@ impl Total {
             ));
         }
         let loss = Loss::Unexplained;
-        Ok((weight > 0).then_some(Delivery::Lost { weight, loss }))
+        Ok((weight > 0).then_some(Delivery::Lost {
+            weight,
+            loss,
+            probe: 0,
+        }))
     }
 }
 
@@ -44,7 +48,11 @@ mod tests {
     #[test]
     fn a_shortfall_and_a_surplus_are_each_found_once() {
         let (mut total, loss) = (Total::default(), Loss::RingFull);
-        total.add(&[Delivery::Lost { weight: 10, loss }]);
+        total.add(&[Delivery::Lost {
+            weight: 10,
+            loss,
+            probe: 0,
+        }]);
         assert!(matches!(total.check(9..=11), Ok(None)));
         let shortfall = total.check(13..=14);
         assert!(matches!(
@@ -52,7 +60,11 @@ mod tests {
             Ok(Some(Delivery::Lost { weight: 3, .. }))
         ));
 
-        total.add(&[Delivery::Lost { weight: 7, loss }]);
+        total.add(&[Delivery::Lost {
+            weight: 7,
+            loss,
+            probe: 0,
+        }]);
         let surplus = total.check(14..=15).unwrap_err();
         assert!(surplus.to_string().contains("5 more"), "{surplus}");
         assert!(matches!(total.check(15..=15), Ok(None)));

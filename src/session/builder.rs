@@ -67,7 +67,7 @@ impl Builder {
         self.stack.clear();
         self.flaws.clear();
         let (weight, route) = match *delivery {
-            Delivery::Lost { weight, loss } => {
+            Delivery::Lost { weight, loss, .. } => {
                 self.push(profile::LOST);
                 self.flaws.push(Flaw::Lost(loss));
                 (weight, None)

@@ -33,6 +33,17 @@ pub enum CodeAddress {
 }
 
 impl CodeAddress {
+    /// The frames of a sampled stack, leaf first. Only the leaf is not a return address.
+    pub fn of_stack(stack: &[u64]) -> impl DoubleEndedIterator<Item = Self> + ExactSizeIterator {
+        stack
+            .iter()
+            .enumerate()
+            .map(|(depth, &address)| match depth {
+                0 => Self::Interrupted(address),
+                _ => Self::Return(address),
+            })
+    }
+
     pub fn value(self) -> u64 {
         let (Self::Interrupted(address) | Self::Return(address)) = self;
         address

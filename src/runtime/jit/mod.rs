@@ -117,6 +117,7 @@ impl Runtime for Jit {
     fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses) {
         let time_ns = self.time_ns;
         if let Some(process) = self.process(subject) {
+            out.may_change = true;
             process.gloss(subject, time_ns, out);
         }
     }

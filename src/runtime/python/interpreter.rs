@@ -9,6 +9,7 @@ use super::offsets::Offsets;
 use crate::elf::symbols::globals;
 use crate::elf::{Binary, BinaryId};
 use crate::process::{Backing, Mapping, Mappings};
+use crate::unwind::CodeAddress;
 
 /// Past this many binaries, what is known of them is found out anew.
 const MAX_KNOWN: usize = 4096;
@@ -99,8 +100,7 @@ impl Interpreters {
 
 /// For each native frame, leaf first, an address inside its instruction.
 pub fn calls(user: &[u64]) -> impl Iterator<Item = u64> {
-    let addresses = user.iter().enumerate();
-    addresses.map(|(depth, address)| address.wrapping_sub((depth > 0).into()))
+    CodeAddress::of_stack(user).map(CodeAddress::lookup)
 }
 
 fn file_name(binary: &Binary) -> String {

@@ -9,7 +9,9 @@ use crate::process::memory;
 use crate::sampler::Sample;
 use crate::sampler::layout::{self as shared, split};
 use crate::sys::guarded_file::GuardedFile;
-use crate::unwind::{Cursor, Cut, GoThread, Registers, StackCopy, Unwinder, go_tls_bytes};
+use crate::unwind::{
+    CodeAddress, Cursor, Cut, GoThread, Registers, StackCopy, Unwinder, go_tls_bytes,
+};
 
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 
@@ -33,7 +35,7 @@ impl Sleeper {
         let (header, frames) = split::<shared::Sample>(rest)?;
         let mut kernel = frames.get(..header.kernel_frames.into())?.to_vec();
         if let Some(return_address) = kernel.first_mut() {
-            *return_address = return_address.saturating_sub(1);
+            *return_address = CodeAddress::Return(*return_address).lookup();
         }
         let mut sleeper = Self {
             header: *header,

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{AddAssign, SubAssign};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::log::{self, Level, Throttle};
 use crate::plural::counted;
@@ -123,7 +124,7 @@ impl Losses {
     }
 
     fn accounts(&self) -> MutexGuard<'_, BTreeMap<&'static str, Account>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

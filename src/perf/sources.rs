@@ -3,12 +3,13 @@
 //! A thread gives the clocks among them new periods, at the times that their [`Dither`] plans.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use parking_lot::Mutex;
 
 use super::dither::Dither;
 use super::{PerfEvent, Trigger, check_frequency, now_ns, online_cpus, possible_cpus};
@@ -175,10 +176,10 @@ pub struct Sources {
 impl Sources {
     /// Samples a CPU that has come online, whose earlier events the kernel has detached for good.
     pub fn add_cpu(&self, cpu: u32) -> Result<()> {
-        lock(&self.sources).retain(|source| source.cpu != cpu);
+        self.sources.lock().retain(|source| source.cpu != cpu);
         for mut source in open_all(&self.requests, [cpu])? {
             source.start(&self.program)?;
-            lock(&self.sources).push(source);
+            self.sources.lock().push(source);
         }
         // A full channel will wake it too.
         let _ = self.wake.try_send(());
@@ -186,7 +187,7 @@ impl Sources {
     }
 
     pub fn disable(&self) {
-        lock(&self.sources).iter().for_each(Source::disable);
+        self.sources.lock().iter().for_each(Source::disable);
     }
 }
 
@@ -200,14 +201,10 @@ fn open_all(requests: &[Request], cpus: impl IntoIterator<Item = u32>) -> Result
     Ok(sources)
 }
 
-fn lock(sources: &Mutex<Vec<Source>>) -> MutexGuard<'_, Vec<Source>> {
-    sources.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn dither_clocks(sources: &Mutex<Vec<Source>>, woken: &Receiver<()>) {
     loop {
         let mut next_ns = u64::MAX;
-        for source in lock(sources).iter_mut() {
+        for source in sources.lock().iter_mut() {
             if source.change_ns <= now_ns() {
                 source.change_periods();
             }

@@ -7,11 +7,12 @@
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
@@ -217,7 +218,7 @@ impl Watcher {
     }
 
     pub fn add_buffers(&self, buffers: Vec<Buffer>) -> Result<()> {
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         for buffer in buffers {
             // Edge-triggered, because an event that has hung up says so for ever.
             let flags = EventFlags::IN | EventFlags::ET;
@@ -229,7 +230,7 @@ impl Watcher {
 
     /// Has `observe` called with each later change as soon as it is read, on any thread.
     pub fn observe(&self, observe: impl FnMut(&Change) + Send + 'static) {
-        lock(&self.shared).observer = Some(Observer(Box::new(observe)));
+        self.shared.lock().observer = Some(Observer(Box::new(observe)));
     }
 
     /// Takes the oldest change, if it happened by `time_ns`, which is not in the future.
@@ -256,7 +257,7 @@ impl Watcher {
         // Whatever caused a record from before now was itself written before now. A later
         // record may have a cause in a buffer that we have already passed.
         self.complete_ns = perf::now_ns();
-        let mut shared = lock(&self.shared);
+        let mut shared = self.shared.lock();
         shared.read_records();
         if shared.changes.is_empty() {
             return;
@@ -274,26 +275,22 @@ impl Watcher {
 
     /// Adds a change that no record tells of.
     pub fn inject(&self, time_ns: u64, change: Change) {
-        lock(&self.shared).changes.push((time_ns, change));
+        self.shared.lock().changes.push((time_ns, change));
     }
 
     pub fn received_bytes(&self) -> u64 {
-        let shared = lock(&self.shared);
+        let shared = self.shared.lock();
         shared.buffers.iter().map(Buffer::written_bytes).sum()
     }
 
     pub fn close_idle_files(&self) {
-        lock(&self.shared).binaries.close_idle(perf::now_ns());
+        self.shared.lock().binaries.close_idle(perf::now_ns());
     }
 
     /// Opens the file of a mapping that was found in /proc.
     pub fn open(&self, tids: [u32; 2], mmap: &perf::Mmap<'_>) -> Mapping {
-        lock(&self.shared).binaries.open(tids, mmap, perf::now_ns())
+        self.shared.lock().binaries.open(tids, mmap, perf::now_ns())
     }
-}
-
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
@@ -308,7 +305,7 @@ fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
             Err(_) => return,
         }
         {
-            let mut shared = lock(shared);
+            let mut shared = shared.lock();
             shared.read_records();
             shared.read_identities();
             let retry = shared.arrivals.as_ref().and_then(Arrivals::retry_after);

@@ -3,9 +3,10 @@
 //! An entry names one incarnation of a process, so it can never hit the next program with that
 //! PID, however late it is made. Nothing removes it at an exit: the map drops the least used.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
+use parking_lot::Mutex;
 
 use super::Sample;
 
@@ -39,7 +40,7 @@ impl Ignored {
 
     fn with_map(&self, change: impl FnOnce(&mut Map)) {
         if let Some(map) = &self.0 {
-            change(&mut map.lock().unwrap_or_else(PoisonError::into_inner));
+            change(&mut map.lock());
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Tells BPF which processes run CPython, and has the frames that it then finds named.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use aya::maps::{HashMap, MapData};
+use parking_lot::Mutex;
 
 use super::off_cpu::Sleeper;
 use super::{Sample, layout};
@@ -44,10 +45,6 @@ impl Registry {
     }
 }
 
-fn lock(registry: &Mutex<Registry>) -> MutexGuard<'_, Registry> {
-    registry.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[derive(Debug)]
 pub struct Pythons {
     /// Shared with the thread that hears of mappings, so that BPF knows before the first sample.
@@ -65,7 +62,7 @@ impl Pythons {
             is_used: false,
         }));
         let theirs = registry.clone();
-        tracker.observe(move |change| lock(&theirs).note(change));
+        tracker.observe(move |change| theirs.lock().note(change));
         Self {
             registry,
             interpreters: Interpreters::default(),
@@ -90,7 +87,7 @@ impl Pythons {
         if let Some(interpreter) = self.interpreter_of(sample) {
             // It was running before we were, has another name, or was evicted.
             if words.is_empty() {
-                lock(&self.registry).insert(header.tgid, interpreter.layout);
+                self.registry.lock().insert(header.tgid, interpreter.layout);
             }
             self.name(header, interpreter, (words, cut), unwinder, sample);
         }
@@ -108,7 +105,7 @@ impl Pythons {
             return;
         };
         let (header, layout) = (&sleeper.header, interpreter.layout);
-        lock(&self.registry).insert(header.tgid, layout);
+        self.registry.lock().insert(header.tgid, layout);
         let ids = [header.tgid, header.tid];
         let found = self.blocked.walk(ids, sleeper.thread_pointer(), &layout);
         let (words, cut) = found.filter(|_| is_blocked()).unwrap_or_default();

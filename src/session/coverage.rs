@@ -1,6 +1,8 @@
 //! Gathers the notices about what kept a sampler from seeing or naming everything.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Notice;
 use crate::error::remedy;
@@ -58,7 +60,7 @@ impl Coverage {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::Notice;
 use crate::elf::{Binary, BinaryId, FileOffset, debug_file};
@@ -203,13 +204,11 @@ impl Frames {
     }
 
     fn runtimes(&self) -> MutexGuard<'_, Runtimes> {
-        self.runtimes.lock().unwrap_or_else(PoisonError::into_inner)
+        self.runtimes.lock()
     }
 
     fn symbolizer(&self) -> MutexGuard<'_, Symbolizer> {
-        self.symbolizer
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.symbolizer.lock()
     }
 
     fn learn(

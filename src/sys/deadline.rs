@@ -10,11 +10,12 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
+use parking_lot::Mutex;
 
 use super::signals;
 
@@ -124,10 +125,10 @@ pub fn run<T: Send + 'static>(
 pub fn dispose(resource: Resource, value: impl Send + 'static) {
     let shared = Arc::new(Mutex::new(Some(value)));
     let theirs = shared.clone();
-    let take = |slot: &Mutex<Option<_>>| slot.lock().ok().and_then(|mut slot| slot.take());
+    let take = |slot: &Mutex<Option<_>>| slot.lock().take();
     run(resource, move || drop(take(&theirs)));
     if let Some(value) = take(&shared)
-        && let Some(parked) = stalls().open.get_mut(&resource)
+        && let Some(parked) = STALLS.lock().open.get_mut(&resource)
     {
         parked.push(Box::new(value));
     }
@@ -140,22 +141,18 @@ pub fn recoveries() -> u64 {
 
 /// The resources that have stalled since the last call.
 pub fn take_stalls() -> Vec<Resource> {
-    std::mem::take(&mut stalls().unreported)
-}
-
-fn stalls() -> MutexGuard<'static, Stalls> {
-    STALLS.lock().unwrap_or_else(PoisonError::into_inner)
+    std::mem::take(&mut STALLS.lock().unreported)
 }
 
 fn patience_for(resource: Resource) -> Option<Duration> {
-    let mut stalls = stalls();
+    let mut stalls = STALLS.lock();
     stalls.recent.retain(|time| time.elapsed() < RECENT);
     let may_try = stalls.open.len() < MAX_STALLS && !stalls.open.contains_key(&resource);
     may_try.then(|| PATIENCE / (1 << stalls.recent.len().min(MAX_HALVINGS)))
 }
 
 fn abandon(worker: Worker, resource: Resource) {
-    let mut all = stalls();
+    let mut all = STALLS.lock();
     all.open.entry(resource).or_default();
     all.recent.push(Instant::now());
     if all.unreported.len() < MAX_STALLS && !all.unreported.contains(&resource) {
@@ -163,7 +160,7 @@ fn abandon(worker: Worker, resource: Resource) {
     }
     drop(all);
     let recover = move || {
-        let parked = stalls().open.remove(&resource);
+        let parked = STALLS.lock().open.remove(&resource);
         RECOVERIES.fetch_add(1, Relaxed);
         drop(parked);
     };

@@ -8,8 +8,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CString;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, unlinkat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -40,18 +41,14 @@ pub struct Cleanup(());
 impl Cleanup {
     pub fn new(directory: BorrowedFd, name: &str) -> io::Result<Self> {
         let file = (directory.try_clone_to_owned()?, CString::new(name)?);
-        if let Ok(mut slot) = TEMPORARY_FILE.lock() {
-            *slot = Some(file);
-        }
+        *TEMPORARY_FILE.lock() = Some(file);
         Ok(Self(()))
     }
 }
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        if let Ok(mut slot) = TEMPORARY_FILE.lock() {
-            *slot = None;
-        }
+        *TEMPORARY_FILE.lock() = None;
     }
 }
 
@@ -60,7 +57,7 @@ fn refuse() {
     let Some((message, status)) = REFUSAL.get() else {
         return;
     };
-    if let Ok(slot) = TEMPORARY_FILE.try_lock()
+    if let Some(slot) = TEMPORARY_FILE.try_lock()
         && let Some((directory, name)) = &*slot
     {
         let _ = unlinkat(directory, name.as_c_str(), AtFlags::empty());

@@ -7,9 +7,10 @@
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 
 use libc::{c_int, c_long};
+use parking_lot::Mutex;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::perf_event::{self, Attributes};
@@ -87,7 +88,7 @@ impl Broker {
     }
 
     fn open(&self, attributes: Attributes, cpu: u32) -> io::Result<OwnedFd> {
-        let socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
+        let socket = self.socket.lock();
         let cpu = cpu.into();
         send(&socket, Request { attributes, cpu }, None).map_err(|_| ended())?;
         // The kernel leaves the descriptor out if this process has no room for it.

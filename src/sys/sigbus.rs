@@ -6,9 +6,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::{io, mem, ptr};
 
+use parking_lot::Mutex;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
 /// Half of the kernel's default `vm.max_map_count`, which leaves room for the allocator.
@@ -29,12 +30,8 @@ struct Slot {
 }
 
 impl Slot {
-    fn pager(&self) -> std::sync::MutexGuard<'_, Option<Pager>> {
-        self.pager.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn swap_pager(&self, pager: Option<Pager>) -> Option<Pager> {
-        mem::replace(&mut self.pager(), pager)
+        mem::replace(&mut self.pager.lock(), pager)
     }
 }
 
@@ -59,7 +56,7 @@ impl Guard {
     /// The range must be a read-only mapping of the caller's that outlives the guard.
     pub unsafe fn new(start: usize, len: usize, pager: Option<Pager>) -> io::Result<Self> {
         PREVIOUS.get_or_init(install);
-        let _claiming = CLAIMING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _claiming = CLAIMING.lock();
         let slot = SLOTS.iter().find(|slot| slot.end.load(SeqCst) == 0);
         let slot = slot.ok_or_else(|| io::Error::other("too many mapped files"))?;
         slot.faulted.store(false, SeqCst);
@@ -128,7 +125,7 @@ fn patch(address: usize) -> bool {
     let Some((slot, end)) = found else {
         return false;
     };
-    let (start, pager) = (slot.start.load(SeqCst), slot.pager().clone());
+    let (start, pager) = (slot.start.load(SeqCst), slot.pager.lock().clone());
     if pager.is_some_and(|pager| pager(start, address - start)) {
         return true;
     }

@@ -4,9 +4,11 @@
 //! any success ends. The lock is never held during an attempt, nor while logging.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::queue::{Parcel, Queue};
 use crate::agent::log::{self, Level, Throttle};
@@ -64,7 +66,7 @@ struct State<S: Sink> {
 
 impl<S: Sink> Shared<S> {
     fn lock(&self) -> MutexGuard<'_, State<S>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Publishes a change of the queue.
@@ -207,10 +209,8 @@ impl<S: Sink> Lane<S> {
     pub fn finish(self, since: Instant, limit: Duration) -> bool {
         let (shared, left) = (&self.shared, limit.saturating_sub(since.elapsed()));
         let is_busy = |state: &mut State<S>| state.queue.parcels > 0;
-        let waited = shared
-            .changed
-            .wait_timeout_while(shared.lock(), left, is_busy);
-        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut state = shared.lock();
+        shared.changed.wait_while_for(&mut state, is_busy, left);
         let (left, dropped) = (state.queue.amount, state.lost_at_shutdown);
         drop(state);
         if !left.is_zero() {
@@ -275,8 +275,7 @@ impl<S: Sink> Courier<S> {
             if pause.is_zero() {
                 return state.queue.lend();
             }
-            let waited = shared.changed.wait_timeout(state, pause);
-            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            shared.changed.wait_for(&mut state, pause);
         }
         None
     }

@@ -2,8 +2,9 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{lchown, symlink};
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 
 use super::lane::{MAX_STRIKES, Sink};
 use super::queue::{Parcel, Queue};
@@ -121,14 +122,14 @@ fn an_outage_loses_nothing_however_many_attempts_fail() {
     for status in [401, 404, 429, 500, 503] {
         let answer = Arc::new(Mutex::new(status));
         let shared = answer.clone();
-        let (mut lane, metrics) = lane(move |_| *shared.lock().unwrap());
+        let (mut lane, metrics) = lane(move |_| *shared.lock());
         (1..=3).for_each(|number| lane.put(parcel(number)));
         eventually(|| {
             // Skips the pauses.
             lane.hurry();
             metrics.server.failed.load(Relaxed) > 10 * u64::from(MAX_STRIKES)
         });
-        *answer.lock().unwrap() = 200;
+        *answer.lock() = 200;
         assert!(drain(lane));
         assert_eq!(metrics.server.stored_samples.load(Relaxed), 6);
     }

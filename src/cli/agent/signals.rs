@@ -1,13 +1,14 @@
 //! Turns signals into the agent's requests, and holds it to its time limit for stopping.
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Receiver;
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use parking_lot::Mutex;
 
 use crate::agent::Request;
 use crate::agent::log::{self, Level};
@@ -23,11 +24,11 @@ pub struct Limit(Arc<Mutex<Duration>>);
 
 impl Limit {
     pub fn set(&self, limit: Duration) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = limit;
+        *self.0.lock() = limit;
     }
 
     fn get(&self) -> Duration {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.0.lock()
     }
 }
 

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::fchown;
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use rustix::fs::{Access, AtFlags, Mode, OFlags, Stat};
 use rustix::fs::{accessat, fchmod, fstat, openat, renameat, unlinkat};
 

@@ -8,9 +8,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid, getegid, geteuid};
 
@@ -94,7 +94,7 @@ pub fn write_map(home: &Home, flags: Flags, is_wanted: &Mutex<bool>) -> Result<D
     let socket = match socket(home)? {
         Some(socket) => socket,
         None => {
-            let is_wanted = is_wanted.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_wanted = is_wanted.lock();
             if !*is_wanted {
                 return Err(Failure::Gone);
             }

@@ -7,9 +7,11 @@ mod attach;
 mod flags;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::Glosses;
 use super::home::Home;
@@ -174,10 +176,7 @@ impl Jvm {
 
 impl Drop for Jvm {
     fn drop(&mut self) {
-        *self
-            .is_wanted
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = false;
+        *self.is_wanted.lock() = false;
     }
 }
 

@@ -10,10 +10,10 @@ mod cache;
 use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, Read};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use ureq::Agent;
 
 use crate::elf::{Binary, debug_file};
@@ -105,7 +105,7 @@ impl Debuginfod {
         if let Some(file) = self.cache.get(build_id) {
             return Some(file);
         }
-        let mut progress = self.progress();
+        let mut progress = self.progress.lock();
         if progress.period_end.is_none_or(|end| now >= end) {
             progress.period_end = Some(now + PERIOD);
             progress.time_left = self.allowance;
@@ -144,17 +144,13 @@ impl Debuginfod {
 
     /// One line on what went wrong, if that may have cost names.
     pub fn trouble(&self) -> Option<String> {
-        let progress = self.progress();
+        let progress = self.progress.lock();
         let count = Some(progress.failed_files).filter(|&count| count > 0)?;
         let files = counted(count as u64, "file");
         let failure = progress.first_failure.as_ref()?;
         Some(format!(
             "debuginfod gave no debug info for {files}, so names may be missing: {failure}"
         ))
-    }
-
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn download(&self, server: &Server, build_id: &[u8], time: Duration) -> Result<(), Failure> {

@@ -2,8 +2,10 @@
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::thread;
+
+use parking_lot::Mutex;
 
 #[derive(Default)]
 struct State {
@@ -27,7 +29,7 @@ impl Relay {
         let (shared, address) = (state.clone(), address.to_owned());
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let mut state = shared.lock().unwrap();
+                let mut state = shared.lock();
                 if state.is_cut {
                     state.turned_away += 1;
                     continue;
@@ -43,7 +45,7 @@ impl Relay {
 
     /// Lets a request that was read be answered: a real server counts a repeated one twice at first.
     pub fn cut(&self) {
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         state.is_cut = true;
         for client in state.clients.drain(..) {
             let _ = client.shutdown(Shutdown::Read);
@@ -51,11 +53,11 @@ impl Relay {
     }
 
     pub fn turned_away(&self) -> usize {
-        self.state.lock().unwrap().turned_away
+        self.state.lock().turned_away
     }
 
     pub fn mend(&self) {
-        self.state.lock().unwrap().is_cut = false;
+        self.state.lock().is_cut = false;
     }
 }
 

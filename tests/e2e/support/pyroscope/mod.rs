@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 pub use store::Stored;
@@ -109,13 +110,13 @@ impl Pyroscope {
     }
 
     pub fn requests(&self) -> Vec<Request> {
-        self.state.lock().unwrap().requests.clone()
+        self.state.lock().requests.clone()
     }
 
     /// What was stored. Fails the test if any profile broke a rule, even if a retry then passed.
     #[track_caller]
     pub fn profiles(&self) -> Vec<Stored> {
-        let state = self.state.lock().unwrap();
+        let state = self.state.lock();
         assert!(state.refusals.is_empty(), "{:?}", state.refusals);
         state.store.profiles.clone()
     }
@@ -132,7 +133,7 @@ impl Pyroscope {
 }
 
 fn accept(socket: TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    let tls = state.lock().unwrap().setup.tls.clone();
+    let tls = state.lock().setup.tls.clone();
     let Some(config) = tls else {
         return serve(socket, state);
     };
@@ -144,7 +145,7 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let request = read_request(&mut stream)?;
-        let (reply, answer) = state.lock().unwrap().handle(request);
+        let (reply, answer) = state.lock().handle(request);
         match reply {
             Reply::Stall => return io::copy(&mut stream, &mut io::sink()).map(drop),
             Reply::StoreAndHangUp => return Ok(()),

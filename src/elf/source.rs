@@ -44,6 +44,12 @@ impl Stamp {
         Self::new(&cached_status(fd).ok()?)
     }
 
+    /// Whether both are of one file, with the same size and time of modification.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        let changed = other.changed;
+        Self { changed, ..*self } == *other
+    }
+
     pub fn filesystem(&self) -> Resource {
         Resource::Device(rustix::fs::makedev(self.device.0, self.device.1))
     }

@@ -31,6 +31,8 @@ pub struct Dither {
     nominal_ns: u64,
     interval_ns: u64,
     periods_ns: [u64; 2],
+    /// How much of each period had passed at the start. Only the first periods have a head start.
+    ages_ns: [u64; 2],
     /// The samples that were due under earlier periods, less those that were taken.
     owed: f64,
     /// What `owed` is steered towards. It wanders by up to half a sample either way, or the changes
@@ -48,6 +50,7 @@ impl Dither {
             nominal_ns,
             interval_ns,
             periods_ns: [0; 2],
+            ages_ns: [0; 2],
             owed: 0.0,
             aim: 0.0,
             random,
@@ -60,13 +63,24 @@ impl Dither {
         self.periods_ns
     }
 
+    /// Notes how long each timer has already run when sampling starts.
+    pub fn set_ages(&mut self, ages_ns: [u64; 2]) {
+        self.ages_ns = [0, 1].map(|timer| ages_ns[timer] % self.periods_ns[timer]);
+        self.owed = self.dropped(0);
+    }
+
+    /// Each timer's period and age.
+    fn timers(&self) -> impl Iterator<Item = (u64, u64)> + use<> {
+        self.periods_ns.into_iter().zip(self.ages_ns)
+    }
+
     /// A good time for the next change, after `elapsed_ns`.
     pub fn plan(&mut self, elapsed_ns: u64) -> u64 {
         let jitter_ns = self.random.u64(..=self.interval_ns / 2);
         let earliest_ns = elapsed_ns.max(self.interval_ns).saturating_add(jitter_ns);
-        let ticks = self.periods_ns.into_iter().flat_map(|period_ns| {
-            let next = earliest_ns / period_ns + 1;
-            (next..next + CANDIDATES).map(move |tick| tick.saturating_mul(period_ns))
+        let ticks = self.timers().flat_map(|(period_ns, age_ns)| {
+            let next = earliest_ns.saturating_add(age_ns) / period_ns + 1;
+            (next..next + CANDIDATES).map(move |tick| tick.saturating_mul(period_ns) - age_ns)
         });
         let best = ticks.min_by(|&a, &b| self.dropped(a).total_cmp(&self.dropped(b)));
         best.unwrap_or(earliest_ns).saturating_add(MARGIN_NS)
@@ -79,16 +93,19 @@ impl Dither {
         if self.dropped(elapsed_ns) > MAX_DROPPED * due {
             return false;
         }
-        let taken: u64 = self.periods_ns.iter().map(|p| elapsed_ns / p).sum();
-        self.owed += due - taken as f64;
+        let ticks = |(period_ns, age_ns)| (elapsed_ns + age_ns) / period_ns;
+        self.owed += due - self.timers().map(ticks).sum::<u64>() as f64;
+        self.ages_ns = [0; 2];
         self.draw();
         true
     }
 
     /// The fractions of a sample that a restart of both timers would drop.
     fn dropped(&self, elapsed_ns: u64) -> f64 {
-        let fraction = |&period_ns: &u64| (elapsed_ns % period_ns) as f64 / period_ns as f64;
-        self.periods_ns.iter().map(fraction).sum()
+        let fraction = |(period_ns, age_ns): (u64, u64)| {
+            (elapsed_ns.saturating_add(age_ns) % period_ns) as f64 / period_ns as f64
+        };
+        self.timers().map(fraction).sum()
     }
 
     fn draw(&mut self) {

@@ -4,8 +4,8 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use super::dither::Dither;
 use super::{PerfEvent, Trigger, check_frequency, now_ns, online_cpus, possible_cpus};
 
-/// About two periods at the default rate.
-const MAX_HEAD_START_NS: u64 = 20_000_000;
+/// Covers the longest period of a timer at 16 Hz.
+const MAX_HEAD_START_NS: u64 = 250_000_000;
 
 /// What one probe is run by.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ struct Source {
     events: Vec<PerfEvent>,
     links: Vec<OwnedFd>,
     dither: Option<Dither>,
-    /// When the present periods began, not counting the time for which the events were disabled.
+    /// When the present periods began.
     start_ns: u64,
     change_ns: u64,
 }
@@ -52,20 +52,15 @@ impl Source {
         let Some(events) = events else {
             return Ok(None);
         };
-        let source = Self {
+        Ok(Some(Self {
             probe,
             cpu,
             events,
             links: Vec::new(),
             dither,
-            start_ns: now_ns(),
+            start_ns: 0,
             change_ns: u64::MAX,
-        };
-        // See `Idle::start`.
-        if source.dither.is_some() {
-            source.enable()?;
-        }
-        Ok(Some(source))
+        }))
     }
 
     fn enable(&self) -> Result<()> {
@@ -81,17 +76,13 @@ impl Source {
     }
 
     fn start(&mut self, program: &OwnedFd) -> Result<()> {
-        // The kernel sets the program before its cookie, so no tick may come in between. A timer
-        // that is disabled keeps the rest of its period.
-        self.disable();
-        let elapsed_ns = now_ns() - self.start_ns;
         for event in &self.events {
             let link = event.attach(program.as_fd(), self.probe as u64);
             self.links
                 .push(link.context("cannot attach the BPF program to its perf event")?);
         }
         self.enable()?;
-        self.start_ns = now_ns() - elapsed_ns;
+        self.start_ns = now_ns();
         self.plan();
         Ok(())
     }
@@ -117,12 +108,13 @@ impl Source {
     }
 }
 
-/// Opened, and not yet running the program.
+/// Opened, and not yet running the program. The clocks get their head start meanwhile.
 #[derive(Debug)]
 pub struct Idle {
     requests: Vec<Request>,
-    sources: Vec<Source>,
-    opened: Instant,
+    head_start: JoinHandle<Vec<Source>>,
+    /// Dropping it cuts the head start short.
+    patience: Sender<()>,
 }
 
 impl Idle {
@@ -130,38 +122,44 @@ impl Idle {
     pub fn open(requests: Vec<Request>) -> Result<Self> {
         let mut rates = requests.iter().filter_map(|r| r.trigger.frequency_hz());
         rates.try_for_each(check_frequency)?;
-        let sources = open_all(&requests, 0..possible_cpus()?)?;
+        let mut sources = open_all(&requests, 0..possible_cpus()?)?;
+        let (patience, cut_short) = crossbeam_channel::bounded(0);
+        let head_start = spawn(move || {
+            give_head_start(&mut sources, &cut_short);
+            sources
+        })?;
         Ok(Self {
             requests,
-            sources,
-            opened: Instant::now(),
+            head_start,
+            patience,
         })
     }
 
-    pub fn start(mut self, program: OwnedFd) -> Result<Sources> {
-        // A clock that started with the recording would never see the recording's first moments.
-        // So the timers have been running, and go on until a random point of their periods.
-        let dithers = self.sources.iter().flat_map(|source| &source.dither);
-        let longest_ns = dithers.flat_map(Dither::periods_ns).max().unwrap_or(0);
-        let age = Duration::from_nanos(fastrand::u64(..=longest_ns.min(MAX_HEAD_START_NS)));
-        thread::sleep(age.saturating_sub(self.opened.elapsed()));
-        for source in &mut self.sources {
+    /// The whole head start is waited for only if the target `starts_with_sampling`. One that runs
+    /// already has no fixed relation to the clock's start.
+    pub fn start(self, program: OwnedFd, starts_with_sampling: bool) -> Result<Sources> {
+        let _patience = starts_with_sampling.then_some(self.patience);
+        let joined = self.head_start.join();
+        let mut sources = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        for source in &mut sources {
             source.start(&program)?;
         }
-        let sources = Arc::new(Mutex::new(self.sources));
+        let sources = Arc::new(Mutex::new(sources));
         let (wake, woken) = crossbeam_channel::bounded(1);
         let theirs = sources.clone();
-        thread::Builder::new()
-            .name("ebprof-clock".into())
-            .spawn(move || dither_clocks(&theirs, &woken))
-            .context("cannot start a thread")?;
         Ok(Sources {
             requests: self.requests,
             sources,
             program,
             wake,
+            thread: spawn(move || dither_clocks(&theirs, &woken))?,
         })
     }
+}
+
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name("ebprof-clock".into());
+    thread.spawn(work).context("cannot start a thread")
 }
 
 #[derive(Debug)]
@@ -171,6 +169,7 @@ pub struct Sources {
     program: OwnedFd,
     /// Tells the thread of new sources. Dropping it ends the thread.
     wake: Sender<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Sources {
@@ -186,8 +185,45 @@ impl Sources {
         Ok(())
     }
 
+    /// Passes on a panic of the thread.
+    pub fn check(&self) {
+        assert!(
+            !self.thread.is_finished(),
+            "the thread that varies the clock has ended"
+        );
+    }
+
     pub fn disable(&self) {
         self.sources.lock().iter().for_each(Source::disable);
+    }
+}
+
+/// Runs each timer for a random part of its period, of which it keeps the rest while disabled. A
+/// clock that started with the recording would never see the recording's first moments.
+fn give_head_start(sources: &mut [Source], cut_short: &Receiver<()>) {
+    let mut timers = Vec::new();
+    for (index, source) in sources.iter().enumerate() {
+        let periods_ns = source.dither.iter().flat_map(Dither::periods_ns);
+        for (timer, period_ns) in periods_ns.enumerate() {
+            let (age_ns, started_ns) =
+                (fastrand::u64(..period_ns.min(MAX_HEAD_START_NS)), now_ns());
+            // A failure recurs when sampling starts, and is reported then.
+            let _ = source.events[timer].enable();
+            timers.push((started_ns + age_ns, started_ns, index, timer));
+        }
+    }
+    timers.sort_unstable();
+    let mut ages_ns = vec![[0; 2]; sources.len()];
+    for (end_ns, started_ns, index, timer) in timers {
+        let _ = cut_short.recv_timeout(Duration::from_nanos(end_ns.saturating_sub(now_ns())));
+        let _ = sources[index].events[timer].disable();
+        ages_ns[index][timer] = now_ns() - started_ns;
+    }
+    for (source, ages_ns) in sources.iter_mut().zip(ages_ns) {
+        source
+            .dither
+            .iter_mut()
+            .for_each(|dither| dither.set_ages(ages_ns));
     }
 }
 

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::locate::{self, Located, Wanted};
 use super::mappings::{Backing, Mapping};
+use super::proc::Maps;
 use crate::elf::{Binary, FileOffset, Stamp, may_keep_open};
 use crate::perf::Mmap;
 use crate::sys::deadline::{self, Resource};
@@ -30,6 +31,9 @@ type MappedName = ((u32, u32), u64, PathBuf);
 struct Entry {
     binary: Arc<Binary>,
     last_mapped_ns: u64,
+    /// The mount that the open file keeps busy, and a process that uses the file through it.
+    mount_id: u64,
+    user_tgid: u32,
 }
 
 #[derive(Debug, Default)]
@@ -87,15 +91,7 @@ impl Binaries {
         let stamp = match self.still_open(&name) {
             Some(stamp) => stamp,
             None => {
-                let wanted = Wanted {
-                    tids,
-                    start: mmap.start,
-                    end: mmap.end,
-                    inode: mmap.inode,
-                    reported_path: mmap.path.to_owned(),
-                    path: path.to_owned(),
-                    mapped_ns: time_ns,
-                };
+                let wanted = wanted(tids, mmap, time_ns);
                 match deadline::run(Resource::Process(tids[1]), move || wanted.locate()) {
                     Some(Some(file)) => self.adopt(file, tids, path, time_ns)?,
                     _ => *self.by_name.get(&name)?,
@@ -121,7 +117,7 @@ impl Binaries {
 
     /// Opens the file unless it is open already.
     fn adopt(&mut self, file: Located, tids: [u32; 2], path: &Path, time_ns: u64) -> Option<Stamp> {
-        let stamp = file.stamp;
+        let (stamp, mount_id) = (file.stamp, file.mount_id());
         if (self.by_stamp.get(&stamp)).is_some_and(|entry| !entry.binary.has_stalled()) {
             return Some(stamp);
         }
@@ -146,9 +142,42 @@ impl Binaries {
         let entry = Entry {
             binary,
             last_mapped_ns: time_ns,
+            mount_id,
+            user_tgid: tids[1],
         };
         self.by_stamp.insert(stamp, entry);
         Some(stamp)
+    }
+
+    /// The binaries that were opened through a process which no longer `uses` them.
+    pub fn orphans(&self, uses: impl Fn(u32, &Binary) -> bool) -> Vec<Arc<Binary>> {
+        let entries = self.by_stamp.values();
+        let orphans = entries.filter(|entry| !uses(entry.user_tgid, &entry.binary));
+        orphans.map(|entry| entry.binary.clone()).collect()
+    }
+
+    /// A file can be reached through several mounts, and an open one keeps its own busy. So if the
+    /// process `tgid` reaches an orphan through another mount, this opens it anew and returns it.
+    pub fn reopen_through(&mut self, tgid: u32, orphan: &Binary) -> Option<Arc<Binary>> {
+        let mut entries = self.by_stamp.iter();
+        let (&stamp, _) = entries.find(|(_, entry)| entry.binary.id() == orphan.id())?;
+        let mut found = None;
+        Maps::read(tgid, tgid)?.for_each_executable(|mmap| {
+            if found.is_none() && mmap.inode == stamp.inode {
+                found = Some(wanted([tgid; 2], &mmap, crate::perf::now_ns()));
+            }
+        });
+        let (wanted, resource) = (found?, Resource::Process(tgid));
+        let (path, time_ns) = (wanted.path.clone(), wanted.mapped_ns);
+        let file = deadline::run(resource, move || wanted.locate_exactly())??;
+        let entry = self.by_stamp.get_mut(&stamp)?;
+        entry.user_tgid = tgid;
+        if file.mount_id() == entry.mount_id || !file.stamp.has_content_of(&stamp) {
+            return None;
+        }
+        self.by_stamp.remove(&stamp);
+        let stamp = self.adopt(file, [tgid; 2], &path, time_ns)?;
+        Some(self.by_stamp.get(&stamp)?.binary.clone())
     }
 
     fn foreign_root(&mut self, tids: [u32; 2]) -> Option<Arc<OwnedFd>> {
@@ -195,6 +224,18 @@ impl Binaries {
             .retain(|_, stamp| self.by_stamp.contains_key(stamp));
         self.roots.retain(|_, root| root.strong_count() > 0);
         self.kept = self.by_stamp.len();
+    }
+}
+
+fn wanted(tids: [u32; 2], mmap: &Mmap<'_>, mapped_ns: u64) -> Wanted {
+    Wanted {
+        tids,
+        start: mmap.start,
+        end: mmap.end,
+        inode: mmap.inode,
+        reported_path: mmap.path.to_owned(),
+        path: without_deleted(mmap.path).to_owned(),
+        mapped_ns,
     }
 }
 

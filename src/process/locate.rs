@@ -50,6 +50,13 @@ pub struct Root {
     pub fd: OwnedFd,
 }
 
+impl Located {
+    /// The ID of the mount through which it was reached. Kernels before Linux 5.8 give 0.
+    pub fn mount_id(&self) -> u64 {
+        self.status.stx_mnt_id
+    }
+}
+
 impl Wanted {
     pub fn locate(&self) -> Option<Located> {
         let dirs = self.tids.map(proc_dir);
@@ -61,6 +68,11 @@ impl Wanted {
             let mut files = files.chain(dirs.iter().filter_map(|dir| reach(&dir.join("exe"))));
             files.find(|file| file.stamp.inode == self.inode && !self.is_newer(&file.status))
         })
+    }
+
+    /// Finds the file only if the process still has it mapped there.
+    pub fn locate_exactly(&self) -> Option<Located> {
+        self.through_map_files(&proc_dir(self.tids[1]))
     }
 
     fn through_map_files(&self, dir: &Path) -> Option<Located> {

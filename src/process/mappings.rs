@@ -40,6 +40,10 @@ impl Mapping {
         }
     }
 
+    fn is_of(&self, binary: &Binary) -> bool {
+        matches!(&self.backing, Backing::File(own) if own.id() == binary.id())
+    }
+
     /// Whether an address in both means the same in both.
     fn agrees_with(&self, other: &Self) -> bool {
         let same_place = self.file_offset(other.start) == other.offset;
@@ -77,6 +81,17 @@ impl Mappings {
 
     pub fn as_slice(&self) -> &[Mapping] {
         &self.0
+    }
+
+    pub fn maps(&self, binary: &Binary) -> bool {
+        self.0.iter().any(|mapping| mapping.is_of(binary))
+    }
+
+    /// Puts `new`, which has the same content, in the place of `old`.
+    pub fn replace_binary(&mut self, old: &Binary, new: &Arc<Binary>) {
+        for mapping in self.0.iter_mut().filter(|mapping| mapping.is_of(old)) {
+            mapping.backing = Backing::File(new.clone());
+        }
     }
 
     /// Whether `insert` would change nothing.

@@ -309,6 +309,7 @@ impl Tracker {
             self.retry_stalled();
         }
         self.watcher.close_idle_files();
+        self.watcher.check();
         self.gone
             .extend(self.exiting.extract_if(|&tgid| !proc::is_alive(tgid)));
     }
@@ -350,6 +351,32 @@ impl Tracker {
         self.renewed.retain(|tgid| living.contains(tgid));
         for (&tgid, process) in &mut self.processes {
             process.unmapped.look(tgid, &process.mappings);
+        }
+        self.reopen_orphans();
+    }
+
+    /// Lets go of the mounts through which files were opened whose other users live on.
+    fn reopen_orphans(&mut self) {
+        let processes = &mut self.processes;
+        let uses = |tgid, binary: &_| {
+            processes
+                .get(&tgid)
+                .is_some_and(|p| p.mappings.maps(binary))
+        };
+        for orphan in self.watcher.with_binaries(|all| all.orphans(uses)) {
+            let users = processes.iter().filter(|(_, p)| p.mappings.maps(&orphan));
+            // A low PID is likely to be an old process, which will stay.
+            let Some(tgid) = users.map(|(&tgid, _)| tgid).min() else {
+                continue;
+            };
+            let Some(new) = (self.watcher).with_binaries(|all| all.reopen_through(tgid, &orphan))
+            else {
+                continue;
+            };
+            for process in processes.values_mut().filter(|p| p.mappings.maps(&orphan)) {
+                Arc::make_mut(&mut process.mappings).replace_binary(&orphan, &new);
+            }
+            self.has_unmapped = true;
         }
     }
 

@@ -42,10 +42,12 @@ impl Unmapped {
         self.code_kib = code_kib;
     }
 
-    /// Keeps a range that has been mapped again since the look.
+    /// Keeps a range that has been mapped again since the look, until the next one.
     pub fn note_mapped(&mut self, new: &Range<u64>) {
-        self.ranges
-            .retain(|range| range.end <= new.start || new.end <= range.start);
+        let overlaps = |range: &mut Range<u64>| range.start < new.end && new.start < range.end;
+        if self.ranges.extract_if(.., overlaps).count() > 0 {
+            self.doubt();
+        }
     }
 
     /// Has the next look read the mappings whatever their size.

@@ -172,6 +172,7 @@ pub struct Watcher {
     complete_ns: u64,
     last_gap_ns: u64,
     epoll: Arc<OwnedFd>,
+    thread: thread::JoinHandle<()>,
     /// Closing this pipe ends the thread.
     _stop: OwnedFd,
 }
@@ -198,7 +199,7 @@ impl Watcher {
             changes,
         }));
         let theirs = (epoll.clone(), shared.clone(), stopped);
-        thread::Builder::new()
+        let thread = thread::Builder::new()
             .name("ebprof-watch".into())
             .spawn(move || {
                 let (epoll, shared, _stopped) = theirs;
@@ -211,6 +212,7 @@ impl Watcher {
             complete_ns: 0,
             last_gap_ns: 0,
             epoll,
+            thread,
             _stop: stop,
         };
         watcher.add_buffers(buffers)?;
@@ -281,6 +283,18 @@ impl Watcher {
     pub fn received_bytes(&self) -> u64 {
         let shared = self.shared.lock();
         shared.buffers.iter().map(Buffer::written_bytes).sum()
+    }
+
+    pub fn with_binaries<T>(&self, work: impl FnOnce(&mut Binaries) -> T) -> T {
+        work(&mut lock(&self.shared).binaries)
+    }
+
+    /// Passes on a panic of the thread.
+    pub fn check(&self) {
+        assert!(
+            !self.thread.is_finished(),
+            "the thread that opens files has ended"
+        );
     }
 
     pub fn close_idle_files(&self) {

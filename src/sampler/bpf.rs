@@ -18,7 +18,7 @@ use super::sample::TaskName;
 use super::side_band::SideBand;
 use super::table::Table;
 use super::total::Total;
-use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Probe, Route, Sample, Target};
+use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Route, Sample, Target};
 use crate::error::with_help;
 use crate::perf::{self, Hotplug, Sources};
 use crate::process::{ExecStamp, Incarnation, PidSet, Task, Tracker};
@@ -53,9 +53,11 @@ pub struct Sampler {
 
 impl Sampler {
     /// Returns once sampling has begun.
-    pub fn start(options: &Options, mut program: Program) -> Result<Self> {
-        let hotplug = Hotplug::new();
-        let sources = perf::Idle::open(options.probes.iter().map(Probe::request).collect())?;
+    pub fn start(
+        options: &Options,
+        mut program: Program,
+        (hotplug, sources): (Hotplug, perf::Idle),
+    ) -> Result<Self> {
         let control = program.map_array("control", control::WORDS * 8)?;
         let followed = follow(&options.target, &program, &control)?;
         crate::process::check_root()?;
@@ -100,7 +102,8 @@ impl Sampler {
             out: Vec::new(),
         };
         if sampler.waits.is_none() {
-            sampler.sources = Some(sources.start(sampler.program.sampling_fd()?)?);
+            let is_command = matches!(options.target, Target::Command { .. });
+            sampler.sources = Some(sources.start(sampler.program.sampling_fd()?, is_command)?);
         }
         sampler.find_sleepers()?;
         sampler.waits.iter().for_each(Waits::begin);
@@ -153,6 +156,7 @@ impl Sampler {
         self.gauge.quiesce();
         self.drain_ring();
         self.tracker.sweep();
+        self.sources.iter().for_each(Sources::check);
         self.end_outdated_generations();
         if self.tracker.take_unmapped() {
             // The remembered stacks hold the mappings of their time, and so the files.

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
-use super::{Delivery, Gauge, Ignored, LeftOut, Options, Target, bpf, support};
-use crate::process;
+use super::{Delivery, Gauge, Ignored, LeftOut, Options, Probe, Target, bpf, support};
+use crate::{perf, process};
 
 #[derive(Debug)]
 pub enum Sampler {
@@ -25,9 +25,13 @@ impl Sampler {
         }
         support::architecture()?;
         support::descriptors(options)?;
+        // The clocks get their head start while the program loads.
+        let hotplug = perf::Hotplug::new();
+        let idle = perf::Idle::open(options.probes.iter().map(Probe::request).collect());
         Ok(match support::load(options) {
             Ok(program) => {
-                let sampler = bpf::Sampler::start(options, program);
+                let sampler =
+                    idle.and_then(|idle| bpf::Sampler::start(options, program, (hotplug, idle)));
                 Self::Bpf(Box::new(sampler.map_err(support::explain_refusal)?))
             }
             Err(no_bpf) if options.min_block().is_some() => {

@@ -12,6 +12,8 @@ const SAMPLED_PER_PROMPT: u32 = 200;
 const MAX_CREDIT: Duration = Duration::from_millis(5);
 /// Added to each drain's time, for the context switches and the naming that come with it.
 const WAKE_COST: Duration = Duration::from_micros(50);
+/// The blind spot lasts about half a period on average, so a tenth of delayed work is still in it.
+const MAX_DELAY_PERIODS: u32 = 6;
 const MAX_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
@@ -38,7 +40,7 @@ impl Pacing {
         let new = taken - std::mem::replace(&mut self.taken, taken);
         let earned = period.saturating_mul(new.try_into().unwrap_or(u32::MAX)) / SAMPLED_PER_PROMPT;
         self.credit = self.credit.saturating_add(earned).min(MAX_CREDIT);
-        let longest = period.saturating_mul(2).min(MAX_DELAY);
+        let longest = period.saturating_mul(MAX_DELAY_PERIODS).min(MAX_DELAY);
         (self.credit < period.min(4 * WAKE_COST)).then(|| longest.mul_f64(fastrand::f64()))
     }
 
@@ -60,7 +62,7 @@ mod tests {
         let mut prompt = 0;
         for taken in 1..=10_000 {
             match pacing.delay(taken) {
-                Some(delay) => assert!(taken > 20 && delay <= 2 * period),
+                Some(delay) => assert!(taken > 20 && delay <= MAX_DELAY_PERIODS * period),
                 None => {
                     pacing.spend(work);
                     prompt += 1;

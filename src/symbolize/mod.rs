@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use crate::elf::{Binary, BinaryId, FileOffset};
+use crate::sys::deadline;
 use cache::SymbolCache;
 pub use debuginfod::Debuginfod;
 use kernel::Kernel;
@@ -112,6 +113,8 @@ struct Known {
     binary: Weak<Binary>,
     /// Absent if a parser has panicked on the file.
     native: Option<Native>,
+    /// Whether a read for it, as of its debug file, was given up on.
+    has_stalled: bool,
 }
 
 /// Resolves addresses, and remembers the results that were used most recently.
@@ -121,6 +124,8 @@ pub struct Symbolizer {
     /// Dropped binaries are swept out when there are this many entries, and on a timer.
     sweep_at: usize,
     swept: Instant,
+    /// How many stalls had ended at the last sweep.
+    recoveries: u64,
     /// The binary of each look-up since pages were last released.
     recently_read: Vec<BinaryId>,
     symbols: SymbolCache<(BinaryId, FileOffset)>,
@@ -134,6 +139,7 @@ impl Symbolizer {
             binaries: HashMap::default(),
             sweep_at: 0,
             swept: Instant::now(),
+            recoveries: deadline::recoveries(),
             recently_read: Vec::new(),
             symbols: SymbolCache::new(MAX_CACHED_BYTES),
             kernel: Kernel::default(),
@@ -142,8 +148,20 @@ impl Symbolizer {
 
     /// To be called now and then, because what is known of a binary keeps its file mapped.
     pub fn sweep(&mut self) {
-        if self.swept.elapsed() >= SWEEP_EVERY {
-            self.forget_dropped();
+        if self.swept.elapsed() < SWEEP_EVERY {
+            return;
+        }
+        self.forget_dropped();
+        let has_recovered =
+            std::mem::replace(&mut self.recoveries, deadline::recoveries()) != self.recoveries;
+        if has_recovered
+            && self
+                .binaries
+                .extract_if(|_, known| known.has_stalled)
+                .count()
+                > 0
+        {
+            self.symbols = SymbolCache::new(MAX_CACHED_BYTES);
         }
     }
 
@@ -161,12 +179,14 @@ impl Symbolizer {
         if self.binaries.len() >= self.sweep_at {
             self.forget_dropped();
         }
-        let options = &self.options;
+        let (options, failures) = (&self.options, deadline::failures());
         let known = self.binaries.entry(binary.id()).or_insert_with(|| Known {
             binary: Arc::downgrade(binary),
             native: contain(|| Native::load(binary, options)),
+            has_stalled: false,
         });
         let resolved = contain(|| known.native.as_mut()?.resolve(binary, offset, options));
+        known.has_stalled |= deadline::failures() != failures;
         if resolved.is_none() {
             known.native = None;
         }

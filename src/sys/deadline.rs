@@ -3,7 +3,8 @@
 //! Reading a process's memory or mappings waits for its mmap lock, and any call on a file waits for
 //! the daemon or server behind its filesystem. No such wait can be interrupted. So each thread has
 //! a worker that makes these calls for it. A worker that sleeps for too long is left behind, and
-//! further calls on the same resource fail at once until that worker returns.
+//! further calls on the same resource fail at once until that worker returns. A resource that is
+//! merely slow is given up on in the same way for a while, once its waits have added up.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -24,8 +25,10 @@ use super::signals;
 const PATIENCE: Duration = Duration::from_millis(500);
 const MAX_HALVINGS: usize = 5;
 const RECENT: Duration = Duration::from_secs(10);
-/// The patience is used up in this many steps, and only by steps that end with the worker asleep.
-const STEPS: u32 = 4;
+/// How long all calls on one resource may sleep within `RECENT`.
+const MAX_TOTAL_SLEEP: Duration = Duration::from_millis(1500);
+/// A wait is taken in steps of this length. Those that end with the worker asleep count as sleep.
+const STEP: Duration = Duration::from_millis(2);
 /// Each stall holds a thread.
 const MAX_STALLS: usize = 4096;
 
@@ -47,7 +50,26 @@ struct Stalls {
     /// With the values whose drop waits for the end of the stall.
     open: HashMap<Resource, Vec<Box<dyn Send>>>,
     recent: Vec<Instant>,
+    /// For each resource that has slept lately: since when, and for how long in all.
+    slept: HashMap<Resource, (Instant, Duration)>,
     unreported: Vec<Resource>,
+}
+
+impl Stalls {
+    fn forget_old(&mut self) {
+        self.recent.retain(|time| time.elapsed() < RECENT);
+        let old = self
+            .slept
+            .extract_if(|_, (since, _)| since.elapsed() >= RECENT);
+        let given_up = old.filter(|(_, (_, slept))| *slept >= MAX_TOTAL_SLEEP);
+        RECOVERIES.fetch_add(given_up.count() as u64, Relaxed);
+    }
+
+    fn report(&mut self, resource: Resource) {
+        if self.unreported.len() < MAX_STALLS && !self.unreported.contains(&resource) {
+            self.unreported.push(resource);
+        }
+    }
 }
 
 static STALLS: LazyLock<Mutex<Stalls>> = LazyLock::new(Mutex::default);
@@ -55,6 +77,7 @@ static RECOVERIES: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static WORKER: Cell<Option<Worker>> = const { Cell::new(None) };
+    static FAILURES: Cell<u64> = const { Cell::new(0) };
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -100,19 +123,29 @@ pub fn run<T: Send + 'static>(
     if IS_WORKER.get() {
         return Some(job());
     }
+    let answer = ask_worker(resource, job);
+    FAILURES.set(FAILURES.get() + u64::from(answer.is_none()));
+    answer
+}
+
+fn ask_worker<T: Send + 'static>(
+    resource: Resource,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     let patience = patience_for(resource)?;
     let worker = WORKER.take().or_else(Worker::start)?;
     let (answer, answered) = crossbeam_channel::bounded(1);
     let job = move || drop(answer.send(job()));
     worker.jobs.send(Box::new(job)).ok()?;
-    let mut steps = 0;
-    while steps < STEPS {
-        match answered.recv_timeout(patience / STEPS) {
+    let mut slept = Duration::ZERO;
+    while slept < patience {
+        match answered.recv_timeout(STEP) {
             Ok(value) => {
+                charge(resource, slept);
                 WORKER.set(Some(worker));
                 return Some(value);
             }
-            Err(RecvTimeoutError::Timeout) => steps += u32::from(!worker.is_runnable()),
+            Err(RecvTimeoutError::Timeout) => slept += STEP * u32::from(!worker.is_runnable()),
             // The job has panicked.
             Err(RecvTimeoutError::Disconnected) => return None,
         }
@@ -127,16 +160,25 @@ pub fn dispose(resource: Resource, value: impl Send + 'static) {
     let theirs = shared.clone();
     let take = |slot: &Mutex<Option<_>>| slot.lock().take();
     run(resource, move || drop(take(&theirs)));
-    if let Some(value) = take(&shared)
-        && let Some(parked) = STALLS.lock().open.get_mut(&resource)
-    {
-        parked.push(Box::new(value));
+    let Some(value) = take(&shared) else {
+        return;
+    };
+    match STALLS.lock().open.get_mut(&resource) {
+        Some(parked) => parked.push(Box::new(value)),
+        // The resource is slow, so a worker that nobody waits for does it.
+        None => drop(Worker::start().map(|worker| worker.jobs.send(Box::new(|| drop(value))))),
     }
 }
 
 /// Rises whenever a stall ends, after which the calls that failed are worth another try.
 pub fn recoveries() -> u64 {
+    STALLS.lock().forget_old();
     RECOVERIES.load(Relaxed)
+}
+
+/// How many of this thread's calls have been given up on.
+pub fn failures() -> u64 {
+    FAILURES.get()
 }
 
 /// The resources that have stalled since the last call.
@@ -146,18 +188,28 @@ pub fn take_stalls() -> Vec<Resource> {
 
 fn patience_for(resource: Resource) -> Option<Duration> {
     let mut stalls = STALLS.lock();
-    stalls.recent.retain(|time| time.elapsed() < RECENT);
-    let may_try = stalls.open.len() < MAX_STALLS && !stalls.open.contains_key(&resource);
+    stalls.forget_old();
+    let is_slow = (stalls.slept.get(&resource)).is_some_and(|(_, slept)| *slept >= MAX_TOTAL_SLEEP);
+    if is_slow {
+        stalls.report(resource);
+    }
+    let may_try =
+        !is_slow && stalls.open.len() < MAX_STALLS && !stalls.open.contains_key(&resource);
     may_try.then(|| PATIENCE / (1 << stalls.recent.len().min(MAX_HALVINGS)))
+}
+
+fn charge(resource: Resource, slept: Duration) {
+    if !slept.is_zero() {
+        let first = (Instant::now(), Duration::ZERO);
+        STALLS.lock().slept.entry(resource).or_insert(first).1 += slept;
+    }
 }
 
 fn abandon(worker: Worker, resource: Resource) {
     let mut all = STALLS.lock();
     all.open.entry(resource).or_default();
     all.recent.push(Instant::now());
-    if all.unreported.len() < MAX_STALLS && !all.unreported.contains(&resource) {
-        all.unreported.push(resource);
-    }
+    all.report(resource);
     drop(all);
     let recover = move || {
         let parked = STALLS.lock().open.remove(&resource);
@@ -186,6 +238,15 @@ mod tests {
         drop(release);
         assert!(dropped.recv().is_err());
         assert_eq!(run(stuck, || 3), Some(3));
+    }
+
+    #[test]
+    fn a_resource_that_is_slow_is_given_up_on_once_its_waits_add_up() {
+        let nap = || thread::sleep(5 * STEP);
+        let answered = (0..1000).take_while(|_| run(Resource::Directory(4), nap).is_some());
+        assert!(answered.count() < 1000);
+        assert_eq!(run(Resource::Directory(4), || ()), None);
+        assert_eq!(run(Resource::Directory(5), || ()), Some(()));
     }
 
     #[test]

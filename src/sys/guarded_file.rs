@@ -29,7 +29,7 @@ const LOCAL_FILESYSTEMS: [u32; 11] = [
 /// What the kernel knows of a file, without asking its daemon or server for fresh values.
 pub fn cached_status(fd: impl AsFd) -> io::Result<Statx> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
     Ok(rustix::fs::statx(fd, "", flags, wanted)?)
 }
 

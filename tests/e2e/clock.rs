@@ -77,10 +77,11 @@ fn a_bpftrace_program_is_in_step_with_no_cycle_either() {
 #[test]
 fn the_first_moments_of_a_command_are_sampled() {
     let job = Built::new("short_job.c", &["-O2"]);
-    let samples = (0..20).map(|_| record(&["--", job.path(), "0.008"]).folded.total());
+    let arguments = ["-F", "19", "--", job.path(), "0.04"];
+    let samples = (0..24).map(|_| record(&arguments).folded.total());
     let samples: u64 = samples.sum();
-    // 160 ms at 99 Hz, and a little for each start and exit.
-    assert!((7..=32).contains(&samples), "{samples}");
+    // 18 are due. A clock that started with the command would give none.
+    assert!((6..=32).contains(&samples), "{samples}");
 }
 
 /// Records `command` on one CPU that ebprof shares with it. Gives the total and its true value.

@@ -36,6 +36,13 @@ fn the_entry_of_a_coroutine_is_its_root() {
 }
 
 #[test]
+fn a_true_call_is_no_root_whatever_follows_it() {
+    let [(_, recorded)] = record_cases(["realigned"]);
+    let marked = recorded.folded.under("main;realigned;entry") + recorded.stat("truncated");
+    assert_eq!(marked, recorded.stat("samples"), "{recorded}");
+}
+
+#[test]
 fn a_return_address_that_is_wrong_is_no_root() {
     for (case, recorded) in record_cases(["garbage", "misdescribed"]) {
         let all = recorded.stat("samples");

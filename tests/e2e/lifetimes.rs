@@ -198,17 +198,33 @@ fn a_dead_program_and_an_unloaded_library_are_let_go_while_the_recording_goes_on
     workload::build("short_job.c", &scene.path("job"), &["-O2"]);
     std::fs::copy(plugin.path(), scene.path("plugin.so")).unwrap();
     let script = "
-import _ctypes, ctypes, os, sys, time
+import _ctypes, ctypes, os, signal, subprocess, sys, time
 os.chdir(sys.argv[1])
+os.system('mkdir bound; mount --bind %s bound' % sys.argv[2])
 os.system('./job 0.3')
-plugin = ctypes.CDLL('./plugin.so')
-for _ in range(2000): plugin.run()
-_ctypes.dlclose(plugin._handle)
+os.system('bound/sleep 0')
+lasting = subprocess.Popen([sys.argv[2] + '/sleep', '60'], cwd='/', stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+os.system('umount -l bound; rmdir bound')
+for _ in range(55):
+    plugin = ctypes.CDLL('./plugin.so')
+    for _ in range(40): plugin.run()
+    _ctypes.dlclose(plugin._handle)
+    time.sleep(0.2)
 os.chdir('/')
 os.system('rm %s/*' % sys.argv[1])
-time.sleep(600)";
-    let directory = scene.path("").display().to_string();
-    let mut recording = Recording::start(&["--", "/usr/bin/python3", "-c", script, &directory]);
+signal.signal(signal.SIGTERM, lambda *_: lasting.kill())
+lasting.wait()";
+    let other = Scene::new();
+    std::fs::copy("/bin/sleep", other.path("sleep")).unwrap();
+    let [directory, elsewhere] = [&scene, &other].map(|s| s.path("").display().to_string());
+    let mut recording = Recording::start(&[
+        "--",
+        "/usr/bin/python3",
+        "-c",
+        script,
+        &directory,
+        &elsewhere,
+    ]);
     recording.await_sampling();
     eventually("the files are deleted", || scene.names().is_empty());
     let (process, deleted) = (format!("/proc/{}", recording.pid()), Instant::now());
@@ -218,7 +234,9 @@ time.sleep(600)";
             .flatten();
         let mut open = fds.filter_map(|fd| std::fs::read_link(fd.path()).ok());
         let maps = std::fs::read_to_string(format!("{process}/maps")).unwrap();
-        !open.any(|path| path.starts_with(&directory)) && !maps.contains(&directory)
+        // A file on a detached mount is shown by its path within that mount.
+        let is_held = |path: std::path::PathBuf| path.starts_with(&directory) || path == *"/sleep";
+        !open.any(is_held) && !maps.contains(&directory)
     });
     assert!(deleted.elapsed().as_secs() < 30);
     recording.signal(Signal::TERM);

@@ -20,7 +20,9 @@ pub enum ReturnSite {
 
 /// Whether `address`, which a frame returns to, is [`ReturnSite::Planted`].
 pub fn is_planted(binary: &Binary, address: ElfAddr) -> bool {
-    is_context_return(binary, address.0) || !is_return_address(binary, address)
+    // Code that could not be read looks like zeros, which hold no call either.
+    (is_context_return(binary, address.0) || !is_return_address(binary, address))
+        && binary.is_intact()
 }
 
 /// Whether the frame that returns to `address` is certainly a native function's.

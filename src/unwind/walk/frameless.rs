@@ -53,11 +53,18 @@ impl Unwinder {
             };
             steps = steps.checked_sub(1).ok_or(Cut::NoFramePointer)?;
             let start = Registers::minimal(word, slot + 8, own.get(BP));
-            if is_return_address(binary, after)
-                && !calls_native(binary, after)
-                && self.leads_to(start, &framed, stack, locate, &mut steps)
-            {
+            if !is_return_address(binary, after) || calls_native(binary, after) {
+                continue;
+            }
+            let Some(end) = self.walk_native(start, framed.sp(), stack, locate, &mut steps) else {
+                continue;
+            };
+            let place = |registers: &Registers| (registers.ip(), registers.sp(), registers.get(BP));
+            if place(&end) == place(&framed) {
                 hidden.push(start);
+            } else if end.sp() < framed.sp() && end.get(BP) == own.get(BP) {
+                // Other generated code, which owns the frame pointer, has called these frames.
+                return Err(Cut::NoFramePointer);
             }
         }
         // An unused slot of a true frame can hold an old return address. So one is believed only
@@ -69,30 +76,30 @@ impl Unwinder {
         }
     }
 
-    fn leads_to<'a>(
+    /// Follows native rules up to `goal_sp`, or to generated code. Gives `None` if they lead elsewhere.
+    fn walk_native<'a>(
         &mut self,
         mut registers: Registers,
-        goal: &Registers,
+        goal_sp: u64,
         stack: &StackCopy,
         locate: &impl Fn(u64) -> Option<Code<'a>>,
         steps: &mut usize,
-    ) -> bool {
-        while registers.sp() < goal.sp() && *steps > 0 {
-            *steps -= 1;
+    ) -> Option<Registers> {
+        while registers.sp() < goal_sp {
+            *steps = steps.checked_sub(1)?;
             let cursor = Cursor {
                 registers,
                 interrupted: false,
                 code: None,
             };
-            let Some(Code::File(binary, offset)) = locate(cursor.at().lookup()) else {
-                return false;
+            let (binary, offset) = match locate(cursor.at().lookup())? {
+                Code::File(binary, offset) if !binary.is_generated() => (binary, offset),
+                Code::Unreadable => return None,
+                _ => break,
             };
-            match (self.step_in_file(binary, offset, &cursor, stack, locate)).caller {
-                Ok(Some(caller)) => registers = caller,
-                _ => return false,
-            }
+            let step = self.step_in_file(binary, offset, &cursor, stack, locate);
+            registers = step.caller.ok()??;
         }
-        let place = |registers: &Registers| (registers.ip(), registers.sp(), registers.get(BP));
-        place(&registers) == place(goal)
+        Some(registers)
     }
 }

@@ -106,7 +106,12 @@ fn after_clone(binary: &Binary, start: u64, address: u64) -> Option<Inferred> {
         .then_some(Inferred::Rule(Rule::Root))
 }
 
-/// glibc's `__start_context` begins with `mov %rbx, %rsp`.
+/// glibc's `__start_context` begins with `mov %rbx, %rsp`, takes the next context from the stack
+/// into rdi, and tests it. The first instruction alone also follows many a true call.
 pub fn is_context_return(binary: &Binary, address: u64) -> bool {
-    has(binary, address, &[0x48, 0x89, 0xdc])
+    const STARTS: [&[u8]; 2] = [
+        &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff],
+        &[0x48, 0x89, 0xdc, 0x5f, 0x48, 0x85, 0xff],
+    ];
+    STARTS.iter().any(|start| has(binary, address, start))
 }

@@ -286,7 +286,7 @@ impl Watcher {
     }
 
     pub fn with_binaries<T>(&self, work: impl FnOnce(&mut Binaries) -> T) -> T {
-        work(&mut lock(&self.shared).binaries)
+        work(&mut self.shared.lock().binaries)
     }
 
     /// Passes on a panic of the thread.

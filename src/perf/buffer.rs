@@ -1,16 +1,19 @@
 //! Reads the ring that the kernel writes a perf event's records to.
 
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::PerfEvent;
 use crate::sys::shared_memory::{Access, SharedMemory};
 
 /// Word positions of `data_head` and `data_tail` in `struct perf_event_mmap_page`.
-const HEAD: usize = 128;
-const TAIL: usize = 129;
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
 /// An MMAP2 record with a path of PATH_MAX, and then some.
 const LARGEST_SIDE_BAND_RECORD_BYTES: u64 = 4352;
 

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{PerfEvent, SW_DUMMY, now_ns, online_cpus, software};
+use super::{PerfEvent, dummy, now_ns, online_cpus};
 
 const FORMAT_TIME_ENABLED: u64 = 1 << 0;
 const LOOK_EVERY_NS: u64 = 150_000_000;
@@ -49,7 +49,7 @@ impl Hotplug {
         let time_ns = |sentinel: &PerfEvent| sentinel.counts().ok().map(|[_, time_ns]| time_ns);
         self.sentinels
             .retain(|_, sentinel| time_ns(sentinel) != time_ns(sentinel));
-        let mut attributes = software(SW_DUMMY);
+        let mut attributes = dummy();
         attributes.read_format = FORMAT_TIME_ENABLED;
         let mut new = Vec::new();
         for &cpu in &self.seen.0 {

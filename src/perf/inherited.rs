@@ -5,24 +5,14 @@
 //! ebprof itself, which does not hang up when a target exits.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::{fmt, io};
 
 use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_FORMAT_LOST, perf_event_attr};
 
 use super::sample::SAMPLE_TYPE;
-use super::{Attributes, Buffer, DISABLED, PerfEvent, SW_CPU_CLOCK, SW_DUMMY, WATERMARK};
+use super::{Buffer, PerfEvent};
 use crate::error::Help;
-
-// include/uapi/linux/perf_event.h
-const INHERIT: u64 = 1 << 1;
-const EXCLUDE_KERNEL: u64 = 1 << 5;
-const ENABLE_ON_EXEC: u64 = 1 << 12;
-const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
-const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
-/// Since Linux 5.13.
-const INHERIT_THREAD: u64 = 1 << 35;
-/// Since Linux 6.0.
-const FORMAT_LOST: u64 = 1 << 4;
 
 /// A record's length has 16 bits, and must also hold the kernel's frames.
 const MAX_STACK_BYTES: usize = 62 << 10;
@@ -43,19 +33,25 @@ pub struct Inheritance {
 }
 
 /// One kind of event, and its buffers.
-#[derive(Debug)]
 pub struct Stream {
-    attributes: Attributes,
+    attributes: perf_event_attr,
     cpus: Vec<u32>,
     pub buffers: Vec<Buffer>,
     pub events: Vec<PerfEvent>,
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Stream");
+        fields.field("events", &self.events).finish_non_exhaustive()
+    }
 }
 
 impl Stream {
     /// On every CPU that can come online, in buffers that an ordinary user may have.
     pub fn side_band(inheritance: Inheritance) -> Result<Self> {
         let mut attributes = super::side_band();
-        attributes.flags |= EXCLUDE_KERNEL;
+        attributes.set_exclude_kernel(1);
         let cpus = all_cpus()?;
         Self::map(attributes, &cpus, inheritance, SMALL_SIDE_BAND_BYTES, |_| 1)
     }
@@ -68,48 +64,54 @@ impl Stream {
     /// Clocks whose samples have the registers and the top of the stack. Their second count is of
     /// the samples that found no room, where the kernel keeps it.
     pub fn clocks(inheritance: Inheritance, period_ns: u64, kernel: bool) -> Result<Self> {
-        let mut attributes = super::software(SW_CPU_CLOCK);
+        let mut attributes = super::software(PERF_COUNT_SW_CPU_CLOCK.into());
         attributes.sample_period = period_ns;
         attributes.sample_type = SAMPLE_TYPE;
         attributes.sample_regs_user = crate::arch::PERF_REGISTER_MASK;
-        attributes.flags |= DISABLED | EXCLUDE_CALLCHAIN_USER;
+        attributes.set_disabled(1);
+        attributes.set_exclude_callchain_user(1);
         if !kernel {
-            attributes.flags |= EXCLUDE_KERNEL | EXCLUDE_CALLCHAIN_KERNEL;
+            attributes.set_exclude_kernel(1);
+            attributes.set_exclude_callchain_kernel(1);
         }
-        let mut trial = super::software(SW_DUMMY);
-        trial.flags |= EXCLUDE_KERNEL;
-        trial.read_format = FORMAT_LOST;
+        // Kernels before 6.0 refuse `PERF_FORMAT_LOST`.
+        let mut trial = super::dummy();
+        trial.set_exclude_kernel(1);
+        trial.read_format = PERF_FORMAT_LOST.into();
         let cpus = all_cpus()?;
         if on_ourselves(trial, &cpus).is_ok() {
-            attributes.read_format = FORMAT_LOST;
+            attributes.read_format = PERF_FORMAT_LOST.into();
         }
         let share = MAX_TOTAL_BYTES / super::possible_cpus()?.next_power_of_two() as usize;
         let wanted = share.clamp(512 << 10, MAX_SAMPLE_BUFFER_BYTES);
         let mut stream = Self::map(attributes, &cpus, inheritance, wanted, |bytes| bytes / 8)?;
         let room = stream.buffers[0].data_bytes() / MIN_SAMPLES_PER_BUFFER;
-        stream.attributes.sample_stack_user_bytes = room.min(MAX_STACK_BYTES) as u32;
+        stream.attributes.sample_stack_user = room.min(MAX_STACK_BYTES) as u32;
         Ok(stream)
     }
 
     /// Halves the buffers until they fit into the memory that this user may lock.
     fn map(
-        mut attributes: Attributes,
+        mut attributes: perf_event_attr,
         cpus: &BTreeSet<u32>,
         inheritance: Inheritance,
         mut bytes: usize,
         watermark: fn(usize) -> usize,
     ) -> Result<Self> {
-        attributes.flags |= INHERIT;
+        attributes.set_inherit(1);
         if !inheritance.children {
-            attributes.flags |= INHERIT_THREAD;
+            // This needs Linux 5.13.
+            attributes.set_inherit_thread(1);
         }
         if inheritance.from_exec {
-            attributes.flags |= DISABLED | ENABLE_ON_EXEC;
+            attributes.set_disabled(1);
+            attributes.set_enable_on_exec(1);
         }
         loop {
-            let mut owner = super::software(SW_DUMMY);
-            owner.flags |= EXCLUDE_KERNEL | WATERMARK;
-            owner.wakeup_watermark_bytes = watermark(bytes) as u32;
+            let mut owner = super::dummy();
+            owner.set_exclude_kernel(1);
+            owner.set_watermark(1);
+            owner.wakeup_watermark = watermark(bytes) as u32;
             let owners = on_ourselves(owner, cpus)?;
             let cpus = owners.iter().map(PerfEvent::cpu).collect();
             let buffers = owners.into_iter().map(|event| Buffer::map(event, bytes));
@@ -140,19 +142,19 @@ impl Stream {
 
     /// How much of the stack a sample holds.
     pub fn stack_bytes(&self) -> u32 {
-        self.attributes.sample_stack_user_bytes
+        self.attributes.sample_stack_user
     }
 }
 
 /// Whether this user's clocks may tick in the kernel too. Fails if there may be none.
 pub fn may_sample_kernel() -> Result<bool> {
-    let mut attributes = super::software(SW_CPU_CLOCK);
-    attributes.flags |= DISABLED;
+    let mut attributes = super::software(PERF_COUNT_SW_CPU_CLOCK.into());
+    attributes.set_disabled(1);
     let cpus = all_cpus()?;
     if on_ourselves(attributes, &cpus).is_ok() {
         return Ok(true);
     }
-    attributes.flags |= EXCLUDE_KERNEL;
+    attributes.set_exclude_kernel(1);
     on_ourselves(attributes, &cpus).map(|_| false)
 }
 
@@ -160,7 +162,7 @@ fn all_cpus() -> Result<BTreeSet<u32>> {
     Ok((0..super::possible_cpus()?).collect())
 }
 
-fn on_ourselves(attributes: Attributes, cpus: &BTreeSet<u32>) -> Result<Vec<PerfEvent>> {
+fn on_ourselves(attributes: perf_event_attr, cpus: &BTreeSet<u32>) -> Result<Vec<PerfEvent>> {
     let open = |&cpu| super::if_online(PerfEvent::open(attributes, Some(std::process::id()), cpu));
     let events = cpus.iter().map(open).filter_map(Result::transpose);
     let events: Vec<_> = events.collect::<io::Result<_>>()?;

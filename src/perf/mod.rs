@@ -15,9 +15,11 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_SAMPLE_TIME, PERF_TYPE_SOFTWARE, perf_event_attr,
+};
 
 use crate::error::{Help, with_help};
-use crate::sys::perf_event::Attributes;
 pub use crate::sys::perf_event::PerfEvent;
 pub use buffer::{Buffer, copy_wrapping};
 pub use hotplug::Hotplug;
@@ -26,21 +28,6 @@ pub use record::{Mmap, Naming, Record};
 pub use sample::{StackSample, Tick};
 pub use sources::{Idle, Request, Sources};
 pub use trigger::Trigger;
-
-// include/uapi/linux/perf_event.h
-const TYPE_SOFTWARE: u32 = 1;
-const SW_CPU_CLOCK: u64 = 0;
-const SW_DUMMY: u64 = 9;
-const SAMPLE_TIME: u64 = 1 << 2;
-const DISABLED: u64 = 1 << 0;
-const MMAP: u64 = 1 << 8;
-const COMM: u64 = 1 << 9;
-const TASK: u64 = 1 << 13;
-const WATERMARK: u64 = 1 << 14;
-const SAMPLE_ID_ALL: u64 = 1 << 18;
-const MMAP2: u64 = 1 << 23;
-const COMM_EXEC: u64 = 1 << 24;
-const USE_CLOCK_ID: u64 = 1 << 25;
 
 /// For each CPU: the records of about 300 short processes.
 const SIDE_BAND_BYTES: usize = 256 << 10;
@@ -99,20 +86,31 @@ pub fn open_side_band(cpu: u32, cgroup: Option<BorrowedFd<'_>>) -> Result<Option
         .help("raise the limit on locked memory (`ulimit -l`), or grant CAP_IPC_LOCK")
 }
 
-fn side_band() -> Attributes {
-    let mut attributes = software(SW_DUMMY);
-    attributes.flags |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL | WATERMARK;
-    attributes.sample_type = SAMPLE_TIME;
-    attributes.wakeup_watermark_bytes = 1;
+fn side_band() -> perf_event_attr {
+    let mut attributes = dummy();
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_comm(1);
+    attributes.set_comm_exec(1);
+    attributes.set_task(1);
+    attributes.set_sample_id_all(1);
+    attributes.set_watermark(1);
+    attributes.sample_type = PERF_SAMPLE_TIME.into();
+    attributes.wakeup_watermark = 1;
     attributes
 }
 
-fn software(config: u64) -> Attributes {
-    let mut attributes = Attributes::default();
-    attributes.kind = TYPE_SOFTWARE;
+/// A software event that counts nothing.
+pub fn dummy() -> perf_event_attr {
+    software(PERF_COUNT_SW_DUMMY.into())
+}
+
+fn software(config: u64) -> perf_event_attr {
+    let mut attributes = perf_event_attr::default();
+    attributes.type_ = PERF_TYPE_SOFTWARE;
     attributes.config = config;
-    attributes.flags = USE_CLOCK_ID;
-    attributes.clock_id = libc::CLOCK_MONOTONIC;
+    attributes.set_use_clockid(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
     attributes
 }
 

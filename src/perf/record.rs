@@ -4,11 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-const COMM: u32 = 3;
-const EXIT: u32 = 4;
-const FORK: u32 = 7;
-const MMAP2: u32 = 10;
-const MISC_COMM_EXEC: u64 = 1 << 13;
+use perf_event_open_sys::bindings::{
+    PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_MISC_COMM_EXEC,
+    PERF_RECORD_MMAP2,
+};
 
 /// A range of executable memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +52,7 @@ impl<'a> Record<'a> {
         let (tgid, second_id) = halves(*ids);
         let record = match (*header as u32, body) {
             (
-                MMAP2,
+                PERF_RECORD_MMAP2,
                 &[
                     start,
                     len,
@@ -84,12 +83,14 @@ impl<'a> Record<'a> {
                     mmap,
                 }
             }
-            (COMM, _) if header >> 32 & MISC_COMM_EXEC != 0 => Self::Exec { tgid },
-            (FORK, &[tids, ..]) if halves(tids).0 == tgid => Self::Fork {
+            (PERF_RECORD_COMM, _) if halves(*header).1 & PERF_RECORD_MISC_COMM_EXEC != 0 => {
+                Self::Exec { tgid }
+            }
+            (PERF_RECORD_FORK, &[tids, ..]) if halves(tids).0 == tgid => Self::Fork {
                 tgid,
                 parent_tgid: second_id,
             },
-            (EXIT, &[tids, ..]) if halves(tids).0 == tgid => Self::Exit { tgid },
+            (PERF_RECORD_EXIT, &[tids, ..]) if halves(tids).0 == tgid => Self::Exit { tgid },
             _ => return None,
         };
         Some((*time_ns, record))
@@ -121,12 +122,12 @@ impl Naming {
         let (tgid, second_id) = halves(*ids);
         let (tid, parent_tid) = halves(*body.first()?);
         let naming = match *header as u32 {
-            COMM => Self::Set {
+            PERF_RECORD_COMM => Self::Set {
                 tid: second_id,
                 name: bytemuck::cast([body[0], body.get(1).copied().unwrap_or(0)]),
             },
-            FORK => Self::Inherited { tid, parent_tid },
-            EXIT if tid != tgid => Self::ThreadExited { tid },
+            PERF_RECORD_FORK => Self::Inherited { tid, parent_tid },
+            PERF_RECORD_EXIT if tid != tgid => Self::ThreadExited { tid },
             _ => return None,
         };
         Some((*time_ns, naming))

@@ -1,19 +1,17 @@
 //! Decodes the records of a clock that samples registers and stack.
 
+use perf_event_open_sys::bindings as sys;
+
 use super::record::halves;
 use crate::arch::PerfRegisters;
 
-// include/uapi/linux/perf_event.h
-const LOST: u32 = 2;
-const SAMPLE: u32 = 9;
-/// TID, TIME, CALLCHAIN, ID, REGS_USER and STACK_USER.
-pub const SAMPLE_TYPE: u64 = 1 << 1 | 1 << 2 | 1 << 5 | 1 << 6 | 1 << 12 | 1 << 13;
-const MISC_MODE: u64 = 7;
-const MODE_KERNEL: u64 = 1;
-const ABI_NONE: u64 = 0;
-const ABI_32: u64 = 1;
-/// From here up, an entry of a call chain is a marker, not an address.
-const CONTEXT_MAX: u64 = -4095_i64 as u64;
+/// The fields of each sample, which [`Tick::decode`] reads in this order.
+pub const SAMPLE_TYPE: u64 = (sys::PERF_SAMPLE_TID
+    | sys::PERF_SAMPLE_TIME
+    | sys::PERF_SAMPLE_ID
+    | sys::PERF_SAMPLE_CALLCHAIN
+    | sys::PERF_SAMPLE_REGS_USER
+    | sys::PERF_SAMPLE_STACK_USER) as u64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct StackSample {
@@ -42,12 +40,12 @@ impl Tick {
     pub fn decode(words: &[u64]) -> Option<Self> {
         let (header, body) = words.split_first()?;
         match (*header as u32, body) {
-            (LOST, &[_id, count, ..]) => Some(Self::Lost(count)),
-            (SAMPLE, &[ids, time_ns, event_id, depth, ref rest @ ..]) => {
+            (sys::PERF_RECORD_LOST, &[_id, count, ..]) => Some(Self::Lost(count)),
+            (sys::PERF_RECORD_SAMPLE, &[ids, time_ns, event_id, depth, ref rest @ ..]) => {
                 let (chain, rest) = rest.split_at_checked(depth as usize)?;
                 let (&abi, rest) = rest.split_first()?;
-                let (registers, rest) = match abi {
-                    ABI_NONE => (None, rest),
+                let (registers, rest) = match abi as u32 {
+                    sys::PERF_SAMPLE_REGS_ABI_NONE => (None, rest),
                     _ => rest.split_first_chunk().map(|(r, rest)| (Some(*r), rest))?,
                 };
                 // The room for the copy has a fixed size. The last word says how much was filled.
@@ -58,15 +56,18 @@ impl Tick {
                     _ => &[],
                 };
                 let (tgid, tid) = halves(ids);
+                let mode = halves(*header).1 & sys::PERF_RECORD_MISC_CPUMODE_MASK;
+                // Larger entries of a call chain are context markers, not addresses.
+                let addresses = chain.iter().filter(|&&entry| entry < sys::PERF_CONTEXT_MAX);
                 Some(Self::Sample(Box::new(StackSample {
                     time_ns,
                     tgid,
                     tid,
                     event_id,
-                    in_kernel: header >> 32 & MISC_MODE == MODE_KERNEL,
-                    kernel: chain.iter().copied().filter(|&a| a < CONTEXT_MAX).collect(),
+                    in_kernel: mode == sys::PERF_RECORD_MISC_KERNEL,
+                    kernel: addresses.copied().collect(),
                     registers,
-                    is_32_bit: abi == ABI_32,
+                    is_32_bit: abi as u32 == sys::PERF_SAMPLE_REGS_ABI_32,
                     stack: stack.to_vec(),
                 })))
             }

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK, PERF_TYPE_HARDWARE,
+};
 
-use super::{DISABLED, PerfEvent, SW_CPU_CLOCK, check_frequency, if_online, software};
+use super::{PerfEvent, check_frequency, if_online, software};
 use crate::error::with_help;
 
-const TYPE_HARDWARE: u32 = 0;
-const SW_TASK_CLOCK: u64 = 1;
+const CPU_CLOCK: u64 = PERF_COUNT_SW_CPU_CLOCK as u64;
+const TASK_CLOCK: u64 = PERF_COUNT_SW_TASK_CLOCK as u64;
 const SECOND_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,7 @@ pub enum Trigger {
 impl Trigger {
     pub fn clock(period_ns: u64) -> Self {
         Self::Software {
-            config: SW_CPU_CLOCK,
+            config: CPU_CLOCK,
             period: period_ns,
         }
     }
@@ -39,7 +42,7 @@ impl Trigger {
     pub fn period_ns(self) -> Option<u64> {
         match self {
             Self::Software {
-                config: SW_CPU_CLOCK | SW_TASK_CLOCK,
+                config: CPU_CLOCK | TASK_CLOCK,
                 period,
             } => Some(period),
             _ => None,
@@ -66,12 +69,12 @@ impl Trigger {
         };
         let mut attributes = software(config);
         attributes.sample_period = other_period.unwrap_or(period);
-        attributes.flags |= DISABLED;
+        attributes.set_disabled(1);
         if let Self::Software { .. } = self {
             return if_online(PerfEvent::open(attributes, None, cpu))
                 .context("cannot open a perf event for all processes");
         }
-        attributes.kind = TYPE_HARDWARE;
+        attributes.type_ = PERF_TYPE_HARDWARE;
         if_online(PerfEvent::open(attributes, None, cpu)).map_err(|error| {
             with_help(
                 format!("this machine has no such hardware counter: {error}"),

@@ -11,7 +11,6 @@ use super::{Only, Options, Probe, Target, Wants};
 use crate::error::with_help;
 use crate::perf;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
-use crate::sys::perf_event::Attributes;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const LOWER_PARANOID: &str = "run `sudo sysctl kernel.perf_event_paranoid=2`";
@@ -116,11 +115,8 @@ pub fn load(options: &Options) -> Result<Program> {
 
 /// Whether this thread may open a perf event on a whole CPU.
 pub fn perf_events() -> std::io::Result<()> {
-    // include/uapi/linux/perf_event.h: a software event that counts nothing.
-    let mut dummy = Attributes::default();
-    (dummy.kind, dummy.config) = (1, 9);
     let cpu = perf::online_cpus().pop_first().unwrap_or(0);
-    perf::PerfEvent::open(dummy, None, cpu).map(drop)
+    perf::PerfEvent::open(perf::dummy(), None, cpu).map(drop)
 }
 
 /// Gives a failure to start sampling its remedy, if the kernel refuses all perf events.

@@ -11,12 +11,11 @@ use std::sync::OnceLock;
 
 use libc::{c_int, c_long};
 use parking_lot::Mutex;
+use perf_event_open_sys::bindings::{PERF_TYPE_SOFTWARE, perf_event_attr};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::perf_event::{self, Attributes};
-use super::{child, seccomp, signals};
+use super::{child, perf_event, seccomp, signals};
 
-const TYPE_SOFTWARE: u32 = 1;
 const SYSTEM_CALLS: [c_long; 6] = [
     libc::SYS_recvmsg,
     libc::SYS_sendmsg,
@@ -33,7 +32,7 @@ static BROKER: OnceLock<Broker> = OnceLock::new();
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Request {
-    attributes: Attributes,
+    attributes: perf_event_attr,
     cpu: u64,
 }
 
@@ -55,7 +54,7 @@ pub fn pid() -> Option<u32> {
 }
 
 /// Opens an event for all threads on `cpu`. `None` if there is no broker.
-pub(super) fn open(attributes: Attributes, cpu: u32) -> Option<io::Result<OwnedFd>> {
+pub(super) fn open(attributes: perf_event_attr, cpu: u32) -> Option<io::Result<OwnedFd>> {
     BROKER.get().map(|broker| broker.open(attributes, cpu))
 }
 
@@ -87,7 +86,7 @@ impl Broker {
         Ok(Self { pid, socket })
     }
 
-    fn open(&self, attributes: Attributes, cpu: u32) -> io::Result<OwnedFd> {
+    fn open(&self, attributes: perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
         let socket = self.socket.lock();
         let cpu = cpu.into();
         send(&socket, Request { attributes, cpu }, None).map_err(|_| ended())?;
@@ -131,8 +130,8 @@ fn confine(socket: &OwnedFd, capability: CapabilitySet) -> io::Result<()> {
 fn serve(socket: &OwnedFd) -> io::Result<()> {
     loop {
         let (Request { attributes, cpu }, _) = receive(socket)?;
-        let event = match attributes.kind {
-            TYPE_SOFTWARE => perf_event::open_directly(attributes, None, cpu as u32),
+        let event = match attributes.type_ {
+            PERF_TYPE_SOFTWARE => perf_event::open_directly(attributes, None, cpu as u32),
             _ => Err(io::Error::from_raw_os_error(libc::EACCES)),
         };
         match event {
@@ -221,15 +220,15 @@ fn check(result: isize) -> io::Result<usize> {
 
 #[cfg(test)]
 mod tests {
+    use perf_event_open_sys::bindings::PERF_COUNT_SW_DUMMY;
     use procfs::process::Process;
     use rustix::process::{Pid, WaitOptions, waitpid};
 
     use super::*;
 
-    fn event(kind: u32) -> Attributes {
-        const DUMMY: u64 = 9;
-        let mut attributes = Attributes::default();
-        (attributes.kind, attributes.config) = (kind, DUMMY);
+    fn event(kind: u32) -> perf_event_attr {
+        let mut attributes = perf_event_attr::default();
+        (attributes.type_, attributes.config) = (kind, PERF_COUNT_SW_DUMMY.into());
         attributes
     }
 
@@ -245,10 +244,10 @@ mod tests {
         let errno = |kind, cpu| errno(&broker.open(event(kind), cpu).unwrap_err());
         let ask = || {
             for _ in 0..20 {
-                let fd = broker.open(event(TYPE_SOFTWARE), 0).unwrap();
+                let fd = broker.open(event(PERF_TYPE_SOFTWARE), 0).unwrap();
                 assert_eq!(rustix::io::read(&fd, &mut [0; 8]), Ok(8));
-                assert_eq!(errno(TYPE_SOFTWARE, 1 << 20), libc::EINVAL);
-                assert_eq!(errno(TYPE_SOFTWARE + 1, 0), libc::EACCES);
+                assert_eq!(errno(PERF_TYPE_SOFTWARE, 1 << 20), libc::EINVAL);
+                assert_eq!(errno(PERF_TYPE_SOFTWARE + 1, 0), libc::EACCES);
             }
         };
         std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(ask))));

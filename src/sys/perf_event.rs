@@ -3,38 +3,11 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
+use perf_event_open_sys::{bindings, ioctls, perf_event_open};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// `struct perf_event_attr` as of Linux 4.1.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Attributes {
-    pub kind: u32,
-    /// Set by [`PerfEvent::open`].
-    pub size: u32,
-    pub config: u64,
-    pub sample_period: u64,
-    pub sample_type: u64,
-    pub read_format: u64,
-    pub flags: u64,
-    pub wakeup_watermark_bytes: u32,
-    pub breakpoint_type: u32,
-    /// Some kinds of event take addresses here, which we never pass.
-    unused: [u64; 3],
-    pub sample_regs_user: u64,
-    pub sample_stack_user_bytes: u32,
-    pub clock_id: i32,
-    pub sample_regs_interrupt: u64,
-}
-
-const _: () = assert!(size_of::<Attributes>() == 104);
-
-const FLAG_FD_CLOEXEC: libc::c_ulong = 1 << 3;
-const FLAG_PID_CGROUP: libc::c_ulong = 1 << 2;
-const IOC_PERIOD: libc::Ioctl = 0x4008_2404;
-const IOC_ENABLE: libc::Ioctl = 0x2400;
-const IOC_DISABLE: libc::Ioctl = 0x2401;
-const IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
+// include/uapi/linux/bpf.h
 const BPF_LINK_CREATE: libc::c_int = 28;
 const BPF_PERF_EVENT: u32 = 41;
 
@@ -46,7 +19,7 @@ pub struct PerfEvent {
 
 impl PerfEvent {
     /// Watches the thread `tid`, or all threads, while on `cpu`.
-    pub fn open(attributes: Attributes, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
+    pub fn open(attributes: perf_event_attr, tid: Option<u32>, cpu: u32) -> io::Result<Self> {
         let brokered = tid
             .is_none()
             .then(|| super::perf_broker::open(attributes, cpu));
@@ -58,11 +31,11 @@ impl PerfEvent {
 
     /// Watches the threads in the cgroup whose directory is given, and in those below it.
     pub fn open_in_cgroup(
-        attributes: Attributes,
+        attributes: perf_event_attr,
         directory: BorrowedFd<'_>,
         cpu: u32,
     ) -> io::Result<Self> {
-        let fd = open_for(attributes, directory.as_raw_fd(), cpu, FLAG_PID_CGROUP)?;
+        let fd = open_for(attributes, directory.as_raw_fd(), cpu, PERF_FLAG_PID_CGROUP)?;
         Ok(Self { fd, cpu })
     }
 
@@ -72,7 +45,8 @@ impl PerfEvent {
 
     /// Sends the records to the buffer of another event on the same CPU.
     pub fn write_to(&self, owner: impl AsFd) -> io::Result<()> {
-        self.ioctl(IOC_SET_OUTPUT, owner.as_fd().as_raw_fd())
+        // SAFETY: the request takes a descriptor, not a pointer.
+        check(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), owner.as_fd().as_raw_fd()) })
     }
 
     /// The count of this event and all its inherited copies: for a clock, nanoseconds. Then the
@@ -90,20 +64,21 @@ impl PerfEvent {
     }
 
     pub fn enable(&self) -> io::Result<()> {
-        self.ioctl(IOC_ENABLE, 0)
+        // SAFETY: the request takes flags, not a pointer.
+        check(unsafe { ioctls::ENABLE(self.fd.as_raw_fd(), 0) })
     }
 
     pub fn disable(&self) -> io::Result<()> {
-        self.ioctl(IOC_DISABLE, 0)
+        // SAFETY: the request takes flags, not a pointer.
+        check(unsafe { ioctls::DISABLE(self.fd.as_raw_fd(), 0) })
     }
 
     /// Restarts a clock, whose next tick then comes a whole period later.
     pub fn set_period(&self, period: u64) -> io::Result<()> {
+        // The crate's `ioctls::PERIOD` passes the number itself, but the kernel expects a pointer.
+        let request = bindings::PERIOD as libc::Ioctl;
         // SAFETY: the request reads one `u64`, which outlives the call.
-        match unsafe { libc::ioctl(self.fd.as_raw_fd(), IOC_PERIOD, &raw const period) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, &raw const period) })
     }
 
     /// The program stays attached until the result is closed, however the process ends. It can
@@ -131,14 +106,6 @@ impl PerfEvent {
         // SAFETY: the descriptor is new, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
     }
-
-    fn ioctl(&self, request: libc::Ioctl, argument: libc::c_int) -> io::Result<()> {
-        // SAFETY: each request that comes here takes a number, not a pointer.
-        match unsafe { libc::ioctl(self.fd.as_raw_fd(), request, libc::c_long::from(argument)) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
 }
 
 impl AsFd for PerfEvent {
@@ -149,7 +116,7 @@ impl AsFd for PerfEvent {
 
 /// The system call itself. It allocates nothing, so a forked child may make it.
 pub(super) fn open_directly(
-    attributes: Attributes,
+    attributes: perf_event_attr,
     tid: Option<u32>,
     cpu: u32,
 ) -> io::Result<OwnedFd> {
@@ -157,28 +124,26 @@ pub(super) fn open_directly(
 }
 
 fn open_for(
-    mut attributes: Attributes,
+    mut attributes: perf_event_attr,
     subject: libc::c_int,
     cpu: u32,
-    flags: libc::c_ulong,
+    flags: u32,
 ) -> io::Result<OwnedFd> {
-    attributes.size = size_of::<Attributes>() as u32;
-    let no_group: libc::c_int = -1;
-    let attributes = &raw mut attributes;
-    // SAFETY: `attributes` is as long as it says, and outlives the call.
-    let fd = unsafe {
-        libc::syscall(
-            libc::SYS_perf_event_open,
-            attributes,
-            subject,
-            cpu,
-            no_group,
-            flags | FLAG_FD_CLOEXEC,
-        )
-    };
+    attributes.size = size_of::<perf_event_attr>() as u32;
+    let (no_group, flags) = (-1, (flags | PERF_FLAG_FD_CLOEXEC).into());
+    // SAFETY: `attributes` is as long as it says, and outlives the call. Its fields that can hold
+    // addresses are zero.
+    let fd = unsafe { perf_event_open(&raw mut attributes, subject, cpu as i32, no_group, flags) };
     if fd < 0 {
         return Err(io::Error::last_os_error());
     }
     // SAFETY: the descriptor is new, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    match result {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

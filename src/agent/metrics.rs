@@ -1,11 +1,15 @@
 //! What the agent counts, and its text for Prometheus.
 
-use std::fmt::{Display, Write};
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use procfs::WithCurrentSystemInfo;
 use procfs::process::Process;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 
 use super::losses::Losses;
 use crate::session::Stats;
@@ -91,7 +95,7 @@ impl Metrics {
         let mut page = Page::default();
         let get = |counter: &AtomicU64| counter.load(Relaxed);
         page.family("ebprof_build_info", "The version of ebprof.")
-            .by("version", [(env!("CARGO_PKG_VERSION"), 1)]);
+            .by("version", [(env!("CARGO_PKG_VERSION"), 1_u64)]);
         page.family("ebprof_windows_total", "Windows closed.")
             .value(get(&self.windows));
         page.family("ebprof_samples_total", "Samples in those windows.")
@@ -133,7 +137,7 @@ impl Metrics {
             .by("result", results(&self.good_reloads, &self.bad_reloads));
         // Without /proc the other figures are still worth having.
         let _ = own_process(&mut page);
-        page.text
+        page.encode()
     }
 }
 
@@ -146,7 +150,7 @@ fn own_process(page: &mut Page) -> procfs::ProcResult<()> {
     page.family("process_resident_memory_bytes", "Resident memory.")
         .value(stat.rss_bytes().get());
     page.family("process_open_fds", "Open file descriptors.")
-        .value(process.fd_count()?);
+        .value(process.fd_count()? as u64);
     if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
         page.family("process_max_fds", "The limit on open file descriptors.")
             .value(limit);
@@ -154,37 +158,98 @@ fn own_process(page: &mut Page) -> procfs::ProcResult<()> {
     Ok(())
 }
 
-/// Names and label values are constants of this program, so nothing needs escaping.
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
+/// The metrics of one scrape.
+#[derive(Debug, Default)]
+struct Page(Vec<Family>);
+
+#[derive(Debug)]
+struct Family {
+    name: &'static str,
+    help: &'static str,
+    /// Each value, with the name and the value of its label if it has one.
+    series: Vec<(Option<(&'static str, &'static str)>, Value)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Value {
+    Integer(u64),
+    Seconds(f64),
+}
+
+impl From<u64> for Value {
+    fn from(count: u64) -> Self {
+        Self::Integer(count)
+    }
+}
+
+impl From<f64> for Value {
+    /// A whole number is printed as `0` and not as `0.0`, which scripts may match.
+    fn from(seconds: f64) -> Self {
+        match seconds.fract() {
+            0.0 => Self::Integer(seconds as u64),
+            _ => Self::Seconds(seconds),
+        }
+    }
 }
 
 impl Page {
-    fn family(&mut self, name: &'static str, help: &str) -> &mut Self {
-        let kind = match name.ends_with("_total") {
-            true => "counter",
-            false => "gauge",
-        };
-        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        self.family = name;
-        self
+    fn family(&mut self, name: &'static str, help: &'static str) -> &mut Family {
+        let series = Vec::new();
+        self.0.push_mut(Family { name, help, series })
     }
 
-    fn value(&mut self, value: impl Display) {
-        let _ = writeln!(self.text, "{} {value}", self.family);
+    fn encode(self) -> String {
+        let (mut registry, mut page) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self));
+        text::encode_registry(&mut page, &registry).expect("writing to a string cannot fail");
+        page
+    }
+}
+
+impl Family {
+    fn value(&mut self, value: impl Into<Value>) {
+        self.series.push((None, value.into()));
     }
 
     fn by(
         &mut self,
-        label: &str,
-        rows: impl IntoIterator<Item = (&'static str, impl Display)>,
+        label: &'static str,
+        rows: impl IntoIterator<Item = (&'static str, impl Into<Value>)>,
     ) -> &mut Self {
-        for (key, value) in rows {
-            let _ = writeln!(self.text, "{}{{{label}=\"{key}\"}} {value}", self.family);
-        }
+        let rows = rows.into_iter();
+        self.series
+            .extend(rows.map(|(key, value)| (Some((label, key)), value.into())));
         self
+    }
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for family in &self.0 {
+            let kind = match family.name.ends_with("_total") {
+                true => MetricType::Counter,
+                false => MetricType::Gauge,
+            };
+            let mut metric = encoder.encode_descriptor(family.name, family.help, None, kind)?;
+            for &(label, value) in &family.series {
+                match label {
+                    Some(label) => value.encode(&mut metric.encode_family(&[label])?)?,
+                    None => value.encode(&mut metric)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Value {
+    /// Counters are written like gauges. `encode_counter` follows OpenMetrics, whose `# TYPE` line
+    /// omits `_total`, and in format 0.0.4 that would leave the counter without a type.
+    fn encode(self, metric: &mut MetricEncoder) -> fmt::Result {
+        match self {
+            Self::Integer(count) => metric.encode_gauge(&count),
+            Self::Seconds(seconds) => metric.encode_gauge(&seconds),
+        }
     }
 }
 
@@ -211,11 +276,14 @@ mod tests {
         metrics
             .losses
             .count("ring_full", Amount::of(&SampleType::OFF_CPU, 2_500_000));
+        metrics.losses.count("queue_full", Amount::default());
         metrics.add_reload(false);
         let text = metrics.render();
         for line in [
             "# TYPE ebprof_samples_total counter",
+            "# HELP ebprof_samples_total Samples in those windows.",
             "ebprof_samples_total 200",
+            "ebprof_lost_off_cpu_seconds_total{reason=\"queue_full\"} 0",
             "ebprof_truncated_samples_total 10",
             "ebprof_lost_samples_total{reason=\"ring_full\"} 6",
             "ebprof_lost_off_cpu_seconds_total{reason=\"ring_full\"} 2.5",

@@ -10,7 +10,7 @@ use crate::error::with_help;
 pub struct Credentials {
     header: HeaderValue,
     account: String,
-    /// The forms in which a server might echo them.
+    /// The strings to redact if a server echoes the credentials.
     secrets: Vec<String>,
 }
 
@@ -59,7 +59,7 @@ impl Credentials {
         &self.account
     }
 
-    /// `text`, which a server wrote, without the secrets.
+    /// Removes the secrets from `text`, which a server wrote.
     pub fn redact(&self, text: String) -> String {
         let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
         secrets.fold(text, |text, secret| text.replace(secret, "***"))

@@ -13,18 +13,11 @@ use anyhow::Context;
 use percent_encoding::percent_decode_str;
 use ureq::Proxy;
 use ureq::http::Uri;
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig};
 
 use super::{Credentials, Env};
 use crate::error::{Help, with_help};
 
-/// Where Debian, Fedora, openSUSE and Alpine keep the authorities that the machine trusts.
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 const MAX_BUNDLE_BYTES: u64 = 16 << 20;
 
 /// A server's base URL. It displays without the credentials that it was written with.
@@ -75,7 +68,8 @@ impl Endpoint {
         })
     }
 
-    /// For a user who has given the URL of a request, ending in `path`, instead of the base.
+    /// Removes `path` from the end of the URL, in case the user gave the URL of a request instead
+    /// of the base URL.
     pub fn without_suffix(mut self, path: &str) -> Self {
         if let Some(base) = self.base.strip_suffix(path).filter(|b| b.contains("://")) {
             self.base = base.to_owned();
@@ -120,7 +114,8 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// With ring's cryptography, which is smaller than ureq's default and builds much sooner.
+/// Builds a TLS configuration that uses ring, which is smaller than ureq's default provider and
+/// compiles much faster.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
 pub fn tls_config(roots: RootCerts) -> TlsConfig {
     TlsConfig::builder()
@@ -129,8 +124,8 @@ pub fn tls_config(roots: RootCerts) -> TlsConfig {
         .build()
 }
 
-/// The proxy that was given, or else the environment's. ureq's own choice ignores the URL's
-/// scheme, and would send a request for localhost to the proxy.
+/// Chooses the proxy that was given, or else the one in the environment. ureq's own lookup is not
+/// used, because it ignores the URL's scheme and would send a request for localhost to the proxy.
 pub fn choose_proxy(
     given: Option<&str>,
     endpoint: &Endpoint,
@@ -162,17 +157,26 @@ pub fn choose_proxy(
     url.map(parse).transpose()
 }
 
-/// The authorities in `file`; or else the machine's; or else Mozilla's, which are built in.
+/// Returns the authorities in `file`, or the machine's if there is no file.
 pub fn trusted_roots(file: Option<&Path>) -> anyhow::Result<RootCerts> {
     let Some(file) = file else {
-        let system = SYSTEM_BUNDLES
-            .iter()
-            .find_map(|path| read_roots(Path::new(path)).ok());
-        return Ok(system.unwrap_or(RootCerts::WebPki));
+        return Ok(system_roots());
     };
     read_roots(file)
         .with_context(|| format!("cannot read certificates from {}", file.display()))
         .help("give a PEM file that holds the certificate of the server's authority")
+}
+
+/// Returns the machine's authorities. A container may have none, and then gets Mozilla's.
+fn system_roots() -> RootCerts {
+    let found = rustls_native_certs::load_native_certs().certs;
+    if found.is_empty() {
+        return RootCerts::WebPki;
+    }
+    let certificates = found
+        .iter()
+        .map(|der| Certificate::from_der(der).to_owned());
+    RootCerts::new_with_certs(&Vec::from_iter(certificates))
 }
 
 fn read_roots(path: &Path) -> anyhow::Result<RootCerts> {

@@ -20,7 +20,7 @@ const TRIAL_SECONDS: &str = "0.1";
 /// Time for a recording to finish its start, and for the kernel to finish detaching it.
 const SETTLE: Duration = Duration::from_millis(300);
 
-/// Each with its argument to `churn.c`.
+/// Each operation's heading in the table, and its argument to `churn.c`.
 const OPERATIONS: [(&str, &str); 4] = [
     ("page faults", "faults"),
     ("fork and wait", "forks"),
@@ -36,7 +36,7 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     let directory = tempfile::tempdir()?;
     let churn = scenario::build("churn.c", &["-O2".into()], directory.path())?;
     let sleeper = Spawned::new(Command::new("sleep").arg("86400"))?;
-    // A VM has no perf.
+    // perf is not installed in the test VMs.
     let has_perf = Tool::PerfFp.command().arg("--version").output().is_ok();
     let tools = &[Tool::Ebprof, Tool::PerfFp][..1 + usize::from(has_perf)];
     let job = Job {
@@ -53,7 +53,7 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
             let recorder = record(tool, job)?;
             let beside = rates(&churn)?;
             kill_process(Pid::from_child(&recorder.child), Signal::INT)?;
-            recorder.charge(&mut Cost::default())?;
+            recorder.wait_and_measure(&mut Cost::default())?;
             sleep(SETTLE);
             let after = rates(&churn)?;
             measured.push([std::mem::replace(&mut before, after), beside, after]);
@@ -72,7 +72,7 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns once it samples.
+/// Starts `tool`, and returns once it is sampling.
 fn record(tool: Tool, job: Job<'_>) -> anyhow::Result<Spawned> {
     let mut command = tool.record(job);
     command.stdout(Stdio::null()).stderr(Stdio::null());
@@ -82,7 +82,7 @@ fn record(tool: Tool, job: Job<'_>) -> anyhow::Result<Spawned> {
     Ok(recorder)
 }
 
-/// Operations a second.
+/// Measures how often each operation runs in a second.
 fn rates(churn: &Path) -> anyhow::Result<Rates> {
     let mut rates = Rates::default();
     for (rate, (_, argument)) in rates.iter_mut().zip(OPERATIONS) {

@@ -64,11 +64,11 @@ const ROWS: [Row; 7] = [
     row("samples", 0, |cost| cost.samples),
 ];
 
-/// It gets the number of runs.
-type Part = fn(u16) -> anyhow::Result<()>;
+/// A benchmark, which is called with the number of runs.
+type Benchmark = fn(u16) -> anyhow::Result<()>;
 
-/// What no scenario file can describe.
-const PARTS: [(&str, Part); 6] = [
+/// The benchmarks that are written in Rust, because a scenario file cannot describe them.
+const BENCHMARKS: [(&str, Benchmark); 6] = [
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
@@ -92,7 +92,7 @@ fn main() -> anyhow::Result<()> {
     } else {
         args.scenarios.clone()
     };
-    names.retain(|name| PARTS.iter().all(|(part, _)| part != name));
+    names.retain(|name| BENCHMARKS.iter().all(|(part, _)| part != name));
     let scenarios = names
         .into_iter()
         .map(Scenario::load)
@@ -100,7 +100,7 @@ fn main() -> anyhow::Result<()> {
     let kernel = rustix::system::uname();
     let cpus = std::thread::available_parallelism()?;
     println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
-    // This part needs no peer, and so can run in a VM that has none.
+    // The bystander benchmark needs no other profiler, so it can run in a VM that has none.
     let tools_used = if args.scenarios == [bystander::NAME] {
         1
     } else {
@@ -119,7 +119,7 @@ fn main() -> anyhow::Result<()> {
         print_table(&compare(scenario, args.runs)?, tools(scenario));
     }
     let wants = |part| args.scenarios.is_empty() || args.scenarios.iter().any(|name| name == part);
-    for (name, run) in PARTS {
+    for (name, run) in BENCHMARKS {
         if wants(name) {
             run(args.runs)?;
         }
@@ -127,7 +127,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Those that give whole stacks of the workload.
+/// The tools that can record complete stacks of the scenario's workload.
 fn tools(scenario: &Scenario) -> &'static [Tool] {
     use Tool::{Bpftrace, Ebprof, EbprofNoInline, PerfDwarf, PerfFp};
     match (&scenario.program, scenario.frame_pointers) {
@@ -137,7 +137,8 @@ fn tools(scenario: &Scenario) -> &'static [Tool] {
     }
 }
 
-/// The tools take turns, so that a change in the machine's load meets them all.
+/// Measures each tool. The tools take turns, so that a change in the machine's load affects all of
+/// them alike.
 fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<Vec<Vec<Cost>>> {
     let directory = tempfile::tempdir()?;
     let wait = || std::thread::sleep(std::time::Duration::from_secs(scenario.seconds));
@@ -160,7 +161,7 @@ fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<Vec<Vec<Cost>>> {
     Ok(costs)
 }
 
-/// The ratios are those of the first tool to each peer.
+/// Prints the costs, and the ratio of the first tool's cost to that of each other profiler.
 fn print_table(costs: &[Vec<Cost>], tools: &[Tool]) {
     let first_peer =
         tools.partition_point(|tool| matches!(tool, Tool::Ebprof | Tool::EbprofNoInline));

@@ -33,12 +33,12 @@ pub struct Cost {
     pub first_sample_ms: f64,
     pub stop_ms: f64,
     pub samples: f64,
-    /// NaN if it is not known.
+    /// The data that the kernel sent to the tool, or NaN if the tool does not report it.
     pub kb_from_kernel: f64,
     pub output: String,
 }
 
-/// A process that does not outlive the benchmark's use of it.
+/// A child process that is killed when this value is dropped.
 pub struct Spawned {
     pub child: Child,
     reaped: bool,
@@ -53,13 +53,13 @@ impl Spawned {
         })
     }
 
-    /// Waits for the end, and adds what the process used to `cost`.
-    pub fn charge(mut self, cost: &mut Cost) -> anyhow::Result<()> {
+    /// Waits for the process to exit, and adds its CPU time and peak memory to `cost`.
+    pub fn wait_and_measure(mut self, cost: &mut Cost) -> anyhow::Result<()> {
         let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         waitid(WaitId::Pid(Pid::from_child(&self.child)), ended)?;
         let used = self.child.try_wait4()?.context("it has not ended")?;
         self.reaped = true;
-        // perf ends by the signal that stopped it.
+        // perf exits by raising the signal that stopped it, which is not a failure.
         let status = used.status;
         let interrupted = status.signal() == Some(Signal::INT.as_raw());
         ensure!(status.success() || interrupted, "{status}");
@@ -88,8 +88,8 @@ pub struct Job<'a> {
     pub program: Option<&'a str>,
 }
 
-/// The milliseconds from the tool's start to its first sample, read off a workload whose name is
-/// the time.
+/// Measures the milliseconds from the tool's start to its first sample. The workload keeps renaming
+/// itself to the current time, so the earliest name in the output tells when that sample was taken.
 pub fn first_sample_ms(tool: Tool, job: Job<'_>) -> anyhow::Result<f64> {
     let workload = scenario::start("clock_name.c", &["-O2".into()], &[], job.directory)?;
     let program = job.program.map(|text| text.replace("@[", "@[comm, "));
@@ -111,7 +111,7 @@ pub fn run(tool: Tool, job: Job<'_>, during: impl FnOnce()) -> anyhow::Result<Co
     watch(tool, job, |_| during())
 }
 
-/// The same; `during` gets the tool's PID.
+/// Like [`run`], but passes the tool's PID to `during`.
 pub fn watch(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result<Cost> {
     attempt(tool, job, during).with_context(|| {
         let stderr = fs::read_to_string(job.directory.join("stderr")).unwrap_or_default();
@@ -137,9 +137,9 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
     };
     let stop = Instant::now();
     interrupt(tool, &recorder.child)?;
-    recorder.charge(&mut cost)?;
+    recorder.wait_and_measure(&mut cost)?;
     if let Some(report) = tool.report() {
-        spawn(report)?.charge(&mut cost)?;
+        spawn(report)?.wait_and_measure(&mut cost)?;
     }
     cost.stop_ms = stop.elapsed().as_secs_f64() * 1000.0;
     cost.output = String::from_utf8_lossy(&fs::read(&stdout)?).into_owned();
@@ -160,7 +160,8 @@ pub fn await_perf_event(recorder: &mut Spawned) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// bpftrace can miss the signal, and then waits for ever.
+/// Stops the tool with SIGINT. bpftrace can miss the signal, so it is sent again until bpftrace
+/// exits.
 fn interrupt(tool: Tool, child: &Child) -> anyhow::Result<()> {
     let pid = Pid::from_child(child);
     let process = pidfd_open(pid, PidfdFlags::empty())?;
@@ -183,7 +184,7 @@ fn has_perf_event(pid: u32) -> bool {
     targets.any(|target| target.as_os_str() == "anon_inode:[perf_event]")
 }
 
-/// Kernel memory, which the resident size shows only in part.
+/// The kernel memory of the process's BPF maps. The resident size includes only the mapped ones.
 fn bpf_map_bytes(pid: u32) -> u64 {
     let by_id: std::collections::HashMap<_, _> = descriptors(pid, "fdinfo")
         .filter_map(|path| fs::read_to_string(path).ok())
@@ -192,7 +193,8 @@ fn bpf_map_bytes(pid: u32) -> u64 {
     by_id.values().sum()
 }
 
-/// The nanoseconds and the runs of the process's busiest BPF program for perf events.
+/// The total run time in nanoseconds, and the run count, of the process's busiest perf event
+/// program.
 pub fn sampling_program_use(pid: u32) -> Option<(u64, u64)> {
     const PERF_EVENT: u64 = 7;
     descriptors(pid, "fdinfo")

@@ -1,6 +1,6 @@
-//! ebprof and py-spy on a real Python application: pylint, checking the standard library.
+//! Compares ebprof and py-spy on a real Python application: pylint, checking the standard library.
 //!
-//! Both watch the same process at the same time, as what is hot changes while it runs.
+//! Both profile the same process at the same time, because the hot functions change while it runs.
 
 use std::collections::HashMap;
 use std::fs;
@@ -16,18 +16,18 @@ use crate::table::{self, Spread};
 use crate::tool::Tool;
 
 pub const NAME: &str = "python";
-/// `scripts/bench` fills this virtual environment.
+/// The programs of the virtual environment that `scripts/bench` creates.
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/peers/python/bin");
 const FREQUENCY_HZ: &str = "100";
 const SECONDS: &str = "20";
 const HOTTEST: usize = 10;
 
-/// Samples by the innermost Python function.
-type Leaves = HashMap<String, u64>;
+/// The number of samples for each innermost Python function.
+type LeafCounts = HashMap<String, u64>;
 
 pub fn run(runs: u16) -> anyhow::Result<()> {
     println!("\n{NAME}: pylint; {SECONDS} s at {FREQUENCY_HZ} Hz; medians of {runs} runs\n");
-    let (mut costs, mut leaves) = ([vec![], vec![]], [Leaves::new(), Leaves::new()]);
+    let (mut costs, mut leaves) = ([vec![], vec![]], [LeafCounts::new(), LeafCounts::new()]);
     for _ in 0..runs {
         for (tool, mut cost) in profile()?.into_iter().enumerate() {
             cost.samples = add_leaves(&cost.output, &mut leaves[tool]) as f64;
@@ -61,7 +61,7 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// ebprof's, then py-spy's.
+/// Profiles one run of pylint, and returns the cost of ebprof and then that of py-spy.
 fn profile() -> anyhow::Result<[Cost; 2]> {
     let directory = tempfile::tempdir()?;
     let mut pylint = Command::new(Path::new(PROGRAMS).join("python"));
@@ -87,15 +87,15 @@ fn profile() -> anyhow::Result<[Cost; 2]> {
     ];
     let mut costs = [Cost::default(), Cost::default()];
     for ((tool, output), cost) in tools.into_iter().zip(&mut costs) {
-        tool.charge(cost)?;
+        tool.wait_and_measure(cost)?;
         cost.output = fs::read_to_string(output).context("a tool wrote no profile")?;
     }
     ensure!(workload.child.try_wait()?.is_none(), "pylint ended early");
     Ok(costs)
 }
 
-/// Gives the number of samples.
-fn add_leaves(folded: &str, leaves: &mut Leaves) -> u64 {
+/// Adds each stack's count to its innermost Python function, and returns the number of samples.
+fn add_leaves(folded: &str, leaves: &mut LeafCounts) -> u64 {
     let mut samples = 0;
     for (stack, count) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
         let count = count.parse().unwrap_or(0);
@@ -106,7 +106,8 @@ fn add_leaves(folded: &str, leaves: &mut Leaves) -> u64 {
     samples
 }
 
-/// A Python frame without its class, which py-spy may not give, and with a short path.
+/// Reduces a Python frame to its function and a short path. The class is dropped, because py-spy
+/// does not always print it.
 fn function(frame: &str) -> Option<String> {
     if frame == "[python]" {
         return Some(frame.into());
@@ -116,7 +117,7 @@ fn function(frame: &str) -> Option<String> {
     Some(format!("{} ({file})", name.rsplit('.').next()?))
 }
 
-fn hottest(leaves: &Leaves) -> Vec<&str> {
+fn hottest(leaves: &LeafCounts) -> Vec<&str> {
     let mut names: Vec<_> = leaves.keys().map(String::as_str).collect();
     names.sort_by_key(|&name| (std::cmp::Reverse(leaves[name]), name));
     names.truncate(HOTTEST);

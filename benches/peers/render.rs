@@ -1,4 +1,4 @@
-//! What it costs to draw a large folded file, beside inferno-flamegraph.
+//! Compares ebprof and inferno-flamegraph at drawing a large folded file.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
@@ -12,18 +12,18 @@ use crate::measure::{Cost, Spawned};
 use crate::table::Spread;
 
 pub const NAME: &str = "render";
-/// Where scripts/bench installs it.
+/// The path at which `scripts/bench` installs inferno.
 const INFERNO: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/target/peers/bin/inferno-flamegraph"
 );
 const DEPTH: u32 = 32;
 
-/// Gives the function at a depth of the stack on a line.
+/// Chooses the function at `depth` of the stack on `line` of the generated file.
 type Shape = fn(line: u64, depth: u32) -> u64;
 
 const SHAPES: [(&str, Shape); 3] = [
-    // A binary tree on a common trunk, in order.
+    // The stacks share their outer frames and then branch as a binary tree, in sorted order.
     ("shared prefixes", |line, depth| {
         u64::from(depth) * 2 + (line >> (DEPTH - 1 - depth) & 1)
     }),
@@ -70,8 +70,8 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns the total of the counts. It holds no more than a line, since a child's peak memory
-/// starts from its parent's.
+/// Writes a folded file, and returns the total of its counts. Only one line is in memory at a time,
+/// because a child's peak memory starts from its parent's.
 fn generate(path: &Path, shape: Shape, bytes: usize) -> anyhow::Result<u64> {
     let mut file = BufWriter::new(File::create(path)?);
     let (mut written, mut total, mut line) = (0, 0, 0);
@@ -91,13 +91,13 @@ fn generate(path: &Path, shape: Shape, bytes: usize) -> anyhow::Result<u64> {
     Ok(total)
 }
 
-/// `stop_ms` is the time from start to exit.
+/// Draws `input` with `command`. The result's `stop_ms` is the time from start to exit.
 fn draw(command: &mut Command, input: &Path, total: u64) -> anyhow::Result<Cost> {
     let output = input.with_extension("svg");
     command.arg(input).stdout(File::create(&output)?);
     let (mut cost, start) = (Cost::default(), Instant::now());
     let child = Spawned::new(command).context("run scripts/bench, which installs the peers")?;
-    child.charge(&mut cost)?;
+    child.wait_and_measure(&mut cost)?;
     cost.stop_ms = start.elapsed().as_secs_f64() * 1000.0;
 
     let expected = format!("total_samples=\"{total}\"");

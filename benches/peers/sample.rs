@@ -15,13 +15,13 @@ use crate::tool::Tool;
 
 pub const NAME: &str = "sample";
 const FREQUENCY_HZ: u32 = 999;
-/// The tool has started, and seen the stack.
+/// After this time the tool has started, and has already seen the workload's stack.
 const SETTLED_AFTER: Duration = Duration::from_millis(700);
 const WATCHED_FOR: Duration = Duration::from_secs(2);
-/// One call of `bpf_get_stackid`, and no map update.
+/// A program that calls `bpf_get_stackid` once, and updates no map.
 const ONLY_STACK_ID: &str = "profile:hz:HZ /pid == PID/ { $stack = ustack; } END { @[0] = 1; }";
 
-/// What every sampler pays: the interrupt, and a program that returns at once.
+/// A program that returns at once, to measure the timer interrupt that every sampler pays for.
 const ONLY_TIMER: &str = "profile:hz:HZ /pid == 4194305/ { @[1] = 1; } END { @[0] = 1; }";
 
 pub fn run(runs: u16) -> Result<()> {
@@ -77,7 +77,8 @@ fn start(threads: usize, directory: &Path) -> Result<(Spawned, Job<'_>)> {
     Ok((workload, job))
 }
 
-/// With a thread on each CPU, so that every run of the program walks the stack.
+/// Measures the mean run time of the BPF program. The workload has a thread on each CPU, so that
+/// every run walks its stack.
 fn microseconds_in_bpf(tool: Tool, program: Option<&str>, directory: &Path) -> Result<f64> {
     let (_workload, job) = start(std::thread::available_parallelism()?.get(), directory)?;
     let mut used = None;
@@ -92,7 +93,8 @@ fn microseconds_in_bpf(tool: Tool, program: Option<&str>, directory: &Path) -> R
     Ok(time_ns as f64 / count as f64 / 1e3)
 }
 
-/// The share of its time that the workload loses, less what it loses anyway.
+/// Measures the share of its time that the workload loses while profiled, less what it loses
+/// without a profiler.
 fn slowdown_percent(tool: Tool, program: Option<&str>, directory: &Path) -> Result<f64> {
     let (mut workload, job) = start(1, directory)?;
     let mut stdin = workload.child.stdin.take().context("no stdin")?;

@@ -9,10 +9,10 @@ use crate::{scenario, whole};
 
 pub const NAME: &str = "scaling";
 
-/// A script and its rate, for an amount.
+/// Returns the shell script and the sampling rate for a given size of the workload.
 type Case = fn(u32) -> (String, u32);
 
-/// Each has its smaller amount.
+/// Each case has its smaller size, the unit of that size, and its script.
 const CASES: [(u32, &str, Case); 3] = [
     (3, "seconds", |n| (format!("../shares {n}"), 999)),
     (100, "processes", |n| {

@@ -17,7 +17,7 @@ pub struct Scenario {
     #[serde(skip)]
     pub name: String,
     pub description: String,
-    /// A source in `fixtures/workloads`. The program prints a line when it is at work, and runs
+    /// A source file in `fixtures/workloads`. The program prints a line once it is busy, and runs
     /// until it is killed.
     workload: String,
     flags: Vec<String>,
@@ -27,7 +27,7 @@ pub struct Scenario {
     pub seconds: u64,
     /// Whether perf gets whole stacks without DWARF.
     pub frame_pointers: bool,
-    /// For ebprof and bpftrace to run, with `HZ` and `PID` filled in.
+    /// A bpftrace program for ebprof and bpftrace to run. `HZ` and `PID` in it are replaced.
     pub program: Option<String>,
 }
 
@@ -57,7 +57,7 @@ impl Scenario {
 pub fn build(workload: &str, flags: &[String], directory: &Path) -> anyhow::Result<PathBuf> {
     let source = Path::new(ROOT).join("fixtures/workloads").join(workload);
     let program = directory.join(workload).with_extension("");
-    // A VM has no compiler.
+    // The test VMs have no compiler, so their workloads are built beforehand.
     if let Some(prebuilt) = std::env::var_os("EBPROF_TEST_PREBUILT") {
         return Ok(Path::new(&prebuilt).join(format!("{workload} {}", flags.join(" "))));
     }
@@ -72,7 +72,7 @@ pub fn build(workload: &str, flags: &[String], directory: &Path) -> anyhow::Resu
     Ok(program)
 }
 
-/// Builds a workload in `directory`, and returns once it is at work.
+/// Builds a workload in `directory` and starts it. Returns once it is busy.
 pub fn start(
     workload: &str,
     flags: &[String],

@@ -24,17 +24,17 @@ pub const COST_NAME: &str = "agent-cost";
 
 const ROWS: u32 = 10;
 const JOBS_PER_SECOND: u32 = 9;
-/// Longer than a period at 99 Hz, so that most jobs are sampled.
+/// This is longer than a period at 99 Hz, so that most jobs are sampled.
 const JOB_CPU_SECONDS: &str = "0.012";
 const BINARIES_AT_ONCE: usize = 500;
 /// One job in this many replaces its binary first.
 const RENEWAL_ODDS: u32 = 6;
-/// In the workload's function name, and as its build ID.
+/// The text that the workload has as its function name and as its build ID. Each copy replaces it.
 const MARK: &str = "job_00000000";
 const BUILDS: [&[&str]; 4] = [&["-g"], &[], &["-g", "-static"], &["-g", "-no-pie"]];
 
 const WARM_UP: Duration = Duration::from_secs(20);
-/// A whole number of the agent's intervals.
+/// This is a multiple of the agent's interval.
 const MEASURED: Duration = Duration::from_secs(60);
 
 /// Runs the part `name` in a copy of this program that is the first process of a new namespace.
@@ -53,7 +53,7 @@ pub fn run(name: &str, minutes: f64) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// With its defaults, pushing to a server on loopback.
+/// An agent with default settings that pushes to a mock server on loopback.
 struct Agent {
     spawned: Spawned,
     process: Process,
@@ -74,7 +74,7 @@ impl Agent {
         })
     }
 
-    /// Now, and at the peak so far.
+    /// Returns the current and the peak resident memory.
     fn resident_mb(&self) -> anyhow::Result<[f64; 2]> {
         let status = self.process.status()?;
         let (now, peak) = status.vmrss.zip(status.vmhwm).context("the agent ended")?;
@@ -89,7 +89,7 @@ impl Agent {
     /// Ends the agent, and prints what the server holds.
     fn stop(self) -> anyhow::Result<Pyroscope> {
         kill_process(Pid::from_child(&self.spawned.child), Signal::TERM)?;
-        self.spawned.charge(&mut Cost::default())?;
+        self.spawned.wait_and_measure(&mut Cost::default())?;
         let (mut all, mut lost, mut truncated) = (0, 0, 0);
         for profile in self.server.profiles() {
             for (frames, nanoseconds) in profile.stacks {
@@ -110,14 +110,15 @@ fn seconds(ticks: u64) -> f64 {
     ticks as f64 / procfs::ticks_per_second() as f64
 }
 
-/// Makes binaries that differ in file name, function name and build ID, without a compiler run each.
-struct Mint<'a> {
+/// Makes binaries that differ in file name, function name and build ID, by patching a template
+/// instead of running the compiler for each.
+struct BinaryFactory<'a> {
     directory: &'a Path,
     templates: Vec<Vec<u8>>,
     made: usize,
 }
 
-impl<'a> Mint<'a> {
+impl<'a> BinaryFactory<'a> {
     fn new(directory: &'a Path) -> anyhow::Result<Self> {
         let id: String = MARK.bytes().map(|byte| format!("{byte:02x}")).collect();
         let id = format!("-Wl,--build-id=0x{id}");
@@ -155,7 +156,7 @@ impl<'a> Mint<'a> {
 
 fn soak(length: Duration) -> anyhow::Result<()> {
     let directory = tempfile::tempdir()?;
-    let mut mint = Mint::new(directory.path())?;
+    let mut factory = BinaryFactory::new(directory.path())?;
     let mut binaries: Vec<Option<PathBuf>> = vec![None; BINARIES_AT_ONCE];
     let mut random = fastrand::Rng::with_seed(1);
     let jobs_cpu_seconds = || {
@@ -177,7 +178,7 @@ fn soak(length: Duration) -> anyhow::Result<()> {
             if let Some(old) = slot.take_if(|_| random.u32(..RENEWAL_ODDS) == 0) {
                 fs::remove_file(old)?;
             }
-            let path = slot.take().map_or_else(|| mint.make(), Ok)?;
+            let path = slot.take().map_or_else(|| factory.make(), Ok)?;
             let status = Command::new(&path).arg(JOB_CPU_SECONDS).status()?;
             ensure!(status.success(), "{}: {status}", path.display());
             *slot = Some(path);
@@ -187,7 +188,7 @@ fn soak(length: Duration) -> anyhow::Result<()> {
         println!(
             "| {:.1} | {jobs} | {} | {now:.1} | {peak:.1} | {} |",
             start.elapsed().as_secs_f64() / 60.0,
-            mint.made,
+            factory.made,
             agent.process.fd_count()?
         );
     }
@@ -202,7 +203,8 @@ fn soak(length: Duration) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A binary's function has the binary's name, so a name from another binary shows.
+/// Prints how many jobs were named correctly. Each binary's function has the binary's own name, so
+/// a name that was taken from another binary is noticed.
 fn report_jobs(server: &Pyroscope) {
     let (mut named, mut stored_ns, mut misnamed) = (BTreeSet::new(), 0, 0);
     for profile in server.profiles() {

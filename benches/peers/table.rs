@@ -1,6 +1,6 @@
 //! Prints figures in Markdown, for the docs.
 
-/// The least, the median and the most of some runs.
+/// The minimum, the median and the maximum of several runs.
 #[derive(Clone, Copy)]
 pub struct Spread {
     least: f64,
@@ -32,7 +32,7 @@ impl Spread {
         }
     }
 
-    /// Of the medians.
+    /// Formats the ratio of the two medians.
     pub fn ratio(self, other: Self) -> String {
         match self.median / other.median {
             ratio if !ratio.is_finite() => "-".to_owned(),

@@ -10,7 +10,7 @@ const PROGRAM: &str = "profile:hz:HZ /pid == PID/ { @[kstack, ustack, comm] = co
 #[derive(Clone, Copy)]
 pub enum Tool {
     Ebprof,
-    /// Names what the peers name.
+    /// ebprof without inlined frames, which the other profilers do not resolve either.
     EbprofNoInline,
     Bpftrace,
     PerfFp,
@@ -56,7 +56,8 @@ impl Tool {
                 .args(["-e", &program]),
             Self::PerfFp | Self::PerfDwarf => command
                 .args(["record", "-e", "cpu-clock", "-F", &hz, "-p", &pid])
-                // Otherwise it copies binaries to ~/.debug, and spends up to a second in leaving.
+                // Without these options perf copies binaries to ~/.debug, and takes up to a second
+                // to exit.
                 .args(["--no-bpf-event", "-B", "-N", "-o", "perf.data"])
                 .args([
                     "--call-graph",
@@ -70,15 +71,16 @@ impl Tool {
         command
     }
 
-    /// Prints the stacks, if recording did not.
+    /// The command that prints the stacks, for a tool that does not print them when it records.
     pub fn report(self) -> Option<Command> {
         let mut command = matches!(self, Self::PerfFp | Self::PerfDwarf).then(|| self.command())?;
-        // Its search for inlined functions takes minutes in a large library.
+        // perf's search for inlined functions takes minutes in a large library.
         command.args(["script", "--no-inline", "-i", "perf.data"]);
         Some(command)
     }
 
-    /// What the kernel gave the tool, by the files that it has left. bpftrace does not say.
+    /// The bytes that the kernel sent to the tool, read from the files that the tool wrote.
+    /// bpftrace does not report this.
     pub fn bytes_from_kernel(self, directory: &Path) -> Option<u64> {
         match self {
             Self::Ebprof | Self::EbprofNoInline => {

@@ -76,7 +76,7 @@ pub fn run() -> anyhow::Result<()> {
     for ((name, script), is_steady) in programs {
         let (mut cells, mut ours) = (Vec::new(), Vec::new());
         for tool in Tool::ALL {
-            // It neither follows children nor names a process that has exited.
+            // bpftrace neither follows children nor symbolizes a process that has exited.
             if matches!(tool, Tool::Bpftrace) && !is_steady {
                 cells.push("-".to_owned());
                 continue;
@@ -104,7 +104,8 @@ pub fn profile(
     frequency_hz: u32,
     directory: &Path,
 ) -> anyhow::Result<Cost> {
-    // A build waits for the tool before it starts, and for its end afterwards.
+    // A build waits for a line on stdin before it starts, and stays alive afterwards until the tool
+    // has stopped.
     let script = match is_steady {
         true => format!("exec >/dev/null; {script}"),
         false => format!("read _; ({script}) >/dev/null && exec >&- && read _"),
@@ -150,7 +151,7 @@ fn percent_whole(tool: Tool, output: &str) -> f64 {
     100.0 * whole as f64 / all as f64
 }
 
-/// From the first sample on.
+/// The share of all samples that BPF unwound without handing the stack over to user space.
 fn percent_in_bpf(directory: &Path) -> anyhow::Result<f64> {
     let stats: serde_json::Value =
         serde_json::from_slice(&std::fs::read(directory.join("stats.json"))?)?;

@@ -33,7 +33,7 @@ impl Group {
         self.directory.to_str().unwrap()
     }
 
-    /// For a group in the v2 hierarchy.
+    /// Returns the group's CPU time. The group must be in the v2 hierarchy.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = fs::read_to_string(self.directory.join("cpu.stat")).unwrap();
         let usage_us = stat
@@ -42,7 +42,8 @@ impl Group {
         usage_us.unwrap().parse::<f64>().unwrap() / 1e6
     }
 
-    /// A shell that runs the command that is added to it in `inner`.
+    /// Returns a shell that moves itself into `inner`, and then runs the arguments that are added
+    /// to it.
     pub fn shell(&self) -> Command {
         let mut shell = Command::new("sh");
         shell.args([
@@ -61,7 +62,7 @@ impl Drop for Group {
     }
 }
 
-/// The v2 hierarchy, and on a hybrid host a v1 one.
+/// Returns the mount point of the v2 hierarchy, and on a hybrid host also that of a v1 hierarchy.
 fn hierarchies() -> Vec<PathBuf> {
     let mounts = procfs::process::Process::myself()
         .unwrap()

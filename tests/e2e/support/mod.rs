@@ -10,7 +10,8 @@ pub mod workload;
 
 use std::process::{Command, Output};
 
-/// The binary under test, deaf to the Pyroscope and proxy settings of whoever runs the tests.
+/// Returns a command for the binary under test, without the Pyroscope, proxy and other settings
+/// from the environment.
 pub fn ebprof() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ebprof"));
     for (name, _) in std::env::vars_os() {

@@ -36,7 +36,8 @@ impl std::fmt::Display for Recorded {
 pub struct Recording {
     child: Child,
     stats: NamedTempFile,
-    /// Checked, because the fallback would hide a BPF program that does not load.
+    /// The sampler that must be in use. It is checked because the fallback would hide a BPF program
+    /// that fails to load.
     sampler: &'static str,
 }
 
@@ -50,7 +51,7 @@ impl Recording {
         Self::spawn("bpf", 0, command, arguments)
     }
 
-    /// The same, for a `command` that runs as the user `uid` and cannot use BPF.
+    /// Like [`Self::start_with`], for a `command` that runs as the user `uid` and cannot use BPF.
     pub fn start_fallback(uid: u32, command: Command, arguments: &[impl AsRef<OsStr>]) -> Self {
         Self::spawn("perf", uid, command, arguments)
     }
@@ -102,13 +103,14 @@ impl Recording {
         self.child.id()
     }
 
-    /// Turns a hang into a failure.
+    /// Waits for ebprof to exit, and fails the test if it hangs.
     #[track_caller]
     pub fn await_exit(&mut self) {
         eventually("ebprof ends", || self.child.try_wait().unwrap().is_some());
     }
 
-    /// For a recording whose status is that of a command that a signal has ended.
+    /// Returns ebprof's output without checking it, for a recording whose COMMAND was killed by a
+    /// signal.
     pub fn end(self) -> Output {
         self.child.wait_with_output().unwrap()
     }

@@ -13,7 +13,7 @@ use super::folded::Folded;
 use super::workload::{self, Running};
 use super::{ebprof, text};
 
-/// `nobody`, and its group.
+/// The user ID and the group ID of `nobody`.
 pub const NOBODY: u32 = 65534;
 
 pub struct Scene {
@@ -21,7 +21,7 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// A directory that every user may enter.
+    /// Creates a directory that every user may enter.
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o755)).unwrap();
@@ -57,7 +57,8 @@ impl Scene {
         Running::start(&mut Command::new(self.shares()))
     }
 
-    /// ebprof with `arguments`, split at spaces. Files that it names itself land here.
+    /// Returns a command for ebprof with `arguments`, split at spaces. Its working directory and
+    /// its temporary directory are this directory.
     pub fn ebprof(&self, arguments: &str) -> Command {
         let mut command = ebprof();
         command.args(arguments.split_whitespace());
@@ -68,7 +69,7 @@ impl Scene {
         command
     }
 
-    /// The same, as sudo would run it for [`NOBODY`].
+    /// Like [`Self::ebprof`], with the environment that sudo would give it for [`NOBODY`].
     pub fn ebprof_under_sudo(&self, arguments: &str) -> Command {
         let mut command = self.ebprof(arguments);
         command.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, NOBODY.to_string())));
@@ -113,7 +114,8 @@ pub fn let_it_sample(profiler: &Child, target: &Running) {
     eventually("the target runs", || ticks() >= enough);
 }
 
-/// Without a limit, a recording that failed to stop would pass once its target had run out.
+/// Waits for ebprof to exit, with a time limit. Without the limit, a recording that failed to stop
+/// would pass once its target had exited.
 #[track_caller]
 pub fn await_end(mut profiler: Child) -> Output {
     eventually("ebprof ends", || profiler.try_wait().unwrap().is_some());

@@ -1,7 +1,8 @@
-//! The time that a hypervisor takes from this machine.
+//! Measures steal time, which is the time that a hypervisor takes from this machine.
 //!
-//! The sampling clock runs through it, but the scheduler leaves it out of a process's CPU time. So
-//! the right number of samples lies between that of the CPU time, and that with the stolen time.
+//! The sampling clock keeps running during steal time, but the scheduler does not count it as a
+//! process's CPU time. So a correct number of samples corresponds to at least the CPU time, and at
+//! most the CPU time plus the steal time.
 
 use procfs::{CurrentSI, KernelStats};
 
@@ -17,7 +18,7 @@ impl Steal {
         Self(stolen_seconds())
     }
 
-    /// `measured`, less as much of its excess over `expected` as was stolen since the start.
+    /// Reduces `measured` towards `expected`, by at most the steal time since the start.
     pub fn discount(&self, measured: f64, expected: f64, units_per_second: f64) -> f64 {
         let stolen = (stolen_seconds() - self.0) * units_per_second;
         measured - (measured - expected).clamp(0.0, stolen.max(0.0))

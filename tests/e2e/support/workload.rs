@@ -16,7 +16,7 @@ pub fn source(name: &str) -> PathBuf {
 /// extension calls for.
 #[track_caller]
 pub fn build(name: &str, output: &Path, flags: &[&str]) -> PathBuf {
-    // A VM has no compiler.
+    // The test VMs have no compiler, so their workloads are built beforehand.
     if let Some(directory) = std::env::var_os("EBPROF_TEST_PREBUILT") {
         let prebuilt = Path::new(&directory).join([&[name], flags].concat().join(" "));
         succeed(Command::new("cp").arg(prebuilt).arg(output));
@@ -60,7 +60,7 @@ impl Built {
 pub struct Running(pub Child);
 
 impl Running {
-    /// Starts `command`, and waits for its first line of output, which says that it is at work.
+    /// Starts `command`, and waits for its first line of output, which it prints once it is busy.
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
         let mut running = Self(

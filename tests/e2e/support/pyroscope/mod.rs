@@ -19,13 +19,13 @@ use store::{Refusal, Store};
 /// What to do with one request.
 #[derive(Clone, Copy)]
 pub enum Reply {
-    /// What Pyroscope does.
+    /// Answer as Pyroscope would.
     Normal,
     /// Pyroscope's JSON error, with this status and message.
     Error(u16, &'static str),
     Html(u16),
     Redirect,
-    /// No answer, until the client hangs up.
+    /// Send no response until the client disconnects.
     Stall,
     StoreAndHangUp,
 }
@@ -34,7 +34,7 @@ pub enum Reply {
 pub struct Setup {
     /// The path before the endpoint, such as `/pyroscope`.
     pub prefix: &'static str,
-    /// Headers, by lower-case name, without which the answer is 401.
+    /// The headers that a request must have, by lower-case name. Without them the response is 401.
     pub demands: Vec<(&'static str, &'static str)>,
     /// The replies to the first requests. The last one repeats.
     pub script: VecDeque<Reply>,
@@ -113,7 +113,8 @@ impl Pyroscope {
         self.state.lock().requests.clone()
     }
 
-    /// What was stored. Fails the test if any profile broke a rule, even if a retry then passed.
+    /// Returns the stored profiles. Fails the test if any profile was invalid, even if a retry then
+    /// succeeded.
     #[track_caller]
     pub fn profiles(&self) -> Vec<Stored> {
         let state = self.state.lock();
@@ -121,7 +122,7 @@ impl Pyroscope {
         state.store.profiles.clone()
     }
 
-    /// Nanoseconds by stack, written `root;leaf`, over all profiles.
+    /// Returns the nanoseconds of each stack, written `root;leaf`, summed over all profiles.
     #[track_caller]
     pub fn stacks(&self) -> BTreeMap<String, u64> {
         let mut sums = BTreeMap::new();

@@ -29,7 +29,7 @@ impl RealServer {
         })
     }
 
-    /// A name under which the server holds nothing yet.
+    /// Returns a service name under which the server has no data yet.
     pub fn fresh_service(&self) -> String {
         format!("ebprof-test-{:016x}", fastrand::u64(..))
     }
@@ -45,7 +45,7 @@ impl RealServer {
         )
     }
 
-    /// The same for any type of profile.
+    /// Like [`Self::poll`], but for any profile type.
     #[track_caller]
     pub fn poll_type(
         &self,
@@ -96,7 +96,8 @@ pub fn post(url: &str, content_type: &str, body: &[u8]) -> (u16, String) {
     (answer.status().as_u16(), text)
 }
 
-/// Each node of a level is four numbers: its gap from the node before, total, self and name.
+/// Converts a flame graph to stacks. Each node of a level is four numbers: its gap from the
+/// previous node, its total, its self value and the index of its name.
 fn unfold(graph: &Value) -> Stacks {
     let mut stacks = Stacks::new();
     // Where each node of the level above ends, and its path.

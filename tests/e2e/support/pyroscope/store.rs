@@ -1,7 +1,8 @@
-//! Checks and stores pushed profiles by Pyroscope's default rules, in Pyroscope's order.
+//! Validates and stores pushed profiles, with Pyroscope's default limits and in the same order as
+//! Pyroscope.
 //!
-//! It also refuses what the real server would accept and then cut, drop or misfile in silence.
-//! An identical retry counts once, as on v1 storage, and on v2 storage after compaction.
+//! It also refuses what the real server would accept but then silently truncate, drop or misfile.
+//! An identical retry counts once, as it does on v1 storage, and on v2 storage after compaction.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
@@ -25,7 +26,7 @@ pub struct Stored {
     pub time_ns: u64,
     pub duration_ns: u64,
     pub period_ns: u64,
-    /// Root first, with values in the type's unit.
+    /// The stacks, root first, with values in the type's unit.
     pub stacks: Vec<(Vec<String>, u64)>,
     /// The pprof file as it came.
     pub raw: Vec<u8>,
@@ -58,7 +59,7 @@ impl Store {
         }
     }
 
-    /// Each profile of a request is tried by itself.
+    /// Handles a push request. Each profile in it is validated and stored independently.
     pub fn push(&mut self, body: &[u8]) -> Result<(), Refusal> {
         let series = Message::parse(body).and_then(|request| request.messages(1));
         let mut results = Vec::new();
@@ -176,7 +177,7 @@ fn type_id(profile: &Message, labels: &BTreeMap<String, String>) -> Result<Strin
     require(is_sound, "unexpected type").map(|()| id)
 }
 
-/// The messages of `field` by their ids, each as what `read` makes of it.
+/// Decodes each message of `field` with `read`, and returns the results by ID.
 fn table<T>(
     profile: &Message,
     field: u64,

@@ -20,7 +20,8 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 impl<'a> Message<'a> {
-    /// Neither pprof nor the Push API has fixed-width fields.
+    /// Parses a message. Fixed-width fields are refused, because neither pprof nor the Push API has
+    /// any.
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Vec::new();
         while !bytes.is_empty() {

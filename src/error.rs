@@ -1,6 +1,6 @@
 //! Attaches a remedy to an error, and prints both.
 //!
-//! Errors are `anyhow` chains that read from what failed down to its cause. A remedy rides in
+//! Errors are `anyhow` chains that read from what failed down to its cause. A remedy is stored in
 //! the chain too, and is printed on a `help:` line of its own.
 
 use std::fmt;
@@ -46,9 +46,10 @@ impl<T, E: Into<anyhow::Error>> Help<T> for Result<T, E> {
     }
 }
 
-/// The outermost remedy in the chain, unless descriptors ran out, which can make any step fail.
+/// Returns the outermost remedy in the chain. Running out of descriptors can make any step fail, so
+/// its remedy takes precedence.
 pub fn remedy(error: &anyhow::Error) -> Option<&str> {
-    // By its text, because libraries wrap the cause in their own types.
+    // The cause is recognized by its text, because libraries wrap it in their own error types.
     let no_descriptors = std::io::Error::from_raw_os_error(libc::EMFILE).to_string();
     if format!("{error:#}").contains(&no_descriptors) {
         return Some(MORE_DESCRIPTORS);

@@ -1,9 +1,9 @@
-//! Ranks the functions of a profile by their own weight, or by that of all they call.
+//! Ranks the functions of a profile by their self weight or by their total weight.
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use crate::format::labels::Labels;
+use crate::format::labels::FrameLabels;
 use crate::plural::counted;
 use crate::profile::Profile;
 
@@ -15,11 +15,11 @@ pub enum Order {
 
 #[derive(Clone, Debug, Default)]
 struct Row {
-    /// As folded text has it, so without control characters.
+    /// The name as folded text spells it, which has no control characters.
     name: String,
-    /// Of the stacks that end in the function.
+    /// The weight of the stacks that end in the function.
     own: u64,
-    /// Of the stacks that hold it, however often.
+    /// The weight of the stacks that contain the function. Recursion counts once.
     total: u64,
     last_stack: Option<usize>,
 }
@@ -32,7 +32,7 @@ pub struct Report {
 
 impl Report {
     pub fn new(profile: &Profile, order: Order) -> Self {
-        let mut labels = Labels::new(profile);
+        let mut labels = FrameLabels::new(profile);
         let mut rows: Vec<Row> = Vec::new();
         let weighed = profile.stacks().filter(|&(_, weight)| weight > 0);
         for (index, (frames, weight)) in weighed.enumerate() {
@@ -62,7 +62,7 @@ impl Report {
         }
     }
 
-    /// Writes the first `limit` rows, under a line that says what they are part of.
+    /// Writes a line with the totals, and then the first `limit` rows.
     pub fn write(&self, limit: usize, out: &mut dyn Write) -> io::Result<()> {
         let (total, functions) = (self.total, self.rows.len());
         let rows = counted(functions as u64, "function");

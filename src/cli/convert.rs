@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::console::say;
 use super::encoding::{Format, FormatArgs};
 use super::input::{self, InputArgs};
 use super::output::Output;
-use super::say;
 use crate::profile::Profile;
 
 #[derive(clap::Args, Debug)]
@@ -66,7 +66,8 @@ pub fn save(
     Ok(())
 }
 
-/// Says only what is known: folded text has no duration, and may have no rate.
+/// Builds a flame graph's title from what the profile knows. Folded text has no duration, and may
+/// have no rate.
 pub fn title(source: &Path, profile: &Profile) -> String {
     let mut title = match source.file_name().filter(|_| !input::is_stdin(source)) {
         Some(name) => name.display().to_string(),

@@ -1,17 +1,20 @@
-//! Gets a recording to its output, or else to a file: it cannot be made again.
+//! Writes a recording to its output. If that fails it is saved to another file, because a recording
+//! cannot be repeated.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
+use super::console::say;
 use super::output::{self, Delivery, Output, Render};
 use super::stop::Reason;
-use super::{say, sudo};
+use super::sudo;
 use crate::error::with_help;
 
-/// A reader that is being killed can still empty its pipe, so it gets time to go first: much
-/// after a Ctrl-C, which it surely got too, and little after a signal that it may not have.
+/// How long to wait for the pipe's reader to die before writing. A reader that is being killed
+/// could still consume the data and lose it. Ctrl-C certainly reached the reader too, so the wait
+/// is long. Another signal may not have, so the wait is short.
 const READER_DIES_AT_CTRL_C: Duration = Duration::from_millis(500);
 const READER_DIES_AT_SIGNAL: Duration = Duration::from_millis(100);
 
@@ -25,7 +28,8 @@ pub struct Stopped {
 impl Stopped {
     fn reader_grace(self) -> Duration {
         let grace = match self.reason {
-            // sudo relays a Ctrl-C from the terminal outside its own as an ordinary signal.
+            // sudo runs ebprof on a terminal of its own, and relays the user's Ctrl-C as an
+            // ordinary signal.
             Reason::Signal(signal) if signal.from_terminal || sudo::is_in_use() => {
                 READER_DIES_AT_CTRL_C
             }
@@ -36,7 +40,8 @@ impl Stopped {
     }
 }
 
-/// `extension` is for the file that takes the data if `output` does not.
+/// Writes the recording to `output`. If that fails, it is saved to a new file with this
+/// `extension`.
 pub fn deliver(
     output: Output,
     stopped: Stopped,

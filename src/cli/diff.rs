@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use super::console::say;
 use super::encoding::check_extension;
 use super::input::{self, InputArgs, UnitArgs};
 use super::output::Output;
-use super::say;
-use crate::analysis::diff::{self, BASE, NEW, Settings, Table, render};
+use crate::analysis::diff::{self, BASE, NEW, Settings, StackTable, render};
 use crate::error::with_help;
-use crate::format::{Reading, Source, differential, folded::Header};
+use crate::format::{ParsedProfile, Source, differential, folded::Header};
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -159,10 +159,11 @@ impl Args {
     }
 }
 
-/// Reads both sides. A file that does not say what it holds is taken to be like a folded file that
-/// does, since a stored baseline may be older than that line. Also returns what was so assumed.
-fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(Table, Vec<String>)> {
-    let mut runs: Vec<(usize, &Path, Reading)> = Vec::new();
+/// Reads both sides. A file without a header line is assumed to be of the same type as a folded
+/// file that has one, because a stored baseline may predate that line. Also returns a warning for
+/// each such assumption.
+fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTable, Vec<String>)> {
+    let mut runs: Vec<(usize, &Path, ParsedProfile)> = Vec::new();
     for side in [BASE, NEW] {
         for path in sides[side] {
             runs.push((side, path, reader.counts.read(path)?));
@@ -175,11 +176,11 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(Table, Ve
         let model = with_header.min_by_key(|run| run.0 != side);
         model.map(|run| run.2.profile.meta.clone())
     });
-    let (mut table, mut assumptions) = (Table::default(), Vec::new());
+    let (mut table, mut assumptions) = (StackTable::default(), Vec::new());
     for (
         side,
         path,
-        Reading {
+        ParsedProfile {
             mut profile,
             source,
             ..
@@ -189,7 +190,8 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(Table, Ve
         let model = models[side].clone().filter(|_| !source.states_type());
         let own = model.map(|model| std::mem::replace(&mut profile.meta, model));
         reader.override_meta(&mut profile.meta, source, path)?;
-        // The options may have said all that the model does.
+        // No warning is needed if the options already said everything that was taken from the other
+        // file.
         if let Some(mut own) = own
             && (reader.override_meta(&mut own, source, path).is_err() || own != profile.meta)
             && let Some(header) = Header::of(&profile.meta)

@@ -28,7 +28,7 @@ pub fn run() -> anyhow::Result<u8> {
     let output = Output::open(None)?;
     let checks = sampler::checks().into_iter();
     let mut needed: Vec<_> = checks.map(|check| (check.name, check.outcome)).collect();
-    // A trial would only repeat a failure above.
+    // If a check above failed, a trial recording would only report the same failure.
     if needed.iter().all(|(_, outcome)| outcome.is_ok()) {
         needed.push(("recording".into(), trial_recording()));
     }
@@ -61,7 +61,7 @@ fn entry(name: &str, outcome: &anyhow::Result<String>, if_bad: &str) -> String {
 }
 
 fn trial_recording() -> anyhow::Result<String> {
-    // The loop ends with this process, however that ends.
+    // The loop exits when this process does, even if this process is killed.
     let mut busy = Command::new("/bin/sh")
         .args(["-c", "while kill -0 $PPID; do :; done"])
         .stderr(Stdio::null())
@@ -124,7 +124,8 @@ fn kernel_symbols() -> anyhow::Result<String> {
     ))
 }
 
-/// Nearly every stack passes through libc, whose inner functions only its debug file names.
+/// Checks for libc's debug file. Nearly every stack passes through libc, and only that file names
+/// its internal functions.
 fn libc_symbols() -> anyhow::Result<String> {
     let maps = Process::myself()?.maps()?;
     let libc = maps.into_iter().find_map(|map| match map.pathname {

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::console::say;
 use super::output::Output;
-use super::say;
 use crate::error::with_help;
 use crate::format;
 use crate::profile::Profile;
@@ -39,14 +39,14 @@ impl FormatArgs {
     }
 }
 
-/// The extensions by which a name promises a format, other than a web page's.
-const TELLING_EXTENSIONS: [&str; 16] = [
+/// The file extensions that imply a format. HTML's are handled separately.
+const FORMAT_EXTENSIONS: [&str; 16] = [
     "folded", "svg", "pprof", "json", "md", "pb", "gz", "zst", "xz", "zip", "png", "jpg", "jpeg",
     "pdf", "csv", "jfr",
 ];
 
-/// Keeps a file from silently getting another format than its name says. `written` is the usual
-/// extension of what it is about to get.
+/// Warns or fails if the extension of `path` implies another format than the one that will be
+/// written. `written` is the usual extension of that format.
 pub fn check_extension(path: Option<&Path>, written: &str) -> anyhow::Result<()> {
     let Some((path, extension)) = path.and_then(|path| Some((path, path.extension()?))) else {
         return Ok(());
@@ -59,7 +59,7 @@ pub fn check_extension(path: Option<&Path>, written: &str) -> anyhow::Result<()>
         ));
     }
     let fits = extension == written || (written == "pprof" && extension == "gz");
-    if !fits && TELLING_EXTENSIONS.contains(&&*extension) {
+    if !fits && FORMAT_EXTENSIONS.contains(&&*extension) {
         say(format_args!(
             "warning: {name} gets the content of a .{written} file, not of a .{extension} file\n\
              help: --help lists what this command can write"

@@ -7,15 +7,16 @@ use std::path::Path;
 use anyhow::Context;
 use clap::builder::PossibleValue;
 
+use super::console::say;
+use super::status::ERROR;
 use super::time_range::TimeRange;
 use super::values::parse_size;
-use super::{ERROR, say};
 use crate::error::{self, Help, with_help};
-use crate::format::{self, KernelStack, Options, Prints, Reading, Source};
+use crate::format::{self, KernelStack, Options, ParsedProfile, Prints, Source};
 use crate::profile::{Meta, Profile, SampleType, Unit};
 use crate::sys::memory_limit;
 
-/// This leaves room for the program itself in a container of 2 GB.
+/// The default limit leaves room for the program itself in a container of 2 GB.
 const DEFAULT_MAX_MEMORY: u64 = 1536 << 20;
 
 /// What counts, and in what unit. Commands that also record take `-F` from their recording options.
@@ -117,7 +118,7 @@ impl InputArgs {
         Ok(profile)
     }
 
-    /// Applies the options to what an input of this `source` said of itself.
+    /// Overrides the metadata that was read from an input with what the options say.
     pub fn override_meta(
         &self,
         meta: &mut Meta,
@@ -154,9 +155,9 @@ impl InputArgs {
 }
 
 impl UnitArgs {
-    /// Reads `path`, or stdin for `-`, and prints the reader's warnings. From then on the process
-    /// keeps to the limit on memory.
-    pub fn read(&self, path: &Path) -> anyhow::Result<Reading> {
+    /// Reads `path`, or stdin for `-`, and prints the reader's warnings. It also sets the process's
+    /// memory limit, which stays in force afterwards.
+    pub fn read(&self, path: &Path) -> anyhow::Result<ParsedProfile> {
         self.limit_memory()?;
         let options = Options {
             sample_type: self.sample_type.clone(),
@@ -189,7 +190,7 @@ impl UnitArgs {
         memory_limit::set(bytes, error::render(&refusal), ERROR).context("cannot limit memory")
     }
 
-    /// One of these options, if any was given.
+    /// Returns the name of one of these options that was given, if any was.
     pub fn given(&self) -> Option<&'static str> {
         let options = [
             ("--type", self.sample_type.is_some()),
@@ -234,7 +235,7 @@ pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// What messages and titles call the input.
+/// Returns the name by which messages and titles refer to the input.
 pub fn name(path: &Path) -> String {
     if is_stdin(path) {
         "stdin".to_owned()
@@ -243,7 +244,7 @@ pub fn name(path: &Path) -> String {
     }
 }
 
-fn read(path: &Path, options: &Options) -> anyhow::Result<Reading> {
+fn read(path: &Path, options: &Options) -> anyhow::Result<ParsedProfile> {
     let name = name(path);
     if is_stdin(path) {
         if io::stdin().is_terminal() {

@@ -12,7 +12,8 @@ use crate::error::Help;
 use crate::sys::account;
 use crate::sys::child::{Child, Credentials, Held, Spec};
 
-/// The context of an error in starting the COMMAND, with timeout(1)'s status for it.
+/// The error context for a COMMAND that could not be started. It carries the exit status that
+/// timeout(1) uses for that case.
 #[derive(Debug)]
 pub struct CannotStart {
     program: OsString,
@@ -37,7 +38,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Call this before the recorder starts, whose priority and limits the COMMAND must not get.
+    /// Forks the COMMAND's process without running it. Call this before the recorder starts, so
+    /// that the COMMAND does not inherit the recorder's priority and limits.
     pub fn hold(argv: &[OsString], options: Options, stopper: &Stopper) -> anyhow::Result<Self> {
         let program = argv.first().context("the command is empty")?.clone();
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
@@ -94,7 +96,8 @@ fn become_user(user: sudo::Invoker, variables: &mut BTreeMap<OsString, OsString>
 fn explain(error: &io::Error, program: &OsString) -> (u8, String) {
     let searched = !program.as_encoded_bytes().contains(&b'/');
     let under_sudo = sudo::invoker().is_some();
-    // A search also ends in "permission denied" if it only met a directory closed to the user.
+    // A PATH search also fails with "permission denied" when the program does not exist and one of
+    // the directories is not readable.
     let path = std::env::var_os("PATH").unwrap_or_default();
     let absent = searched && !std::env::split_paths(&path).any(|dir| dir.join(program).exists());
     let program = program.display();

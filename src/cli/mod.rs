@@ -1,6 +1,7 @@
 //! Turns arguments into checked configurations, and runs the commands.
 
 mod agent;
+mod console;
 mod convert;
 mod deliver;
 mod diff;
@@ -8,8 +9,9 @@ mod doctor;
 mod encoding;
 #[cfg(test)]
 mod generated;
-pub mod input;
+mod input;
 mod launch;
+mod logger;
 mod output;
 mod progress;
 mod push;
@@ -18,6 +20,7 @@ mod report;
 mod sampling;
 mod script;
 mod server;
+mod status;
 mod stop;
 mod sudo;
 mod summary;
@@ -26,18 +29,12 @@ mod symbols;
 mod time_range;
 mod values;
 
-use std::fmt;
-use std::io::{self, IsTerminal, Write};
-
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use crate::error;
-
-/// The exit status of an error.
-const ERROR: u8 = 2;
-/// The same with a COMMAND, which may well exit with 2 itself. As in timeout(1).
-const ERROR_WITH_COMMAND: u8 = 125;
+use console::say;
+use status::{ERROR, ERROR_WITH_COMMAND};
 
 const USAGE: &str = "ebprof <COMMAND>
        ebprof [OPTIONS] -e PROGRAM [PARAMETER]...
@@ -64,6 +61,9 @@ or 0 if -d ended first; 125 if ebprof failed; 126 or 127 if it could not be star
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Log what ebprof loads, opens and sends, on stderr
+    #[arg(id = "log", long = "verbose", global = true, display_order = 900)]
+    verbose: bool,
 
     #[command(flatten)]
     script: script::Args,
@@ -87,6 +87,15 @@ impl Cli {
     }
 
     fn run(self) -> anyhow::Result<u8> {
+        if self.verbose || self.script.verbose {
+            logger::enable();
+            let kernel = rustix::system::uname();
+            let (version, release) = (
+                env!("CARGO_PKG_VERSION"),
+                kernel.release().to_string_lossy(),
+            );
+            log::debug!("ebprof {version} on Linux {release}");
+        }
         match self.command {
             Some(command) => command.run(),
             None => script::run(&self.script),
@@ -151,7 +160,8 @@ pub fn run() -> u8 {
     }
 }
 
-/// Goes by the raw arguments, because they may be what is wrong.
+/// Chooses the exit status for an error. It looks at the raw arguments, because they may have
+/// failed to parse.
 fn error_status() -> u8 {
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     match args.as_slice() {
@@ -162,16 +172,4 @@ fn error_status() -> u8 {
         }
         _ => ERROR,
     }
-}
-
-/// Prints a line on stderr. Unlike `eprintln!` it survives a closed pipe or terminal, and it
-/// passes no escape sequence.
-fn say(message: impl fmt::Display) {
-    let line = error::printable(&format!("{message}\n"));
-    let _ = io::stderr().write_all(line.as_bytes());
-}
-
-/// Whether a person at a terminal started this process, and not a program that captures it.
-fn has_terminal() -> bool {
-    io::stdin().is_terminal() || io::stderr().is_terminal()
 }

@@ -11,10 +11,10 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// A bar if the `duration` is known, else a spinner.
+    /// Shows a bar if the `duration` is known, and a spinner otherwise.
     pub fn new(duration: Option<Duration>, visible: bool) -> Self {
         let (bar, template) = match duration {
-            _ if !visible => (ProgressBar::hidden(), ""),
+            _ if !visible || super::logger::is_enabled() => (ProgressBar::hidden(), ""),
             Some(duration) => (
                 ProgressBar::new(duration.as_millis() as u64),
                 "recording [{bar:24}] {elapsed}, {wide_msg}",
@@ -32,7 +32,8 @@ impl Progress {
         }
     }
 
-    /// `samples` is left out if there are none to count, as off the CPU.
+    /// Updates the line. `samples` is `None` for an off-CPU recording, which has no count of
+    /// samples.
     pub fn show(&self, samples: Option<u64>) {
         if !self.bar.is_hidden() {
             let elapsed_ms = self.start.elapsed().as_millis() as u64;

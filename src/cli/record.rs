@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use super::console::say;
 use super::deliver::{Stopped, deliver};
 use super::encoding::{Format, FormatArgs};
 use super::launch::{self, Launch};
@@ -10,7 +11,7 @@ use super::output::{self, Output};
 use super::progress::Progress;
 use super::sampling::Sampling;
 use super::stop::{self, Reason, Stopper};
-use super::{say, summary};
+use super::summary;
 use crate::error::with_help;
 use crate::session::{Config, Recorder, Recording, Target};
 use crate::sys::child::Child;
@@ -70,7 +71,7 @@ impl Job<'_> {
         let mut command = launch.map(Launch::release).transpose()?;
         let stopped = self.wait(&stopper, &mut recorder, &output, command.as_mut());
 
-        stopper.wind_up(|| {
+        stopper.run_interruptibly(|| {
             let has_survivors = recorder.has_survivors();
             let recording = recorder.finish();
             let follows_command = matches!(config.target, Target::Command { children: true, .. });
@@ -83,7 +84,7 @@ impl Job<'_> {
             };
             let ending = (stopped, early_end);
             if let Some(command) = &command {
-                stop::pass_on(stopped.reason, command);
+                stop::forward_stop(stopped.reason, command);
             }
             self.write(recording?, &subject, &config, ending, output, stats)
         })??;
@@ -91,7 +92,7 @@ impl Job<'_> {
             return Ok(0);
         };
         output::close_stdout();
-        let status = stopper.outlast(&mut command);
+        let status = stopper.wait_for_exit(&mut command);
         Ok(match stopped.reason {
             Reason::Deadline => 0,
             _ => status,
@@ -120,7 +121,8 @@ impl Job<'_> {
         mut command: Option<&mut Child>,
     ) -> Stopped {
         let duration = self.sampling.duration;
-        // A bar would be drawn into the middle of the COMMAND's own output.
+        // The progress bar is hidden with a COMMAND, because it would be drawn into the COMMAND's
+        // own output.
         let progress = Progress::new(duration, !self.quiet && command.is_none());
         let reason = stopper.wait(duration, || {
             progress.show((!self.sampling.off_cpu).then(|| recorder.samples()));
@@ -163,8 +165,8 @@ impl Job<'_> {
                 _ => summary::warn_if_empty(&recording, config),
             }
         };
-        // After a pipe's data, the summary would overwrite a pager's screen. Before a terminal's,
-        // it would scroll away.
+        // With a pipe the summary comes first, because afterwards it would overwrite a pager's
+        // screen. On a terminal it comes last, so that it does not scroll away.
         let summary_first = output.is_pipe();
         if summary_first {
             summarize();

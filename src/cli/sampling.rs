@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ValueHint, value_parser};
 
 use super::symbols::Symbols;
-use super::values::{Pids, parse_pids};
+use super::values::{Pids, parse_duration, parse_min_block, parse_pids};
 use crate::error::printable_line;
 use crate::process::{Cgroup, find_container};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
@@ -114,7 +114,8 @@ impl Sampling {
         self.cgroup.is_some() || self.container.is_some()
     }
 
-    /// `command` is the PID of the held COMMAND, if there is one.
+    /// Builds the recording's configuration. `command` is the PID of the COMMAND, which has not
+    /// started running yet.
     pub fn config(&self, command: Option<u32>, format_has_lines: bool) -> anyhow::Result<Config> {
         let children = !self.no_children;
         let target = match command {
@@ -150,7 +151,8 @@ impl Sampling {
         })
     }
 
-    /// An option that was given and that would do nothing to a profile that is read.
+    /// Returns the name of an option that was given and applies only to a new recording, if there
+    /// is one.
     pub fn only_for_recording(&self) -> Option<&'static str> {
         let options = [
             (self.no_children, "--no-children"),
@@ -168,7 +170,8 @@ impl Sampling {
         given.next().map(|(_, name)| name).or(self.symbols.given())
     }
 
-    /// What is recorded, in words. Call it while the processes still exist.
+    /// Describes the target for a title. Call this while the processes still exist, since it reads
+    /// their names.
     pub fn subject(&self) -> String {
         const MAX_CHARS: usize = 80;
         let words = if !self.pid.is_empty() {
@@ -181,7 +184,8 @@ impl Sampling {
         } else if self.all || self.command.is_empty() {
             "the whole machine".to_owned()
         } else {
-            // A flame graph gets passed around, and arguments can hold secrets.
+            // The arguments are left out, because they can hold secrets and flame graphs get
+            // shared.
             let program = std::path::Path::new(&self.command[0]);
             let name = program.file_name().unwrap_or(program.as_os_str());
             name.display().to_string()
@@ -198,40 +202,5 @@ fn process_name(pid: u32) -> String {
     match std::fs::read(crate::process::proc_dir(pid).join("comm")) {
         Ok(name) => format!("{} (PID {pid})", String::from_utf8_lossy(&name).trim_end()),
         Err(_) => format!("PID {pid}"),
-    }
-}
-
-/// Reads `30s`, `500ms`, `2m` or a number of seconds. Zero is an error.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    duration
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "expected a time above zero, such as 30s, 500ms, 2m or 1.5".to_owned())
-}
-
-/// Like [`parse_duration`], but zero keeps every wait.
-pub fn parse_min_block(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
-        Ok(duration) => Ok(duration),
-        Err(_) => parse_duration(text).map_err(|_| "expected a time, such as 100us or 2ms".into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_duration_has_a_unit_or_is_seconds() {
-        let cases = [("30s", 30_000), ("500ms", 500), ("2m", 120_000)];
-        for (text, ms) in cases.into_iter().chain([("1.5", 1500), ("1.5s", 1500)]) {
-            assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
-        }
-        for text in ["", "0", "0s", "-1", "nan", "inf", "1e99", "soon"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
     }
 }

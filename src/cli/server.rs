@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::sampling::parse_duration;
+use super::values::parse_duration;
 use crate::error::{Help, with_help};
 use crate::http::{self, Credentials, Endpoint, Env};
 use crate::pyroscope::{Client, Config, Labels, SERVICE_LABEL};
@@ -88,7 +88,8 @@ impl ServerArgs {
         })
     }
 
-    /// Takes from `file` what these options leave open. The two kinds of credentials never mix.
+    /// Fills the unset options from `file`. If the options give Basic or Bearer credentials, the
+    /// file's credentials of the other kind are ignored.
     pub fn or(mut self, mut file: Self) -> Self {
         if self.token_file.is_some() {
             (file.auth_user, file.password_file) = (None, None);
@@ -124,7 +125,8 @@ impl ServerArgs {
         }
     }
 
-    /// Options win over the URL, the URL over the environment, and there Basic over Bearer.
+    /// Chooses the credentials. Options take precedence over the URL, and the URL over the
+    /// environment. In the environment, Basic takes precedence over Bearer.
     fn credentials(&self, endpoint: &Endpoint, env: Env) -> anyhow::Result<Option<Credentials>> {
         if let Some(path) = &self.token_file {
             return Credentials::bearer(&read_secret(path)?).map(Some);
@@ -222,7 +224,7 @@ fn read_secret(path: &Path) -> anyhow::Result<String> {
 }
 
 pub fn parse_request_timeout(text: &str) -> Result<Duration, String> {
-    // The server refuses a profile that is older.
+    // The server refuses a profile that is over an hour old, so a longer timeout is of no use.
     match parse_duration(text)? {
         timeout if timeout > Duration::from_hours(1) => Err("expected at most 1h".to_owned()),
         timeout => Ok(timeout),

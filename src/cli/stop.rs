@@ -9,16 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGXFSZ};
 
-use super::{output, say};
+use super::console::say;
+use super::output;
 use crate::sys::child::Child;
 use crate::sys::poll;
 use crate::sys::signals::{self, Mask, Received, Signals};
 use crate::sys::terminal::InterruptKey;
 
-/// How often the caller's condition and the terminal's mode are looked at.
+/// How often the caller's condition and the terminal's mode are polled.
 const TICK: Duration = Duration::from_millis(100);
-/// A pager in the same pipeline saves the terminal's mode as it starts, and restores it as it
-/// ends. The key is left alone for this long, so that it saves the true one.
+/// A pager in the same pipeline saves the terminal's mode when it starts, and restores it when it
+/// ends. ebprof waits this long before it changes the mode, so that the pager saves the original
+/// one.
 const PAGER_START: Duration = Duration::from_millis(200);
 /// sudo and timeout(1) can deliver one request twice. Signals this close count as one.
 const SAME_REQUEST: Duration = Duration::from_secs(1);
@@ -27,7 +29,7 @@ const SLOW_EXIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
-    /// Ctrl-C, taken as input: no other process saw it.
+    /// Ctrl-C was read from the terminal as a key, so no other process received a signal.
     Key,
     Signal(Received),
     Deadline,
@@ -43,19 +45,21 @@ pub struct Stopper {
 }
 
 impl Stopper {
-    /// Call this before any thread starts, so that all of them block the signals. With
-    /// `shield_reader`, Ctrl-C is kept from the rest of the pipeline where that is possible; a
-    /// COMMAND needs the terminal for itself, so do not ask for it with one.
+    /// Call this before any thread starts, so that all threads block the signals. With
+    /// `shield_reader`, Ctrl-C is kept from the rest of the pipeline where that is possible. Do not
+    /// set it with a COMMAND, which needs the terminal for itself.
     pub fn new(shield_reader: bool) -> anyhow::Result<Self> {
-        // A script's background job shares the foreground with the script, but not its keys.
-        let shield = shield_reader && super::has_terminal() && !signals::is_ignored(SIGINT);
+        // A shell script's background job is in the foreground process group, but ignores SIGINT.
+        // It must not read the script's keys.
+        let shield =
+            shield_reader && super::console::has_terminal() && !signals::is_ignored(SIGINT);
         let mut wanted = vec![SIGINT, SIGTERM, SIGCHLD];
         wanted.extend((!signals::is_ignored(SIGHUP)).then_some(SIGHUP));
         wanted.extend(shield.then_some(SIGTSTP));
         // While SIGCHLD is ignored, the kernel discards exit statuses.
         signals::reset(SIGCHLD);
         let original_mask = signals::block(&wanted);
-        // These become errors of the calls that would raise them.
+        // With these signals blocked, the calls that would raise them fail with an error instead.
         signals::block(&[SIGXFSZ]);
         if shield {
             signals::block(&[SIGTTIN, SIGTTOU]);
@@ -97,9 +101,9 @@ impl Stopper {
         }
     }
 
-    /// Gives the terminal back and runs `work`, during which a further request to stop ends the
-    /// process: output to a reader that never reads would otherwise block for good.
-    pub fn wind_up<T>(&mut self, work: impl FnOnce() -> T) -> anyhow::Result<T> {
+    /// Restores the terminal and runs `work`. Meanwhile a second request to stop ends the process,
+    /// because writing to a reader that never reads would otherwise block forever.
+    pub fn run_interruptibly<T>(&mut self, work: impl FnOnce() -> T) -> anyhow::Result<T> {
         self.key = None;
         let (finished, working) = io::pipe().context("cannot watch for signals")?;
         let start = Instant::now();
@@ -120,7 +124,7 @@ impl Stopper {
     }
 
     /// Waits for `command` to end, passing on further signals. Returns its exit status.
-    pub fn outlast(&self, command: &mut Child) -> u8 {
+    pub fn wait_for_exit(&self, command: &mut Child) -> u8 {
         let mut limit = Some(SLOW_EXIT);
         loop {
             let reason = self.wait(limit, || command.status().is_some());
@@ -132,7 +136,7 @@ impl Stopper {
                 say(format_args!("waiting for the command (PID {pid}) to exit"));
                 limit = None;
             } else {
-                pass_on(reason, command);
+                forward_stop(reason, command);
             }
         }
     }
@@ -153,10 +157,11 @@ impl Stopper {
     }
 }
 
-/// Asks `command` to end for the reason that the recording did, unless it was asked already.
-pub fn pass_on(reason: Reason, command: &Child) {
+/// Forwards the request to stop to `command`, unless the terminal has already sent it the signal.
+pub fn forward_stop(reason: Reason, command: &Child) {
     match reason {
-        // A hang-up goes to the session's leader alone.
+        // Ctrl-C reaches the whole process group, whereas a hang-up reaches only the session
+        // leader.
         Reason::Signal(signal) if signal.from_terminal && signal.number == SIGINT => {}
         Reason::Signal(signal) => command.signal(signal.number),
         Reason::Key | Reason::Deadline | Reason::Done => command.signal(SIGTERM),

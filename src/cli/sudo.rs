@@ -7,7 +7,7 @@ pub struct Invoker {
     pub gid: u32,
 }
 
-/// `None` unless ebprof is root and sudo says that another user asked for it.
+/// Returns that user, or `None` unless ebprof runs as root and sudo names another user.
 pub fn invoker() -> Option<Invoker> {
     let id = |name| {
         let id: u32 = std::env::var(name).ok()?.parse().ok()?;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::say;
+use super::console::say;
 use crate::plural::counted;
 use crate::session::{Config, Notice, Recording, Target};
 
@@ -11,7 +11,7 @@ fn seconds(recording: &Recording) -> f64 {
     duration.unwrap_or_default().as_secs_f64()
 }
 
-/// Such as "nginx (PID 412), 30.0 s at 99 Hz".
+/// Builds a title such as "nginx (PID 412), 30.0 s at 99 Hz".
 pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
     let (seconds, hz) = (seconds(recording), config.frequency_hz);
     let digits = if seconds < 0.1 { 3 } else { 1 };

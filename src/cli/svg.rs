@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, fstat};
 
+use super::console::say;
 use super::convert::{save, title};
 use super::encoding::{Format, check_extension};
 use super::input::{self, InputArgs, UnitArgs};
 use super::output::Output;
 use super::record::Job;
 use super::sampling::Sampling;
-use super::say;
 use crate::error::with_help;
 
 /// Where the graph goes when stdout is a terminal.

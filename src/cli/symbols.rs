@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueHint;
 
-use super::sampling::parse_duration;
-use super::say;
+use super::console::say;
+use super::values::parse_duration;
 use crate::error::{Help, with_help};
 use crate::symbolize::{Debuginfod, Sources};
 
@@ -21,7 +21,7 @@ pub struct Symbols {
     debug_dir: Vec<PathBuf>,
 
     /// Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]
-    // Plain text, because clap would quote a URL that it rejects, password and all.
+    // The URL is parsed later, because clap's error for an invalid value would quote its password.
     #[arg(long, value_name = "URL", num_args = 0..=1, require_equals = true,
           default_missing_value = "")]
     debuginfod: Vec<String>,
@@ -49,7 +49,7 @@ impl Symbols {
         })
     }
 
-    /// One of these options, if any was given.
+    /// Returns the name of one of these options that was given, if any was.
     pub fn given(&self) -> Option<&'static str> {
         let directory = self.debug_dir.first().map(|_| "--debug-dir");
         let server = self.debuginfod.first().map(|_| "--debuginfod");

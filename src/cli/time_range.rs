@@ -24,7 +24,8 @@ enum Bound {
 }
 
 impl TimeRange {
-    /// For a command in which either option could only select a part of the profile.
+    /// Fails if either option was given. This is for commands in which they could only select a
+    /// part of the profile.
     pub fn refuse_selection(&self) -> anyhow::Result<()> {
         match self.from.or(self.until) {
             Some(_) => Err(no_time_axis()),
@@ -91,7 +92,8 @@ fn parse_time(text: &str) -> Result<SystemTime, String> {
     })
 }
 
-/// Seconds, or by the number of digits milliseconds, microseconds or nanoseconds.
+/// Parses a Unix time in seconds. A number of 13, 16 or 19 digits is in milliseconds, microseconds
+/// or nanoseconds.
 fn unix_time(text: &str) -> Option<SystemTime> {
     let since = match (text.parse(), text.len()) {
         (Ok(count), 13) => Duration::from_millis(count),
@@ -102,7 +104,8 @@ fn unix_time(text: &str) -> Option<SystemTime> {
     SystemTime::UNIX_EPOCH.checked_add(since)
 }
 
-/// humantime reads only UTC, and `date -Iseconds` prints an offset.
+/// Parses an RFC 3339 time. The offset that `date -Iseconds` prints is handled here, because
+/// humantime reads only UTC.
 fn rfc3339(text: &str) -> Option<SystemTime> {
     let (local, offset) = text.split_at_checked(text.len().checked_sub("+00:00".len())?)?;
     let Some((hours, minutes)) = offset

@@ -1,5 +1,26 @@
 //! Parsers for the values that the options of several commands take.
 
+use std::time::Duration;
+
+/// Reads `30s`, `500ms`, `2m` or a number of seconds. Zero is an error.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "expected a time above zero, such as 30s, 500ms, 2m or 1.5".to_owned())
+}
+
+/// Like [`parse_duration`], but zero keeps every wait.
+pub fn parse_min_block(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) => Ok(duration),
+        Err(_) => parse_duration(text).map_err(|_| "expected a time, such as 100us or 2ms".into()),
+    }
+}
+
 pub fn parse_pid(text: &str) -> Result<u32, String> {
     let pid = text.trim().parse().ok().filter(|&pid: &i32| pid > 0);
     pid.map(i32::cast_unsigned)
@@ -51,6 +72,17 @@ pub fn parse_pids(text: &str) -> Result<Pids, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_has_a_unit_or_is_seconds() {
+        let cases = [("30s", 30_000), ("500ms", 500), ("2m", 120_000)];
+        for (text, ms) in cases.into_iter().chain([("1.5", 1500), ("1.5s", 1500)]) {
+            assert_eq!(parse_duration(text), Ok(Duration::from_millis(ms)));
+        }
+        for text in ["", "0", "0s", "-1", "nan", "inf", "1e99", "soon"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn pids_may_be_listed_as_any_tool_prints_them() {

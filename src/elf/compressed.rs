@@ -1,6 +1,6 @@
-//! Decompresses sections, no further than they are read.
+//! Decompresses sections lazily, only as far as they are read.
 //!
-//! The output is bounded by the input's size, so a small file cannot claim much memory.
+//! The output is limited in proportion to the input, so a small file cannot use up much memory.
 
 use std::io::{self, Cursor, Read};
 use std::num::NonZeroUsize;
@@ -9,14 +9,14 @@ use object::read::elf::CompressionHeader;
 use object::{LittleEndian as LE, elf};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
-use super::ElfAddr;
+use super::address::ElfAddr;
 use super::layout::Layout;
 use crate::sys::mapped::{Buffer, Bytes};
 
 const MAX_BYTES: usize = 1 << 30;
 /// Debug sections shrink by a factor of 2 to 20.
 const MAX_RATIO: usize = 100;
-/// That of `xz -9`.
+/// The dictionary size of `xz -9`.
 const MAX_XZ_DICTIONARY_BYTES: usize = 64 << 20;
 
 fn max_output_bytes(input: &[u8]) -> usize {
@@ -24,12 +24,19 @@ fn max_output_bytes(input: &[u8]) -> usize {
     by_ratio.clamp(1 << 20, MAX_BYTES)
 }
 
+/// A section's contents, decompressed.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub address: ElfAddr,
+    pub bytes: Bytes,
+}
+
 /// A section whose contents are produced on demand.
 pub struct LazySection {
     address: ElfAddr,
     len_bytes: usize,
     available: Bytes,
-    /// Absent once there is no more to come.
+    /// The decoder and its output buffer. This is `None` once decompression has ended.
     rest: Option<(Box<dyn Read + Send>, Buffer)>,
 }
 
@@ -65,7 +72,8 @@ impl LazySection {
         }
     }
 
-    /// The older GNU form: another name, and `ZLIB` and a big-endian length before the stream.
+    /// Finds a section in the older GNU form. Its name starts with `.zdebug_`, and its data starts
+    /// with `ZLIB` and a big-endian length.
     fn find_zdebug(layout: &Layout, name: &str) -> Option<Self> {
         let name = format!(".zdebug_{}", name.strip_prefix(".debug_")?);
         let bytes = &layout.section(&name)?.bytes;
@@ -90,7 +98,7 @@ impl LazySection {
             _ => return None,
         };
         Some(Self {
-            // A section that is loaded is never compressed.
+            // Compressed sections are never loaded into memory, so they have no address.
             address: ElfAddr(0),
             len_bytes,
             available: Bytes::default(),
@@ -106,7 +114,7 @@ impl LazySection {
         self.address
     }
 
-    /// The start of the section: at least `len_bytes` of it, unless it ends or is corrupt sooner.
+    /// Returns at least the first `len_bytes` of the section, or less if it is shorter or corrupt.
     pub fn prefix(&mut self, len_bytes: usize) -> Bytes {
         if let Some((decoder, buffer)) = &mut self.rest {
             let failed = buffer.fill(decoder, len_bytes).is_err();
@@ -122,17 +130,25 @@ impl LazySection {
         self.available.release();
     }
 
+    pub fn into_whole(mut self) -> Option<Section> {
+        Some(Section {
+            address: self.address,
+            bytes: self.whole()?,
+        })
+    }
+
     pub fn whole(&mut self) -> Option<Bytes> {
         Some(self.prefix(self.len_bytes)).filter(|bytes| bytes.len() == self.len_bytes)
     }
 }
 
-/// Linkers that compress in parallel write one Zstandard frame after another.
+/// Reads concatenated Zstandard frames, which linkers write when they compress in parallel.
 struct ZstdFrames(StreamingDecoder<Cursor<Bytes>, FrameDecoder>);
 
 impl Read for ZstdFrames {
     fn read(&mut self, output: &mut [u8]) -> io::Result<usize> {
-        // The decoder holds a second copy of whatever one call asks for.
+        // Reads are kept small, because the decoder buffers a second copy of what one call asks
+        // for.
         let len = output.len().min(1 << 17);
         loop {
             let count = self.0.read(&mut output[..len])?;

@@ -22,11 +22,13 @@ use crate::sys::reopen;
 
 /// Only the administrator can write here, so its links are followed.
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
-/// A larger file needs a build ID: checksumming it would hold up every other name.
+/// A larger debug file is used only if it has a build ID, because checksumming it would delay all
+/// other symbolization.
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 const NAME_MAX: usize = 255;
 const PATH_MAX: usize = 4096;
-/// Finds a file without opening it, so a FIFO does not block and a device is not touched.
+/// These flags locate a file without opening it, so a FIFO does not block and a device is not
+/// touched.
 const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The contents of `.gnu_debuglink`.
@@ -56,16 +58,18 @@ impl DebugLink {
     }
 }
 
-/// The separate file of `binary`'s symbols and DWARF. `directories` are the user's own.
+/// Finds the separate file that holds `binary`'s symbols and DWARF. `directories` come from
+/// `--debug-dir`.
 pub fn find(binary: &Binary, directories: &[PathBuf]) -> Option<Binary> {
     let by_id = binary.build_id().and_then(|id| {
-        let mut trees = trees(binary, directories);
-        trees.find_map(|tree| tree.by_build_id(id).filter(|f| f.build_id() == Some(id)))
+        let mut debug_directories = debug_directories(binary, directories);
+        debug_directories.find_map(|tree| tree.by_build_id(id).filter(|f| f.build_id() == Some(id)))
     });
     by_id.or_else(|| {
         let link = DebugLink::of(binary)?;
-        // The link may name the binary itself, which has the right build ID and nothing to add.
-        named(binary, directories, &link.name).find(|candidate| {
+        // The link may name the binary itself, which has the right build ID but no further
+        // sections.
+        files_named(binary, directories, &link.name).find(|candidate| {
             let adds = |name| has_section(candidate, name) && !has_section(binary, name);
             let sections = [".symtab", ".debug_info", ".zdebug_info"];
             sections.into_iter().any(adds) && link.matches(binary, candidate)
@@ -77,11 +81,11 @@ pub fn find(binary: &Binary, directories: &[PathBuf]) -> Option<Binary> {
 pub fn packages(binary: &Binary, directories: &[PathBuf]) -> Vec<Binary> {
     let mut name = binary.path.file_name().unwrap_or_default().to_owned();
     name.push(".dwp");
-    named(binary, directories, Path::new(&name)).collect()
+    files_named(binary, directories, Path::new(&name)).collect()
 }
 
-/// Offers `accept` each file that may be the `.dwo` file `name`, written by a compiler that ran in
-/// `built_in`. It must check the unit's ID.
+/// Passes each candidate for the `.dwo` file `name` to `accept`, which must check the unit's ID.
+/// `built_in` is the compiler's working directory.
 pub fn split_file<T>(
     binary: &Binary,
     directories: &[PathBuf],
@@ -89,18 +93,19 @@ pub fn split_file<T>(
     name: &Path,
     accept: impl FnMut(Binary) -> Option<T>,
 ) -> Option<T> {
-    let recorded = Root::of(binary).open_recorded(binary, &built_in.join(name));
-    let moved = named(binary, directories, Path::new(name.file_name()?));
+    let recorded = RootDirectory::of(binary).open_recorded(binary, &built_in.join(name));
+    let moved = files_named(binary, directories, Path::new(name.file_name()?));
     recorded.into_iter().chain(moved).find_map(accept)
 }
 
-/// Names the file that holds what dwz found in several files' DWARF.
-pub struct SharedLink {
+/// A reference to a supplementary debug file, into which dwz moves the DWARF that several files
+/// share.
+pub struct SupplementaryLink {
     path: PathBuf,
     pub id: Box<[u8]>,
 }
 
-impl SharedLink {
+impl SupplementaryLink {
     pub fn of(holder: &Binary) -> Option<Self> {
         let Some(section) = holder.section(".gnu_debugaltlink") else {
             return Self::standard(holder, false);
@@ -109,8 +114,8 @@ impl SharedLink {
         Self::new(path, section.bytes.get(path.len() + 1..)?)
     }
 
-    /// DWARF 5's `.debug_sup`, which both files have: a version, which of the two this is, a path,
-    /// and a checksum after its length.
+    /// Reads DWARF 5's `.debug_sup`, which both files have. It holds a version, a flag that marks
+    /// the supplementary file, a path, and a checksum with its length.
     fn standard(file: &Binary, is_shared: bool) -> Option<Self> {
         let bytes = file.section(".debug_sup")?.bytes;
         let rest = bytes.strip_prefix(&[5, 0, u8::from(is_shared)])?;
@@ -134,20 +139,20 @@ impl SharedLink {
         // Distributions keep these files under `.dwz`, in a tree that may have been unpacked anywhere.
         let parts = self.path.iter().skip_while(|&part| part != ".dwz");
         let in_tree: PathBuf = parts.filter(|&part| part != "..").collect();
-        let in_trees = trees(holder, directories)
+        let in_trees = debug_directories(holder, directories)
             .flat_map(|tree| [tree.by_build_id(&self.id), tree.open(&in_tree)]);
-        let recorded = Root::of(holder).open_recorded(holder, &self.path);
-        let moved = named(holder, directories, Path::new(self.path.file_name()?));
+        let recorded = RootDirectory::of(holder).open_recorded(holder, &self.path);
+        let moved = files_named(holder, directories, Path::new(self.path.file_name()?));
         let found = recorded.into_iter().chain(in_trees.flatten());
         found.chain(moved).find(matches)
     }
 }
 
-/// Opens `path`, which is in `directory` with no symbolic link between the two.
-pub fn open_entry(directory: &Path, path: &Path) -> Option<Binary> {
+/// Opens `path`, unless there is a symbolic link between it and its ancestor `directory`.
+pub fn open_without_links(directory: &Path, path: &Path) -> Option<Binary> {
     let is_link = |part: &Path| part.is_symlink();
     let mut parts = path.ancestors().take_while(|&part| part != directory);
-    let found = Root(None).open_path(path.into(), ResolveFlags::empty());
+    let found = RootDirectory(None).open_path(path.into(), ResolveFlags::empty());
     found.filter(|_| !parts.any(is_link))
 }
 
@@ -156,17 +161,19 @@ pub fn hex(id: &[u8]) -> String {
     id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The files called `name` beside `binary`, and in each tree under its directory's path or at the top.
-fn named<'a>(
+/// Returns the files called `name` in the directory of `binary`, and in each debug directory, both
+/// at its top and under the binary's own path.
+fn files_named<'a>(
     binary: &'a Binary,
     directories: &'a [PathBuf],
     name: &'a Path,
 ) -> impl Iterator<Item = Binary> {
     let directory = binary.path.parent().unwrap_or(Path::new(""));
-    let beside = Root::both(binary).flat_map(move |root| {
+    let beside = RootDirectory::both(binary).flat_map(move |root| {
         let names = [name.to_owned(), Path::new(".debug").join(name)];
         names.into_iter().filter_map(move |name| {
-            // The kernel reports paths with links resolved, so a link in one was put there since.
+            // The kernel reports paths with their links resolved, so any link in this path was put
+            // there after the binary was mapped.
             let (path, parent) = (directory.join(&name), directory.to_owned());
             root.open(path, move |root| {
                 let parent = root.locate(&parent, ResolveFlags::NO_SYMLINKS)?;
@@ -174,7 +181,7 @@ fn named<'a>(
             })
         })
     });
-    let in_trees = trees(binary, directories).flat_map(move |tree| {
+    let in_trees = debug_directories(binary, directories).flat_map(move |tree| {
         let mirrored = directory.strip_prefix("/").map(|path| path.join(name));
         let paths = mirrored.into_iter().chain([name.to_owned()]);
         paths.filter_map(move |path| tree.open(&path))
@@ -182,16 +189,24 @@ fn named<'a>(
     beside.chain(in_trees)
 }
 
-/// A directory of debug files that the user or an administrator vouches for, links included.
+/// A directory of debug files that the user or an administrator controls. Its symbolic links are
+/// trusted.
 #[derive(Clone, Copy)]
-struct Tree<'a>(Root<'a>, &'a Path);
+struct DebugDirectory<'a>(RootDirectory<'a>, &'a Path);
 
-fn trees<'a>(binary: &'a Binary, directories: &'a [PathBuf]) -> impl Iterator<Item = Tree<'a>> {
-    let given = directories.iter().map(|path| Tree(Root(None), path));
-    given.chain(Root::both(binary).map(|root| Tree(root, Path::new(DEBUG_DIRECTORY))))
+fn debug_directories<'a>(
+    binary: &'a Binary,
+    directories: &'a [PathBuf],
+) -> impl Iterator<Item = DebugDirectory<'a>> {
+    let given = directories
+        .iter()
+        .map(|path| DebugDirectory(RootDirectory(None), path));
+    given.chain(
+        RootDirectory::both(binary).map(|root| DebugDirectory(root, Path::new(DEBUG_DIRECTORY))),
+    )
 }
 
-impl Tree<'_> {
+impl DebugDirectory<'_> {
     fn by_build_id(self, id: &[u8]) -> Option<Binary> {
         let hex = hex(id);
         let (directory, name) = hex.split_at_checked(2)?;
@@ -211,14 +226,14 @@ fn has_section(binary: &Binary, name: &str) -> bool {
 
 /// Another process's root directory, or ours.
 #[derive(Clone, Copy)]
-struct Root<'a>(Option<&'a Arc<OwnedFd>>);
+struct RootDirectory<'a>(Option<&'a Arc<OwnedFd>>);
 
-impl<'a> Root<'a> {
+impl<'a> RootDirectory<'a> {
     fn of(binary: &'a Binary) -> Self {
         Self(binary.root.as_ref())
     }
 
-    /// That of the binary's process, then ours.
+    /// Returns the root directory of the binary's process, and then ours.
     fn both(binary: &'a Binary) -> impl Iterator<Item = Self> {
         let theirs = Some(Self::of(binary)).filter(|root| root.0.is_some());
         theirs.into_iter().chain([Self(None)])
@@ -250,13 +265,13 @@ impl<'a> Root<'a> {
     fn open(
         self,
         path: PathBuf,
-        locate: impl FnOnce(Root<'_>) -> Option<OwnedFd> + Send + 'static,
+        locate: impl FnOnce(RootDirectory<'_>) -> Option<OwnedFd> + Send + 'static,
     ) -> Option<Binary> {
         let root = self.0.cloned();
         let place = (root.as_ref().map(Arc::as_ptr), path.parent());
         let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(place);
         deadline::run(Resource::Directory(hash), move || {
-            let located = locate(Root(root.as_ref()))?;
+            let located = locate(RootDirectory(root.as_ref()))?;
             Stamp::new(&cached_status(&located).ok()?)?;
             let file = reopen::for_reading(&located)?;
             super::may_keep_open(&file).then(|| Binary::new(file, path, root))

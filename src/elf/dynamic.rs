@@ -3,16 +3,19 @@
 use object::read::elf::{Dyn, FileHeader, GnuHashTable, ProgramHeader};
 use object::{LittleEndian as LE, elf};
 
-use super::ElfAddr;
-use super::layout::Layout;
+use super::address::ElfAddr;
 use crate::sys::mapped::Bytes;
 
-/// Real files have some tens.
+/// Real dynamic sections have a few dozen entries.
 const MAX_ENTRIES: usize = 4096;
 
-/// The symbols and their strings.
-pub fn symbols<H: FileHeader<Endian = LE>>(header: &H, layout: &Layout) -> Option<(Bytes, Bytes)> {
-    let data: &[u8] = &layout.bytes;
+/// Returns the dynamic symbol table and its string table. `loaded_at` gives the bytes from an
+/// address to the end of its segment.
+pub fn symbols<H: FileHeader<Endian = LE>>(
+    header: &H,
+    data: &[u8],
+    loaded_at: impl Fn(ElfAddr) -> Option<Bytes>,
+) -> Option<(Bytes, Bytes)> {
     let mut segments = header.program_headers(LE, data).ok()?.iter();
     let entries = segments.find_map(|segment| segment.dynamic(LE, data).ok()?)?;
     let value = |tag| {
@@ -20,10 +23,7 @@ pub fn symbols<H: FileHeader<Endian = LE>>(header: &H, layout: &Layout) -> Optio
         let mut entries = entries.take_while(|entry| entry.tag(LE) != elf::DT_NULL);
         Some(entries.find(|entry| entry.tag(LE) == tag)?.val(LE))
     };
-    let table = |tag| {
-        let (offset, len) = layout.rest_of_segment(ElfAddr(value(tag)?))?;
-        layout.bytes.slice(offset, len)
-    };
+    let table = |tag| loaded_at(ElfAddr(value(tag)?));
     // Only the hash tables know how many symbols there are.
     let count = match table(elf::DT_HASH) {
         Some(hash) => u32::from_le_bytes(*hash.get(4..)?.first_chunk()?),

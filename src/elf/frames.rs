@@ -1,13 +1,15 @@
-//! Finds the entry of `.eh_frame` or `.debug_frame` (FDE) that describes the function at an address.
+//! Finds the frame description entry (FDE) in `.eh_frame` or `.debug_frame` that covers an address.
 //!
-//! The linker's search table in `.eh_frame_hdr` is used where it lies, so a large file costs only
-//! the pages that a search touches. A section without the table gets an index of its own, once.
+//! The linker's search table in `.eh_frame_hdr` is searched in place, so a large file costs only
+//! the pages that a search touches. A section without that table is indexed once.
 
 use std::ops::{ControlFlow, Range};
 
 use gimli::{BaseAddresses, CieOrFde, EndianSlice, LittleEndian, UnwindSection};
 
-use super::{Binary, ElfAddr, Section, debug_file};
+use super::address::ElfAddr;
+use super::compressed::{LazySection, Section};
+use super::layout::Layout;
 
 /// Bounds the index, and the time that building it takes.
 const MAX_INDEXED_ENTRIES: usize = 1 << 22;
@@ -16,7 +18,7 @@ const MAX_ENTRY_BYTES: usize = 1 << 18;
 
 pub type Reader<'a> = EndianSlice<'a, LittleEndian>;
 pub type Row = gimli::UnwindTableRow<usize>;
-/// Scratch space for evaluating rows. It is large, and worth keeping.
+/// Scratch space for evaluating rows. It is large, so callers should reuse it.
 pub type RowContext = gimli::UnwindContext<usize>;
 
 #[derive(Debug)]
@@ -52,40 +54,14 @@ macro_rules! with_section {
     };
 }
 
-impl Binary {
-    pub fn eh_frame(&self) -> Option<&FrameSection> {
-        let load = || FrameSection::load_eh_frame(self).map(Box::new);
-        self.eh_frame.get_or_init(load).as_deref()
-    }
-
-    /// The binary's own, or its debug file's. Few have one, so ask only when `.eh_frame` fails.
-    pub fn debug_frame(&self) -> Option<&FrameSection> {
-        let load = || {
-            let section = |binary: &Binary| binary.section(".debug_frame");
-            let frames = section(self).or_else(|| section(&debug_file::find(self, &[])?))?;
-            FrameSection::new(self, frames, true, None).map(Box::new)
-        };
-        self.debug_frame.get_or_init(load).as_deref()
-    }
-
-    /// [`Self::debug_frame`], if it has been asked for.
-    pub fn loaded_debug_frame(&self) -> Option<&FrameSection> {
-        self.debug_frame.get()?.as_deref()
-    }
-
-    /// The FDE that covers `address`, from either section.
-    pub fn fde(&self, address: ElfAddr) -> Option<Fde<'_>> {
-        let own = self.eh_frame().and_then(|frames| frames.fde(address));
-        own.or_else(|| self.debug_frame()?.fde(address))
-    }
-}
-
 impl FrameSection {
-    fn load_eh_frame(binary: &Binary) -> Option<Self> {
-        let layout = binary.layout()?;
+    pub(super) fn debug_frame(layout: &Layout, frames: Section) -> Self {
+        Self::new(layout, frames, true, None)
+    }
+
+    pub(super) fn eh_frame(layout: &Layout) -> Option<Self> {
         let loaded_at = |address| {
-            let (offset, len) = layout.rest_of_segment(address)?;
-            let bytes = layout.bytes.slice(offset, len)?;
+            let bytes = layout.loaded_at(address)?;
             Some(Section { address, bytes })
         };
         let header = layout.eh_frame_hdr.and_then(loaded_at);
@@ -97,30 +73,35 @@ impl FrameSection {
         let has_table = parsed.as_ref().is_some_and(|hdr| hdr.table().is_some());
         let frames = parsed
             .and_then(|header| loaded_at(ElfAddr(header.eh_frame_ptr().direct().ok()?)))
-            .or_else(|| binary.section(".eh_frame"))?;
-        Self::new(binary, frames, false, header.filter(|_| has_table))
+            .or_else(|| LazySection::find(layout, ".eh_frame")?.into_whole())?;
+        Some(Self::new(
+            layout,
+            frames,
+            false,
+            header.filter(|_| has_table),
+        ))
     }
 
     fn new(
-        binary: &Binary,
+        layout: &Layout,
         frames: Section,
         is_debug_frame: bool,
         header: Option<Section>,
-    ) -> Option<Self> {
+    ) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(frames.address.0);
         let mut this = Self {
             bases: bases.set_eh_frame_hdr(header.as_ref().map_or(0, |header| header.address.0)),
             frames,
             is_debug_frame,
-            address_size: if binary.layout()?.is_64 { 8 } else { 4 },
+            address_size: if layout.is_64 { 8 } else { 4 },
             search: Search::Index(Vec::new()),
         };
-        this.search = header.map_or_else(|| Search::Index(this.index(binary)), Search::Header);
-        binary.release_pages();
-        Some(this)
+        this.search = header.map_or_else(|| Search::Index(this.index(layout)), Search::Header);
+        layout.bytes.release();
+        this
     }
 
-    fn index(&self, binary: &Binary) -> Vec<(u64, usize)> {
+    fn index(&self, layout: &Layout) -> Vec<(u64, usize)> {
         let mut index: Vec<_> = with_section!(self, section => {
             let mut entries = section.entries(&self.bases);
             std::iter::from_fn(|| entries.next().ok().flatten())
@@ -134,13 +115,13 @@ impl FrameSection {
                 .map(|fde| (fde.initial_address(), fde.offset()))
                 .collect()
         });
-        binary.release_pages();
+        layout.bytes.release();
         index.sort_unstable();
         index.shrink_to_fit();
         index
     }
 
-    /// The FDE that covers `address`, never a neighbour's.
+    /// Returns the FDE that covers `address`, or `None` if the address lies between functions.
     pub fn fde(&self, address: ElfAddr) -> Option<Fde<'_>> {
         self.fdes(address..ElfAddr(address.0.saturating_add(1)))
             .next()
@@ -149,7 +130,8 @@ impl FrameSection {
     /// The FDEs that cover some of `range`, in the order of their starts.
     pub fn fdes(&self, range: Range<ElfAddr>) -> impl Iterator<Item = Fde<'_>> {
         let entry = self.entries();
-        // Finds the last entry that starts at or before the range. A missing one sorts last.
+        // This binary search finds the last entry that starts at or before the range. A position
+        // past the end of the table counts as too high.
         let (mut first, mut step) = (0, MAX_INDEXED_ENTRIES);
         while step > 0 {
             if entry(first + step).is_some_and(|(start, _)| start <= range.start.0) {
@@ -157,7 +139,8 @@ impl FrameSection {
             }
             step /= 2;
         }
-        // A sound table has at most one entry for each address.
+        // A valid table has at most one entry for each address, which bounds the work for a corrupt
+        // one.
         let most = range.end.0.saturating_sub(range.start.0).saturating_add(1);
         let entries = (first..).map_while(entry).take(most as usize);
         let entries = entries.take_while(move |&(start, _)| start < range.end.0);
@@ -165,7 +148,8 @@ impl FrameSection {
         fdes.filter(move |fde| fde.range().end > range.start && fde.range().start < range.end)
     }
 
-    /// Gives the start of the function and the offset of the FDE at a position in the search order.
+    /// Returns a function that maps a position in the sorted table to the function's start address
+    /// and its FDE's offset.
     fn entries(&self) -> impl Fn(usize) -> Option<(u64, usize)> {
         let (header, index) = match &self.search {
             Search::Header(header) => {

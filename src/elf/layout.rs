@@ -1,15 +1,16 @@
-//! What an ELF file's headers say, copied out once.
+//! The contents of an ELF file's headers, parsed once.
 //!
-//! Every segment and section kept here lies within the file. A file with broken section headers
-//! keeps its segments, which are all that the kernel needed to run it.
+//! Every segment and section that is kept here lies within the file. A file with broken section
+//! headers keeps its segments, because the kernel needs only those to run it.
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
-use super::{ElfAddr, dynamic};
+use super::address::ElfAddr;
+use super::dynamic;
 use crate::sys::mapped::Bytes;
 
-/// Linked programs have tens of each; only object files come near this.
+/// Linked programs have tens of segments and sections. Only object files come near this limit.
 const MAX_HEADERS: usize = 4096;
 const MAX_SECTION_NAME_BYTES: usize = 64;
 pub const MAX_BUILD_ID_BYTES: usize = 64;
@@ -31,7 +32,7 @@ pub struct SectionHeader {
     link: usize,
     pub address: ElfAddr,
     pub is_compressed: bool,
-    /// As stored in the file.
+    /// The contents as they are stored in the file, which may be compressed.
     pub bytes: Bytes,
 }
 
@@ -45,7 +46,7 @@ pub struct Layout {
     pub has_go_note: bool,
     pub segments: Vec<Segment>,
     pub eh_frame_hdr: Option<ElfAddr>,
-    /// Only those with contents.
+    /// The sections that have contents in the file.
     sections: Vec<SectionHeader>,
 }
 
@@ -77,7 +78,7 @@ impl Layout {
     }
 
     fn add_dynamic_symbols<H: FileHeader<Endian = LE>>(&mut self, header: &H) -> Option<()> {
-        let (symbols, strings) = dynamic::symbols(header, self)?;
+        let (symbols, strings) = dynamic::symbols(header, &self.bytes, |at| self.loaded_at(at))?;
         let tables = [(".dynstr", strings), (".dynsym", symbols)];
         for (index, (name, bytes)) in tables.into_iter().enumerate() {
             self.sections.push(SectionHeader {
@@ -165,6 +166,12 @@ impl Layout {
     /// The section that `section` refers to, such as a symbol table's strings.
     pub fn linked(&self, section: &SectionHeader) -> Option<&SectionHeader> {
         self.sections.iter().find(|s| s.index == section.link)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn loaded_at(&self, address: ElfAddr) -> Option<Bytes> {
+        let (offset, len) = self.rest_of_segment(address)?;
+        self.bytes.slice(offset, len)
     }
 
     /// The file offset of `address`, and the length from there to the end of its segment.

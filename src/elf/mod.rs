@@ -1,8 +1,11 @@
-//! Opened binaries.
+//! Reads the ELF files that processes have mapped.
 //!
-//! A binary is read through a descriptor that stays open, so it outlives its process and its name.
-//! Its contents are not trusted: whatever is corrupt reads as absent.
+//! A binary is read through a descriptor that stays open, so it remains readable after its process
+//! exits or its file is deleted. Its contents are not trusted, and any part that is corrupt is
+//! treated as missing.
 
+mod address;
+mod call_frames;
 mod compressed;
 pub mod debug_file;
 mod dynamic;
@@ -22,7 +25,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub use compressed::LazySection;
+pub use address::{ElfAddr, FileOffset};
+pub use compressed::{LazySection, Section};
 use layout::Layout;
 use source::Source;
 pub use source::Stamp;
@@ -32,27 +36,12 @@ use crate::sys::mapped::{self, Bytes};
 
 const VDSO_NAME: &str = "[vdso]";
 
-/// A byte position in an ELF file, the same in every process that maps it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FileOffset(pub u64);
-
-/// An address as the ELF file's own headers, symbols and DWARF give it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ElfAddr(pub u64);
-
-/// Tells binaries apart. No two get the same, even after one is dropped.
+/// Identifies a binary. IDs are never reused, even after a binary is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BinaryId(pub u32);
 
-/// A section's contents, decompressed.
-#[derive(Clone, Debug)]
-pub struct Section {
-    pub address: ElfAddr,
-    pub bytes: Bytes,
-}
-
-/// Whether a file that was just opened may be kept. The last descriptors are for the output and for
-/// uploads: without them a whole profile would be lost, rather than one file's names.
+/// Whether there are enough free descriptors to keep `file` open. The last few are reserved for the
+/// output and for uploads, because losing a whole profile is worse than losing one file's names.
 pub fn may_keep_open(file: &File) -> bool {
     const RESERVED: u64 = 16;
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
@@ -76,8 +65,9 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// `path` is the name that the process knows; `root` is that process's root directory if it
-    /// differs from ours. This call can stall on the file's filesystem, and no later one can.
+    /// `path` is the file's path as the process sees it, and `root` is that process's root
+    /// directory if it differs from ours. This call can block on the file's filesystem, whereas
+    /// later calls have a deadline.
     pub fn new(file: File, path: PathBuf, root: Option<Arc<OwnedFd>>) -> Self {
         Self::from_source(Source::new(file), path, root)
     }
@@ -112,17 +102,18 @@ impl Binary {
         &self.path
     }
 
-    /// The file as it is now, which may have grown. `None` for an image in memory.
+    /// Opens the file again, to see data that was appended since. Returns `None` for an image in
+    /// memory.
     pub fn reopen(&self) -> Option<GuardedFile> {
         self.source.reopen()
     }
 
-    /// The file's present stamp, if it can be had without a wait.
+    /// Returns the file's current stamp, or `None` if its filesystem could block.
     pub fn local_stamp(&self) -> Option<Stamp> {
         self.source.local_stamp()
     }
 
-    /// Whether a read was given up on. Opening the file again may then give more.
+    /// Whether a read has timed out. Opening the file again may then give more of its contents.
     pub fn has_stalled(&self) -> bool {
         self.source.has_stalled()
     }
@@ -135,13 +126,14 @@ impl Binary {
         self.layout()?.build_id.as_deref()
     }
 
-    /// False once the file has been written to or has failed to read. Ask after reading contents:
-    /// they may then be another program's. What the headers said before remains true.
+    /// Returns false once the file has been modified or a read has failed. Check this after reading
+    /// contents, which could otherwise belong to another program. Headers that were parsed earlier
+    /// remain valid.
     pub fn is_intact(&self) -> bool {
         self.source.is_unchanged() && !self.mapped().is_some_and(Bytes::has_faulted)
     }
 
-    /// Where the code at `offset` is loaded.
+    /// Converts a file offset in an executable segment to its ELF address.
     pub fn elf_addr(&self, offset: FileOffset) -> Option<ElfAddr> {
         let mut code = self.layout()?.segments.iter().filter(|s| s.is_executable);
         code.find_map(|segment| {
@@ -151,7 +143,8 @@ impl Binary {
         })
     }
 
-    /// Where the page at `offset` is loaded: once for each segment that has a part of it.
+    /// Returns the ELF address of the page at `offset`, once for each segment that covers a part of
+    /// that page.
     pub fn page_addresses(&self, offset: FileOffset) -> impl Iterator<Item = ElfAddr> {
         const PAGE_BYTES: u64 = 4096;
         let segments = self.layout().into_iter().flat_map(|l| &l.segments);
@@ -185,7 +178,7 @@ impl Binary {
             && self.layout().is_none()
     }
 
-    /// Where execution starts. Most libraries have no such place.
+    /// Returns the entry point. Most libraries have none.
     pub fn entry(&self) -> Option<ElfAddr> {
         Some(ElfAddr(self.layout()?.entry)).filter(|entry| entry.0 != 0)
     }
@@ -198,11 +191,7 @@ impl Binary {
 
     /// A compressed section is decompressed anew at each call, so keep the result.
     pub fn section(&self, name: &str) -> Option<Section> {
-        let mut section = self.lazy_section(name)?;
-        Some(Section {
-            address: section.address(),
-            bytes: section.whole()?,
-        })
+        self.lazy_section(name)?.into_whole()
     }
 
     /// A section that is decompressed only as far as it is read.
@@ -210,7 +199,7 @@ impl Binary {
         LazySection::find(self.layout()?, name)
     }
 
-    /// How much memory the compressed sections take once they are all read.
+    /// Returns the total size of the compressed sections after decompression.
     pub fn decompressed_bytes(&self) -> usize {
         let Some(layout) = self.layout() else {
             return 0;
@@ -227,13 +216,13 @@ impl Binary {
         Some(&layout.bytes[offset as usize..][..len as usize])
     }
 
-    /// Only a Go program or library has one.
+    /// Returns Go's table of functions and lines, which only a Go program or library has.
     pub fn pclntab(&self) -> Option<&pclntab::Pclntab> {
         let find = || pclntab::Pclntab::find(self.layout()?).map(Box::new);
         self.pclntab.get_or_init(find).as_deref()
     }
 
-    /// Gives back the resident memory that reading the file has taken.
+    /// Drops the file's pages from our resident memory.
     pub fn release_pages(&self) {
         if let Some(bytes) = self.mapped() {
             bytes.release();

@@ -3,13 +3,13 @@
 use object::{LittleEndian as LE, elf};
 
 use super::Binary;
-use super::symbols::{ElfSymbol, RawTable, records};
+use super::symbols::{ElfSymbol, RawSymbolTable, records};
 
 /// Relocations past this many in a section are not searched.
 const MAX_RELOCATIONS: usize = 1 << 21;
 
 /// A binary's `.dynsym`.
-pub struct DynamicSymbols(RawTable);
+pub struct DynamicSymbols(RawSymbolTable);
 
 impl DynamicSymbols {
     pub fn get(&self, index: u32) -> Option<ElfSymbol<'_>> {
@@ -32,6 +32,6 @@ impl Binary {
     }
 
     pub fn dynamic_symbols(&self) -> Option<DynamicSymbols> {
-        RawTable::new(self, ".dynsym").map(DynamicSymbols)
+        RawSymbolTable::new(self, ".dynsym").map(DynamicSymbols)
     }
 }

@@ -12,22 +12,23 @@ use crate::sys::guarded_file::{GuardedFile, cached_status, stalling_filesystem};
 use crate::sys::mapped::Bytes;
 use crate::sys::reopen;
 
-/// The headers and the build ID lie in a file's first page.
+/// The length of the prefix that is checksummed. The headers and the build ID lie in a file's first
+/// page.
 const HEAD_BYTES: usize = 4096;
 
-/// Tells files apart, and one content of a file from the next.
+/// Identifies a file and the version of its contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub device: (u32, u32),
     pub inode: u64,
     len_bytes: u64,
     modified: (i64, u32),
-    /// Only the kernel sets this time, but it does so for a rename or a change of mode too.
+    /// The ctime. Users cannot set it, but a rename or a change of mode also updates it.
     changed: (i64, u32),
 }
 
 impl Stamp {
-    /// `None` unless it is a regular file.
+    /// Returns `None` for anything but a regular file.
     pub fn new(status: &Statx) -> Option<Self> {
         let time = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
         let is_regular = FileType::from_raw_mode(status.stx_mode.into()).is_file();
@@ -60,35 +61,35 @@ pub enum Source {
     /// A file on a disk or in memory, which is mapped when it is first read.
     Local {
         file: File,
-        opened: Opened,
+        opened: OpenedState,
     },
     /// A file whose filesystem can stall. It is not kept open, because even closing it could stall.
     Guarded {
-        /// Opened with `O_PATH`.
+        /// A descriptor that was opened with `O_PATH`.
         located: Arc<OwnedFd>,
         bytes: Bytes,
-        opened: Opened,
+        opened: OpenedState,
     },
     Memory(Bytes),
 }
 
-/// What a file was like when it was opened.
+/// The state of a file at the time when it was opened.
 #[derive(Debug)]
-pub struct Opened {
+pub struct OpenedState {
     stamp: Stamp,
     head_checksum: u32,
 }
 
 impl Source {
-    /// To be called by a worker of [`deadline`], if the file is another process's. What is no regular
-    /// file, or cannot be mapped, reads as empty.
+    /// Call this on a [`deadline`] worker if the file belongs to another process. A file that is
+    /// not regular, or that cannot be mapped, reads as empty.
     pub fn new(file: File) -> Self {
         Self::try_new(file).unwrap_or(Self::Memory(Bytes::default()))
     }
 
     fn try_new(file: File) -> Option<Self> {
         let stamp = Stamp::of(&file)?;
-        let opened = Opened {
+        let opened = OpenedState {
             stamp,
             head_checksum: head_checksum(&file)?,
         };
@@ -112,7 +113,8 @@ impl Source {
         }
     }
 
-    /// The file as it is now, which may have grown. `None` for an image in memory.
+    /// Opens the file again, to see data that was appended since. Returns `None` for an image in
+    /// memory.
     pub fn reopen(&self) -> Option<GuardedFile> {
         match self {
             Self::Local { file, .. } => file.try_clone().ok().map(GuardedFile::new),
@@ -127,7 +129,7 @@ impl Source {
         }
     }
 
-    /// The file's present stamp, if it can be had without a wait.
+    /// Returns the file's current stamp, or `None` if its filesystem could block.
     pub fn local_stamp(&self) -> Option<Stamp> {
         match self {
             Self::Local { file, .. } => Stamp::of(file),
@@ -156,7 +158,8 @@ impl Source {
             return false;
         };
         let before = opened.stamp;
-        // `cp -p` leaves the same trace as deleting or renaming does, so the content must decide.
+        // Overwriting with `cp -p` changes only the ctime, just as deleting or renaming does. So
+        // the first page is compared to tell them apart.
         let has_same_head = || self.reopen().and_then(|file| head_checksum(&file));
         (now.len_bytes, now.modified) == (before.len_bytes, before.modified)
             && (now.changed == before.changed || has_same_head() == Some(opened.head_checksum))

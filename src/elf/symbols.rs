@@ -11,17 +11,18 @@ use super::layout::string_at;
 use super::{Binary, ElfAddr};
 use crate::sys::mapped::Bytes;
 
-/// A longer name is cut.
+/// Longer names are truncated.
 pub const MAX_NAME_BYTES: usize = 1 << 16;
 /// Symbols past this many are ignored. The largest browsers have a quarter as many.
 const MAX_SYMBOLS: usize = 1 << 23;
-/// How many symbols are read between two releases of the file's pages.
+/// The file's pages are dropped from resident memory each time that this many symbols have been
+/// read.
 const SYMBOLS_PER_RELEASE: usize = 1 << 17;
 /// How far back a search looks, past aliases and nested symbols, for one that encloses an address.
 const MAX_CANDIDATES: usize = 256;
 
 #[derive(Debug)]
-struct Entry {
+struct IndexedSymbol {
     start: u64,
     len_bytes: u32,
     index: u32,
@@ -30,21 +31,21 @@ struct Entry {
 /// A function, as a symbol table gives it.
 #[derive(Clone, Copy, Debug)]
 pub struct ElfSymbol<'a> {
-    /// Still mangled, but without a version.
+    /// The mangled name, without a version suffix.
     pub name: &'a [u8],
     pub start: ElfAddr,
     pub is_local: bool,
 }
 
-/// A table's bytes, with no index.
+/// The bytes of a symbol table and of its strings.
 #[derive(Debug)]
-pub(super) struct RawTable {
+pub(super) struct RawSymbolTable {
     symbols: Bytes,
     strings: Bytes,
     is_64: bool,
 }
 
-impl RawTable {
+impl RawSymbolTable {
     pub(super) fn new(binary: &Binary, section: &str) -> Option<Self> {
         let layout = binary.layout()?;
         let header = layout.section(section).filter(|s| !s.is_compressed)?;
@@ -74,7 +75,7 @@ impl RawTable {
         })
     }
 
-    fn index<S: Sym<Endian = LE>>(&self, entry: Option<ElfAddr>) -> Vec<Entry> {
+    fn index<S: Sym<Endian = LE>>(&self, entry: Option<ElfAddr>) -> Vec<IndexedSymbol> {
         let mut entries = Vec::new();
         let symbols = records::<S>(&self.symbols).iter().take(MAX_SYMBOLS);
         for (index, symbol) in symbols.enumerate() {
@@ -82,13 +83,13 @@ impl RawTable {
             let len_bytes = u32::try_from(symbol.st_size(LE).into()).unwrap_or(0);
             let is_code = match symbol.st_type() {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                // Assembly often has no type. Without a size either, it is a mere label,
-                // unless execution starts there.
+                // Assembly functions often have no symbol type. A symbol that has no size either is
+                // only a label, unless it is the entry point.
                 elf::STT_NOTYPE => len_bytes > 0 || entry == Some(ElfAddr(start)),
                 _ => false,
             };
             if is_code && !matches!(symbol.st_shndx(LE), elf::SHN_UNDEF | elf::SHN_ABS) {
-                entries.push(Entry {
+                entries.push(IndexedSymbol {
                     start,
                     len_bytes,
                     index: index as u32,
@@ -104,9 +105,9 @@ impl RawTable {
 }
 
 impl Binary {
-    /// The address of a dynamic symbol that this file defines. It searches all of them.
+    /// Returns the address of a dynamic symbol that this file defines. The search is linear.
     pub fn export(&self, name: &str) -> Option<ElfAddr> {
-        let table = RawTable::new(self, ".dynsym").filter(|table| table.is_64)?;
+        let table = RawSymbolTable::new(self, ".dynsym").filter(|table| table.is_64)?;
         let count = records::<elf::Sym64<LE>>(&table.symbols)
             .len()
             .min(MAX_SYMBOLS);
@@ -119,7 +120,7 @@ impl Binary {
 /// Where a 64-bit binary defines each of these global functions or variables.
 pub fn globals<const N: usize>(binary: &Binary, names: [&str; N]) -> [Option<Range<ElfAddr>>; N] {
     let mut found = [const { None }; N];
-    let tables = [".dynsym", ".symtab"].map(|section| RawTable::new(binary, section));
+    let tables = [".dynsym", ".symtab"].map(|section| RawSymbolTable::new(binary, section));
     let longest = names.iter().map(|name| name.len()).max().unwrap_or(0);
     for table in tables.iter().flatten().filter(|table| table.is_64) {
         let symbols = records::<elf::Sym64<LE>>(&table.symbols).iter();
@@ -141,7 +142,7 @@ pub fn globals<const N: usize>(binary: &Binary, names: [&str; N]) -> [Option<Ran
     found
 }
 
-/// As many whole records as `bytes` holds.
+/// Casts `bytes` to a slice of records, ignoring a partial record at the end.
 pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     let parsed = object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>());
     parsed.map_or(&[], |(records, _)| records)
@@ -150,14 +151,14 @@ pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
 /// The functions of one symbol table, sorted by address.
 #[derive(Debug)]
 pub struct SymbolTable {
-    raw: RawTable,
-    entries: Box<[Entry]>,
+    raw: RawSymbolTable,
+    entries: Box<[IndexedSymbol]>,
 }
 
 impl SymbolTable {
     /// Indexes `section`, which is `.symtab` or `.dynsym`.
     pub fn new(binary: &Binary, section: &str) -> Option<Self> {
-        let raw = RawTable::new(binary, section)?;
+        let raw = RawSymbolTable::new(binary, section)?;
         let mut entries = if raw.is_64 {
             raw.index::<elf::Sym64<LE>>(binary.entry())
         } else {
@@ -170,7 +171,8 @@ impl SymbolTable {
 
     /// The innermost function whose size covers `address`, under each of its names.
     pub fn covering(&self, address: ElfAddr) -> impl Iterator<Item = ElfSymbol<'_>> {
-        let covers = move |entry: &&Entry| address.0 - entry.start < u64::from(entry.len_bytes);
+        let covers =
+            move |entry: &&IndexedSymbol| address.0 - entry.start < u64::from(entry.len_bytes);
         let mut covering = self.up_to(address).filter(covers).peekable();
         let innermost = covering.peek().map(|entry| entry.start);
         covering
@@ -178,7 +180,7 @@ impl SymbolTable {
             .filter_map(|entry| self.raw.get(entry.index))
     }
 
-    /// The symbols that start at `address` and do not say where they end.
+    /// Returns the symbols of size zero that start at `address`.
     pub fn sizeless_at(&self, address: ElfAddr) -> impl Iterator<Item = ElfSymbol<'_>> {
         self.up_to(address)
             .take_while(move |entry| entry.start == address.0)
@@ -191,7 +193,7 @@ impl SymbolTable {
     }
 
     /// The entries that start at or before `address`, nearest first.
-    fn up_to(&self, address: ElfAddr) -> impl Iterator<Item = &Entry> {
+    fn up_to(&self, address: ElfAddr) -> impl Iterator<Item = &IndexedSymbol> {
         let after = self.entries.partition_point(|e| e.start <= address.0);
         self.entries[..after].iter().rev().take(MAX_CANDIDATES)
     }

@@ -7,9 +7,9 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 const LEGEND: &str = "Widths are the new profile's. Red grew and blue shrank, by self time.";
 
 pub struct Stack<'a> {
-    /// From the root, as `folded::label` gives them.
+    /// The frames, root first, as `folded::label` spells them.
     pub frames: Vec<&'a str>,
-    /// In the base and in the new profile, on one scale.
+    /// The counts in the base and in the new profile, on the same scale.
     pub counts: [f64; 2],
 }
 
@@ -30,7 +30,7 @@ pub fn write(mut stacks: Vec<Stack>, title: &str, out: &mut dyn Write) -> anyhow
     options.title = title.to_owned();
     options.subtitle = Some(LEGEND.to_owned());
     options.text_truncate_direction = TextTruncateDirection::Right;
-    // Keeps the order of the lines, reversed.
+    // In flame chart mode inferno does not sort the lines, but only reverses them.
     options.flame_chart = true;
     let mut out = BufWriter::with_capacity(1 << 16, out);
     flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;

@@ -1,4 +1,4 @@
-//! Numbers the names that folded text gives to frames. Frames that read the same get one number.
+//! Interns the folded text of frames, so that frames with the same text get the same number.
 
 use indexmap::IndexSet;
 
@@ -6,14 +6,15 @@ use super::{UNKNOWN, folded};
 use crate::profile::{FrameId, Profile};
 
 /// A frame's label is made when it is first asked for. Numbers count up from 0.
-pub struct Labels<'a> {
+pub struct FrameLabels<'a> {
     profile: &'a Profile,
     texts: IndexSet<String, foldhash::fast::RandomState>,
-    /// Each frame's number plus one, or 0. Pages of zeros cost no memory.
+    /// Each frame's label number plus one, or 0 if it has none yet. Zeroed pages cost no memory
+    /// until they are written.
     numbers: Vec<u32>,
 }
 
-impl<'a> Labels<'a> {
+impl<'a> FrameLabels<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         Self {
             profile,

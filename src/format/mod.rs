@@ -1,6 +1,6 @@
-//! Reads and writes profiles, one module a format.
+//! Reads and writes profiles, with one module for each format.
 //!
-//! The format of an input is told from its content, here and nowhere else.
+//! The format of an input is detected from its content, and only in this module.
 
 mod bpftrace;
 pub mod differential;
@@ -27,14 +27,14 @@ use text::detect::{self, TextFormat};
 /// The name of a frame that has none, and the only frame of a stack that has none.
 pub const UNKNOWN: &str = "[unknown]";
 
-/// How much of an input its format is told from.
+/// The number of bytes that are examined to detect a binary format.
 const HEAD_BYTES: u64 = 4096;
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// The format of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// Without the line that says what it holds.
+    /// Folded stacks without a header line.
     Folded,
     FoldedWithHeader,
     Bpftrace,
@@ -49,22 +49,25 @@ impl Source {
     }
 }
 
-/// A profile, and what its reader passed over or had to assume.
+/// A profile, with warnings about what its reader skipped or had to assume.
 #[derive(Debug)]
-pub struct Reading {
+pub struct ParsedProfile {
     pub profile: Profile,
     pub source: Source,
-    /// Each may end in a `help:` line.
+    /// A warning may end in a `help:` line.
     pub warnings: Vec<String>,
 }
 
-/// Reads a profile, plain or gzip. `name` is what errors call the input.
+/// Reads a profile, which may be gzipped. Errors refer to the input as `name`.
 pub fn read_with(
     reader: &mut dyn BufRead,
     name: &str,
     options: &Options,
-) -> anyhow::Result<Reading> {
+) -> anyhow::Result<ParsedProfile> {
     let mut reading = read_any(reader, options).with_context(|| format!("cannot read {name}"))?;
+    let (profile, source) = (&reading.profile, reading.source);
+    let (stacks, sample_type) = (profile.stacks().len(), &profile.meta.sample_type);
+    log::debug!("read {name}: format {source:?}, type {sample_type}, {stacks} stacks");
     reading.warnings.extend(options.unused_by(reading.source));
     Ok(reading)
 }
@@ -74,7 +77,7 @@ pub fn read(reader: &mut dyn BufRead, name: &str) -> anyhow::Result<Profile> {
     Ok(read_with(reader, name, &Options::default())?.profile)
 }
 
-fn read_any(reader: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
+fn read_any(reader: &mut dyn BufRead, options: &Options) -> anyhow::Result<ParsedProfile> {
     let head = read_head(reader)?;
     if !head.starts_with(GZIP_MAGIC) {
         return read_plain(&head, reader, options);
@@ -84,7 +87,8 @@ fn read_any(reader: &mut dyn BufRead, options: &Options) -> anyhow::Result<Readi
         .map_err(anyhow::Error::from)
         .and_then(|head| read_plain(&head, &mut plain, options))
         .map_err(|error| match error.downcast_ref::<io::Error>() {
-            // A failure of the file itself has an error number.
+            // An error from the operating system has an error number, and one from the gzip decoder
+            // has none.
             Some(cause) if cause.raw_os_error().is_none() => with_help(
                 format!("its gzip data is damaged or cut short: {cause}"),
                 "check it with `gzip -t`, and copy it again",
@@ -99,7 +103,11 @@ fn read_head(reader: &mut dyn BufRead) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-fn read_plain(head: &[u8], rest: &mut dyn BufRead, options: &Options) -> anyhow::Result<Reading> {
+fn read_plain(
+    head: &[u8],
+    rest: &mut dyn BufRead,
+    options: &Options,
+) -> anyhow::Result<ParsedProfile> {
     let (mut whole, mut warnings) = (head.chain(rest), Vec::new());
     let (profile, source) = if pprof::looks_like(head) {
         let wanted = options.sample_type.as_deref();
@@ -113,7 +121,7 @@ fn read_plain(head: &[u8], rest: &mut dyn BufRead, options: &Options) -> anyhow:
         let text = &mut BufReader::with_capacity(1 << 16, text);
         read_text(text, options, &mut warnings)?
     };
-    Ok(Reading {
+    Ok(ParsedProfile {
         profile,
         source,
         warnings,
@@ -172,7 +180,7 @@ pub mod testing {
         super::read(&mut text.as_bytes(), "test").unwrap()
     }
 
-    /// `text` as folded lines, and its warnings.
+    /// Converts `text`, and returns the folded lines and the warnings.
     pub fn convert(text: &str, options: &super::Options) -> (String, String) {
         let reading = super::read_with(&mut text.as_bytes(), "test", options).unwrap();
         (folded(&reading.profile), reading.warnings.join("\n"))

@@ -44,7 +44,7 @@ pub enum KernelStack {
     None,
 }
 
-/// What counts of a bpftrace map that is printed several times.
+/// Which prints to count of a bpftrace map that is printed several times.
 #[derive(Clone, Copy, Debug)]
 pub enum Prints {
     Sum,

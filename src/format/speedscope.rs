@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 
 use serde::Serialize;
 
-use super::labels::Labels;
+use super::labels::FrameLabels;
 use crate::error::printable_line;
 use crate::profile::Profile;
 
@@ -48,7 +48,7 @@ struct Sampled<'a> {
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
     let title = &printable_line(title);
-    let mut labels = Labels::new(profile);
+    let mut labels = FrameLabels::new(profile);
     // Each label's source file, unless its frames disagree.
     let mut files: Vec<&str> = Vec::new();
     let mut stacks: BTreeMap<Vec<usize>, u64> = BTreeMap::new();
@@ -80,7 +80,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
         },
         profiles: [Sampled {
             name: title,
-            // speedscope knows times and bytes.
+            // speedscope supports only units of time and bytes.
             unit: match &profile.meta.sample_type.unit {
                 unit if unit.nanoseconds().is_some() || unit.name() == "bytes" => unit.name(),
                 _ => "none",
@@ -92,7 +92,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
         }],
     };
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    // As an I/O error, a closed pipe or a full disk is recognised.
+    // Converting to an I/O error lets the caller recognize a closed pipe or a full disk.
     serde_json::to_writer(&mut out, &file).map_err(std::io::Error::from)?;
     out.write_all(b"\n")?;
     Ok(out.flush()?)

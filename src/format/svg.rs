@@ -1,6 +1,6 @@
 //! Draws a flame graph with inferno. The same profile and title give the same bytes.
 
-mod outline;
+mod visible;
 
 use std::io::{BufWriter, Write};
 
@@ -10,7 +10,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use super::folded::split_kind;
 use crate::error::printable_line;
 use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED};
-use outline::Outline;
+use visible::VisibleStacks;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
     let title = printable_line(title);
@@ -21,12 +21,12 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
     }
 
     let mut options = Options::default();
-    let outline = Outline::new(profile, min_weight(options.min_width, profile.total()));
+    let visible = VisibleStacks::new(profile, min_weight(options.min_width, profile.total()));
     let is_off_cpu = profile.meta.sample_type.is_off_cpu();
     let mut palette = PaletteMap::default();
-    // inferno's name for the box under all roots.
+    // The empty name is inferno's name for the box below all roots.
     palette.insert("", Color::new(200, 200, 200));
-    for label in &outline.labels {
+    for label in &visible.labels {
         palette.insert(label, color(label, is_off_cpu));
     }
     options.title = title;
@@ -38,7 +38,7 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
     }
     // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
     options.flame_chart = true;
-    let lines = outline.lines;
+    let lines = visible.lines;
     flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
     Ok(out.flush()?)
 }
@@ -48,9 +48,9 @@ fn min_weight(min_percent: f64, total: u64) -> f64 {
     min_percent / (100.0 / total as f64)
 }
 
-/// Warm for user code, blue for the kernel, green for JIT code and grey for what is missing. The
-/// shade comes from the name, so a function looks the same in every graph.
-/// Off the CPU nothing is warm: user code is blue, and the kernel violet.
+/// Chooses a warm colour for user code, blue for the kernel, green for JIT code and grey for
+/// missing frames. The shade is a hash of the name, so a function looks the same in every graph. In
+/// an off-CPU graph user code is blue and the kernel is violet.
 fn color(label: &str, is_off_cpu: bool) -> Color {
     let [x, y, ..] = crc32fast::hash(label.as_bytes()).to_le_bytes();
     match split_kind(label) {
@@ -65,7 +65,7 @@ fn color(label: &str, is_off_cpu: bool) -> Color {
     }
 }
 
-/// inferno takes a profile without samples for an error.
+/// Draws the graph of a profile without samples, which inferno would refuse.
 fn empty_graph(title: &str) -> String {
     let title = title
         .replace('&', "&amp;")

@@ -1,4 +1,5 @@
-//! Stores distinct slices end to end, so that a million of them cost three allocations.
+//! Interns slices by storing them end to end, so that a million of them need only three
+//! allocations.
 
 use std::hash::{BuildHasher, Hash};
 
@@ -25,7 +26,7 @@ impl<T> Default for Arena<T> {
 }
 
 impl<T: Copy + Eq + Hash> Arena<T> {
-    /// The number of `slice`. Numbers count up from 0.
+    /// Returns the ID of `slice`, and adds it if it is new. IDs count up from 0.
     pub fn intern(&mut self, slice: &[T]) -> u32 {
         let hash = self.hasher.hash_one(slice);
         if let Some(&id) = self.index.find(hash, |&id| self.get(id) == slice) {
@@ -41,7 +42,8 @@ impl<T: Copy + Eq + Hash> Arena<T> {
         id
     }
 
-    /// Left to itself the table would visit the slices in its own order, with two cache misses each.
+    /// Doubles the index and rehashes the slices in storage order. The hash table's own resize
+    /// would visit them in random order, at two cache misses each.
     fn grow(&mut self) {
         let len = self.index.len();
         drop(std::mem::take(&mut self.index));

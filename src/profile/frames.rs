@@ -1,4 +1,4 @@
-//! Stores distinct frames. Most names belong to one frame, which is then found without hashing.
+//! Interns frames. Most names belong to only one frame, which is then found without hashing.
 
 use std::hash::BuildHasher;
 
@@ -19,7 +19,7 @@ pub struct Frames {
 }
 
 impl Frames {
-    /// The place of `frame` in [`Self::all`].
+    /// Returns the index of `frame` in [`Self::all`], and adds it if it is new.
     pub fn intern(&mut self, frame: Frame) -> u32 {
         let (name, next) = (frame.name.0 as usize, self.all.len() as u32);
         if self.first.len() <= name {

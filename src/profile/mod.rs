@@ -50,7 +50,7 @@ pub enum FrameKind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// Without the suffix that folded text gives to the kind.
+    /// The function's name, without a suffix such as `_[k]`.
     pub name: StringId,
     pub kind: FrameKind,
     /// The source file; empty if unknown.
@@ -72,12 +72,13 @@ pub struct Meta {
     pub duration: Option<Duration>,
     /// Whether formats that have only a name for each frame add its file and line to the name.
     pub show_lines: bool,
-    /// The names and values under which the agent would have pushed it.
+    /// The labels with which the agent would have pushed the profile.
     pub labels: Vec<(String, String)>,
 }
 
 impl Meta {
-    /// That of a recording. Only samples have a rate; other weights are measured.
+    /// Returns the metadata of a new recording. Only a count of samples has a rate, because other
+    /// weights are measured.
     pub fn recorded(sample_type: SampleType, frequency_hz: u32) -> Self {
         Self {
             frequency_hz: (sample_type.unit == Unit::Samples).then_some(frequency_hz),
@@ -152,7 +153,7 @@ impl Profile {
     }
 
     pub fn string(&self, id: StringId) -> &str {
-        // Only whole `str`s go in.
+        // Only valid strings are interned, so the conversion cannot fail.
         str::from_utf8(self.strings.get(id.0)).unwrap_or_default()
     }
 

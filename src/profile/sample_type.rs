@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-/// Names and units come from files, and end up in titles, messages and labels.
+/// The limit on the length of a name or a unit. They come from files, and end up in titles,
+/// messages and labels.
 const MAX_CHARS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +25,8 @@ impl SampleType {
         unit: Unit::Microseconds,
     };
 
-    /// Other tools' spellings of CPU and off-CPU time become ebprof's own.
+    /// Creates a sample type. Other tools' names for CPU and off-CPU time are normalized to
+    /// ebprof's own.
     pub fn new(name: &str, unit: Unit) -> Self {
         let name = match &*word(name).to_ascii_lowercase().replace(['-', '_'], "") {
             "cpu" | "cputime" | "oncpu" | "processcpu" | "cpuclock" | "taskclock" | "itimer"
@@ -63,7 +65,7 @@ impl SampleType {
         }
     }
 
-    /// What follows a weight in text.
+    /// Returns the words that follow a weight in text, such as "samples".
     pub fn weight_name(&self) -> String {
         match self.unit.name() {
             _ if self.is_cpu() => self.unit.symbol().to_owned(),
@@ -86,7 +88,7 @@ impl fmt::Display for SampleType {
     }
 }
 
-/// What a weight of 1 is.
+/// The unit of a profile's weights.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Unit {
     /// One sample, which stands for a time if the profile has a rate.
@@ -95,7 +97,7 @@ pub enum Unit {
     Microseconds,
     Milliseconds,
     Seconds,
-    /// A unit that is no time, such as `bytes` or `count`.
+    /// A unit that is not a time, such as `bytes` or `count`.
     Other(String),
 }
 

@@ -1,4 +1,5 @@
-//! Sends one part, and says what came of it. Only Pyroscope's own answer counts as stored.
+//! Sends one part of a profile, and classifies the result. A part counts as stored only if the
+//! response is recognizably Pyroscope's.
 
 use std::io::{ErrorKind, Read};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,10 +13,10 @@ use crate::error::with_help;
 use crate::http::{Credentials, Endpoint};
 
 const PUSH_PATH: &str = "/push.v1.PusherService/Push";
-/// Under the 4 MiB/s that the server grants a tenant.
+/// The upload rate, which stays below the 4 MiB/s that the server allows a tenant by default.
 const BYTES_PER_SECOND: f64 = (3 << 20) as f64;
 const MAX_TENANT_BYTES: usize = 150;
-const MAX_ANSWER_BYTES: u64 = 64 << 10;
+const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 const MAX_MESSAGE_CHARS: usize = 400;
 /// How far from its own clock the server accepts a profile, by default.
 const MAX_AGE: Duration = Duration::from_hours(1);
@@ -29,7 +30,7 @@ pub struct Config {
     pub tenant: Option<String>,
     pub proxy: Option<Proxy>,
     pub roots: RootCerts,
-    /// For one attempt, from connecting to the end of the answer.
+    /// The time limit for one attempt, from connecting to the end of the response.
     pub timeout: Duration,
 }
 
@@ -61,7 +62,8 @@ impl Client {
     pub fn new(config: Config) -> anyhow::Result<Self> {
         let agent = Agent::config_builder()
             .http_status_as_error(false)
-            // A redirect turns the POST into a GET, whose 200 would pass for success.
+            // Redirects are not followed: one would turn the POST into a GET, whose 200 would look
+            // like success.
             .max_redirects(0)
             .user_agent(concat!("ebprof/", env!("CARGO_PKG_VERSION")))
             .proxy(config.proxy)
@@ -118,12 +120,22 @@ impl Client {
         if let Some(tenant) = &self.tenant {
             request = request.header("X-Scope-OrgID", tenant);
         }
-        let answer = request.send(&part.body[..]).and_then(Answer::read);
-        let answer = answer.map_err(|error| self.unanswered(&error))?;
-        if answer.is_success() {
+        let started = Instant::now();
+        let response = request.send(&part.body[..]).and_then(ServerResponse::read);
+        log::debug!(
+            "sent {} bytes to {}: {} after {} ms",
+            part.body.len(),
+            self.endpoint,
+            response
+                .as_ref()
+                .map_or("no response".into(), |r| r.status.to_string()),
+            started.elapsed().as_millis(),
+        );
+        let response = response.map_err(|error| self.unanswered(&error))?;
+        if response.is_success() {
             return Ok(());
         }
-        Err(self.refused(&answer, part))
+        Err(self.refused(&response, part))
     }
 
     fn unanswered(&self, error: &ureq::Error) -> Failure {
@@ -163,8 +175,8 @@ impl Client {
         }
     }
 
-    fn refused(&self, answer: &Answer, part: &Part) -> Failure {
-        let code = answer.status.as_u16();
+    fn refused(&self, response: &ServerResponse, part: &Part) -> Failure {
+        let code = response.status.as_u16();
         let now = SystemTime::now();
         let remedy = match code {
             300..400 => {
@@ -179,20 +191,20 @@ impl Client {
             401 | 403 => {
                 "check --tenant, and PYROSCOPE_BASIC_AUTH_USER with PYROSCOPE_BASIC_AUTH_PASSWORD, or PYROSCOPE_AUTH_TOKEN"
             }
-            429 if answer.body.contains("series") => {
+            429 if response.body.contains("series") => {
                 "raise the tenant's limit on series, or keep all pushes in one with a constant such as `--label upload=cron`"
             }
             429 => "try again later, or raise the tenant's ingestion limits",
             408 | 500 | 502.. => "look at the server's log, and try again later",
             _ => CHECK_URL,
         };
-        let mut message = answer.message();
+        let mut message = response.message();
         if let Some(credentials) = &self.credentials {
             message = credentials.redact(message);
         }
         let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
         let colon = if message.is_empty() { "" } else { ": " };
-        let (endpoint, status) = (&self.endpoint, answer.status);
+        let (endpoint, status) = (&self.endpoint, response.status);
         Failure {
             error: with_help(
                 format!("{endpoint} answered {status}{colon}{message:.MAX_MESSAGE_CHARS$}"),
@@ -200,10 +212,10 @@ impl Client {
             ),
             is_transient: matches!(code, 408 | 429 | 500 | 502..600),
             // Pyroscope never answers in HTML, but a proxy does, also to a body that is too large.
-            is_bad_profile: code == 413 || matches!(code, 400 | 422) && !answer.is_html(),
+            is_bad_profile: code == 413 || matches!(code, 400 | 422) && !response.is_html(),
             is_server_error: status.is_server_error(),
             may_be_stored: matches!(code, 500 | 502..600),
-            retry_after: answer.retry_after,
+            retry_after: response.retry_after,
         }
     }
 }
@@ -238,7 +250,7 @@ fn tenant_header(tenant: &str) -> anyhow::Result<HeaderValue> {
     Ok(HeaderValue::from_str(tenant)?)
 }
 
-struct Answer {
+struct ServerResponse {
     status: StatusCode,
     content_type: String,
     location: Option<String>,
@@ -246,13 +258,13 @@ struct Answer {
     body: String,
 }
 
-impl Answer {
+impl ServerResponse {
     fn read(response: Response<Body>) -> Result<Self, ureq::Error> {
         let (head, body) = response.into_parts();
         let text = |name| Some(head.headers.get(name)?.to_str().ok()?.to_owned());
         let mut bytes = Vec::new();
         body.into_reader()
-            .take(MAX_ANSWER_BYTES)
+            .take(MAX_RESPONSE_BYTES)
             .read_to_end(&mut bytes)?;
         let seconds = text(header::RETRY_AFTER).and_then(|text| text.parse().ok());
         Ok(Self {
@@ -266,7 +278,8 @@ impl Answer {
         })
     }
 
-    /// A login page or a dashboard at the wrong URL says 200 too.
+    /// Whether Pyroscope accepted the part. The status alone is not enough, because a login page or
+    /// a dashboard at a wrong URL also answers 200.
     fn is_success(&self) -> bool {
         let is_message = self.content_type.starts_with("application/proto");
         self.status == StatusCode::OK && (is_message || self.body.is_empty() && !self.is_html())
@@ -279,7 +292,7 @@ impl Answer {
     fn message(&self) -> String {
         let json: serde_json::Value = serde_json::from_str(&self.body).unwrap_or_default();
         if let Some(location) = &self.location {
-            // The query of a login page carries tokens.
+            // The query is left out, because that of a login page carries tokens.
             format!(
                 "a redirect to {}",
                 location.split('?').next().unwrap_or_default()
@@ -296,7 +309,8 @@ impl Answer {
     }
 }
 
-/// The pauses between attempts: doubling, and random so that many hosts do not retry in step.
+/// Exponential backoff between attempts, with jitter so that many hosts do not retry at the same
+/// moment.
 pub struct Backoff {
     ceiling: Duration,
 }

@@ -1,7 +1,7 @@
-//! Fits a profile to the server's default limits. Its total never changes.
+//! Fits a profile to the server's default limits, without changing its total.
 //!
-//! Left to itself the server would cut the leaf end off a deep stack, cut a long name inside a
-//! character, and throttle a large profile for ever.
+//! Otherwise the server would cut the leaf end off a deep stack, cut a long name in the middle of a
+//! character, and keep refusing a large profile because of its rate limit.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -12,23 +12,25 @@ use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId, TRUNCATED};
 pub const MAX_DEPTH: usize = 1000;
 const MAX_STRING_BYTES: usize = 65_535;
 const MAX_PART_STACKS: usize = 16_000;
-/// Half of the server's burst, less room for the fields that every message has.
+/// Half of the server's burst size, minus room for the fields that every message has.
 const MAX_PART_BYTES: usize = (1 << 20) - 256;
 
-// Upper bounds of what pprof adds to the text. A part's ids stay under 2^21, so take 3 bytes.
+// These are upper bounds on pprof's overhead for each item. A part's IDs stay below 2^21, so each
+// takes at most 3 bytes.
 const FRAME_BYTES: usize = 48;
 const SAMPLE_BYTES: usize = 24;
 const ID_BYTES: usize = 3;
 
-/// How many stacks lost something, by cause.
+/// The number of stacks that were shortened, for each reason.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shortened {
     pub too_deep: usize,
     pub long_names: usize,
 }
 
-/// A copy in which every stack fits a part by itself. It has no binaries, so it encodes to one
-/// mapping, and a frame's kind is in its name, as in folded text.
+/// Returns a copy in which every stack is small enough for a part of its own. The copy has no
+/// binaries, so it encodes to one mapping, and a frame's kind is a suffix of its name, as in folded
+/// text.
 pub fn shorten(profile: &Profile) -> (Profile, Shortened) {
     let mut fitted = Profile::new(profile.meta.clone());
     let unknown = fitted.named_frame(UNKNOWN, FrameKind::User);
@@ -50,8 +52,8 @@ pub fn shorten(profile: &Profile) -> (Profile, Shortened) {
             stack.splice(1..stack.len() - (MAX_DEPTH - 2), [truncated]);
             shortened.too_deep += 1;
         }
-        let squeezed = squeeze(&mut fitted, &mut stack);
-        if squeezed || frames.iter().any(|id| copies[id.index()].1) {
+        let has_short_names = shorten_names(&mut fitted, &mut stack);
+        if has_short_names || frames.iter().any(|id| copies[id.index()].1) {
             shortened.long_names += 1;
         }
         fitted.add(&stack, weight);
@@ -59,7 +61,7 @@ pub fn shorten(profile: &Profile) -> (Profile, Shortened) {
     (fitted, shortened)
 }
 
-/// The frame in `fitted`, and whether its name was cut.
+/// Copies a frame into `fitted`. Returns its new ID, and whether its name was shortened.
 fn copy(profile: &Profile, frame: &Frame, fitted: &mut Profile) -> (FrameId, bool) {
     let name = match profile.string(frame.name) {
         "" => UNKNOWN,
@@ -77,8 +79,9 @@ fn copy(profile: &Profile, frame: &Frame, fitted: &mut Profile) -> (FrameId, boo
     (fitted.intern_frame(copy), name.len() > MAX_STRING_BYTES)
 }
 
-/// If the names of one stack overfill a part, gives each frame an equal share of it.
-fn squeeze(fitted: &mut Profile, stack: &mut [FrameId]) -> bool {
+/// If one stack's names are too long for a part, shortens each to an equal share of the space.
+/// Returns whether it did.
+fn shorten_names(fitted: &mut Profile, stack: &mut [FrameId]) -> bool {
     let room = MAX_PART_BYTES - sample_bytes(stack);
     let fits = |frames: &mut dyn Iterator<Item = &FrameId>| {
         frames.map(|&id| frame_bytes(fitted, id)).sum::<usize>() <= room
@@ -95,7 +98,7 @@ fn squeeze(fitted: &mut Profile, stack: &mut [FrameId]) -> bool {
     true
 }
 
-/// Takes out the middle, because both ends of a long name tell it from others.
+/// Shortens `text` by removing its middle, because both ends of a long name help to identify it.
 fn elide(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();
@@ -119,7 +122,7 @@ fn sample_bytes(stack: &[FrameId]) -> usize {
 pub fn split(fitted: &Profile) -> Vec<Vec<(&[FrameId], u64)>> {
     let mut parts: Vec<Vec<_>> = Vec::new();
     let mut part_bytes = 0;
-    // For each frame, the number from 1 of the last part that holds it.
+    // For each frame, this is the number of the last part that contains it, counting from 1.
     let mut held_by = vec![0; fitted.frames().len()];
     let mut added_bytes = |stack: &[FrameId], part: usize| {
         let is_new = |id: &&FrameId| std::mem::replace(&mut held_by[id.index()], part) != part;

@@ -1,4 +1,5 @@
-//! The labels of a series. A set that exists is one that every Pyroscope version stores unchanged.
+//! The labels of a series. They are validated so that every version of Pyroscope stores them
+//! unchanged.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +7,7 @@ use std::fmt;
 use crate::error::with_help;
 
 pub const SERVICE_LABEL: &str = "service_name";
-/// The server's 30, less `__name__` and the service.
+/// The server allows 30 labels, of which `__name__` and the service take two.
 pub const MAX_LABELS: usize = 28;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
@@ -68,7 +69,7 @@ impl Labels {
     }
 }
 
-/// As a selector that finds the series in Grafana.
+/// Formats the labels as a selector that finds the series in Grafana.
 impl fmt::Display for Labels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pairs: Vec<_> = self.iter().map(|(k, v)| format!("{k}={v:?}")).collect();

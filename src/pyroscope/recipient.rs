@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::http::{Credentials, Endpoint};
 
-/// It displays without the account, since some servers take a token as the user's name.
+/// The server, tenant and account that a client pushes to. The account is never displayed, because
+/// some servers take a token as the user name.
 pub struct Recipient {
     url: String,
     tenant: Option<String>,
@@ -21,8 +22,8 @@ impl Recipient {
         }
     }
 
-    /// Whether what was meant for this one may go to `next`. A new password or token changes no
-    /// tenant, and nor do credentials where there were none.
+    /// Whether profiles that were queued for this recipient may be sent to `next`. Changing a
+    /// password or token keeps the tenant, and so does adding credentials where there were none.
     pub fn is_succeeded_by(&self, next: &Self) -> bool {
         (&self.url, &self.tenant) == (&next.url, &next.tenant)
             && (self.account.is_none() || self.account == next.account)

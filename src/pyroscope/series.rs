@@ -1,7 +1,7 @@
 //! Encodes profiles as push requests.
 //!
-//! The server keeps one profile for each set of labels and millisecond, and answers 200 to the
-//! rest. So a series never stamps two parts with the same millisecond.
+//! The server keeps one profile for each set of labels and millisecond, and silently drops the
+//! others. So a series never gives two parts the same millisecond.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,8 @@ use super::labels::Labels;
 use crate::format::pprof::{self, Values};
 use crate::profile::{Profile, SampleType, Unit};
 
-/// One request, which holds one profile, because the server may store some of several and fail.
+/// One push request. It holds a single profile, because the server could store some of several and
+/// then fail.
 pub struct Part {
     pub(super) body: Vec<u8>,
     /// What the server's rate limit counts: the uncompressed profile and the labels.
@@ -48,7 +49,7 @@ impl Series {
         &self.labels
     }
 
-    /// The parts of a profile that began at `start`; none if it has no samples.
+    /// Encodes a profile that began at `start`. A profile without samples has no parts.
     pub fn encode(
         &mut self,
         profile: &Profile,
@@ -96,8 +97,8 @@ impl Series {
     }
 }
 
-/// The type as the server takes it. It refuses a `-`, joins the parts of a type with `:`, and
-/// wants a series to have the name of a Prometheus metric.
+/// Converts a sample type to one that the server accepts. The server refuses `-`, uses `:` as a
+/// separator, and requires a series name that is a valid Prometheus metric name.
 fn accepted(sample_type: &SampleType) -> SampleType {
     let word = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let mut name = word(sample_type.name());

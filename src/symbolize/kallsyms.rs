@@ -15,13 +15,16 @@ use super::names;
 
 /// kallsyms has no sizes. Past this distance, code belongs to something that it does not list.
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
-/// Code is loaded while we record. The file is read again for it, but no more often than this.
+/// Kernel code can be loaded during a recording. The file is read again to find it, but at most
+/// once in this interval.
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
-/// The same for code that was running before the last read. A BPF program that is always hot would
-/// else cost a read every few seconds. Only one that takes its very place is misnamed meanwhile.
+/// The interval for code that was already running at the last read. Without it, a BPF program that
+/// is always hot would cause a read every few seconds. Until then, only a program that is loaded at
+/// the same address is misnamed.
 const RECHECK_INTERVAL: Duration = Duration::from_mins(1);
-const MAX_ASKED: usize = 4096;
-/// A few per-CPU symbols are at 0 anyway; this many in a row means that addresses are hidden.
+const MAX_LOOKED_UP: usize = 4096;
+/// This many zero addresses in a row mean that the kernel hides its addresses. A few per-CPU
+/// symbols are always at zero.
 const HIDDEN_AFTER_ZEROS: usize = 64;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,16 +42,16 @@ pub enum Lookup {
 enum Kind {
     Global,
     Local,
-    /// Data or an end marker: it only ends the function before it.
+    /// A data symbol or an end marker, which only ends the function before it.
     Boundary,
 }
 
-struct Entry {
+struct KernelSymbol {
     address: u64,
     name_start: u32,
     name_len: u16,
     kind: Kind,
-    /// In a module or made at run time, as against the core kernel.
+    /// Whether the symbol is in a module or in generated code, and not in the core kernel.
     is_loaded: bool,
 }
 
@@ -58,33 +61,33 @@ struct Module {
     range: Range<u64>,
 }
 
-/// One pass over the file, as far as it has got.
-struct Table {
-    /// Absent at the end of the file.
+/// The symbols from one pass over the file, which may not have reached the end yet.
+struct KallsymsSnapshot {
+    /// The open file, or `None` once it has been read to the end.
     reader: Option<BufReader<File>>,
-    entries: Vec<Entry>,
+    entries: Vec<KernelSymbol>,
     names: Vec<u8>,
     modules: Vec<Module>,
     read_at: Instant,
     modules_read_at: Instant,
-    /// The addresses in run-time code that were asked for before this table was read.
-    vouched: BTreeSet<u64>,
+    /// The addresses outside the core kernel that had been looked up before this pass ended.
+    sampled_before: BTreeSet<u64>,
 }
 
 pub struct Kallsyms {
     proc: PathBuf,
-    table: Option<Table>,
-    /// The same, up to now.
-    asked: BTreeSet<u64>,
+    table: Option<KallsymsSnapshot>,
+    /// The addresses outside the core kernel that have been looked up so far.
+    looked_up: BTreeSet<u64>,
 }
 
 impl Kallsyms {
-    /// Reads nothing yet. `proc` is where procfs is mounted.
+    /// `proc` is where procfs is mounted. Nothing is read until the first lookup.
     pub fn new(proc: PathBuf) -> Self {
         Self {
             proc,
             table: None,
-            asked: BTreeSet::new(),
+            looked_up: BTreeSet::new(),
         }
     }
 
@@ -98,7 +101,7 @@ impl Kallsyms {
         self.table.take_if(|table| {
             table.is_stale(address, now) || table.has_other_modules(address, now, modules)
         });
-        let table = self.table.get_or_insert_with(|| Table {
+        let table = self.table.get_or_insert_with(|| KallsymsSnapshot {
             reader: File::open(self.proc.join("kallsyms"))
                 .ok()
                 .map(BufReader::new),
@@ -107,16 +110,16 @@ impl Kallsyms {
             modules: Vec::new(),
             read_at: now,
             modules_read_at: now,
-            vouched: BTreeSet::new(),
+            sampled_before: BTreeSet::new(),
         });
         let is_finished = table.read_past(address);
-        if !table.is_in_core(address) && self.asked.len() < MAX_ASKED {
-            self.asked.insert(address);
+        if !table.is_in_core(address) && self.looked_up.len() < MAX_LOOKED_UP {
+            self.looked_up.insert(address);
         }
         if is_finished {
-            table.vouched = self.asked.clone();
-            if self.asked.len() == MAX_ASKED {
-                self.asked.clear();
+            table.sampled_before = self.looked_up.clone();
+            if self.looked_up.len() == MAX_LOOKED_UP {
+                self.looked_up.clear();
             }
             table.modules = modules();
             table.read_at = now;
@@ -128,23 +131,24 @@ impl Kallsyms {
     }
 }
 
-impl Table {
+impl KallsymsSnapshot {
     fn is_in_core(&self, address: u64) -> bool {
         self.nearest(address)
             .last()
             .is_some_and(|entry| !entry.is_loaded && address - entry.address < MAX_FUNCTION_BYTES)
     }
 
-    /// Whether `address` lies between the start of a function and a place that was running in it.
-    fn is_vouched_for(&self, address: u64) -> bool {
+    /// Whether an address that had been sampled before this pass lies in the same function, at or
+    /// after `address`.
+    fn was_running_before(&self, address: u64) -> bool {
         let start = |address| self.nearest(address).last().map(|entry| entry.address);
-        let next = self.vouched.range(address..).next();
+        let next = self.sampled_before.range(address..).next();
         next.is_some_and(|&next| start(next) == start(address))
     }
 
     /// Whether `address` may be in code that was loaded after this table was read.
     fn is_stale(&self, address: u64, now: Instant) -> bool {
-        let interval = match self.is_vouched_for(address) {
+        let interval = match self.was_running_before(address) {
             true => RECHECK_INTERVAL,
             false => REREAD_INTERVAL,
         };
@@ -177,7 +181,8 @@ impl Table {
         read() != self.modules
     }
 
-    /// Reads on until the entries around `address` are known. True if that finished the file.
+    /// Reads until the symbols around `address` are known. Returns true if this call reached the
+    /// end of the file.
     fn read_past(&mut self, address: u64) -> bool {
         let Some(mut reader) = self.reader.take() else {
             return false;
@@ -185,7 +190,8 @@ impl Table {
         let (mut line, mut zeros, mut in_order) = (Vec::new(), 0, true);
         while zeros < HIDDEN_AFTER_ZEROS {
             if let Some(last) = self.entries.last() {
-                // Where modules lie below the core kernel, as on arm64, so does `address`.
+                // An address below the core kernel is in a module, as on arm64, so the whole file
+                // must be read.
                 in_order &= !last.is_loaded && self.entries[0].address <= address;
                 if in_order && last.address > address {
                     self.reader = Some(reader);
@@ -206,13 +212,13 @@ impl Table {
         true
     }
 
-    /// Takes in a line, `ADDRESS TYPE NAME[\t[MODULE]]`, and returns its address.
+    /// Adds a line of the form `ADDRESS TYPE NAME[\t[MODULE]]`, and returns its address.
     fn push(&mut self, line: &[u8]) -> Option<u64> {
         let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
         let address = u64::from_str_radix(fields.next()?, 16).ok()?;
         let (letter, name) = (fields.next()?, fields.next()?);
         let is_loaded = fields.next().is_some();
-        // Padding before each function, and the assembler's own labels.
+        // These symbols mark the padding before each function, or are the assembler's local labels.
         let is_noise = ["__pfx_", "__cfi_", "$", ".L"]
             .iter()
             .any(|p| name.starts_with(p));
@@ -225,7 +231,7 @@ impl Table {
             _ => Kind::Boundary,
         };
         let name = if kind == Kind::Boundary { "" } else { name };
-        self.entries.push(Entry {
+        self.entries.push(KernelSymbol {
             address,
             name_start: self.names.len().try_into().ok()?,
             name_len: name.len().try_into().ok()?,
@@ -237,14 +243,14 @@ impl Table {
     }
 
     /// The entries that share the highest address up to `address`.
-    fn nearest(&self, address: u64) -> &[Entry] {
+    fn nearest(&self, address: u64) -> &[KernelSymbol] {
         let before = &self.entries[..self.entries.partition_point(|e| e.address <= address)];
         let start = before.last().map_or(0, |entry| entry.address);
         &before[before.partition_point(|entry| entry.address < start)..]
     }
 
     fn function(&self, address: u64) -> Option<Lookup> {
-        let name = |e: &Entry| &self.names[e.name_start as usize..][..e.name_len.into()];
+        let name = |e: &KernelSymbol| &self.names[e.name_start as usize..][..e.name_len.into()];
         let aliases = self.nearest(address).iter();
         let entry = aliases
             .filter(|entry| entry.kind != Kind::Boundary)

@@ -1,7 +1,7 @@
-//! Names kernel addresses: by BPF where that is allowed, else from `/proc/kallsyms`.
+//! Names kernel addresses, through BPF where that is allowed and otherwise from `/proc/kallsyms`.
 //!
-//! The core kernel never changes. A module or a BPF program can give its address to another at any
-//! time, so such a name is soon asked for again.
+//! Names in the core kernel never change. The address of a module or a BPF program can be reused at
+//! any time, so those names are cached only briefly.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,34 +13,36 @@ use super::kallsyms::{Kallsyms, Lookup};
 use super::{Symbol, names};
 use crate::sampler::{KernelNames, modules_start};
 
-/// Every kernel frame, without BPF, when `/proc/kallsyms` gives no addresses.
+/// The name of every kernel frame when BPF is not allowed and `/proc/kallsyms` hides its addresses.
 const HIDDEN: &str = "[kallsyms hidden]";
-/// Kernel code that has no symbol.
+/// The name of kernel code that has no symbol.
 const UNKNOWN: &str = "[unknown]";
 const MAX_CORE_BYTES: usize = 4 << 20;
-/// With this many addresses in loaded code, all are forgotten.
+/// The cache for modules and BPF programs is cleared when it holds this many addresses.
 const MAX_LOADED: usize = 1 << 13;
-/// How long the name of a BPF program is trusted.
-const TRUST_PROGRAM: Duration = Duration::from_millis(20);
-/// The kernel searches a module's symbols one by one, and modules seldom change.
-const TRUST_MODULE: Duration = Duration::from_secs(1);
-/// How long a name outlives its code, for the samples that still wait.
-const LINGER: Duration = Duration::from_secs(2);
+/// How long the name of a BPF program is cached.
+const PROGRAM_NAME_TTL: Duration = Duration::from_millis(20);
+/// How long a name in a module is cached. It is longer because modules seldom change, and the
+/// kernel searches their symbols linearly.
+const MODULE_NAME_TTL: Duration = Duration::from_secs(1);
+/// How long a name is still used after its code was unloaded, for samples that have not been
+/// symbolized yet.
+const UNLOADED_NAME_TTL: Duration = Duration::from_secs(2);
 
-/// Does nothing until it is asked.
-pub struct Kernel {
+/// Symbolizes kernel addresses. It loads nothing until the first lookup.
+pub struct KernelSymbolizer {
     source: Source,
     /// The lowest address that has been asked for.
     lowest: u64,
     core: SymbolCache<u64>,
-    /// With the time at which the kernel last gave each name.
+    /// The symbols outside the core kernel, each with the time when it was looked up.
     loaded: HashMap<u64, (Arc<Symbol>, Instant)>,
 }
 
-impl Default for Kernel {
+impl Default for KernelSymbolizer {
     fn default() -> Self {
         Self {
-            source: Source::Unasked,
+            source: Source::NotLoaded,
             lowest: u64::MAX,
             core: SymbolCache::new(MAX_CORE_BYTES),
             loaded: HashMap::default(),
@@ -48,7 +50,7 @@ impl Default for Kernel {
     }
 }
 
-impl Kernel {
+impl KernelSymbolizer {
     /// Whether `address` is outside the core kernel.
     pub fn is_loaded(&self, address: u64) -> bool {
         address >= modules_start(self.lowest)
@@ -73,9 +75,9 @@ impl Kernel {
             let is_module = symbol.named && !symbol.functions[0].name.starts_with("bpf_");
             if *age
                 < if is_module {
-                    TRUST_MODULE
+                    MODULE_NAME_TTL
                 } else {
-                    TRUST_PROGRAM
+                    PROGRAM_NAME_TTL
                 }
             {
                 return symbol.clone();
@@ -83,7 +85,9 @@ impl Kernel {
         }
         let symbol = self.source.symbol(address);
         match known {
-            Some((last, age)) if last.named && !symbol.named && age < LINGER => return last,
+            Some((last, age)) if last.named && !symbol.named && age < UNLOADED_NAME_TTL => {
+                return last;
+            }
             _ if self.loaded.len() >= MAX_LOADED => self.loaded.clear(),
             _ => {}
         }
@@ -94,24 +98,29 @@ impl Kernel {
 }
 
 enum Source {
-    Unasked,
+    NotLoaded,
     Bpf(Box<KernelNames>),
-    Listed(Box<Kallsyms>),
+    Kallsyms(Box<Kallsyms>),
 }
 
 impl Source {
     fn symbol(&mut self, address: u64) -> Arc<Symbol> {
         Arc::new(match self.lookup(address) {
             Lookup::Function { name, offset_bytes } => Symbol::function(&name, offset_bytes),
-            Lookup::Unknown => Symbol::stand_in(UNKNOWN, 0),
-            Lookup::Hidden => Symbol::stand_in(HIDDEN, 0),
+            Lookup::Unknown => Symbol::placeholder(UNKNOWN, 0),
+            Lookup::Hidden => Symbol::placeholder(HIDDEN, 0),
         })
     }
 
     fn lookup(&mut self, address: u64) -> Lookup {
-        let listed = || Self::Listed(Kallsyms::new("/proc".into()).into());
+        let listed = || {
+            log::debug!("BPF cannot name kernel addresses, so /proc/kallsyms is read");
+            Self::Kallsyms(Kallsyms::new("/proc".into()).into())
+        };
         *self = match self {
-            Self::Unasked => KernelNames::load().map_or_else(|_| listed(), |n| Self::Bpf(n.into())),
+            Self::NotLoaded => {
+                KernelNames::load().map_or_else(|_| listed(), |n| Self::Bpf(n.into()))
+            }
             Self::Bpf(kernel) => match kernel.function(address) {
                 Ok(Some((name, offset_bytes))) => {
                     let name = names::readable(name.as_bytes());
@@ -120,7 +129,7 @@ impl Source {
                 Ok(None) => return Lookup::Unknown,
                 Err(_) => listed(),
             },
-            Self::Listed(kallsyms) => return kallsyms.lookup(address),
+            Self::Kallsyms(kallsyms) => return kallsyms.lookup(address),
         };
         self.lookup(address)
     }

@@ -1,7 +1,7 @@
 //! Turns addresses into function names.
 //!
-//! Every address gets a name. Where the true one cannot be proved, it is a stand-in that says so,
-//! never that of a neighbour.
+//! Every address gets a name. If its function cannot be identified with certainty, it gets a
+//! placeholder such as `libz.so.1+0x1a2b0`, and never the name of a neighbouring function.
 
 mod cache;
 mod debuginfod;
@@ -25,13 +25,14 @@ use crate::elf::{Binary, BinaryId, FileOffset};
 use crate::sys::deadline;
 use cache::SymbolCache;
 pub use debuginfod::Debuginfod;
-use kernel::Kernel;
-use native::Native;
+use kernel::KernelSymbolizer;
+use native::ElfSymbolizer;
 pub use sources::Sources;
 
-/// For the addresses of all binaries together. That is about 40,000 of them.
+/// The size of the symbol cache that all binaries share. It holds about 40,000 addresses.
 const MAX_CACHED_BYTES: usize = 16 << 20;
-/// File pages count as resident once read. They are given back after this many new addresses.
+/// File pages count as our resident memory once they are read, so they are dropped after this many
+/// cache misses.
 const LOOKUPS_PER_RELEASE: usize = 16;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
@@ -58,21 +59,21 @@ impl Options {
 /// One function at an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
-    /// Demangled, without hash, version, parameter list or offset.
+    /// The demangled name, without a hash, version, parameter list or offset.
     pub name: Arc<str>,
     pub file: Option<Arc<str>>,
-    /// 0 if unknown.
+    /// The source line, or 0 if it is unknown.
     pub line: u32,
 }
 
-/// What is at an address.
+/// The result of symbolizing an address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
     /// The physical function, then what was inlined into it, outermost first. Never empty.
     pub functions: Vec<Function>,
-    /// Where the physical function starts: this many bytes before the address.
+    /// The distance from the start of the physical function to the address.
     pub offset_bytes: u64,
-    /// False if the physical function's name is a stand-in such as `libz.so.1+0x1a2b0`.
+    /// False if the physical function's name is a placeholder such as `libz.so.1+0x1a2b0`.
     pub named: bool,
 }
 
@@ -90,38 +91,39 @@ impl Symbol {
         }
     }
 
-    fn stand_in(name: &str, offset_bytes: u64) -> Self {
+    fn placeholder(name: &str, offset_bytes: u64) -> Self {
         Self {
             named: false,
             ..Self::function(name, offset_bytes)
         }
     }
 
-    /// A stand-in for the function at `start` in `binary`.
+    /// Returns a placeholder for the function at `start` in `binary`.
     fn in_file(binary: &Binary, start: u64, offset_bytes: u64) -> Self {
         let name = binary
             .path()
             .file_name()
             .unwrap_or_default()
             .to_string_lossy();
-        Self::stand_in(&format!("{name}+{start:#x}"), offset_bytes)
+        Self::placeholder(&format!("{name}+{start:#x}"), offset_bytes)
     }
 }
 
-/// What has been learned about one binary.
-struct Known {
+/// The symbolizer's state for one binary.
+struct BinaryState {
     binary: Weak<Binary>,
-    /// Absent if a parser has panicked on the file.
-    native: Option<Native>,
-    /// Whether a read for it, as of its debug file, was given up on.
+    /// The binary's symbols, or `None` if a parser has panicked on the file.
+    native: Option<ElfSymbolizer>,
+    /// Whether a read of the binary or of its debug file has timed out.
     has_stalled: bool,
 }
 
 /// Resolves addresses, and remembers the results that were used most recently.
 pub struct Symbolizer {
     options: Options,
-    binaries: HashMap<BinaryId, Known>,
-    /// Dropped binaries are swept out when there are this many entries, and on a timer.
+    binaries: HashMap<BinaryId, BinaryState>,
+    /// The state of dropped binaries is removed when `binaries` reaches this size, and also on a
+    /// timer.
     sweep_at: usize,
     swept: Instant,
     /// How many stalls had ended at the last sweep.
@@ -129,7 +131,7 @@ pub struct Symbolizer {
     /// The binary of each look-up since pages were last released.
     recently_read: Vec<BinaryId>,
     symbols: SymbolCache<(BinaryId, FileOffset)>,
-    kernel: Kernel,
+    kernel: KernelSymbolizer,
 }
 
 impl Symbolizer {
@@ -142,11 +144,12 @@ impl Symbolizer {
             recoveries: deadline::recoveries(),
             recently_read: Vec::new(),
             symbols: SymbolCache::new(MAX_CACHED_BYTES),
-            kernel: Kernel::default(),
+            kernel: KernelSymbolizer::default(),
         }
     }
 
-    /// To be called now and then, because what is known of a binary keeps its file mapped.
+    /// Frees the state of dropped binaries. Call this periodically, because that state keeps their
+    /// files mapped.
     pub fn sweep(&mut self) {
         if self.swept.elapsed() < SWEEP_EVERY {
             return;
@@ -171,7 +174,8 @@ impl Symbolizer {
         (self.sweep_at, self.swept) = (2 * self.binaries.len() + 16, Instant::now());
     }
 
-    /// The caller has already stepped a return address back into its call.
+    /// Symbolizes an offset in a binary. For a return address, the caller must already have
+    /// subtracted 1, so that it lies in the call instruction.
     pub fn user(&mut self, binary: &Arc<Binary>, offset: FileOffset) -> Arc<Symbol> {
         if let Some(symbol) = self.symbols.get((binary.id(), offset)) {
             return symbol;
@@ -180,12 +184,15 @@ impl Symbolizer {
             self.forget_dropped();
         }
         let (options, failures) = (&self.options, deadline::failures());
-        let known = self.binaries.entry(binary.id()).or_insert_with(|| Known {
-            binary: Arc::downgrade(binary),
-            native: contain(|| Native::load(binary, options)),
-            has_stalled: false,
-        });
-        let resolved = contain(|| known.native.as_mut()?.resolve(binary, offset, options));
+        let known = self
+            .binaries
+            .entry(binary.id())
+            .or_insert_with(|| BinaryState {
+                binary: Arc::downgrade(binary),
+                native: catch_panic(|| ElfSymbolizer::load(binary, options)),
+                has_stalled: false,
+            });
+        let resolved = catch_panic(|| known.native.as_mut()?.resolve(binary, offset, options));
         known.has_stalled |= deadline::failures() != failures;
         if resolved.is_none() {
             known.native = None;
@@ -235,7 +242,8 @@ impl fmt::Debug for Symbolizer {
     }
 }
 
-/// A bug that some user's file triggers in a parser costs that file's names, not the recording.
-fn contain<T>(parse: impl FnOnce() -> T) -> Option<T> {
+/// Runs `parse` and catches a panic, so that a file that triggers a bug in a parser loses only its
+/// own names.
+fn catch_panic<T>(parse: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(parse)).ok()
 }

@@ -9,10 +9,12 @@ use crate::elf::symbols::MAX_NAME_BYTES;
 /// The demangler's own limit is too low for the templates in LLVM and Boost.
 const MAX_CPP_NESTING: u32 = 192;
 
-/// Orders the aliases of a function; the least is shown. Exported names come first, because they
-/// are there with or without debug info, and then the plainest: `read`, not `__libc_read`.
+/// Returns a sort key for the aliases of a function, of which the smallest is shown. Exported names
+/// come first, because they exist with or without debug info. Among those the plainest comes first:
+/// `read` before `__libc_read`.
 pub fn preference(name: &[u8], is_local: bool) -> impl Ord + use<'_> {
-    // The vDSO's `clock_gettime` would look like a recursive call in libc's.
+    // `__vdso_clock_gettime` is preferred, because its alias `clock_gettime` would look like a
+    // recursive call in libc's function of that name.
     let is_vdso_entry = name.starts_with(b"__vdso_");
     let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
     (is_local, !is_vdso_entry, underscores, name.len(), name)

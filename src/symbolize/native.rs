@@ -10,18 +10,19 @@ use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, FileOffset};
 use crate::runtime::go;
 
-/// Reaches past the last call in the entry stub of glibc's ld.so.
+/// The assumed length of an entry stub. It reaches past the last call in that of glibc's ld.so.
 const ENTRY_STUB_BYTES: u64 = 64;
 
-/// What is known about a binary beyond its headers.
-pub struct Native {
+/// The symbol tables and the DWARF of one binary.
+pub struct ElfSymbolizer {
     debug_file: Option<Binary>,
-    /// The fullest table there is, and `.dynsym`, which MiniDebugInfo does not repeat.
+    /// The most complete symbol table, followed by `.dynsym`, whose symbols MiniDebugInfo leaves
+    /// out.
     tables: Vec<SymbolTable>,
     dwarf: Option<Dwarf>,
 }
 
-impl Native {
+impl ElfSymbolizer {
     pub fn load(binary: &Binary, options: &Options) -> Self {
         let has_dwarf = |binary: &Binary| binary.lazy_section(".debug_info").is_some();
         let symtab = |binary: &Binary| SymbolTable::new(binary, ".symtab");
@@ -38,6 +39,20 @@ impl Native {
         let full = debug_file.as_ref().and_then(symtab).or(own);
         let full = full.or_else(|| symtab(&binary.mini_debug_info()?));
         let with_dwarf = debug_file.iter().chain([binary]).find(|b| has_dwarf(b));
+        log::debug!(
+            "symbolizing {} with {} and {} DWARF",
+            binary.path().display(),
+            if full.is_some() {
+                "a full symbol table"
+            } else {
+                "only dynamic symbols"
+            },
+            if with_dwarf.is_some() && wants_dwarf {
+                "with"
+            } else {
+                "without"
+            },
+        );
         Self {
             tables: full
                 .into_iter()
@@ -65,7 +80,7 @@ impl Native {
             .as_ref()
             .is_some_and(|file| !file.is_intact())
         {
-            // Go on with what the binary itself has.
+            // The debug file has changed, so only the binary's own symbols are used from now on.
             let tables = [".symtab", ".dynsym"].map(|name| SymbolTable::new(binary, name));
             *self = Self {
                 debug_file: None,
@@ -96,7 +111,8 @@ impl Native {
             return named(&name, start);
         } else {
             let fde = binary.eh_frame().and_then(|frames| frames.fde(address));
-            // glibc's symbol for it has no size, and is gone from a stripped library.
+            // glibc's symbol for the signal trampoline has no size, and a stripped library lacks
+            // it.
             if let Some(fde) = fde.as_ref().filter(|fde| fde.entry.is_signal_trampoline()) {
                 return named("__restore_rt", fde.range().start);
             }
@@ -134,15 +150,16 @@ impl Native {
         )
     }
 
-    /// The start of the entry stub, if `address` is in it. That of ld.so has neither a size nor an
-    /// FDE, and is the root of every stack before `main`.
+    /// Returns the start of the entry stub if `address` is in it. The stub of ld.so has neither a
+    /// size nor an FDE, and is the root of every stack before `main`.
     fn entry_stub(&self, binary: &Binary, address: ElfAddr) -> Option<ElfAddr> {
         let entry = binary.entry()?;
         let is_near = address.0.checked_sub(entry.0)? < ENTRY_STUB_BYTES;
         (is_near && self.sizeless_at(entry).is_some()).then_some(entry)
     }
 
-    /// In many kernels a vDSO entry only jumps to its body, which has no symbol.
+    /// Finds the vDSO entry point that jumps to `body`. In many kernels an entry point is only a
+    /// jump, and its body has no symbol.
     fn vdso_entry(&self, binary: &Binary, body: ElfAddr) -> Option<ElfSymbol<'_>> {
         let tables = self.tables.iter().filter(|_| binary.is_vdso());
         let entries = tables.flat_map(SymbolTable::functions);

@@ -1,13 +1,15 @@
-//! Tests each function, and gives each change to the innermost function that accounts for it.
+//! Tests each function for a change, and attributes each change to the innermost function that
+//! accounts for it.
 //!
-//! A finding claims its stacks. A caller is then judged on the stacks that nobody has claimed, so
-//! it is named only for a change of its own, such as one spread thinly over many callees.
+//! The stacks of a function that is reported are set aside. Its callers are then tested on the
+//! remaining stacks, so a caller is reported only for a change of its own, such as one that is
+//! spread thinly over many callees.
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use super::noise::{Estimate, Noise, Scale};
-use super::table::{BASE, Function, NEW, Table};
+use super::table::{BASE, Function, NEW, StackTable};
 use super::{Change, Finding, Measure, Settings};
 use crate::profile::TRUNCATED;
 
@@ -17,15 +19,16 @@ const ROUNDING: f64 = 1e-9;
 /// A function that is large enough to have changed by the threshold.
 pub struct Candidate {
     function: Function,
-    /// Those that hold it, each once however often it recurs.
+    /// The indices of the stacks that contain the function. A recursive function lists a stack
+    /// once.
     stacks: Vec<usize>,
     pub is_excluded: bool,
     pub own: Estimate,
     total: Estimate,
 }
 
-pub struct Judge<'a> {
-    table: &'a Table,
+pub struct ChangeDetector<'a> {
+    table: &'a StackTable,
     pub scale: Scale,
     pub noise: Noise,
     threshold: f64,
@@ -38,18 +41,18 @@ pub struct Judge<'a> {
     pub drift: f64,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(table: &'a Table, settings: &Settings) -> Self {
+impl<'a> ChangeDetector<'a> {
+    pub fn new(table: &'a StackTable, settings: &Settings) -> Self {
         let scale = Scale::new(table, settings.absolute);
         let threshold = settings.threshold / 100.0;
         let values: Vec<_> = table.stacks.values().map(|c| scale.means(c)).collect();
-        let mut holders = vec![Vec::new(); table.names.len()];
+        let mut stacks_with = vec![Vec::new(); table.names.len()];
         let mut own = vec![[0.0; 2]; table.names.len()];
         for (index, stack) in table.stacks.keys().enumerate() {
             for &function in stack {
-                let holders = &mut holders[function as usize];
-                if holders.last() != Some(&index) {
-                    holders.push(index);
+                let stacks_with = &mut stacks_with[function as usize];
+                if stacks_with.last() != Some(&index) {
+                    stacks_with.push(index);
                 }
             }
             for side in [BASE, NEW] {
@@ -57,7 +60,7 @@ impl<'a> Judge<'a> {
             }
         }
         let (mut candidates, mut tests, mut truncation) = (Vec::new(), Vec::new(), 0.0);
-        for (function, stacks) in (0..).zip(holders) {
+        for (function, stacks) in (0..).zip(stacks_with) {
             let name = table.name(function);
             let [base, new] =
                 [BASE, NEW].map(|side| stacks.iter().map(|&s| values[s][side]).sum::<f64>());
@@ -65,7 +68,8 @@ impl<'a> Judge<'a> {
                 truncation = new - base;
                 continue;
             }
-            // Choosing by the sum says nothing about the difference, so the tests stay valid.
+            // Selecting candidates by the sum of both sides does not bias the test of their
+            // difference.
             if stacks.is_empty() || base + new + ROUNDING < threshold {
                 continue;
             }
@@ -101,7 +105,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The rises for a `sign` of 1, and the falls for -1; the largest first.
+    /// Returns the rises if `sign` is 1, or the falls if it is -1, with the largest first.
     pub fn findings(&self, sign: f64) -> Vec<Finding> {
         let mut claimed = vec![false; self.values.len()];
         let mut findings = IndexMap::<Function, Finding, RandomState>::default();
@@ -157,7 +161,8 @@ impl<'a> Judge<'a> {
 
     fn interval(&self, estimate: &Estimate, measure: Measure) -> [f64; 2] {
         let margin = self.noise.margin(estimate);
-        // Any caller may be among the frames that truncated stacks lack.
+        // A truncated stack may have lost any caller, so a change in truncation widens the interval
+        // of a total.
         let hidden = if measure == Measure::Total {
             self.truncation
         } else {
@@ -170,7 +175,8 @@ impl<'a> Judge<'a> {
         self.values[stack][NEW] - self.values[stack][BASE]
     }
 
-    /// Each function's mean depth in the stacks that moved, which puts callees before callers.
+    /// Returns each function's mean depth in the stacks that changed. Sorting by it puts callees
+    /// before their callers.
     fn depths(&self, sign: f64) -> Vec<f64> {
         let mut sums = vec![(0.0, f64::MIN_POSITIVE); self.table.names.len()];
         for (index, stack) in self.table.stacks.keys().enumerate() {
@@ -230,15 +236,16 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn frames(table: &Table, stack: usize) -> &[Function] {
+fn frames(table: &StackTable, stack: usize) -> &[Function] {
     table.stacks.get_index(stack).map_or(&[], |entry| entry.0)
 }
 
-fn leaf(table: &Table, stack: usize) -> Function {
+fn leaf(table: &StackTable, stack: usize) -> Function {
     frames(table, stack).last().copied().unwrap_or_default()
 }
 
-/// The median of new over base, weighted by the value that both sides have.
+/// Returns the median ratio of new to base. Each function is weighted by the smaller of its two
+/// values.
 fn drift(mut values: Vec<[f64; 2]>) -> f64 {
     values.retain(|[base, new]| base.min(*new) > 0.0);
     values.sort_by(|a, b| (a[NEW] / a[BASE]).total_cmp(&(b[NEW] / b[BASE])));

@@ -17,11 +17,12 @@ use serde::{Serialize, Serializer};
 use crate::error::with_help;
 use crate::format::differential::Stack;
 use crate::profile::SampleType;
-use blame::Judge;
-pub use table::{BASE, NEW, Table};
+use blame::ChangeDetector;
+pub use table::{BASE, NEW, StackTable};
 
 pub struct Settings {
-    /// In percentage points, or with `absolute` in percent of the base's CPU time.
+    /// The least change that is reported, in percentage points. With `absolute` it is in percent of
+    /// the base's CPU time.
     pub threshold: f64,
     pub absolute: bool,
     pub include: Vec<Regex>,
@@ -38,7 +39,7 @@ impl Settings {
     }
 }
 
-/// The outcome. Its fields are the keys of the JSON output.
+/// The result of a comparison. Its fields are the keys of the JSON output.
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     pub regressed: bool,
@@ -46,16 +47,18 @@ pub struct Comparison {
     absolute: bool,
     #[serde(rename = "type", serialize_with = "name_of")]
     sample_type: SampleType,
-    /// That of each side's total.
+    /// The unit of each side's total.
     unit: String,
     base: Side,
     new: Side,
     functions_tested: usize,
     regressions: Vec<Finding>,
     improvements: Vec<Finding>,
-    /// Shares that rose, at the same CPU time, because something else got faster.
+    /// Functions that take the same CPU time as before, but have a larger share because something
+    /// else got faster.
     displaced: Vec<Finding>,
-    /// For each side; `None` if there are enough.
+    /// The number of samples that each side needs to show a change of the threshold's size, or
+    /// `None` if they have enough.
     samples_needed: Option<u64>,
     pub warnings: Vec<String>,
 }
@@ -69,9 +72,9 @@ struct Side {
     runs: usize,
     samples: u64,
     lost: u64,
-    /// The mean of the runs.
+    /// The mean of the runs' totals.
     total: f64,
-    /// The total again, for CPU and off-CPU time.
+    /// The same value as `total` for CPU and off-CPU time, and `None` for other sample types.
     cpu_seconds: Option<f64>,
 }
 
@@ -86,7 +89,7 @@ enum Measure {
 #[derive(Debug, Serialize)]
 struct Finding {
     function: String,
-    /// The one that it is named for.
+    /// Whether the function is reported for its self value or for its total.
     measure: Measure,
     status: &'static str,
     #[serde(rename = "self")]
@@ -94,11 +97,11 @@ struct Finding {
     total: Change,
     /// The calls, from the root, through which most of the change came.
     path: Vec<String>,
-    /// A callee that holds most of the change, but was not named itself.
+    /// A callee that accounts for most of the change, but is not reported itself.
     mostly_in: Option<String>,
 }
 
-/// In percent.
+/// The values and their difference, in percent.
 #[derive(Debug, Serialize)]
 struct Change {
     base: f64,
@@ -125,7 +128,7 @@ impl Finding {
 }
 
 impl Side {
-    fn new(table: &Table, side: usize) -> Self {
+    fn new(table: &StackTable, side: usize) -> Self {
         let runs = table.side(side).count();
         let total = table.side(side).map(|run| run.total).sum::<f64>() / runs as f64;
         let sample_type = &table.runs[0].meta.sample_type;
@@ -139,8 +142,8 @@ impl Side {
     }
 }
 
-/// Each side of `table` must have a run.
-pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Comparison> {
+/// Compares the two sides of `table`, each of which must have at least one run.
+pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Comparison> {
     let is_renamed = table.match_programs();
     let is_judged = |&function: &u32| {
         let name = table.name(function);
@@ -155,23 +158,25 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
             "check the patterns against the names in the profiles",
         ));
     }
-    let judge = Judge::new(table, settings);
+    let detector = ChangeDetector::new(table, settings);
     let [base, new] = [BASE, NEW].map(|side| Side::new(table, side));
-    let (rises, mut improvements) = (judge.findings(1.0), judge.findings(-1.0));
-    // Shares add up, so one function's change moves all the others in step, the other way.
-    let is_in_step = |finding: &Finding| !settings.absolute && finding.follows(judge.drift);
+    let (rises, mut improvements) = (detector.findings(1.0), detector.findings(-1.0));
+    // Shares add up to 100%, so a change in one function scales all the others in the opposite
+    // direction.
+    let is_proportional = |finding: &Finding| !settings.absolute && finding.follows(detector.drift);
     if !rises.is_empty() {
-        improvements.retain(|finding| !is_in_step(finding));
+        improvements.retain(|finding| !is_proportional(finding));
     }
-    // That alone could also be most of the program getting slower. Unchanged CPU time rules it out.
+    // A proportional rise could also mean that most of the program got slower. It is excused only
+    // if the function's CPU time is unchanged.
     let speedup = base.total / new.total;
-    let (displaced, regressions): (Vec<_>, Vec<_>) =
-        (rises.into_iter()).partition(|finding| is_in_step(finding) && finding.follows(speedup));
+    let (displaced, regressions): (Vec<_>, Vec<_>) = (rises.into_iter())
+        .partition(|finding| is_proportional(finding) && finding.follows(speedup));
 
-    let samples_needed = notes::samples_needed(&judge, settings);
-    let mut warnings = notes::warnings(table, &judge, settings, samples_needed);
-    if regressions.iter().any(is_in_step) && !improvements.is_empty() {
-        warnings.push(notes::IN_STEP.to_owned());
+    let samples_needed = notes::samples_needed(&detector, settings);
+    let mut warnings = notes::warnings(table, &detector, settings, samples_needed);
+    if regressions.iter().any(is_proportional) && !improvements.is_empty() {
+        warnings.push(notes::PROPORTIONAL_RISE.to_owned());
     }
     if is_renamed {
         warnings.push(notes::RENAMED.to_owned());
@@ -188,7 +193,11 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
         },
         base,
         new,
-        functions_tested: judge.candidates.iter().filter(|c| !c.is_excluded).count(),
+        functions_tested: detector
+            .candidates
+            .iter()
+            .filter(|c| !c.is_excluded)
+            .count(),
         regressions,
         improvements,
         displaced,
@@ -198,7 +207,7 @@ pub fn compare(table: &mut Table, settings: &Settings) -> anyhow::Result<Compari
 }
 
 /// Every stack, with the base's counts scaled to be comparable with the new side's samples.
-pub fn stacks(table: &Table, absolute: bool) -> Vec<Stack<'_>> {
+pub fn stacks(table: &StackTable, absolute: bool) -> Vec<Stack<'_>> {
     let scale = noise::Scale::new(table, absolute);
     let whole: f64 = table.stacks.values().map(|c| scale.means(c)[NEW]).sum();
     let factor = Side::new(table, NEW).samples as f64 / whole;

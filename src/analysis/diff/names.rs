@@ -30,7 +30,7 @@ const RULES: [(&str, &str); 14] = [
     (r"(\.so)(?:\.[0-9]+)+(\+0x|\]$)", "$1$2"),
     // Process and thread IDs, as py-spy, async-profiler and perf write them.
     (r"(^process[ _]|^thread \(|\btid=|\bperf-)[0-9]+", "$1*"),
-    // Line numbers.
+    // Line numbers at the end of a name are dropped.
     (r"(?::[0-9]+)+\)$", ")"),
 ];
 
@@ -53,7 +53,7 @@ pub fn stable(name: &str) -> String {
     }
 }
 
-/// `nginx` for the root frames `nginx-412` and `nginx-412/413`.
+/// Removes the IDs from a root frame: `nginx-412` and `nginx-412/413` both become `nginx`.
 pub fn without_pid(root: &str) -> &str {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
     match root.rsplit_once('-') {

@@ -1,13 +1,14 @@
-//! Says how far a difference between the sides can go by chance.
+//! Estimates how large a difference between the two sides can arise by chance.
 //!
-//! Values are fractions: of a run's samples, or of the base's CPU time. A side's value is the mean
-//! of its runs. Counts are binomial for shares, and Poisson for time.
+//! Values are fractions, either of a run's samples or of the base's CPU time. A side's value is the
+//! mean of its runs. Counts are modelled as binomial for shares, and as Poisson for time.
 
-use super::table::{BASE, NEW, Table};
+use super::table::{BASE, NEW, StackTable};
 
-/// The chance that any interval of a comparison misses the truth, half of it on each side.
+/// The probability that any confidence interval of a comparison misses the true value. Half of it
+/// lies in each tail.
 const ERROR_RATE: f64 = 0.01;
-/// The normal quantile for catching a change four times in five.
+/// The normal quantile for a statistical power of 80%.
 const POWER_QUANTILE: f64 = 0.84;
 
 /// Turns counts into values.
@@ -36,7 +37,7 @@ impl Estimate {
 }
 
 impl Scale {
-    pub fn new(table: &Table, absolute: bool) -> Self {
+    pub fn new(table: &StackTable, absolute: bool) -> Self {
         let run_counts = [BASE, NEW].map(|side| table.side(side).count() as f64);
         let base_total = table.side(BASE).map(|run| run.total).sum::<f64>() / run_counts[BASE];
         let mut steps = [0.0; 2];
@@ -68,7 +69,7 @@ impl Scale {
     }
 
     /// A value's variance, in units of the value of one sample.
-    fn spread(&self, value: f64) -> f64 {
+    fn unit_variance(&self, value: f64) -> f64 {
         if self.absolute {
             value
         } else {
@@ -76,8 +77,8 @@ impl Scale {
         }
     }
 
-    /// What one sample adds to each side's mean.
-    fn grains(&self) -> [f64; 2] {
+    /// Returns how much one sample adds to each side's mean.
+    fn sample_weights(&self) -> [f64; 2] {
         [BASE, NEW].map(|side| self.steps[side] / self.run_counts[side])
     }
 
@@ -87,19 +88,21 @@ impl Scale {
             by_run[run].1 += count;
         }
         let means = self.means(&by_run);
-        let [base, new] = self.grains();
+        let [base, new] = self.sample_weights();
         // The pooled variance is too small for a rare function on the side with fewer samples,
         // and the separate one is too small when that side has none of it.
         let pooled = (means[BASE] * new + means[NEW] * base) / (base + new);
-        let separate = self.spread(means[BASE]) * base + self.spread(means[NEW]) * new;
+        let separate =
+            self.unit_variance(means[BASE]) * base + self.unit_variance(means[NEW]) * new;
         let (mut seen, mut expected) = (0.0, 0.0);
         for (&(side, step), (_, count)) in self.runs.iter().zip(by_run) {
             seen += (count * step - means[side]).powi(2);
-            expected += self.spread(means[side]) * step * (1.0 - 1.0 / self.run_counts[side]);
+            expected +=
+                self.unit_variance(means[side]) * step * (1.0 - 1.0 / self.run_counts[side]);
         }
         Estimate {
             means,
-            variance: separate.max(self.spread(pooled) * (base + new)),
+            variance: separate.max(self.unit_variance(pooled) * (base + new)),
             dispersion: if expected > 1e-18 {
                 seen / expected
             } else {
@@ -112,7 +115,7 @@ impl Scale {
 /// The margins of one comparison, which hold for all of its tests at once.
 pub struct Noise {
     quantile: f64,
-    /// The least dispersion that any function is taken to have.
+    /// The lower bound on any function's dispersion.
     floor: f64,
     degrees_of_freedom: f64,
 }
@@ -135,7 +138,8 @@ impl Noise {
     pub fn margin(&self, estimate: &Estimate) -> f64 {
         let dispersion = estimate.dispersion.max(self.floor);
         let mut quantile = self.quantile;
-        // Only the part above the floor is estimated from these few runs (Satterthwaite).
+        // Only the dispersion above the floor is estimated from the runs, so the degrees of freedom
+        // follow Satterthwaite's approximation.
         let estimated = 1.0 - self.floor / dispersion;
         if estimated > 1e-6 {
             quantile = student_quantile(quantile, self.degrees_of_freedom / estimated.powi(2));
@@ -143,24 +147,27 @@ impl Noise {
         quantile * (estimate.variance * dispersion).sqrt()
     }
 
-    /// The samples a side that it takes to see `value` rise by `change`, if the sides have fewer.
+    /// Returns the number of samples that each side needs to detect a rise of `value` by `change`,
+    /// or `None` if they have enough.
     pub fn samples_needed(&self, scale: &Scale, value: f64, change: f64) -> Option<f64> {
-        let spread = scale
-            .spread(value + change / 2.0)
-            .max(scale.spread(change / 2.0));
-        let needed = 2.0 * spread * ((self.quantile + POWER_QUANTILE) / change).powi(2);
-        (needed > 2.0 / scale.grains().iter().sum::<f64>()).then_some(needed)
+        let unit_variance = scale
+            .unit_variance(value + change / 2.0)
+            .max(scale.unit_variance(change / 2.0));
+        let needed = 2.0 * unit_variance * ((self.quantile + POWER_QUANTILE) / change).powi(2);
+        (needed > 2.0 / scale.sample_weights().iter().sum::<f64>()).then_some(needed)
     }
 }
 
-/// The point with `tail` above it, to within 0.0005 (Hastings' approximation).
+/// Returns the normal quantile with an upper tail of `tail`, to within 0.0005 (Hastings'
+/// approximation).
 fn normal_quantile(tail: f64) -> f64 {
     let t = (-2.0 * tail.ln()).sqrt();
     let above = 2.515517 + t * (0.802853 + t * 0.010328);
     t - above / (1.0 + t * (1.432788 + t * (0.189269 + t * 0.001308)))
 }
 
-/// The point of Student's t with the same tail as `normal` (Peizer and Pratt's approximation).
+/// Returns the quantile of Student's t that has the same tail as the quantile `normal` (Peizer and
+/// Pratt's approximation).
 fn student_quantile(normal: f64, freedom: f64) -> f64 {
     let factor = (freedom - 5.0 / 6.0) / (freedom - 2.0 / 3.0 + 0.1 / freedom).powi(2);
     (freedom * (normal * normal * factor).exp_m1()).sqrt()

@@ -1,31 +1,34 @@
-//! Says what a comparison could not see, and what it had to assume. No note quotes a name.
+//! Writes the warnings about what a comparison could not detect and what it had to assume. No
+//! warning quotes a function's name.
 
 use super::Settings;
-use super::blame::Judge;
-use super::table::{BASE, NEW, Run, Table};
+use super::blame::ChangeDetector;
+use super::table::{BASE, NEW, Run, StackTable};
 use crate::profile::{DEFAULT_FREQUENCY_HZ, Unit};
 
-pub const IN_STEP: &str = "some shares rose in step with most of the profile, perhaps only because \
+pub const PROPORTIONAL_RISE: &str = "some shares rose in step with most of the profile, perhaps only because \
     something else got faster; for a fixed workload, --absolute tells which";
 pub const RENAMED: &str = "the sides have different root frames, which were taken for one program";
 
-/// Over 11 days of CPU at 99 Hz, but only 0.1 s if the counts are nanoseconds.
+/// This many samples are over 11 days of CPU time at 99 Hz, but only 0.1 s if the counts are really
+/// nanoseconds.
 const IMPLAUSIBLE_SAMPLES: f64 = 1e8;
 
-/// For the function whose self value is the noisiest, rounded up to two digits.
-pub fn samples_needed(judge: &Judge, settings: &Settings) -> Option<u64> {
+/// Returns the samples that each side needs for the function with the noisiest self value, rounded
+/// up to two digits.
+pub fn samples_needed(detector: &ChangeDetector, settings: &Settings) -> Option<u64> {
     if settings.threshold == 0.0 {
         return None;
     }
-    let judged = judge.candidates.iter().filter(|c| !c.is_excluded);
+    let judged = detector.candidates.iter().filter(|c| !c.is_excluded);
     let values = judged
         .map(|candidate| candidate.own.means[BASE])
         .chain([0.0]);
     let needed = values
         .filter_map(|value| {
-            judge
+            detector
                 .noise
-                .samples_needed(&judge.scale, value, settings.threshold / 100.0)
+                .samples_needed(&detector.scale, value, settings.threshold / 100.0)
         })
         .max_by(f64::total_cmp)?;
     let step = 10f64.powf(needed.log10().floor() - 1.0).max(1.0);
@@ -33,16 +36,16 @@ pub fn samples_needed(judge: &Judge, settings: &Settings) -> Option<u64> {
 }
 
 pub fn warnings(
-    table: &Table,
-    judge: &Judge,
+    table: &StackTable,
+    detector: &ChangeDetector,
     settings: &Settings,
     needed: Option<u64>,
 ) -> Vec<String> {
     let threshold = settings.threshold;
-    let judged = judge.candidates.iter().filter(|c| !c.is_excluded);
+    let judged = detector.candidates.iter().filter(|c| !c.is_excluded);
     let widest = 100.0
         * judged
-            .map(|c| judge.noise.margin(&c.own))
+            .map(|c| detector.noise.margin(&c.own))
             .fold(0.0, f64::max);
     let any = |test: &dyn Fn(&Run) -> bool| table.runs.iter().any(test);
     let mut warnings = Vec::new();
@@ -68,7 +71,7 @@ pub fn warnings(
             "a run lost {lost:.1}% of its samples, which are taken to be like the rest"
         ));
     }
-    let truncation = 100.0 * judge.truncation.abs();
+    let truncation = 100.0 * detector.truncation.abs();
     if truncation >= threshold {
         warnings.push(format!(
             "truncated stacks differ by {truncation:.1}% of the profile, which can hide as large a \

@@ -8,7 +8,7 @@ use crate::plural::counted;
 
 /// The innermost frames of a path that are shown. JSON has them all.
 const PATH_FRAMES: usize = 8;
-/// These keep Markdown within the size of a comment on a pull request.
+/// These limits keep the Markdown within the size of a comment on a pull request.
 const MARKDOWN_ROWS: usize = 15;
 const MARKDOWN_NAME_CHARS: usize = 120;
 
@@ -71,7 +71,8 @@ impl Comparison {
         }
     }
 
-    /// What is compared, at the start of a sentence and within one.
+    /// Names the quantity that is compared, once for the start of a sentence and once for its
+    /// middle.
     fn quantity(&self) -> (String, String) {
         match &self.sample_type {
             of if of.is_cpu() => ("CPU time".into(), "CPU time".into()),
@@ -162,7 +163,8 @@ fn path(finding: &Finding, quote: fn(&str) -> String) -> String {
     frames.join(" → ")
 }
 
-/// A code span that the name can end neither by a backtick nor by a table's bar.
+/// Quotes a name as a Markdown code span. Neither a backtick nor a `|` in the name can end the span
+/// or the table cell.
 fn code(name: &str) -> String {
     let mut name = printable_line(name);
     if let Some((end, _)) = name.char_indices().nth(MARKDOWN_NAME_CHARS) {

@@ -13,7 +13,7 @@ const TRIALS: usize = 300;
 
 /// Leaf 0 has `share`, and the others share the rest by Zipf's law. Each leaf's time varies from
 /// run to run with a relative standard deviation of `jitter`.
-fn record(table: &mut Table, side: usize, share: f64, jitter: f64, rng: &mut Rng) {
+fn record(table: &mut StackTable, side: usize, share: f64, jitter: f64, rng: &mut Rng) {
     let zipf = |leaf: u32| 1.0 / f64::from(leaf + 1);
     let rest = (1.0 - share) / (1..LEAVES).map(zipf).sum::<f64>();
     let (mut samples, run) = (0.0, table.runs.len());
@@ -40,10 +40,10 @@ fn record(table: &mut Table, side: usize, share: f64, jitter: f64, rng: &mut Rng
     });
 }
 
-/// Of `TRIALS` comparisons, how many raise an alarm and how many name leaf 0.
+/// Runs `TRIALS` comparisons. Returns how many report a regression, and how many report leaf 0.
 fn trials(runs: usize, jitter: f64, new_share: f64) -> (usize, usize) {
     let mut rng = Rng::with_seed(1);
-    let mut table = Table::default();
+    let mut table = StackTable::default();
     table
         .names
         .extend((0..=LEAVES + CALLERS).map(|i| format!("f{i}")));

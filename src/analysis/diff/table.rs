@@ -1,7 +1,8 @@
-//! Joins the runs of both sides into one table of stacks, under names that hold across builds.
+//! Joins the runs of both sides into one table of stacks, under names that are stable across
+//! builds.
 //!
-//! Every count here is in samples, whatever the file's unit, because noise depends on their number.
-//! A weight that is no time, such as a count or a byte, is taken for a sample.
+//! Every count here is in samples, whatever the file's unit, because the noise depends on the
+//! number of samples. If the weights are not times, each unit of weight is treated as one sample.
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
@@ -14,33 +15,35 @@ use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile};
 pub const BASE: usize = 0;
 pub const NEW: usize = 1;
 
-/// Leaves room for a shell or a wrapper that starts the program.
+/// The share of a side's samples that its main program must have. The rest may belong to a shell or
+/// a wrapper that starts it.
 const PROGRAM_SHARE: f64 = 0.9;
 
-/// A position in [`Table::names`].
+/// A position in [`StackTable::names`].
 pub type Function = u32;
 
 pub struct Run {
     /// [`BASE`] or [`NEW`].
     pub side: usize,
-    /// Without the lost ones.
+    /// The number of samples, not counting the lost ones.
     pub samples: f64,
     pub lost: f64,
-    /// With the lost samples. It is in seconds if the weights are time, and else in their unit.
+    /// The total weight, including lost samples. It is in seconds if the weights are times, and
+    /// otherwise in their own unit.
     pub total: f64,
     pub meta: Meta,
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct StackTable {
     pub names: IndexSet<String, RandomState>,
-    /// Each stack, root first, with its samples by position in `runs`.
+    /// Maps each stack, root first, to pairs of an index into `runs` and that run's samples.
     pub stacks: IndexMap<Vec<Function>, Vec<(usize, f64)>, RandomState>,
     pub runs: Vec<Run>,
 }
 
-impl Table {
-    /// `name` is what errors call the profile.
+impl StackTable {
+    /// Adds `profile` as a run of `side`. Errors refer to it as `name`.
     pub fn add(&mut self, side: usize, profile: &Profile, name: &str) -> anyhow::Result<()> {
         let meta = &profile.meta;
         if let Some(first) = self.runs.first().map(|run| &run.meta)
@@ -58,7 +61,8 @@ impl Table {
         let hz = f64::from(meta.frequency_hz.unwrap_or(DEFAULT_FREQUENCY_HZ));
         let unit_ns = meta.sample_type.unit.nanoseconds();
         let samples_per_unit = unit_ns.map_or(1.0, |ns| hz * ns as f64 / 1e9);
-        // Each frame as a root, and as any other frame.
+        // Each frame has two names: one without a PID for use as a root, and one for any other
+        // depth.
         let functions: Vec<[Function; 2]> = profile
             .frames()
             .map(|frame| {
@@ -76,7 +80,7 @@ impl Table {
             let mut stack: Vec<_> = (frames.iter().enumerate())
                 .map(|(depth, id)| functions[id.index()][depth.min(1)])
                 .collect();
-            // Direct recursion, and `f` above `f.cold`.
+            // This collapses direct recursion, and `f` calling its own part `f.cold`.
             stack.dedup();
             if stack.is_empty() {
                 stack.push(unknown);
@@ -118,8 +122,8 @@ impl Table {
         self.runs.iter().filter(move |run| run.side == side)
     }
 
-    /// Two builds are often run under two names. If nearly all of each side is under a root that
-    /// the other lacks, they are taken for one program. Returns whether that was so.
+    /// Merges the root frames of the two sides if nearly all of each side is under a root that the
+    /// other lacks, because two builds are often run under different names. Returns whether it did.
     pub fn match_programs(&mut self) -> bool {
         let mut roots = IndexMap::<Function, [f64; 2], RandomState>::default();
         for (stack, counts) in self.stacks.iter().filter(|(stack, _)| stack.len() > 1) {
@@ -151,7 +155,8 @@ impl Table {
     }
 }
 
-/// Times of one name can be compared in any unit. Other weights must have the same unit too.
+/// Times of the same sample type can be compared in any unit. Other weights must also have the same
+/// unit.
 fn are_comparable(a: &Meta, b: &Meta) -> bool {
     match (a.weight_ns(), b.weight_ns()) {
         (Some(_), Some(_)) => a.sample_type.name() == b.sample_type.name(),

@@ -13,7 +13,7 @@ pub fn settings() -> Settings {
 
 /// Commas separate the lines of a profile.
 fn runs(base: &[&str], new: &[&str], settings: &Settings) -> Comparison {
-    let mut table = Table::default();
+    let mut table = StackTable::default();
     for (side, texts) in [(BASE, base), (NEW, new)] {
         for text in texts {
             table
@@ -51,7 +51,13 @@ fn an_improvement_passes_though_it_raises_other_shares() {
     assert!(!result.regressed);
     // In recordings of a fixed length, the others may as well have got slower.
     let result = pair(AFTER, "m;a;f 1100,m;b 3300,m;c 3300,m;d 3300");
-    assert!(result.regressed && result.warnings.iter().any(|w| w == notes::IN_STEP));
+    assert!(
+        result.regressed
+            && result
+                .warnings
+                .iter()
+                .any(|w| w == notes::PROPORTIONAL_RISE)
+    );
 }
 
 #[test]
@@ -156,7 +162,7 @@ fn filters_choose_who_is_judged() {
 
 #[test]
 fn nanoseconds_do_not_pass_for_samples() {
-    let mut table = Table::default();
+    let mut table = StackTable::default();
     for (side, text) in [
         (BASE, "a 100000000\nb 900000000"),
         (NEW, "a 150000000\nb 850000000"),

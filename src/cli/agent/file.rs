@@ -1,4 +1,5 @@
-//! Reads the agent's config file. All of it is checked, and each fault is given with its line.
+//! Reads the agent's config file. The whole file is checked, and each error is reported with its
+//! line.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,8 +11,8 @@ use toml::de::{DeTable, DeValue};
 use super::quote;
 use super::settings::{self, Settings};
 use crate::agent::{Condition, Selector, Target};
-use crate::cli::sampling::parse_min_block;
 use crate::cli::server::{ServerArgs, parse_request_timeout};
+use crate::cli::values::parse_min_block;
 use crate::error::{self, Help, with_help};
 use crate::pyroscope::{Labels, SERVICE_LABEL};
 
@@ -86,7 +87,7 @@ pub fn parse(text: &str, path: &Path) -> Result<File> {
 struct Reader<'a> {
     directory: &'a Path,
     file: File,
-    /// Each with its offset in the text.
+    /// The errors so far, each with its byte offset in the text.
     faults: Vec<(usize, anyhow::Error)>,
 }
 
@@ -165,7 +166,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Tries each setting alone, so that a fault has a line.
+    /// Reads one server setting. It is validated on its own, so that an error can point to its
+    /// line.
     fn server(
         &mut self,
         key: &str,
@@ -173,7 +175,8 @@ impl Reader<'_> {
         path: impl Fn() -> Result<PathBuf>,
     ) -> Result<()> {
         let owned = || text(value).map(str::to_owned);
-        // The path is not repeated, since it may be the secret itself.
+        // The error does not quote the path, because the user may have written the secret itself
+        // there.
         let secret = || {
             let path = path()?;
             std::fs::metadata(&path)
@@ -196,7 +199,8 @@ impl Reader<'_> {
             "timeout" => one.timeout = Some(scalar(value, parse_request_timeout)?),
             _ => return Err(with_help("unknown key", KEYS)),
         }
-        // Nothing is sent. These stand for what other keys and the environment may supply.
+        // The trial client sends nothing. These variables stand in for the credentials that other
+        // keys or the environment may supply.
         let rest = ["PYROSCOPE_BASIC_AUTH_USER", "PYROSCOPE_BASIC_AUTH_PASSWORD"];
         let mut trial = one.clone();
         trial.url.get_or_insert(None);
@@ -204,7 +208,7 @@ impl Reader<'_> {
 
         let server = &mut self.file.server;
         let is_basic = server.auth_user.is_some() || server.password_file.is_some();
-        // The keys come in alphabetical order.
+        // Keys are visited in alphabetical order, so `token_file` comes after the other two.
         ensure!(
             !(is_basic && one.token_file.is_some()),
             "a token cannot go with auth_user or password_file"
@@ -247,7 +251,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// `key` is `service` or `labels`.
+    /// Reads the key `service` or `labels` into `labels`.
     fn label(&mut self, labels: &mut Labels, key: &str, value: &Value) -> Result<()> {
         if key == "service" {
             return labels.insert(SERVICE_LABEL, text(value)?);

@@ -92,7 +92,7 @@ struct Selection {
 
 pub fn run(args: &Args) -> Result<u8> {
     agent::shed_privileges()?;
-    let limit = signals::Limit::default();
+    let limit = signals::ShutdownTimeout::default();
     let config = args.load()?;
     let view = View {
         jvm_attach: !args.symbols.no_jvm_attach,
@@ -102,7 +102,7 @@ pub fn run(args: &Args) -> Result<u8> {
     };
     if args.check {
         Agent::check(&config)?;
-        super::say(format_args!(
+        crate::cli::console::say(format_args!(
             "the config is valid: {}",
             agent::summary(&config)
         ));
@@ -112,7 +112,11 @@ pub fn run(args: &Args) -> Result<u8> {
     let requests = signals::watch(limit.clone())?;
     let agent = Agent::start(config, view)?;
     let is_delivered = agent.run(&requests, || args.load(), |time| limit.set(time))?;
-    Ok(if is_delivered { 0 } else { super::ERROR })
+    Ok(if is_delivered {
+        0
+    } else {
+        crate::cli::status::ERROR
+    })
 }
 
 impl Args {
@@ -186,7 +190,8 @@ impl Args {
 }
 
 impl Selection {
-    /// Options that select make one target, which replaces those of the file.
+    /// Returns the targets to profile. If any option selects processes, the options form one target
+    /// that replaces those of the file.
     fn targets(&self, mut targets: Vec<Target>) -> Result<Vec<Target>> {
         let read = |option: &str, texts: &[String], parse: fn(&str) -> Result<Selector>| {
             let selectors: Result<Vec<_>> = texts
@@ -225,7 +230,7 @@ impl Selection {
         }
         let mut excluded = read("--exclude", &self.exclude, Selector::command_line)?;
         if !self.command_line.is_empty() {
-            // The pattern is in the agent's own command line, which its child shares.
+            // The pattern would match the agent's own command line, and that of its perf broker.
             let own = [std::process::id()].into_iter().chain(perf_broker::pid());
             excluded.extend(own.map(Selector::Pid));
         }
@@ -236,7 +241,8 @@ impl Selection {
     }
 }
 
-/// The first value of each label, and the host's name. Leaves room for a container's labels.
+/// Merges labels, where earlier layers take precedence, and adds the host name. Fails unless there
+/// is room left for a container's labels.
 fn merge(layers: [&Labels; 4]) -> Result<Labels> {
     let mut merged = Labels::default();
     let mut fits = layers

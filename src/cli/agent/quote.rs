@@ -1,6 +1,6 @@
-//! Quotes a line of the config file, without what may be a credential.
+//! Quotes a line of the config file, with anything that may be a credential redacted.
 //!
-//! The line is one that is wrong, so nothing here relies on its syntax.
+//! The line has an error in it, so nothing here assumes that it is valid TOML.
 
 use std::sync::LazyLock;
 
@@ -11,17 +11,18 @@ const MAX_CHARS: usize = 200;
 /// Each pattern's first group is kept, and the rest of its match is replaced.
 static SECRETS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let patterns = [
-        // A URL's user and password, with its scheme or without, and its query.
+        // This matches the user and password of a URL, with or without a scheme. The next pattern
+        // matches its query.
         (r#"^(.*?://|[^="']*=?\s*["']*).*@"#, "${1}***@"),
         (r"(?i)((?:://|url|proxy).*?\?).*", "${1}***"),
-        // A password that has lost its host.
+        // This matches a password in a URL that has no host after it.
         (r#"(://[^/:@\[]*:)[0-9]*[^0-9/"'\s].*"#, "${1}***"),
-        // Whatever follows a name that suggests a secret.
+        // This matches whatever follows a key whose name suggests a secret.
         (
             r#"(?i)((?:pass|pwd|token|secret|auth|key|cred|bearer|header)[\w.-]*["']?(?:\s*[=:]\s*|\s+)).+"#,
             "${1}***",
         ),
-        // A token that was pasted on a line of its own.
+        // This matches a token that was pasted on a line of its own.
         (r#"^(\s*)["']*[\w+/.-]{20,}=*["',\s]*$"#, "${1}***"),
     ];
     let compile = |(pattern, with)| (Regex::new(pattern).expect("a constant pattern"), with);
@@ -36,7 +37,7 @@ pub fn line_at(text: &str, offset: usize) -> (usize, String) {
     let (before, rest) = text.split_at(start);
     let line = rest.lines().next().unwrap_or_default().trim();
     let previous = before.trim_end().lines().last().unwrap_or_default();
-    // A secret's value may have slipped onto the next line.
+    // If the line before opens the value of a secret, this line may be that value.
     let is_left_open = previous.ends_with(['=', '[', '\\'])
         || previous.ends_with("\"\"\"")
         || previous.ends_with("'''");

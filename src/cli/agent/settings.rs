@@ -1,4 +1,5 @@
-//! The settings that an option and the config file can both give, and how their values read.
+//! The settings that can come from an option or from the config file, and the parsers for their
+//! values.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -6,7 +7,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
-use crate::cli::sampling::{parse_duration, parse_min_block};
+use crate::cli::values::{parse_duration, parse_min_block};
 pub use crate::cli::values::{parse_pid, parse_size};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -88,7 +89,8 @@ pub fn parse_frequency(text: &str) -> Result<u32, String> {
     hz.ok_or_else(|| "expected a whole number above zero, such as 99".to_owned())
 }
 
-/// `:PORT` is on every interface, as Prometheus's exporters have it.
+/// Parses an address to listen on. `:PORT` means every interface, as it does for Prometheus
+/// exporters.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let on = |ip: Ipv4Addr, port: &str| Some(SocketAddr::from((ip, port.parse().ok()?)));
     let address = match text.split_once(':') {

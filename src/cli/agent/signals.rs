@@ -1,4 +1,4 @@
-//! Turns signals into the agent's requests, and holds it to its time limit for stopping.
+//! Turns signals into requests to the agent, and enforces its shutdown timeout.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -15,14 +15,14 @@ use crate::agent::log::{self, Level};
 use crate::sys::poll;
 use crate::sys::signals::{self, Signals};
 
-/// The time past the limit in which the agent may still say what it left undone.
+/// The extra time after the timeout, in which the agent can log what it did not deliver.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The time that the agent has for stopping. A reload can change it.
 #[derive(Clone, Default)]
-pub struct Limit(Arc<Mutex<Duration>>);
+pub struct ShutdownTimeout(Arc<Mutex<Duration>>);
 
-impl Limit {
+impl ShutdownTimeout {
     pub fn set(&self, limit: Duration) {
         *self.0.lock() = limit;
     }
@@ -32,11 +32,12 @@ impl Limit {
     }
 }
 
-/// Call this before any thread starts, so that all of them block the signals.
-pub fn watch(limit: Limit) -> Result<Receiver<Request>> {
+/// Starts the thread that waits for signals. Call this before any other thread starts, so that all
+/// threads block them.
+pub fn watch(limit: ShutdownTimeout) -> Result<Receiver<Request>> {
     let wanted = [SIGHUP, SIGINT, SIGTERM];
     signals::block(&wanted);
-    // This becomes an error of the write that would raise it.
+    // With SIGXFSZ blocked, a write past the file size limit fails instead of killing the process.
     signals::block(&[SIGXFSZ]);
     let signals = Signals::open(&wanted).context("cannot watch for signals")?;
     let (sender, requests) = crossbeam_channel::unbounded();
@@ -44,7 +45,8 @@ pub fn watch(limit: Limit) -> Result<Receiver<Request>> {
         loop {
             poll::readable(&[signals.as_fd()], Duration::MAX);
             match signals.next().map(|signal| signal.number) {
-                // A reload that is still to come will read the newest file.
+                // If a reload is already queued, it will read the newest file, so another is not
+                // needed.
                 Some(SIGHUP) if sender.is_empty() => drop(sender.send(Request::Reload)),
                 Some(SIGHUP) | None => {}
                 Some(_) => break,
@@ -56,7 +58,7 @@ pub fn watch(limit: Limit) -> Result<Receiver<Request>> {
             Level::Error,
             "stopped at the time limit, before the last window was ready",
         );
-        std::process::exit(crate::cli::ERROR.into());
+        std::process::exit(crate::cli::status::ERROR.into());
     };
     let thread = thread::Builder::new().name("ebprof-signals".into());
     thread.spawn(forward).context("cannot start a thread")?;

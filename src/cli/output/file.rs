@@ -1,4 +1,4 @@
-//! Writes a regular file whole or not at all: under a temporary name, then renamed.
+//! Writes a regular file atomically, by writing a temporary file and renaming it.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,16 +10,16 @@ use parking_lot::Mutex;
 use rustix::fs::{Access, AtFlags, Mode, OFlags, Stat};
 use rustix::fs::{accessat, fchmod, fstat, openat, renameat, unlinkat};
 
-use super::{Render, buffered};
+use super::render::{Render, buffered};
 use crate::cli::sudo;
 use crate::sys::memory_limit::Cleanup;
 
-/// Held while a temporary file exists.
-static DRAFTING: Mutex<()> = Mutex::new(());
+/// This lock is held for as long as a temporary file exists.
+static TEMPORARY_FILE_LOCK: Mutex<()> = Mutex::new(());
 
 /// Ends the process at a moment when that leaves no temporary file behind.
 pub fn exit_between_files(status: i32) -> ! {
-    let _no_draft = DRAFTING.lock();
+    let _guard = TEMPORARY_FILE_LOCK.lock();
     std::process::exit(status)
 }
 
@@ -30,7 +30,8 @@ pub struct WholeFile {
 }
 
 impl WholeFile {
-    /// Tries the directory with one byte, and leaves nothing in it.
+    /// Checks that the file can be written, by writing one byte to a temporary file and removing
+    /// it.
     pub fn check(directory: OwnedFd, name: OsString, existing: Option<Stat>) -> io::Result<Self> {
         if existing.is_some() {
             accessat(&directory, &name, Access::WRITE_OK, AtFlags::empty())?;
@@ -40,7 +41,7 @@ impl WholeFile {
             name,
             existing,
         };
-        this.with_draft(|mut file, _| file.write_all(b"\n"))?;
+        this.with_temporary_file(|mut file, _| file.write_all(b"\n"))?;
         Ok(this)
     }
 
@@ -50,27 +51,28 @@ impl WholeFile {
     }
 
     pub fn write(&self, render: Render) -> anyhow::Result<()> {
-        self.with_draft(|mut file, draft| {
+        self.with_temporary_file(|mut file, temporary| {
             buffered(&mut file, render)?;
-            // Network file systems report a full disk only now.
+            // Network file systems report a full disk only when the data is synced.
             file.sync_data()?;
-            let renamed = renameat(&self.directory, draft, &self.directory, &self.name);
+            let renamed = renameat(&self.directory, temporary, &self.directory, &self.name);
             Ok(renamed.map_err(io::Error::from)?)
         })
     }
 
-    /// Gives `work` a new file and its name, and removes that name afterwards.
-    fn with_draft<E: From<io::Error>>(
+    /// Passes a new temporary file and its name to `work`, and unlinks that name afterwards.
+    fn with_temporary_file<E: From<io::Error>>(
         &self,
         work: impl FnOnce(File, &str) -> Result<(), E>,
     ) -> Result<(), E> {
-        let _drafting = DRAFTING.lock();
-        let draft = format!(".ebprof-{:016x}.tmp", fastrand::u64(..));
-        let _cleanup = Cleanup::new(self.directory.as_fd(), &draft)?;
+        let _guard = TEMPORARY_FILE_LOCK.lock();
+        let temporary = format!(".ebprof-{:016x}.tmp", fastrand::u64(..));
+        let _cleanup = Cleanup::new(self.directory.as_fd(), &temporary)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mode = Mode::from_raw_mode(self.existing.map_or(0o666, |old| old.st_mode & 0o777));
-        let file = openat(&self.directory, &draft, flags, mode).map_err(io::Error::from)?;
-        // File systems without owners or modes, such as FAT, refuse these; the data matters more.
+        let file = openat(&self.directory, &temporary, flags, mode).map_err(io::Error::from)?;
+        // File systems without owners or modes, such as FAT, refuse these calls. The data is still
+        // worth writing.
         if self.existing.is_some() {
             let _ = fchmod(&file, mode);
         }
@@ -78,8 +80,8 @@ impl WholeFile {
         if let Some((uid, gid)) = invoker.or(self.existing.map(|old| (old.st_uid, old.st_gid))) {
             let _ = fchown(&file, Some(uid), Some(gid));
         }
-        let result = work(file.into(), &draft);
-        let _ = unlinkat(&self.directory, &draft, AtFlags::empty());
+        let result = work(file.into(), &temporary);
+        let _ = unlinkat(&self.directory, &temporary, AtFlags::empty());
         result
     }
 }

@@ -1,10 +1,12 @@
-//! Where data goes. An output is checked when it is opened, before the work that fills it.
+//! Opens and writes outputs. An output is checked when it is opened, so that a bad path fails
+//! before the work is done.
 
 mod file;
+mod render;
 mod resolve;
 mod stream;
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,22 +14,12 @@ use std::time::Duration;
 use anyhow::Context;
 
 pub use file::exit_between_files;
+pub use render::{Delivery, Render};
 
 use crate::error::{self, Help};
 use file::WholeFile;
-use resolve::{Place, resolve};
+use resolve::{Destination, resolve};
 use stream::Stream;
-
-/// Produces the data. It may be called again for another place.
-pub type Render<'a> = &'a dyn Fn(&mut dyn Write) -> anyhow::Result<()>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    /// Also when the reader left after a part, as `head` does.
-    Done,
-    /// The reader went away without reading a byte.
-    Unread,
-}
 
 enum Sink {
     File(Box<WholeFile>),
@@ -35,13 +27,13 @@ enum Sink {
 }
 
 pub struct Output {
-    /// `None` for stdout.
+    /// The path that was given, or `None` for stdout.
     path: Option<PathBuf>,
     sink: Sink,
 }
 
 impl Output {
-    /// No path, or `-`, is stdout.
+    /// Opens `path` for writing. No path, or `-`, means stdout.
     pub fn open(path: Option<&Path>) -> anyhow::Result<Self> {
         let is_stdout = |path: &Path| ["-", "/dev/stdout"].iter().any(|s| path.as_os_str() == *s);
         let path = path.filter(|path| !is_stdout(path));
@@ -55,7 +47,7 @@ impl Output {
         self.path.is_none()
     }
 
-    /// The path, if it is a regular file's.
+    /// Returns the path if the output is a regular file.
     pub fn file(&self) -> Option<&Path> {
         let is_file = matches!(self.sink, Sink::File(_));
         self.path.as_deref().filter(|_| is_file)
@@ -69,7 +61,7 @@ impl Output {
         matches!(&self.sink, Sink::Stream(stream) if stream.is_pipe)
     }
 
-    /// Whether writing both would spoil one.
+    /// Whether both outputs are the same file or stream, so that one would overwrite the other.
     pub fn collides_with(&self, other: &Self) -> bool {
         match (&self.sink, &other.sink) {
             (Sink::File(one), Sink::File(other)) => one.is_same(other),
@@ -91,8 +83,8 @@ impl Output {
     }
 }
 
-/// Saves data that cannot be made again under a new name, in the first of `directories` that
-/// takes it. Returns its path.
+/// Saves data under a new name in the first of `directories` that is writable, and returns the
+/// path.
 pub fn rescue(directories: &[PathBuf], extension: &str, render: Render) -> anyhow::Result<PathBuf> {
     let name = format!("ebprof-{:08x}.{extension}", fastrand::u32(..));
     let mut result = Err(anyhow::anyhow!("there is no directory to save in"));
@@ -103,7 +95,7 @@ pub fn rescue(directories: &[PathBuf], extension: &str, render: Render) -> anyho
     result
 }
 
-/// Lets the reader of stdout see the end of its input while ebprof lives on.
+/// Closes stdout, so that its reader sees the end of its input while ebprof is still running.
 pub fn close_stdout() {
     if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
         let _ = rustix::stdio::dup2_stdout(null);
@@ -111,24 +103,18 @@ pub fn close_stdout() {
 }
 
 fn open_sink(path: Option<&Path>) -> anyhow::Result<Sink> {
-    let place = match path {
+    let destination = match path {
         Some(path) => resolve(path)?,
-        None => Place::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        None => Destination::Stream(io::stdout().as_fd().try_clone_to_owned()?.into()),
     };
-    Ok(match place {
-        Place::Stream(file) => Sink::Stream(Stream::new(file)?),
-        Place::Entry {
+    Ok(match destination {
+        Destination::Stream(file) => Sink::Stream(Stream::new(file)?),
+        Destination::File {
             directory,
             name,
             existing,
         } => Sink::File(Box::new(WholeFile::check(directory, name, existing)?)),
     })
-}
-
-fn buffered(sink: &mut dyn Write, render: Render) -> anyhow::Result<()> {
-    let mut writer = BufWriter::with_capacity(64 * 1024, sink);
-    render(&mut writer)?;
-    Ok(writer.flush()?)
 }
 
 /// Names the output in an error, and adds the remedy for its cause.

@@ -20,9 +20,9 @@ use crate::error::with_help;
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
 
-pub enum Place {
+pub enum Destination {
     /// A regular file, or a name that is free.
-    Entry {
+    File {
         directory: OwnedFd,
         name: OsString,
         existing: Option<Stat>,
@@ -32,7 +32,7 @@ pub enum Place {
 }
 
 /// Waits for a reader if `path` is a FIFO.
-pub fn resolve(path: &Path) -> anyhow::Result<Place> {
+pub fn resolve(path: &Path) -> anyhow::Result<Destination> {
     let mut directory = handle(CWD, ".".as_ref(), OFlags::DIRECTORY)?;
     let mut pending = names_in_reverse(path.as_os_str());
     let mut links = 0;
@@ -40,13 +40,14 @@ pub fn resolve(path: &Path) -> anyhow::Result<Place> {
         let last = pending.is_empty();
         let node = match handle(&directory, &name, OFlags::NOFOLLOW) {
             Err(error) if last && error.kind() == io::ErrorKind::NotFound => {
-                return Ok(entry(directory, name, None));
+                return Ok(regular_file(directory, name, None));
             }
             node => node?,
         };
         let stat = fstat(&node)?;
         match FileType::from_raw_mode(stat.st_mode) {
-            // Links such as /proc/self/fd/1 are the kernel's, and their text is not a path.
+            // Links such as /proc/self/fd/1 are made by the kernel and are safe to follow, but
+            // their text is not a path.
             FileType::Symlink if fstatfs(&node)?.f_type == PROC_SUPER_MAGIC => {
                 if last {
                     return stream(&directory, &name, OFlags::APPEND);
@@ -69,14 +70,15 @@ pub fn resolve(path: &Path) -> anyhow::Result<Place> {
                     "remove it, or choose another name",
                 ));
             }
-            FileType::RegularFile => return Ok(entry(directory, name, Some(stat))),
+            FileType::RegularFile => return Ok(regular_file(directory, name, Some(stat))),
             _ => return stream(&directory, &name, OFlags::NOFOLLOW),
         }
     }
     Err(io::Error::from(Errno::NOENT).into())
 }
 
-/// An absolute path starts with the name `/`, and one that ends in a slash ends with `.`.
+/// Splits `path` into its components, last first. An absolute path gets the component `/`, and a
+/// trailing slash becomes `.`.
 fn names_in_reverse(path: &OsStr) -> Vec<OsString> {
     let mut names: Vec<OsString> = Path::new(path).iter().map(OsStr::to_owned).collect();
     if path.as_bytes().ends_with(b"/") {
@@ -86,8 +88,9 @@ fn names_in_reverse(path: &OsStr) -> Vec<OsString> {
     names
 }
 
-/// The user who ran sudo may redirect a directory but not the file itself, or any program of
-/// theirs could have root hand them a system file.
+/// Refuses a symbolic link that root does not own. The user who ran sudo may own a link to a
+/// directory, but not the final link: any program of theirs could otherwise make root overwrite a
+/// system file and give it to them.
 fn check_link(name: &OsStr, owner: u32, last: bool) -> anyhow::Result<()> {
     if is_ours(owner) || (!last && is_invokers(owner)) {
         return Ok(());
@@ -101,7 +104,8 @@ fn check_link(name: &OsStr, owner: u32, last: bool) -> anyhow::Result<()> {
     ))
 }
 
-/// Whoever takes a name in /tmp first must not receive what is written to it.
+/// Whether another user created this file in a shared directory such as /tmp. That user must not
+/// receive the output.
 fn is_planted(file: &Stat, directory: &Stat) -> bool {
     let shared = Mode::from_raw_mode(directory.st_mode).contains(Mode::SVTX);
     shared && !is_ours(file.st_uid) && !is_invokers(file.st_uid)
@@ -120,16 +124,16 @@ fn handle(at: impl std::os::fd::AsFd, name: &OsStr, flags: OFlags) -> io::Result
     Ok(openat(at, name, flags, Mode::empty())?)
 }
 
-fn entry(directory: OwnedFd, name: OsString, existing: Option<Stat>) -> Place {
-    Place::Entry {
+fn regular_file(directory: OwnedFd, name: OsString, existing: Option<Stat>) -> Destination {
+    Destination::File {
         directory,
         name,
         existing,
     }
 }
 
-fn stream(directory: &OwnedFd, name: &OsStr, flags: OFlags) -> anyhow::Result<Place> {
+fn stream(directory: &OwnedFd, name: &OsStr, flags: OFlags) -> anyhow::Result<Destination> {
     let flags = flags | OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
     let fd = openat(directory, name, flags, Mode::empty()).map_err(io::Error::from)?;
-    Ok(Place::Stream(fd.into()))
+    Ok(Destination::Stream(fd.into()))
 }

@@ -1,5 +1,5 @@
-//! Writes in place to stdout, a device or a FIFO, and tells a reader that has had enough from one
-//! that died.
+//! Writes to stdout, a device or a FIFO. It distinguishes a reader that stopped after reading some
+//! data from one that died before reading any.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, ioctl_fionread};
 
-use super::{Delivery, Render, buffered};
+use super::render::{Delivery, Render, buffered};
 use crate::sys::poll;
 
-/// How often a pipe is asked whether its reader has begun to read.
+/// How often a pipe is polled to see whether its reader has begun to read.
 const READ_CHECK: Duration = Duration::from_millis(1);
 /// A reader that has neither read nor died after this long is taken to be merely slow.
 const SLOW_READER: Duration = Duration::from_millis(500);
@@ -56,7 +56,8 @@ impl Stream {
         Ok(self.delivery())
     }
 
-    /// A write succeeds as soon as the pipe holds it, which says nothing of the reader.
+    /// Waits to see whether the reader takes any data. A successful write only shows that the data
+    /// is in the pipe's buffer.
     fn delivery(&self) -> Delivery {
         let start = Instant::now();
         let untouched = || ioctl_fionread(&self.file).is_ok_and(|unread| unread >= self.written);

@@ -9,8 +9,8 @@ mod upload;
 use std::path::{Path, PathBuf};
 
 use super::input::{self, InputArgs};
-use super::say;
 use super::server::{ServerArgs, environment};
+use crate::cli::console::say;
 use crate::error::with_help;
 
 #[derive(clap::Args, Debug)]
@@ -35,7 +35,7 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<()> {
-    args.settle_files()?;
+    args.resolve_files()?;
     let labels = args.server.labels(&environment)?;
     let mut client = args.server.client(&environment)?;
     let uploads = upload::prepare(&args.files, &args.input, &labels)?;
@@ -46,8 +46,8 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    fn settle_files(&mut self) -> anyhow::Result<()> {
-        // In `push --url app.folded` the `--url` is a bare one.
+    fn resolve_files(&mut self) -> anyhow::Result<()> {
+        // In `push --url app.folded`, the word after `--url` is a file to push and not the URL.
         let is_file = |value: &mut String| {
             let path = Path::new(value);
             !value.contains("://") && (input::is_stdin(path) || path.exists())

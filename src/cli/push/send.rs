@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::upload::Upload;
-use crate::cli::say;
+use crate::cli::console::say;
 use crate::error::{self, with_help};
 use crate::pyroscope::{Backoff, Client, Failure, Part};
 
@@ -31,7 +31,7 @@ pub fn all(
 }
 
 fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
-    if quiet || !io::stderr().is_terminal() {
+    if quiet || crate::cli::logger::is_enabled() || !io::stderr().is_terminal() {
         return ProgressBar::hidden();
     }
     let style = ProgressStyle::with_template("pushing [{bar:24}] {pos}/{len} parts, {elapsed}");
@@ -73,7 +73,8 @@ fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Re
     Ok(())
 }
 
-/// Adds what was stored to the failure of `uploads[index]`, which came after `stored` parts.
+/// Extends the error with a list of what is already stored. The failure happened in
+/// `uploads[index]`, after `stored` of its parts were sent.
 fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) -> anyhow::Error {
     let upload = &uploads[index];
     let error = failure

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 
+use crate::cli::console::say;
 use crate::cli::input::{self, InputArgs};
-use crate::cli::say;
 use crate::error::with_help;
 use crate::format::UNKNOWN;
 use crate::plural::counted;
@@ -17,10 +17,11 @@ use crate::pyroscope::{
     Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
 };
 
-/// More CPUs than this, all busy for the whole profile, suggest a wrong unit.
+/// A profile that would have kept more CPUs than this busy for its whole duration probably has the
+/// wrong unit.
 const MAX_PLAUSIBLE_CPUS: f64 = 4096.0;
-/// The same for a profile of unknown length. The nanoseconds of a single sample at 99 Hz, taken
-/// for a count, make 28 hours.
+/// The corresponding limit for a profile of unknown duration. One sample at 99 Hz that is given in
+/// nanoseconds, but read as a count, already amounts to 28 hours.
 const MAX_PLAUSIBLE_SECONDS: f64 = 24.0 * 3600.0;
 
 /// One file, ready to send.
@@ -30,7 +31,8 @@ pub struct Upload {
     pub parts: Vec<Part>,
     meta: Meta,
     assumptions: Vec<String>,
-    /// The time that was taken for now, if neither the file nor an option gave one.
+    /// The current time, if it was used as the profile's time because neither the file nor an
+    /// option gave one.
     pub assumed_end: Option<SystemTime>,
 }
 
@@ -40,10 +42,10 @@ pub fn prepare(
     labels: &Labels,
 ) -> anyhow::Result<Vec<Upload>> {
     let mut files = load(paths, input)?;
-    // Taken after reading, since a pipe may stay open for hours.
+    // The time is taken after reading, because a pipe may stay open for hours.
     let now = SystemTime::now();
     let start = |profile: &Profile| profile.meta.start.unwrap_or(now);
-    // A series only moves forward in time.
+    // The timestamps in a series must increase.
     files.sort_by_key(|(_, profile)| start(profile));
     let fingerprint = fingerprint(&files);
     let mut all_series = HashMap::new();
@@ -52,7 +54,7 @@ pub fn prepare(
         let series = all_series
             .entry(complete(labels.clone(), &profile, &fingerprint))
             .or_insert_with_key(|labels| Series::new(labels.clone()));
-        warn_if_absurd(&name, input, &profile);
+        warn_if_implausible(&name, input, &profile);
         let (parts, shortened) = series
             .encode(&profile, start(&profile))
             .with_context(|| format!("cannot push {name}"))?;
@@ -69,7 +71,7 @@ pub fn prepare(
     Ok(uploads)
 }
 
-/// The files that have samples, with their names.
+/// Loads the files, and returns those that have samples, with their names.
 fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Profile)>> {
     let (mut files, mut empty) = (Vec::new(), Vec::new());
     for path in paths {
@@ -91,8 +93,9 @@ fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Pro
     Ok(files)
 }
 
-/// Adds the labels that the user left out. The server silently keeps one of two profiles with
-/// equal labels and time, and separate runs cannot agree on times, so their labels must differ.
+/// Adds default labels where the user gave none. The server silently drops one of two profiles that
+/// have equal labels and times. Separate runs of `push` cannot coordinate their times, so the
+/// `upload` label tells them apart.
 fn complete(mut labels: Labels, profile: &Profile, fingerprint: &str) -> Labels {
     for (name, value) in &profile.meta.labels {
         labels.offer(name, value);
@@ -115,7 +118,7 @@ fn complete(mut labels: Labels, profile: &Profile, fingerprint: &str) -> Labels 
     labels
 }
 
-/// The name of the root frame, if all stacks that arrived have the same.
+/// Returns the name of the root frame if all stacks share it. Lost samples are ignored.
 fn shared_root(profile: &Profile) -> Option<&str> {
     let name = |&id| profile.string(profile.frame(id).name);
     let roots = profile
@@ -126,7 +129,8 @@ fn shared_root(profile: &Profile) -> Option<&str> {
     roots.all(|root| root == first).then_some(first)
 }
 
-/// The same for the same command and files, so that running it again stores nothing twice.
+/// Hashes the files' contents. Repeating a push gives the same hash, so the server stores nothing
+/// twice.
 fn fingerprint(files: &[(String, Profile)]) -> String {
     let mut hasher = DefaultHasher::new();
     for (name, profile) in files {
@@ -157,7 +161,7 @@ fn assumptions(input: &InputArgs, profile: &Profile) -> Vec<String> {
     assumptions
 }
 
-fn warn_if_absurd(name: &str, input: &InputArgs, profile: &Profile) {
+fn warn_if_implausible(name: &str, input: &InputArgs, profile: &Profile) {
     // Only CPU time has a bound: any number of threads can be blocked at once.
     let meta = &profile.meta;
     let Some(weight_ns) = meta.weight_ns().filter(|_| meta.sample_type.is_cpu()) else {

@@ -1,4 +1,4 @@
-//! Runs a checked program among signals, a command and an output.
+//! Runs a compiled bpftrace program, and handles its signals, its COMMAND and its output.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::{Args, Buffering, Format};
+use super::args::{Args, Buffering, Format};
+use crate::cli::console::say;
 use crate::cli::deliver::{Stopped, deliver};
 use crate::cli::launch::{self, Launch};
 use crate::cli::output::{self, Delivery, Output};
 use crate::cli::stop::{self, Reason, Stopper};
-use crate::cli::{say, summary};
+use crate::cli::summary;
 use crate::error::{self, with_help};
 use crate::plural::counted;
 use crate::process;
@@ -27,7 +28,8 @@ const LEFT_BY_ITSELF: Duration = Duration::from_millis(500);
 pub fn run(args: &Args, program: &Program) -> Result<u8> {
     args.pid.into_iter().try_for_each(process::check_pid)?;
     let output = Output::open(args.output.as_deref())?;
-    // The last maps cannot be made again, so a pipe gets them like a recording.
+    // The final maps cannot be produced again. So a pipe is opened a second time, to deliver them
+    // with the same care as a recording.
     let pipe = (output.is_pipe()).then(|| Output::open(args.output.as_deref()));
     let pipe = pipe.transpose()?;
     let stopper = Stopper::new(args.command.is_none() && output.is_pipe())?;
@@ -87,17 +89,19 @@ struct Driver<'a> {
     print_requests: Signals,
     launch: Option<Launch>,
     command: Option<Child>,
-    /// The output again, if it is a pipe.
+    /// A second handle on the output, if that is a pipe.
     pipe: Option<Output>,
     reader_gone_at: Option<Instant>,
-    /// Stays `None` if the output fails. Holds an error if the command cannot be started.
+    /// How the program ended. It stays `None` if the output failed, and is an error if the command
+    /// could not be started.
     ended: Option<Result<Ended>>,
 }
 
 struct Ended {
     outcome: Outcome,
     stopped: Stopped,
-    /// What was printed after the stop, if that was held back.
+    /// What the program printed after it was stopped. This is buffered only if the output is a
+    /// pipe.
     tail: Vec<u8>,
     printed_before_stop: bool,
 }
@@ -157,7 +161,7 @@ impl Driver<'_> {
             at: Instant::now(),
         };
         *sink.tail.borrow_mut() = self.pipe.is_some().then(Vec::new);
-        let outcome = self.stopper.wind_up(|| running.finish())??;
+        let outcome = self.stopper.run_interruptibly(|| running.finish())??;
         self.ended = Some(Ok(Ended {
             outcome,
             stopped,
@@ -202,7 +206,8 @@ impl Driver<'_> {
 
     fn conclude(mut self, written: Result<Delivery>) -> Result<u8> {
         let ended = self.ended.take().transpose().map_err(|failure| {
-            // Anew, as it would otherwise carry the exit status of a recording's COMMAND.
+            // The error is rebuilt without its context, which would select the exit status that
+            // `record` uses for a COMMAND.
             let remedy = error::remedy(&failure).unwrap_or_default();
             with_help(format_args!("{failure:#}"), remedy)
         })?;
@@ -210,7 +215,7 @@ impl Driver<'_> {
             && command.status().is_none()
         {
             let reason = ended.as_ref().map(|ended| ended.stopped.reason);
-            stop::pass_on(reason.unwrap_or(Reason::Done), command);
+            stop::forward_stop(reason.unwrap_or(Reason::Done), command);
         }
         let delivery = written?;
         let Some(Ended {
@@ -231,14 +236,14 @@ impl Driver<'_> {
             let has_read = printed_before_stop && delivery == Delivery::Done;
             let needs_rescue = outcome.counts.samples > 0 && (may_be_killed || !has_read);
             let render = |out: &mut dyn Write| Ok(out.write_all(&tail)?);
-            self.stopper.wind_up(|| match needs_rescue {
+            self.stopper.run_interruptibly(|| match needs_rescue {
                 false => pipe.write(&render).map(drop),
                 true => deliver(pipe, stopped, "txt", &render),
             })??;
         }
         if let Some(command) = &mut self.command {
             output::close_stdout();
-            self.stopper.outlast(command);
+            self.stopper.wait_for_exit(command);
         }
         outcome.failure.map_or(Ok(outcome.status), Err)
     }

@@ -1,94 +1,19 @@
 //! `ebprof -e PROGRAM` and `ebprof FILE.bt`: bpftrace's command line.
 
+mod args;
 mod drive;
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{ValueEnum, ValueHint};
 
-use super::symbols::Symbols;
-use super::values::parse_pids;
-use super::{ERROR, say};
+use crate::cli::console::say;
+use crate::cli::status::ERROR;
 use crate::error::{Help, with_help};
 use crate::script::{self, Inputs};
 
-#[derive(clap::Args, Debug)]
-#[command(next_help_heading = "bpftrace programs")]
-pub struct Args {
-    /// Run this bpftrace profiling program
-    #[arg(short = 'e', value_name = "PROGRAM", allow_hyphen_values = true)]
-    program: Option<OsString>,
-
-    /// The program's file, unless there is -e; `-` is stdin. Then its parameters $1, $2, …
-    #[arg(value_name = "FILE.bt|PARAMETER", allow_negative_numbers = true,
-          value_hint = ValueHint::FilePath)]
-    operands: Vec<OsString>,
-
-    /// Sample only this process, with its threads and descendants, and end when it exits
-    #[arg(short, value_name = "PID", value_parser = parse_one_pid)]
-    pid: Option<u32>,
-
-    /// Start this command, split at spaces, and end when it exits; its PID is `cpid`
-    #[arg(short, value_name = "COMMAND", conflicts_with = "pid")]
-    command: Option<OsString>,
-
-    /// Write to FILE, whole or not at all [default: stdout]
-    #[arg(short, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// How to print
-    #[arg(short, value_enum, default_value_t = Format::Text)]
-    format: Format,
-
-    /// When to write what was printed
-    #[arg(short = 'B', value_enum, value_name = "MODE", default_value_t = Buffering::Line)]
-    buffering: Buffering,
-
-    /// Leave out the Attaching line
-    #[arg(short)]
-    quiet: bool,
-
-    /// Leave out warnings
-    #[arg(long)]
-    no_warnings: bool,
-
-    /// Say at the end how many samples there were, and how many the kernel counted
-    #[arg(short, overrides_with = "verbose")]
-    verbose: bool,
-
-    /// bpftrace's flag for more warnings. ebprof gives all of its own anyway.
-    #[arg(short = 'k', hide = true, action = clap::ArgAction::Count)]
-    _more_warnings: u8,
-
-    /// Allow system()
-    #[arg(long = "unsafe")]
-    allow_unsafe: bool,
-
-    /// Under sudo, run the command as root, not as the user who ran sudo
-    #[arg(long, requires = "command")]
-    as_root: bool,
-
-    #[command(flatten)]
-    symbols: Symbols,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Folded,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Buffering {
-    Line,
-    Full,
-    None,
-}
+pub use args::Args;
 
 pub fn run(args: &Args) -> Result<u8> {
     let (source_name, source, parameters) = match (&args.program, args.operands.as_slice()) {
@@ -130,16 +55,10 @@ pub fn run(args: &Args) -> Result<u8> {
     }
 }
 
-fn parse_one_pid(text: &str) -> Result<u32, String> {
-    match parse_pids(text)?.0[..] {
-        [pid] => Ok(pid),
-        _ => Err("a program takes one PID; for several, write `/pid == 4 || pid == 12/`".into()),
-    }
-}
-
 fn read(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    // One more, so that the compiler is the one to refuse it.
+    // One byte more than the limit is read, so that the compiler reports that the program is too
+    // long.
     source
         .take(script::MAX_SOURCE_BYTES as u64 + 1)
         .read_to_end(&mut bytes)?;

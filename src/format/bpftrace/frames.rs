@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use crate::format::text::{is_hex, symbol};
 use crate::profile::{Frame, FrameId, FrameKind, Profile};
 
-/// How the names begin of the kernel's entry points on x86-64 and arm64, and of functions near the
-/// leaves of most kernel stacks, for those that a depth limit cut.
+/// Name prefixes that identify a kernel stack: the kernel's entry points on x86-64 and arm64, and
+/// functions that are common near the leaves, for stacks that a depth limit truncated.
 const KERNEL_PREFIXES: &str = "entry_SYSCALL entry_SYSENTER do_syscall_ x64_sys_call __x64_sys_ \
     __arm64_sys_ __ia32_sys_ ksys_ asm_exc_ asm_sysvec_ asm_common_interrupt ret_from_fork \
     ret_from_intr secondary_startup common_startup_64 cpu_startup_entry start_secondary el0t_64_ \
@@ -30,17 +30,17 @@ fn parse(text: &str) -> Line<'_> {
     let mut frame = Line::default();
     let mut text = text.strip_prefix("[inlined] ").unwrap_or(text);
     match text.split_once([' ', '\t']) {
-        // `build_id` mode
+        // This is bpftrace's `build_id` stack mode.
         Some((id, offset)) if id.len() > 16 && is_hex(id) => {
             frame.name = format!("{id}+{offset}").into();
             return frame;
         }
-        // `perf` mode
+        // This is the `perf` stack mode.
         Some((address, rest)) if is_address(address) => {
             frame.address = address;
             text = rest.trim_start().trim_start_matches("[inlined] ");
         }
-        // `raw` mode
+        // This is the `raw` stack mode.
         None if is_address(text) => {
             (frame.address, frame.name) = (text, format!("0x{text}").into());
             return frame;
@@ -86,8 +86,9 @@ pub fn push(stack: &mut Vec<FrameId>, profile: &mut Profile, text: &str, kind: F
     stack[start..].reverse();
 }
 
-/// 1 if the stack looks like the kernel's, -1 if like a program's, and 0 if nothing tells. The
-/// leaf is asked first, because a walk without frame pointers ends in garbage.
+/// Returns 1 if the stack looks like a kernel stack, -1 if it looks like a user stack, and 0 if it
+/// is unclear. The frames nearest the leaf decide, because a walk without frame pointers ends in
+/// garbage.
 pub fn kernel_vote(lines: &str) -> i64 {
     let vote = |frame: Line| {
         let name = &*frame.name;

@@ -29,17 +29,18 @@ pub fn read(
     let mut total = 0;
     for map in &maps {
         let counts = prints::counts(map, options.prints, warnings)?;
-        let sides = Sides::of(map, options.kernel_stack, warnings);
+        let columns = StackColumns::of(map, options.kernel_stack, warnings);
         let root = (maps.len() > 1).then_some(&*map.name);
         for (key, count) in map.keys.iter().zip(counts).filter(|&(_, count)| count > 0) {
             text::add_to_total(&mut total, count)?;
-            sides.add(&mut profile, root, key, count);
+            columns.add(&mut profile, root, key, count);
         }
     }
     Ok(profile)
 }
 
-/// The map that was asked for, or else those with stacks, or else all.
+/// Selects the map that `--map` names. By default it selects the maps that have stacks, or all maps
+/// if none has.
 fn choose<'a>(
     all: &'a [Map],
     options: &Options,
@@ -86,15 +87,15 @@ fn stacks(key: &Key) -> impl Iterator<Item = &str> {
 }
 
 /// Which of the stacks in a map's keys is the kernel's.
-struct Sides {
+struct StackColumns {
     kernel: Option<usize>,
-    /// What stands for an empty stack.
+    /// The frame that is shown in place of an empty stack.
     empty: &'static str,
 }
 
-impl Sides {
-    fn of(map: &Map, told: Option<KernelStack>, warnings: &mut Vec<String>) -> Self {
-        // All keys vote, since one stack may be too short to tell.
+impl StackColumns {
+    fn of(map: &Map, given: Option<KernelStack>, warnings: &mut Vec<String>) -> Self {
+        // All keys are taken into account, because one stack may be too short to classify.
         let (mut votes, mut columns, mut has_frames) = ([0i64; 2], 0, false);
         for key in &map.keys {
             for (column, lines) in stacks(key).take(2).enumerate() {
@@ -103,14 +104,14 @@ impl Sides {
                 has_frames |= !lines.is_empty();
             }
         }
-        let kernel = match told {
+        let kernel = match given {
             Some(KernelStack::First) => Some(0),
             Some(KernelStack::Second) => Some(1),
             Some(KernelStack::None) => None,
             None if columns < 2 => (votes[0] > 0).then_some(0),
             None => Some(usize::from(votes[1] > votes[0])),
         };
-        if told.is_none() && has_frames && votes[0] == votes[1] {
+        if given.is_none() && has_frames && votes[0] == votes[1] {
             let guess = kernel.map_or("none", |_| "the first");
             warnings.push(format!(
                 "nothing shows which stack in {} is the kernel's; assumed {guess}\n\
@@ -119,7 +120,7 @@ impl Sides {
             ));
         }
         let empty = match kernel {
-            _ if columns != 1 || (!has_frames && told.is_none()) => "",
+            _ if columns != 1 || (!has_frames && given.is_none()) => "",
             Some(0) => USER_SIDE,
             _ => KERNEL_SIDE,
         };

@@ -10,7 +10,8 @@ use crate::format::text::{self, Skipped};
 #[derive(PartialEq, Eq, Hash)]
 pub enum Part {
     Text(String),
-    /// A line a frame, leaf first. An empty part of a key is taken for an empty stack.
+    /// The frames, one on each line, leaf first. An empty part of a key is treated as an empty
+    /// stack.
     Stack(String),
 }
 
@@ -18,7 +19,7 @@ pub type Key = Vec<Part>;
 
 #[derive(Default)]
 pub struct Map {
-    /// With its `@`.
+    /// The name, including its `@`.
     pub name: String,
     pub keys: IndexSet<Key, foldhash::fast::RandomState>,
     pub prints: Vec<Print>,
@@ -26,9 +27,11 @@ pub struct Map {
 
 pub struct Print {
     pub line: u64,
-    /// Which run of bpftrace it came from, in files that were joined.
+    /// The number of the bpftrace run that printed it. A file that was concatenated from several
+    /// has more than one.
     pub run: u64,
-    /// Positions in [`Map::keys`], and counts. Keys of different processes can read the same.
+    /// Pairs of an index into [`Map::keys`] and a count. An index can repeat, because keys from
+    /// different processes can print the same.
     pub entries: Vec<(usize, u64)>,
 }
 
@@ -77,14 +80,14 @@ pub fn maps(reader: &mut dyn BufRead, warnings: &mut Vec<String>) -> anyhow::Res
     Ok(parser.maps.into_values().collect())
 }
 
-struct Entry {
+struct MapEntry {
     line: u64,
     map: String,
     key: Key,
     depth: usize,
 }
 
-impl Entry {
+impl MapEntry {
     fn unfinished(&self) -> anyhow::Error {
         with_help(
             format!(
@@ -96,7 +99,7 @@ impl Entry {
     }
 
     fn add_parts(&mut self, text: &str) -> anyhow::Result<()> {
-        // The space after a final comma went with the end of the line.
+        // The space after a final comma was trimmed along with the line end.
         let (text, continues) = text.strip_suffix(',').map_or((text, false), |t| (t, true));
         for part in text.split(", ").chain(continues.then_some("")) {
             self.deepen()?;
@@ -126,7 +129,7 @@ impl Entry {
 #[derive(Default)]
 struct Parser {
     maps: IndexMap<String, Map>,
-    open: Option<Entry>,
+    open: Option<MapEntry>,
     /// The map and the count of the entry that ended on the line before.
     previous: Option<(usize, u64)>,
     run: u64,
@@ -147,7 +150,7 @@ impl Parser {
                 return Ok(());
             }
             (None, Some((name, rest))) => {
-                let entry = Entry {
+                let entry = MapEntry {
                     line: number,
                     map: name.to_owned(),
                     key: Vec::new(),
@@ -193,7 +196,7 @@ impl Parser {
         Ok(())
     }
 
-    fn count(&mut self, entry: Entry, count: u64) {
+    fn count(&mut self, entry: MapEntry, count: u64) {
         let slot = self.maps.entry(entry.map);
         let index = slot.index();
         let map = slot.or_insert_with_key(|name| Map {

@@ -13,7 +13,7 @@ type Counts = BTreeMap<usize, u64>;
 /// The count of each of the map's keys.
 pub fn counts(
     map: &Map,
-    told: Option<Prints>,
+    given: Option<Prints>,
     warnings: &mut Vec<String>,
 ) -> anyhow::Result<Vec<u64>> {
     let mut totals = vec![0; map.keys.len()];
@@ -21,7 +21,7 @@ pub fn counts(
     for run in map.prints.chunk_by(|a, b| a.run == b.run) {
         let prints = run.iter().map(merged).collect::<anyhow::Result<Vec<_>>>()?;
         let last = prints.len() - 1;
-        let (kept, guess) = match told {
+        let (kept, guess) = match given {
             Some(Prints::Sum) => (&prints[..], None),
             Some(Prints::Last) => (&prints[last..], None),
             None if last == 0 => (&prints[..], None),
@@ -63,7 +63,8 @@ fn merged(print: &Print) -> anyhow::Result<Counts> {
     Ok(counts)
 }
 
-/// An earlier print may lack keys that it had before: `print(@, 10)` shows only the largest.
+/// Whether no count falls and the last print has every key. A print in between may lack keys,
+/// because `print(@, 10)` shows only the largest.
 fn only_grows(prints: &[Counts]) -> bool {
     let mut seen = Counts::new();
     let mut entries = prints.iter().flatten();

@@ -18,7 +18,8 @@ pub struct Header {
 }
 
 impl Header {
-    /// `None` if the profile is what readers assume without the line.
+    /// Returns the header for a profile, or `None` if it holds what readers assume without a
+    /// header.
     pub fn of(meta: &Meta) -> Option<Self> {
         let is_default = meta.sample_type == SampleType::CPU
             && (meta.frequency_hz).is_none_or(|hz| hz == DEFAULT_FREQUENCY_HZ);
@@ -33,7 +34,8 @@ impl Header {
         field.is_some_and(|(key, _)| matches!(key.trim(), "type" | "unit" | "rate"))
     }
 
-    /// Reads a line that [`Self::looks_like`] a header. Keys of later versions are passed over.
+    /// Parses a line that [`Self::looks_like`] a header. Unknown keys are ignored, so that later
+    /// versions can add some.
     pub fn parse(line: &str) -> anyhow::Result<Self> {
         let (mut name, mut unit, mut frequency_hz) = (SampleType::CPU.name(), Unit::Samples, None);
         for word in line[PREFIX.len()..].split_whitespace() {

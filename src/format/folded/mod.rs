@@ -1,7 +1,7 @@
-//! Folded stacks: `root;…;leaf COUNT`, one line a stack.
+//! Folded stacks: `root;…;leaf COUNT`, with one stack on each line.
 //!
-//! The format has no escapes, and its readers disagree at the edges. What is written here reads
-//! alike in flamegraph.pl and inferno; what either of them takes is read.
+//! The format has no escapes, and its readers disagree on edge cases. What ebprof writes means the
+//! same to flamegraph.pl and inferno, and ebprof reads whatever either of them accepts.
 
 mod header;
 mod read;
@@ -14,7 +14,7 @@ pub use write::{label, write};
 
 use crate::profile::FrameKind;
 
-/// What follows the name of a frame of this kind.
+/// Returns the suffix that marks a frame of this kind.
 pub fn suffix(kind: FrameKind) -> &'static str {
     match kind {
         FrameKind::User => "",

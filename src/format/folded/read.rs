@@ -79,13 +79,13 @@ fn one_frame_a_line() -> anyhow::Error {
 
 struct Parser {
     profile: Profile,
-    /// The last stack, its text, and where in that each frame ends. In a sorted file the next
-    /// stack shares most of it.
+    /// The previous stack, its text, and the offset at which each frame ends in that text. In a
+    /// sorted file the next stack shares most of these frames.
     stack: Vec<FrameId>,
     stack_text: String,
     ends: Vec<usize>,
     total: u64,
-    /// What rounding has left over so far, from -0.5 to 0.5.
+    /// The accumulated rounding error, from -0.5 to 0.5.
     carry: f64,
     first_fraction: Option<u64>,
     /// Whether every line so far ended in two numbers.
@@ -100,7 +100,7 @@ struct Parser {
     indented_lines: u64,
     has_callers: bool,
     /// The first frame that looks like the end of one line and the start of the next.
-    seam: Option<(u64, String)>,
+    missing_line_end: Option<(u64, String)>,
 }
 
 impl Parser {
@@ -121,7 +121,7 @@ impl Parser {
             first_stack_line: 0,
             indented_lines: 0,
             has_callers: false,
-            seam: None,
+            missing_line_end: None,
         }
     }
 
@@ -203,10 +203,10 @@ impl Parser {
         }
     }
 
-    /// A file of one line with a seam in it has lost its line ends. Less evidence is a warning,
-    /// since a thread can have any name.
+    /// Checks for missing line ends. A file of a single line that appears to contain several is
+    /// refused. Weaker evidence gives only a warning, because a thread can have any name.
     fn check_line_ends(&self) -> anyhow::Result<Option<String>> {
-        match &self.seam {
+        match &self.missing_line_end {
             Some((_, frame)) if self.stack_lines == 1 => Err(run_together::refusal(frame)),
             Some((number, frame)) => Ok(Some(run_together::warning(*number, frame))),
             None if self.stack_lines == 1 => Ok((self.stack_text.split(';'))
@@ -231,7 +231,7 @@ impl Parser {
 
     fn set_stack(&mut self, number: u64, text: &str) -> anyhow::Result<()> {
         let same = common_prefix(text.as_bytes(), self.stack_text.as_bytes());
-        // A frame is shared if the `;` after it is.
+        // A frame is shared with the previous stack if the common prefix includes the `;` after it.
         let shared = self.ends.partition_point(|&end| end < same);
         self.stack.truncate(shared);
         self.ends.truncate(shared);
@@ -241,10 +241,10 @@ impl Parser {
         for end in ends.chain([text.len()]) {
             let frame = &text[start..end];
             if let Some(&root_end) = self.ends.first()
-                && self.seam.is_none()
+                && self.missing_line_end.is_none()
                 && run_together::ends_in_root(frame, &text[..root_end])
             {
-                self.seam = Some((number, excerpt(frame)));
+                self.missing_line_end = Some((number, excerpt(frame)));
             }
             let (name, kind) = split_kind(frame);
             self.stack.push(self.profile.named_frame(name, kind));
@@ -256,7 +256,8 @@ impl Parser {
         Ok(())
     }
 
-    /// A differential file gives its second counts, which are the widths in its flame graph.
+    /// Returns the profile. For a differential file it uses the second counts, which are the widths
+    /// in its flame graph.
     fn finish(self) -> anyhow::Result<Profile> {
         if !self.differential {
             return Ok(self.profile);

@@ -1,4 +1,5 @@
-//! Writes folded stacks: sorted by their bytes, each once, with names that no reader mistakes.
+//! Writes folded stacks. Lines are unique and sorted by their bytes, and names are cleaned so that
+//! no reader misparses them.
 
 use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
@@ -25,7 +26,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 
 type Stack<'a> = (&'a [FrameId], u64);
 
-/// A profile as folded text shows it: frames and stacks that read the same are one.
+/// A profile in which frames and stacks that have the same folded text are merged.
 struct Lines {
     /// The text of each frame of `merged`.
     labels: Vec<String>,
@@ -61,7 +62,8 @@ impl Lines {
         format!("{} {weight}", labels.join(";"))
     }
 
-    /// The order of `LC_ALL=C sort`, found without building the lines where one frame decides.
+    /// Compares two stacks as `LC_ALL=C sort` would compare their lines, without building the
+    /// lines.
     fn compare_bytes(&self, a: Stack, b: Stack) -> Ordering {
         let depth = shared_depth(a.0, b.0).min(a.0.len().min(b.0.len()) - 1);
         let [x, y] = [a, b].map(|(frames, _)| self.labels[frames[depth].index()].as_bytes());
@@ -85,7 +87,7 @@ fn shared_depth(a: &[FrameId], b: &[FrameId]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-/// A frame's text in a line.
+/// Returns the text of a frame in a folded line.
 pub fn label(profile: &Profile, frame: &Frame) -> String {
     let (name, file) = (profile.string(frame.name), profile.string(frame.file));
     // A Python function's name has its file already.
@@ -120,7 +122,7 @@ fn clean(name: &str) -> String {
 fn clean_char(c: char) -> char {
     match c {
         ';' => ':',
-        // What an invalid byte was decoded to.
+        // Invalid UTF-8 was decoded to this character.
         '\u{fffd}' => '?',
         c if is_unprintable(c) => '?',
         c => c,

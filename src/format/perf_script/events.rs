@@ -1,7 +1,8 @@
-//! Keeps the samples of each event apart, chooses one event, and decides what its samples weigh.
+//! Keeps the samples of each event apart, chooses one event, and decides the weight of its samples.
 //!
-//! Only the periods of the clock events are times. Other samples count as one each unless periods
-//! are asked for. An event that does not follow CPU time gives the profile its own sample type.
+//! Only the periods of the clock events are times. Any other sample counts as one, unless
+//! `--periods` is given. An event that is not proportional to CPU time gives the profile its own
+//! sample type.
 
 use std::time::Duration;
 
@@ -22,9 +23,9 @@ pub struct Event {
     pub profile: Profile,
     samples: u64,
     total: u64,
-    /// The least and the greatest period; `None` if perf printed none.
+    /// The smallest and the largest period, or `None` if perf printed no periods.
     periods: Option<(u64, u64)>,
-    /// The first and the last time.
+    /// The times of the first and the last sample.
     seconds: Option<(f64, f64)>,
     rate: RateEstimate,
 }
@@ -36,7 +37,7 @@ pub struct Events {
     rates: IndexMap<String, u32>,
 }
 
-/// `cycles` for `cycles:u`.
+/// Removes an event's modifiers: `cycles:u` becomes `cycles`.
 fn base(name: &str) -> &str {
     name.split([':', '/']).next().unwrap_or(name)
 }
@@ -45,12 +46,13 @@ fn is_clock(name: &str) -> bool {
     matches!(base(name), "cpu-clock" | "task-clock")
 }
 
-/// Whether sampling it at a steady rate samples CPU time.
-fn follows_time(name: &str) -> bool {
+/// Whether this event is proportional to CPU time.
+fn tracks_cpu_time(name: &str) -> bool {
     is_clock(name) || matches!(base(name), "" | "cycles" | "cpu-cycles" | "ref-cycles")
 }
 
-/// A hybrid processor has one event for each kind of core, and they make one profile.
+/// Removes the core type from an event's name. A hybrid processor has one event for each type of
+/// core, and together they make one profile.
 fn on_any_core(name: &str) -> &str {
     let mut prefixes = ["cpu_core/", "cpu_atom/", "cpu_lowpower/", "cpu/"].into_iter();
     let event = prefixes.find_map(|prefix| name.strip_prefix(prefix));
@@ -73,7 +75,7 @@ impl Events {
         }
     }
 
-    /// Notes a sample, and gives its event's position and its weight.
+    /// Records a sample, and returns the index of its event and its weight.
     pub fn sample(&mut self, header: &Header, options: &Options) -> anyhow::Result<(usize, u64)> {
         let name = on_any_core(header.event);
         let index = self.by_name.get_index_of(name).unwrap_or_else(|| {
@@ -106,7 +108,7 @@ impl Events {
         if let Some(now) = header.seconds {
             let (first, last) = event.seconds.unwrap_or((now, now));
             event.seconds = Some((first.min(now), last.max(now)));
-            event.rate.see(header.task, now);
+            event.rate.add_sample(header.task, now);
         }
         let weight = header
             .period
@@ -134,7 +136,7 @@ impl Events {
                         format!("give --event one of {all}"),
                     )
                 })?,
-            None => names().position(follows_time).unwrap_or(0),
+            None => names().position(tracks_cpu_time).unwrap_or(0),
         };
         let Some((name, mut event)) = self.by_name.swap_remove_index(index) else {
             return Ok(Profile::new(Meta::default()));
@@ -147,13 +149,13 @@ impl Events {
                  help: give --event one of {all}"
             ));
         }
-        if !follows_time(&name) {
+        if !tracks_cpu_time(&name) {
             warnings.push(format!(
                 "the samples are of {shown}, so their counts are not CPU time"
             ));
         }
         let meta = &mut event.profile.meta;
-        if follows_time(&name) {
+        if tracks_cpu_time(&name) {
             meta.frequency_hz = (self.rates.get(&name).copied()).or_else(|| event.rate.hz());
         } else {
             meta.sample_type = SampleType::new(&name, Unit::Samples);

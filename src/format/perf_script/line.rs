@@ -9,7 +9,7 @@ use crate::profile::FrameKind;
 #[derive(Default)]
 pub struct Header<'a> {
     pub thread: &'a str,
-    /// The thread with its IDs and its CPU.
+    /// The thread's name, followed by its IDs and its CPU.
     pub task: &'a str,
     pub seconds: Option<f64>,
     pub period: Option<u64>,
@@ -18,9 +18,10 @@ pub struct Header<'a> {
     pub rest: &'a str,
 }
 
-/// A thread's name may hold anything, so the line is read outwards from its time or its event.
+/// Parses a sample's header. A thread's name may contain anything, so parsing starts at the time or
+/// the event and works outwards.
 pub fn header(line: &str) -> Option<Header<'_>> {
-    // Only the first words can be the header's; a name has at most 15 bytes.
+    // Only the first few words need to be examined, because a thread's name has at most 15 bytes.
     let mut start = 0;
     let mut words = line.split([' ', '\t']).map(|word| {
         start += word.len() + 1;
@@ -97,7 +98,8 @@ pub fn bare_header(line: &str) -> Header<'_> {
     }
 }
 
-/// A period is padded to 10 columns, and a PID to fewer.
+/// Splits off the period. perf pads a period to 10 columns and a PID to fewer, which tells them
+/// apart.
 fn split_period(text: &str) -> (&str, Option<u64>) {
     let text = text.trim_end();
     let (before, last) = last_word(text);
@@ -128,7 +130,7 @@ fn task(text: &str) -> &str {
     }
 }
 
-/// The name in the fields that come before the time.
+/// Extracts the thread's name from the fields that come before the time.
 fn thread(text: &str) -> &str {
     let mut text = task(text);
     for is_field in [is_cpu, is_id] {
@@ -224,16 +226,16 @@ fn last_word(text: &str) -> (&str, &str) {
 }
 
 /// `ADDRESS SYMBOL+OFFSET (MODULE)`.
-pub struct Call<'a> {
+pub struct CallChainEntry<'a> {
     pub address: &'a str,
-    /// Empty if perf found none.
+    /// The symbol, or an empty string if perf found none.
     pub name: Cow<'a, str>,
-    /// Empty if unknown, as it is for an inlined function.
+    /// The module, or an empty string if it is unknown, as it is for an inlined function.
     pub module: &'a str,
     pub kind: FrameKind,
 }
 
-pub fn call(line: &str) -> Option<Call<'_>> {
+pub fn call(line: &str) -> Option<CallChainEntry<'_>> {
     let (address, rest) = first_word(line);
     if !is_hex(address) || address.len() > 16 {
         return None;
@@ -265,7 +267,7 @@ pub fn call(line: &str) -> Option<Call<'_>> {
     } else {
         module
     };
-    Some(Call {
+    Some(CallChainEntry {
         address,
         name,
         module,
@@ -273,7 +275,8 @@ pub fn call(line: &str) -> Option<Call<'_>> {
     })
 }
 
-/// What `-F +srcline` prints under a frame: `  FILE:LINE`, or `  MODULE[ADDRESS]` for none.
+/// Parses the line that `-F +srcline` prints under a frame: `  FILE:LINE`, or `  MODULE[ADDRESS]`
+/// if there is no source line.
 pub fn source(line: &str) -> Option<(&str, u32)> {
     let text = line
         .strip_prefix("  ")

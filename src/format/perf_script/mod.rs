@@ -14,7 +14,7 @@ use super::{Options, UNKNOWN};
 use crate::error::with_help;
 use crate::profile::{Frame, FrameKind, Profile};
 use events::Events;
-use line::{Call, Header};
+use line::{CallChainEntry, Header};
 
 /// Whether `line` is a sample's header or a frame, and not a folded stack.
 pub fn looks_like(line: &str) -> bool {
@@ -61,7 +61,7 @@ pub fn read(
         options,
         events: Events::default(),
         open: None,
-        stray: None,
+        unparsed_line: None,
         skipped: Skipped::default(),
     };
     text::for_each_line(reader, |number, line| parser.line(number, line))?;
@@ -74,11 +74,11 @@ struct Sample {
     event: usize,
     weight: u64,
     thread: String,
-    /// Leaf first.
+    /// The frames, leaf first.
     frames: Vec<Frame>,
-    /// Whether `frames` is only what the header's line ended in. A call chain replaces that.
+    /// Whether `frames` came from the end of the header line. A call chain replaces such frames.
     from_header: bool,
-    /// Whether nothing but its frame showed that its line is a sample.
+    /// Whether the line was recognized as a sample only by the frame at its end.
     is_one_line: bool,
     /// Whether a blank line came before any frame. That ends the sample, unless frames follow.
     after_blank: bool,
@@ -88,8 +88,9 @@ struct Parser<'a> {
     options: &'a Options,
     events: Events,
     open: Option<Sample>,
-    /// The line before, if it meant nothing. If frames follow, it was a header with few fields.
-    stray: Option<(u64, String)>,
+    /// The previous line, if it could not be parsed. If frames follow, it was a header with few
+    /// fields.
+    unparsed_line: Option<(u64, String)>,
     skipped: Skipped,
 }
 
@@ -131,7 +132,7 @@ impl Parser<'_> {
         // Without a time, an event and a call chain, a sample is its fields and then its frame.
         let starts_sample = self.open.as_ref().is_none_or(|sample| sample.is_one_line);
         let frame_start = starts_sample.then(|| {
-            let alone = (self.stray.is_none() && is_chainless_frame(line)).then_some(0);
+            let alone = (self.unparsed_line.is_none() && is_chainless_frame(line)).then_some(0);
             line::sampled_address(line)
                 .filter(|&start| start > 0)
                 .or(alone)
@@ -150,8 +151,8 @@ impl Parser<'_> {
         match (call, &mut self.open, line::source(line)) {
             (Some(call), Some(_), _) => self.push(&call),
             (Some(call), None, _) if is_padded_call(line) => {
-                let stray = self.stray.take().unwrap_or_default().1;
-                self.begin(&line::bare_header(&stray))?;
+                let unparsed_line = self.unparsed_line.take().unwrap_or_default().1;
+                self.begin(&line::bare_header(&unparsed_line))?;
                 self.push(&call)
             }
             (_, Some(sample), Some((file, line))) if !sample.frames.is_empty() => {
@@ -169,7 +170,7 @@ impl Parser<'_> {
             )),
             _ => {
                 self.close();
-                self.stray = (!text::is_banner(line)).then(|| (number, line.to_owned()));
+                self.unparsed_line = (!text::is_banner(line)).then(|| (number, line.to_owned()));
                 Ok(())
             }
         }
@@ -192,7 +193,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn push(&mut self, call: &Call) -> anyhow::Result<()> {
+    fn push(&mut self, call: &CallChainEntry) -> anyhow::Result<()> {
         let Some(sample) = &mut self.open else {
             return Ok(());
         };
@@ -206,7 +207,7 @@ impl Parser<'_> {
     }
 
     fn close(&mut self) {
-        if let Some((number, line)) = self.stray.take() {
+        if let Some((number, line)) = self.unparsed_line.take() {
             self.skipped.add(number, &line);
         }
         let Some(sample) = self.open.take() else {
@@ -230,12 +231,12 @@ impl Parser<'_> {
 }
 
 /// The frames of one line of a call chain, leaf first.
-fn frames(profile: &mut Profile, call: &Call) -> Vec<Frame> {
+fn frames(profile: &mut Profile, call: &CallChainEntry) -> Vec<Frame> {
     let names = symbol::inlined(&call.name);
     names.map(|name| frame(profile, call, name)).collect()
 }
 
-fn frame(profile: &mut Profile, call: &Call, name: &str) -> Frame {
+fn frame(profile: &mut Profile, call: &CallChainEntry, name: &str) -> Frame {
     let file = call.module.rsplit('/').next().unwrap_or_default();
     let name = match (name, file.trim_matches(['[', ']'])) {
         ("", "") => profile.intern_string(UNKNOWN),

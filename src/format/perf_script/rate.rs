@@ -16,7 +16,7 @@ pub struct RateEstimate {
 }
 
 impl RateEstimate {
-    pub fn see(&mut self, task: &str, seconds: f64) {
+    pub fn add_sample(&mut self, task: &str, seconds: f64) {
         if self.gaps.len() < MAX_GAPS
             && self.last.len() < MAX_GAPS
             && let Some(before) = self.last.insert(task.to_owned(), seconds)
@@ -25,7 +25,7 @@ impl RateEstimate {
         }
     }
 
-    /// `None` unless most gaps agree.
+    /// Returns the rate, or `None` unless most gaps between samples agree.
     pub fn hz(&mut self) -> Option<u32> {
         self.gaps.sort_unstable_by(f64::total_cmp);
         let median = *self.gaps.get(self.gaps.len() / 2)?;

@@ -25,7 +25,7 @@ use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, Unit};
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
 const JIT_MAPPING: &str = "[jit]";
-/// Starts a comment that goes on with `NAME=VALUE`.
+/// The prefix of a comment that holds a label as `NAME=VALUE`.
 const LABEL_COMMENT: &str = "ebprof.label ";
 
 type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
@@ -59,7 +59,7 @@ struct Column<'a> {
     unit: &'a str,
     /// The value for a weight of 1.
     factor: i64,
-    /// In `unit`; 0 if there is none.
+    /// The sampling period in `unit`, or 0 if there is none.
     period: i64,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Column<'a> {
     }
 }
 
-/// The uncompressed message for `stacks`, which are some or all of those of `profile`.
+/// Encodes `stacks`, which are some or all of the stacks of `profile`, as an uncompressed message.
 pub fn encode<'a>(
     profile: &'a Profile,
     stacks: impl Iterator<Item = (&'a [FrameId], u64)>,
@@ -94,11 +94,12 @@ pub fn encode<'a>(
     start: Option<SystemTime>,
 ) -> anyhow::Result<Vec<u8>> {
     let (sample_type, column) = (&profile.meta.sample_type, Column::of(&profile.meta));
-    let mut tables = Tables::default();
+    let mut tables = MessageBuilder::default();
     tables.string("");
     let weight_type = tables.value_type(sample_type.name(), column.unit);
     let (period_type, period) = match sample_type.is_off_cpu() {
-        // Without a period, as Grafana Alloy has it: Pyroscope's name for the type includes it.
+        // Off-CPU profiles have no period type, like those of Grafana Alloy. This matters because
+        // Pyroscope's name for a profile type includes the period type.
         true => (tables.value_type("", ""), 0),
         false => (weight_type, column.period),
     };
@@ -114,7 +115,8 @@ pub fn encode<'a>(
         ..Default::default()
     };
 
-    // A frame's location id is its place in this set, from 1; `None` stands in for no stack.
+    // A frame's location ID is its index in this set plus one. `None` is the only frame of an empty
+    // stack.
     let mut frames: Set<Option<FrameId>> = Set::default();
     let mut total = 0i64;
     for (stack, weight) in stacks.filter(|&(_, weight)| weight > 0) {
@@ -146,8 +148,10 @@ pub fn encode<'a>(
         message.sample.push(proto::Sample { location_id, value });
     }
     for (id, frame) in (1..).zip(frames) {
-        let place = frame.map_or_else(Place::default, |f| Place::of(profile, profile.frame(f)));
-        message.location.push(tables.location(id, place));
+        let resolved = frame.map_or_else(ResolvedFrame::default, |f| {
+            ResolvedFrame::of(profile, profile.frame(f))
+        });
+        message.location.push(tables.location(id, resolved));
     }
     tables.move_into(&mut message);
     for (name, value) in &profile.meta.labels {
@@ -169,7 +173,7 @@ fn id<T: std::hash::Hash + Eq>(set: &mut Set<T>, item: T) -> u64 {
 
 /// A frame with its strings looked up.
 #[derive(Default)]
-struct Place<'a> {
+struct ResolvedFrame<'a> {
     name: &'a str,
     file: &'a str,
     line: u32,
@@ -177,7 +181,7 @@ struct Place<'a> {
     build_id: &'a str,
 }
 
-impl<'a> Place<'a> {
+impl<'a> ResolvedFrame<'a> {
     fn of(profile: &'a Profile, frame: &Frame) -> Self {
         Self {
             name: profile.string(frame.name),
@@ -195,15 +199,15 @@ impl<'a> Place<'a> {
 }
 
 #[derive(Default)]
-struct Tables<'a> {
+struct MessageBuilder<'a> {
     strings: Set<&'a str>,
-    /// Name and source file.
+    /// Each function's name and source file, as string indices.
     functions: Set<(i64, i64)>,
-    /// Path and build ID.
+    /// Each mapping's path and build ID, as string indices.
     mappings: Set<(i64, i64)>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> MessageBuilder<'a> {
     fn string(&mut self, text: &'a str) -> i64 {
         self.strings.insert_full(text).0 as i64
     }
@@ -215,27 +219,28 @@ impl<'a> Tables<'a> {
         }
     }
 
-    fn location(&mut self, location_id: u64, place: Place<'a>) -> proto::Location {
-        let name = if place.name.is_empty() {
+    fn location(&mut self, location_id: u64, resolved: ResolvedFrame<'a>) -> proto::Location {
+        let name = if resolved.name.is_empty() {
             UNKNOWN
         } else {
-            place.name
+            resolved.name
         };
-        let function = (self.string(name), self.string(place.file));
-        let mapping = (self.string(place.binary), self.string(place.build_id));
+        let function = (self.string(name), self.string(resolved.file));
+        let mapping = (self.string(resolved.binary), self.string(resolved.build_id));
         proto::Location {
             id: location_id,
             mapping_id: id(&mut self.mappings, mapping),
             address: 0,
             line: vec![proto::Line {
                 function_id: id(&mut self.functions, function),
-                line: place.line.into(),
+                line: resolved.line.into(),
             }],
         }
     }
 
     fn move_into(self, message: &mut proto::Profile) {
-        // Viewers print these as they are, `go tool pprof` to a terminal.
+        // Control characters are replaced, because viewers such as `go tool pprof` print the
+        // strings unescaped.
         message.string_table = self.strings.into_iter().map(printable_line).collect();
         for (id, (name, filename)) in (1..).zip(self.functions) {
             message.function.push(proto::Function {

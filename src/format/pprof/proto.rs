@@ -41,7 +41,7 @@ pub struct ValueType {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Sample {
-    /// Leaf first.
+    /// The locations, leaf first.
     #[prost(uint64, repeated, tag = "1")]
     pub location_id: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -72,7 +72,7 @@ pub struct Location {
     pub mapping_id: u64,
     #[prost(uint64, tag = "3")]
     pub address: u64,
-    /// Innermost first, where functions were inlined.
+    /// One line for each inlined function and one for the physical function, innermost first.
     #[prost(message, repeated, tag = "4")]
     pub line: Vec<Line>,
 }

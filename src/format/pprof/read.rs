@@ -8,21 +8,23 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
-use super::weights::{Column, Declared, Survey};
+use super::weights::{Column, DeclaredTypes, WeightScanner};
 use super::wire::{Field, damaged, decode, fields, too_large};
 use super::{JIT_MAPPING, KERNEL_MAPPING, LABEL_COMMENT, proto};
 use crate::format::UNKNOWN;
 use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StringId};
 
-/// Counted after decompression.
+/// The limit on a message's size after decompression.
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
-/// Strings, sample types, mappings, functions, locations and their lines, together.
+/// The limit on the total number of strings, sample types, mappings, functions, locations and
+/// lines.
 const MAX_TABLE_ENTRIES: usize = 1 << 25;
-/// The frames of all samples. A real location holds a few inlined functions and costs a byte or two.
+/// The limit on the frames of all samples together. In a real file, a reference to a location takes
+/// a byte or two and expands to a few frames.
 const MAX_FRAMES: u64 = 1 << 29;
 const MAX_FRAMES_A_BYTE: u64 = 64;
 const FRAMES_ALWAYS_ALLOWED: u64 = 1 << 20;
-/// The names of all those frames, and the strings of each location once.
+/// The limit on the total length of the names of all frames, plus the strings of each location.
 const MAX_TEXT_BYTES: u64 = 4 << 30;
 /// Labels are looked for in this many comments, of at most this size.
 const MAX_COMMENTS: usize = 64;
@@ -36,20 +38,24 @@ pub fn read(
 ) -> anyhow::Result<Profile> {
     let message = read_message(reader, MAX_MESSAGE_BYTES)?;
     let len = message.len() as u64;
-    let mut tables = Tables::new(&message)?;
-    let mut survey = Survey::new(&tables.declared()?, wanted, warnings)?;
-    let places = tables.places()?;
-    let place = |id: &u64| places.get(id).ok_or_else(|| missing("location", *id));
+    let mut tables = MessageTables::new(&message)?;
+    let mut scanner = WeightScanner::new(&tables.declared()?, wanted, warnings)?;
+    let locations_by_id = tables.locations_by_id()?;
+    let expand = |id: &u64| {
+        locations_by_id
+            .get(id)
+            .ok_or_else(|| missing("location", *id))
+    };
 
     let max_frames = MAX_FRAMES.min(FRAMES_ALWAYS_ALLOWED + MAX_FRAMES_A_BYTE * len);
     let mut frames = 0;
     for sample in samples(&message) {
         let sample = sample?;
-        survey.see(&sample.value)?;
-        for place in sample.location_id.iter().map(place) {
-            let place = place?;
-            frames += place.frames.len() as u64;
-            tables.charge(place.name_bytes)?;
+        scanner.add_sample(&sample.value)?;
+        for expand in sample.location_id.iter().map(expand) {
+            let expand = expand?;
+            frames += expand.frames.len() as u64;
+            tables.charge(expand.name_bytes)?;
         }
         if frames > max_frames {
             return Err(too_large(&format!(
@@ -58,7 +64,7 @@ pub fn read(
         }
     }
 
-    let scale = survey.finish();
+    let scale = scanner.finish();
     tables.profile.meta.labels = tables.labels();
     let mut profile = tables.profile;
     profile.meta.sample_type = scale.sample_type.clone();
@@ -68,7 +74,7 @@ pub fn read(
         let sample = sample?;
         stack.clear();
         for id in sample.location_id.iter().rev() {
-            stack.extend(&place(id)?.frames);
+            stack.extend(&expand(id)?.frames);
         }
         if stack.is_empty() {
             stack.push(profile.named_frame(UNKNOWN, FrameKind::User));
@@ -81,7 +87,8 @@ pub fn read(
     Ok(profile)
 }
 
-/// The buffer never grows past `max_bytes`, which doubling it would.
+/// Reads the whole message. The buffer grows in small steps, because doubling it could exceed
+/// `max_bytes`.
 fn read_message(reader: &mut dyn BufRead, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let mut message = Vec::new();
     while !reader.fill_buf()?.is_empty() {
@@ -115,24 +122,24 @@ fn define<T>(entries: &mut HashMap<u64, T>, table: &str, id: u64, entry: T) -> a
     }
 }
 
-/// What a location stands for.
-struct Place {
-    /// Outermost first.
+/// The frames that a location expands to.
+struct LocationFrames {
+    /// The frames, outermost first.
     frames: Vec<FrameId>,
     name_bytes: u64,
 }
 
-/// A string of the file, as the profile holds it.
+/// An entry of the file's string table, after it was interned in the profile.
 #[derive(Clone, Copy, Default)]
-struct Text {
+struct InternedString {
     id: StringId,
     bytes: u64,
 }
 
-/// All of a message but its samples.
-struct Tables {
+/// Everything in a message except its samples.
+struct MessageTables {
     profile: Profile,
-    strings: Vec<Text>,
+    strings: Vec<InternedString>,
     sample_types: Vec<proto::ValueType>,
     comments: Vec<i64>,
     default_type: i64,
@@ -144,7 +151,7 @@ struct Tables {
     text_bytes: u64,
 }
 
-impl Tables {
+impl MessageTables {
     fn new(message: &[u8]) -> anyhow::Result<Self> {
         let mut tables = Self {
             profile: Profile::new(Meta::default()),
@@ -169,7 +176,7 @@ impl Tables {
         Ok(tables)
     }
 
-    /// Returns how many entries that made.
+    /// Adds one field, and returns the number of table entries that it contributed.
     fn add(&mut self, field: Field) -> anyhow::Result<usize> {
         let duration = |ns: i64| (ns > 0).then(|| Duration::from_nanos(ns as u64));
         let meta = &mut self.profile.meta;
@@ -223,14 +230,14 @@ impl Tables {
         self.comments.iter().filter_map(label).collect()
     }
 
-    fn intern(&mut self, text: &str) -> Text {
-        Text {
+    fn intern(&mut self, text: &str) -> InternedString {
+        InternedString {
             id: self.profile.intern_string(text),
             bytes: text.len() as u64,
         }
     }
 
-    fn text(&self, index: i64) -> anyhow::Result<Text> {
+    fn text(&self, index: i64) -> anyhow::Result<InternedString> {
         let text = self.strings.get(index as usize).copied();
         text.ok_or_else(|| missing("string", index))
     }
@@ -243,7 +250,7 @@ impl Tables {
         Ok(())
     }
 
-    fn declared(&self) -> anyhow::Result<Declared<'_>> {
+    fn declared(&self) -> anyhow::Result<DeclaredTypes<'_>> {
         const MAX_SAMPLE_TYPES: usize = 256;
         if self.sample_types.len() > MAX_SAMPLE_TYPES {
             return Err(too_large("has over 256 sample types"));
@@ -254,7 +261,7 @@ impl Tables {
             anyhow::Ok(Column { name, unit })
         };
         let columns: anyhow::Result<Vec<_>> = self.sample_types.iter().map(column).collect();
-        Ok(Declared {
+        Ok(DeclaredTypes {
             columns: columns?,
             default: string(self.default_type)?,
             period_type: column(&self.period_type)?,
@@ -262,15 +269,20 @@ impl Tables {
         })
     }
 
-    fn places(&mut self) -> anyhow::Result<HashMap<u64, Place>> {
-        let mut places = HashMap::default();
+    fn locations_by_id(&mut self) -> anyhow::Result<HashMap<u64, LocationFrames>> {
+        let mut locations_by_id = HashMap::default();
         for location in std::mem::take(&mut self.locations) {
-            define(&mut places, "location", location.id, self.place(&location)?)?;
+            define(
+                &mut locations_by_id,
+                "location",
+                location.id,
+                self.expand(&location)?,
+            )?;
         }
-        Ok(places)
+        Ok(locations_by_id)
     }
 
-    fn place(&mut self, location: &proto::Location) -> anyhow::Result<Place> {
+    fn expand(&mut self, location: &proto::Location) -> anyhow::Result<LocationFrames> {
         let mapping = match (self.mappings.get(&location.mapping_id), location.mapping_id) {
             (Some(mapping), _) => mapping.clone(),
             (None, 0) => proto::Mapping::default(),
@@ -281,7 +293,7 @@ impl Tables {
         let kind = kind_of(path);
         let is_marker = [KERNEL_MAPPING, JIT_MAPPING].contains(&path);
 
-        let mut place = Place {
+        let mut expand = LocationFrames {
             frames: Vec::new(),
             name_bytes: 0,
         };
@@ -298,13 +310,13 @@ impl Tables {
                 Some(name) => name,
                 None => {
                     let path = self.profile.string(binary.id);
-                    self.intern(&stand_in(path, &mapping, location.address))
+                    self.intern(&placeholder(path, &mapping, location.address))
                 }
             };
             let file = self.text(function.filename)?;
             self.charge(name.bytes + file.bytes + binary.bytes + build_id.bytes)?;
-            place.name_bytes += name.bytes;
-            place.frames.push(self.profile.intern_frame(Frame {
+            expand.name_bytes += name.bytes;
+            expand.frames.push(self.profile.intern_frame(Frame {
                 name: name.id,
                 kind,
                 file: file.id,
@@ -317,7 +329,7 @@ impl Tables {
                 build_id: build_id.id,
             }));
         }
-        Ok(place)
+        Ok(expand)
     }
 }
 
@@ -331,8 +343,9 @@ fn kind_of(binary: &str) -> FrameKind {
     }
 }
 
-/// The name of an address that has none: its file and its offset there, if it has a file.
-fn stand_in(path: &str, mapping: &proto::Mapping, address: u64) -> String {
+/// Names an address that has no function, by its file and its offset in that file if it has a
+/// mapping.
+fn placeholder(path: &str, mapping: &proto::Mapping, address: u64) -> String {
     let file = path.rsplit('/').next().unwrap_or_default();
     match address.checked_sub(mapping.memory_start) {
         _ if address == 0 => UNKNOWN.to_owned(),

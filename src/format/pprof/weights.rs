@@ -36,8 +36,8 @@ impl<'a> Column<'a> {
         self.unit_ns().is_some() && self.sample_type().is_cpu()
     }
 
-    /// If this counts samples, the event that its name gives, which may be empty. Converters from
-    /// perf.data write `cpu-clock_sample`.
+    /// If this column counts samples, returns the event in its name, which may be empty. For
+    /// example, converters from perf.data write `cpu-clock_sample`.
     fn sampled_event(self) -> Option<&'a str> {
         let event = (self.name.strip_suffix("samples"))
             .or(self.name.strip_suffix("sample"))
@@ -53,17 +53,18 @@ impl fmt::Display for Column<'_> {
     }
 }
 
-/// What a file says of its values.
-pub struct Declared<'a> {
+/// The sample types and the period that a file declares.
+pub struct DeclaredTypes<'a> {
     pub columns: Vec<Column<'a>>,
-    /// The name of the default column, or nothing.
+    /// The name of the default column, or an empty string.
     pub default: &'a str,
     pub period_type: Column<'a>,
     pub period: i64,
 }
 
-impl Declared<'_> {
-    /// The column that is asked for, else the file's default, else CPU time, else the last.
+impl DeclaredTypes<'_> {
+    /// Chooses the column that was asked for. The default is the file's own default, then CPU time,
+    /// then the last column.
     fn choose(&self, wanted: Option<&str>) -> anyhow::Result<usize> {
         ensure!(!self.columns.is_empty(), damaged("it has no sample type"));
         let find = |test: &dyn Fn(Column) -> bool| self.columns.iter().position(|&c| test(c));
@@ -87,7 +88,8 @@ impl Declared<'_> {
         })
     }
 
-    /// A count of samples has the type of what was sampled, if that is CPU time or another clock.
+    /// Returns a column's sample type. A count of samples takes the type of what was sampled, if
+    /// that is CPU time or another clock.
     fn type_of(&self, column: Column) -> SampleType {
         let Some(event) = column.sampled_event() else {
             return column.sample_type();
@@ -127,23 +129,23 @@ impl Declared<'_> {
     }
 }
 
-/// Is shown every sample, and then gives their [`Scale`].
-pub struct Survey {
+/// Examines the values of every sample, to work out their [`WeightScale`].
+pub struct WeightScanner {
     sample_type: SampleType,
     columns: usize,
     chosen: usize,
-    /// What 1 in the chosen column is, if that is a known time.
+    /// The nanoseconds that a value of 1 in the chosen column stands for, if the column is a time.
     value_ns: Option<u64>,
     count: Option<usize>,
     period_ns: Option<u64>,
-    /// Whether every time so far is whole periods, as many as the sample's count.
+    /// Whether every time so far equals the sample's count multiplied by the period.
     whole_periods: bool,
-    /// Whether the weights may change their unit.
+    /// Whether the weights may be converted to another unit.
     may_convert: bool,
     total: u64,
 }
 
-pub struct Scale {
+pub struct WeightScale {
     pub sample_type: SampleType,
     pub frequency_hz: Option<u32>,
     column: usize,
@@ -151,9 +153,9 @@ pub struct Scale {
     per: u64,
 }
 
-impl Survey {
+impl WeightScanner {
     pub fn new(
-        declared: &Declared,
+        declared: &DeclaredTypes,
         wanted: Option<&str>,
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<Self> {
@@ -170,7 +172,8 @@ impl Survey {
             ));
         }
         if sample_type.is_off_cpu() {
-            // ebprof's own are whole microseconds, and have no period to say so.
+            // ebprof's own off-CPU times are whole microseconds, but its files have no period that
+            // says so.
             period_ns = period_ns.or(column.unit_ns().map(|_| 1_000));
         }
         Ok(Self {
@@ -189,7 +192,7 @@ impl Survey {
         })
     }
 
-    pub fn see(&mut self, values: &[i64]) -> anyhow::Result<()> {
+    pub fn add_sample(&mut self, values: &[i64]) -> anyhow::Result<()> {
         if values.len() != self.columns {
             return Err(damaged("a sample lacks one value for each sample type"));
         }
@@ -211,8 +214,8 @@ impl Survey {
         Ok(())
     }
 
-    pub fn finish(self) -> Scale {
-        let scale = |unit, frequency_hz, times, per| Scale {
+    pub fn finish(self) -> WeightScale {
+        let scale = |unit, frequency_hz, times, per| WeightScale {
             sample_type: SampleType::new(self.sample_type.name(), unit),
             frequency_hz,
             column: self.chosen,
@@ -239,14 +242,15 @@ impl Survey {
     }
 }
 
-impl Scale {
-    /// For values that the survey has seen, which is why nothing overflows.
+impl WeightScale {
+    /// Returns a sample's weight. It cannot overflow, because these values were checked in the
+    /// first pass.
     pub fn weight(&self, values: &[i64]) -> u64 {
         values[self.column] as u64 * self.times / self.per
     }
 }
 
-/// The whole rate that has this period, rounded down or up to a nanosecond.
+/// Returns the integer rate whose period, rounded down or up to a nanosecond, is `period_ns`.
 fn rate_hz(period_ns: u64) -> Option<u32> {
     let fits = |&hz: &u64| hz > 0 && [SECOND_NS / hz, SECOND_NS.div_ceil(hz)].contains(&period_ns);
     let below = SECOND_NS / period_ns;

@@ -24,12 +24,12 @@ pub enum Field<'a> {
     Comment(i64),
     PackedComments(&'a [u8]),
     DefaultSampleType(i64),
-    /// One that the format defines and ebprof has no use for.
+    /// A field that the format defines, but that ebprof does not use.
     Unused,
     Unknown,
 }
 
-/// Ends after the first error.
+/// Iterates over the fields of a message, and stops after the first error.
 pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = anyhow::Result<Field<'_>>> {
     std::iter::from_fn(move || {
         let field = (!rest.is_empty()).then(|| next_field(&mut rest))?;
@@ -100,10 +100,10 @@ pub fn too_large(what: &str) -> anyhow::Error {
     )
 }
 
-/// Whether an input that starts with `head` is pprof. The format has no magic number, and text
-/// can start like a field. So this asks for a byte that text lacks, and for two sound fields.
+/// Whether an input that starts with `head` is pprof. The format has no magic number, and text can
+/// look like a field. So this requires a byte that text does not contain, and two valid fields.
 pub fn looks_like(head: &[u8]) -> bool {
-    let is_sound = |field: &anyhow::Result<Field>| match field {
+    let is_valid = |field: &anyhow::Result<Field>| match field {
         Ok(Field::SampleType(b) | Field::PeriodType(b)) => proto::ValueType::decode(*b).is_ok(),
         Ok(Field::Sample(bytes)) => proto::Sample::decode(*bytes).is_ok(),
         Ok(Field::Mapping(bytes)) => proto::Mapping::decode(*bytes).is_ok(),
@@ -112,7 +112,8 @@ pub fn looks_like(head: &[u8]) -> bool {
         Ok(Field::Unknown) | Err(_) => false,
         Ok(_) => true,
     };
-    // Every entry has a field 1 or 2, and the first string is empty.
+    // These bytes occur in any pprof file: they are the tags of fields 1 and 2, and the length of
+    // the empty first string.
     let is_binary = head
         .iter()
         .any(|byte| matches!(byte, 0 | 0x08 | 0x10 | 0x12));
@@ -122,5 +123,5 @@ pub fn looks_like(head: &[u8]) -> bool {
     });
     is_binary
         && first_string.is_none_or(<[u8]>::is_empty)
-        && fields(head).take(2).filter(is_sound).count() == 2
+        && fields(head).take(2).filter(is_valid).count() == 2
 }

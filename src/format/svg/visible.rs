@@ -1,16 +1,17 @@
-//! Reduces a profile to the folded lines that its flame graph shows.
+//! Reduces a profile to the folded lines that are visible in its flame graph.
 //!
-//! A box too narrow to be drawn becomes a line of its caller, at the same place among its siblings.
-//! So the picture is that of the whole profile, and nothing above such a box is ever looked at.
+//! The weight of a box that is too narrow to draw is given to its caller, at the same position
+//! among its siblings. The picture is therefore the same as for the whole profile, and the frames
+//! above such a box are never examined.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::format::labels::Labels;
+use crate::format::labels::FrameLabels;
 use crate::profile::{FrameId, Profile};
 
-pub struct Outline {
-    /// From left to right. Sorting them would move boxes, and split some.
+pub struct VisibleStacks {
+    /// The folded lines, from left to right. Sorting them would move boxes, and split some.
     pub lines: Vec<String>,
     /// The text of each box that is drawn.
     pub labels: Vec<String>,
@@ -19,20 +20,20 @@ pub struct Outline {
 struct Stack<'a> {
     frames: &'a [FrameId],
     weight: u64,
-    /// At the depth in hand; `None` if the stack has ended.
+    /// The label at the current depth, or `None` if the stack is not that deep.
     label: Option<u32>,
 }
 
-/// A stretch of the row above a box.
+/// A horizontal range in the row above a box.
 struct Span {
-    /// `None` where the box has nothing on it.
+    /// The callee's label, or `None` for a gap above the box.
     label: Option<u32>,
     weight: u64,
-    /// The stacks of a span that is drawn. Empty for any other.
+    /// The stacks that pass through the span. This is empty if the span is not drawn.
     stacks: Range<usize>,
 }
 
-impl Outline {
+impl VisibleStacks {
     /// Boxes that weigh less than `min_weight` are not drawn.
     pub fn new(profile: &Profile, min_weight: f64) -> Self {
         let counted = profile.stacks().filter(|&(_, weight)| weight > 0);
@@ -43,10 +44,11 @@ impl Outline {
                 label: None,
             })
             .collect();
-        let mut labels = Labels::new(profile);
+        let mut labels = FrameLabels::new(profile);
         let (mut lines, mut drawn) = (Vec::new(), BTreeSet::new());
         let mut path = String::new();
-        // A span, the depth of the row above it, and its caller's length in `path`.
+        // Each pending item is a span, the depth of the row above it, and the length of its
+        // caller's text in `path`.
         let all = Span {
             label: None,
             weight: profile.total(),
@@ -65,7 +67,7 @@ impl Outline {
             }
             drawn.extend(span.label);
             let row = row(&mut stacks, span.stacks, depth, &mut labels);
-            let row = close_up(row, depth, min_weight).into_iter();
+            let row = merge_hidden_spans(row, depth, min_weight).into_iter();
             pending.extend(row.rev().map(|span| (span, depth + 1, path.len())));
         }
         let drawn = drawn.into_iter().map(|label| labels.text(label as usize));
@@ -77,7 +79,12 @@ impl Outline {
 }
 
 /// Groups `stacks[range]` by their labels at `depth`, in the order of the labels' text.
-fn row(stacks: &mut [Stack], range: Range<usize>, depth: usize, labels: &mut Labels) -> Vec<Span> {
+fn row(
+    stacks: &mut [Stack],
+    range: Range<usize>,
+    depth: usize,
+    labels: &mut FrameLabels,
+) -> Vec<Span> {
     let mut end = range.start;
     let stacks = &mut stacks[range];
     for stack in &mut *stacks {
@@ -97,9 +104,9 @@ fn row(stacks: &mut [Stack], range: Range<usize>, depth: usize, labels: &mut Lab
     spans
 }
 
-/// Joins neighbours that are not drawn. In the lowest row they have no caller to stand for them,
-/// so there they keep a name, and are joined only while they stay too narrow.
-fn close_up(mut row: Vec<Span>, depth: usize, min_weight: f64) -> Vec<Span> {
+/// Merges adjacent spans that are not drawn. In the lowest row there is no caller to take their
+/// weight, so they keep a name and are merged only while the result is still too narrow to draw.
+fn merge_hidden_spans(mut row: Vec<Span>, depth: usize, min_weight: f64) -> Vec<Span> {
     let is_narrow = |weight: u64| (weight as f64) < min_weight;
     for span in &mut row {
         if span.label.is_none() || is_narrow(span.weight) {
@@ -139,9 +146,9 @@ mod tests {
     #[test]
     fn narrow_boxes_become_lines_of_their_caller() {
         let profile = parse("a;b;x 1\na;c;y 1\na;d 9\na;e 1\na 1\np;z 1\nq 1\nr 1");
-        let outline = Outline::new(&profile, 3.0);
-        assert_eq!(outline.lines, ["a 3", "a;d 9", "a 1", "p 2", "r 1"]);
-        assert_eq!(outline.labels, ["a", "d"]);
+        let visible = VisibleStacks::new(&profile, 3.0);
+        assert_eq!(visible.lines, ["a 3", "a;d 9", "a 1", "p 2", "r 1"]);
+        assert_eq!(visible.labels, ["a", "d"]);
     }
 
     proptest! {
@@ -159,8 +166,8 @@ mod tests {
                 frames.split(';').map(str::to_owned).collect::<Vec<_>>()
             });
             let min_weight = super::super::min_weight(min_percent, profile.total());
-            let outline = Outline::new(&profile, min_weight);
-            prop_assert!(picture(&outline.lines, min_percent) == picture(&whole, min_percent));
+            let visible = VisibleStacks::new(&profile, min_weight);
+            prop_assert!(picture(&visible.lines, min_percent) == picture(&whole, min_percent));
         }
     }
 }

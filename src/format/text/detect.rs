@@ -1,9 +1,10 @@
 //! Tells the text formats apart by their first lines.
 
-use super::foreign::{self, Foreign};
+use super::foreign::{self, ForeignFormat};
 use crate::format::{bpftrace, folded, perf_script};
 
-/// Enough to see past perf's header, or what a bpftrace program prints before its maps.
+/// The number of bytes to examine. It is enough to see past perf's header, or past what a bpftrace
+/// program prints before its maps.
 pub const HEAD_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,12 +12,14 @@ pub enum TextFormat {
     Folded,
     Bpftrace,
     PerfScript,
-    Foreign(Foreign),
+    Foreign(ForeignFormat),
 }
 
-/// The first line that only one format has decides. Folded text is what remains.
+/// Detects the format from the first line that is specific to one format. The default is folded
+/// text.
 pub fn format(head: &[u8]) -> TextFormat {
-    // Folded files and bpftrace programs can print any title, so for them this does not count.
+    // A match for another tool is only tentative, because folded files and bpftrace programs can
+    // have any title line.
     let mut foreign = None;
     let mut is_first = true;
     for bytes in head.split(|&byte| byte == b'\n' || byte == b'\r') {

@@ -6,12 +6,12 @@ use super::{is_decimal, is_hex};
 use crate::error::with_help;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Foreign {
+pub struct ForeignFormat {
     format: &'static str,
     remedy: &'static str,
 }
 
-impl Foreign {
+impl ForeignFormat {
     pub fn refusal(self) -> anyhow::Error {
         let cause = format!("it is {}, which ebprof does not read", self.format);
         with_help(cause, self.remedy)
@@ -21,7 +21,7 @@ impl Foreign {
 const ORIGINAL: &str = "give the profile as folded stacks or pprof";
 
 /// The format of a text that begins with `line`, if that alone decides.
-pub fn by_first_line(line: &str) -> Option<Foreign> {
+pub fn by_first_line(line: &str) -> Option<ForeignFormat> {
     let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| line.starts_with(prefix));
     let (format, remedy) = if begins(&["{\"type\": "]) {
         (
@@ -35,11 +35,11 @@ pub fn by_first_line(line: &str) -> Option<Foreign> {
     } else {
         return None;
     };
-    Some(Foreign { format, remedy })
+    Some(ForeignFormat { format, remedy })
 }
 
 /// The format of which `line` is typical.
-pub fn by_line(line: &str) -> Option<Foreign> {
+pub fn by_line(line: &str) -> Option<ForeignFormat> {
     let text = line.trim_start();
     let is_indented = text.len() < line.len();
     let begins = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
@@ -124,7 +124,7 @@ pub fn by_line(line: &str) -> Option<Foreign> {
     } else {
         return None;
     };
-    Some(Foreign { format, remedy })
+    Some(ForeignFormat { format, remedy })
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! What the readers of text formats share: lines, their limits, and warnings.
+//! What the readers of text formats share: splitting lines, limits, and warnings.
 //!
-//! A reader counts a line, refuses it, or warns that it passed over it. Only blank lines, comments
-//! and the fixed banners of profilers go without a word.
+//! A reader counts a line, refuses it, or warns that it skipped it. Only blank lines, comments and
+//! the fixed banners of profilers are skipped silently.
 
 pub mod detect;
 mod foreign;
@@ -15,7 +15,8 @@ use anyhow::Context;
 use crate::error::with_help;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
-/// Counted after decompression. It also keeps the profile's 32-bit ids from overflowing.
+/// The limit on the input's size after decompression. It also keeps the profile's 32-bit IDs from
+/// overflowing.
 const MAX_INPUT_BYTES: u64 = 2 << 30;
 const MAX_DEPTH: usize = 100_000;
 
@@ -33,7 +34,7 @@ fn for_each_line_within(
     mut visit: impl FnMut(u64, &str) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let mut reader = reader.take(max_bytes + 1);
-    // `start` holds a line that the reader's buffer ended in.
+    // `start` collects the beginning of a line that continues past the end of the reader's buffer.
     let (mut start, mut number, mut after_cr) = (Vec::new(), 0, false);
     loop {
         let buffer = reader.fill_buf()?;
@@ -143,7 +144,7 @@ pub fn is_banner(line: &str) -> bool {
         || line.ends_with("Ctrl-C to end.")
 }
 
-/// The end of a line, short enough for a message.
+/// Returns the end of a line, shortened for a message.
 pub fn excerpt(line: &str) -> String {
     match line.char_indices().nth_back(59) {
         Some((start, _)) if start > 0 => format!("…{}", &line[start..]),
@@ -151,7 +152,7 @@ pub fn excerpt(line: &str) -> String {
     }
 }
 
-/// Names for a message; only the first few of many.
+/// Joins names for a message. A long list is cut after the first few.
 pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = names.into_iter();
     let mut shown: Vec<_> = names.by_ref().take(8).map(excerpt).collect();
@@ -159,7 +160,7 @@ pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     shown.join(", ")
 }
 
-/// Lines that a reader passed over, for one warning about them all.
+/// Counts the lines that a reader skipped, so that one warning can cover them all.
 #[derive(Default)]
 pub struct Skipped {
     first: Option<(u64, String)>,
@@ -176,12 +177,12 @@ impl Skipped {
         self.count
     }
 
-    /// The first one's number and excerpt.
+    /// Returns the number and an excerpt of the first skipped line.
     pub fn first(&self) -> Option<&(u64, String)> {
         self.first.as_ref()
     }
 
-    /// `reason` completes "skipped the line, which".
+    /// Builds the warning, in which `reason` completes the sentence "skipped the line, which …".
     pub fn warning(&self, reason: &str) -> Option<String> {
         let (number, line) = self.first()?;
         let others = match self.count - 1 {

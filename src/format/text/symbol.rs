@@ -5,7 +5,8 @@ use std::borrow::Cow;
 
 use super::{is_decimal, is_hex};
 
-/// Whether `address` is in the kernel's half. The very top holds markers and unwinders' garbage.
+/// Whether `address` is in the kernel's half of the address space. The very top is excluded,
+/// because it holds only markers and garbage from failed unwinding.
 pub fn is_kernel_address(address: &str) -> bool {
     u64::from_str_radix(address.trim_start_matches("0x"), 16)
         .is_ok_and(|address| (0xff00_0000_0000_0000..0xffff_ffff_ff60_0000).contains(&address))
@@ -76,8 +77,8 @@ fn without_rust_escapes(name: &str) -> Option<String> {
     ))
 }
 
-/// Splits `La;::f->Lb;::g`, by which a JVM's perf map says that `g` is inlined in `f`, from the
-/// innermost function out. Any other symbol is one function.
+/// Splits a symbol into its inlined functions, innermost first. In a JVM's perf map,
+/// `La;::f->Lb;::g` means that `g` is inlined in `f`. Any other symbol is one function.
 pub fn inlined(symbol: &str) -> impl Iterator<Item = &str> {
     let is_method = |part: &str| part.contains(";::");
     let is_chain = symbol.contains("->") && symbol.split("->").all(is_method);

@@ -1,7 +1,8 @@
-//! Keeps downloads as `BUILD_ID/debuginfo`, where gdb and elfutils keep theirs.
+//! Caches downloads as `BUILD_ID/debuginfo`, in the directory that gdb and elfutils use.
 //!
 //! Under sudo the environment may name another user's home. So a directory is used only if nobody
-//! but root and ourselves can change it or anything on the way to it; after that its path is safe.
+//! but root and ourselves can change it or any of its ancestors, which makes it safe to use by
+//! path.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -46,10 +47,11 @@ impl Cache {
 
     pub fn get(&self, build_id: &[u8]) -> Option<Binary> {
         let path = self.0.join(debug_file::hex(build_id)).join("debuginfo");
-        debug_file::open_entry(&self.0, &path).filter(|file| file.build_id() == Some(build_id))
+        debug_file::open_without_links(&self.0, &path)
+            .filter(|file| file.build_id() == Some(build_id))
     }
 
-    /// A file that is removed again unless it is passed to `put`.
+    /// Creates a temporary file, which is deleted unless it is passed to `put`.
     pub fn scratch(&self) -> std::io::Result<NamedTempFile> {
         NamedTempFile::new_in(&self.0)
     }
@@ -62,7 +64,8 @@ impl Cache {
     }
 }
 
-/// Creates what is missing of `path`, from the top, and stops at a part that others control.
+/// Creates the missing directories of `path`, and fails at the first component that another user
+/// controls.
 fn make_private(path: &Path, links_left: u32) -> Result<()> {
     let mut part = PathBuf::new();
     for component in path.components() {

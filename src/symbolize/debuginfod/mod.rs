@@ -1,7 +1,7 @@
 //! Downloads debug files by build ID from debuginfod servers.
 //!
-//! All requests of a period share one allowance of time, and a server that fails is not asked again
-//! in that period, so a bad server costs a bounded wait and some names. A file is kept only if it
+//! All requests in a period share one time budget, and a server that fails is not asked again in
+//! that period. So a bad server costs only a bounded wait and some names. A file is kept only if it
 //! has the build ID that was asked for. No message holds credentials, or any text that a server
 //! wrote.
 
@@ -21,9 +21,9 @@ use crate::http::{Endpoint, Env, choose_proxy, trusted_roots};
 use crate::plural::counted;
 use cache::Cache;
 
-/// Leaves time for the next server when one does not answer at all.
+/// This leaves time for the next server when one does not answer at all.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long an allowance, and what servers have answered, holds.
+/// After this period the time budget is renewed, and failures are forgotten.
 const PERIOD: Duration = Duration::from_mins(10);
 const DEFAULT_MAX_BYTES: u64 = 2 << 30;
 
@@ -40,14 +40,14 @@ enum Failure {
     Server(String),
 }
 
-struct Progress {
-    /// Set by the first request after the last period.
+struct RequestState {
+    /// The end of the current period, which starts with the first request after the previous one.
     period_end: Option<Instant>,
     time_left: Duration,
     /// Indexes of the servers that are no longer asked.
     given_up: HashSet<usize>,
     missing: HashSet<Box<[u8]>>,
-    /// How many files a failure may have cost.
+    /// The number of files that may be missing because of a failure.
     failed_files: usize,
     first_failure: Option<String>,
 }
@@ -56,12 +56,12 @@ pub struct Debuginfod {
     servers: Vec<Server>,
     cache: Cache,
     max_bytes: u64,
-    allowance: Duration,
-    progress: Mutex<Progress>,
+    time_budget: Duration,
+    state: Mutex<RequestState>,
 }
 
 impl Debuginfod {
-    /// Sends nothing yet.
+    /// Creates a client, without contacting any server.
     pub fn new(urls: &[&str], time_limit: Duration, env: Env) -> Result<Self> {
         let roots = trusted_roots(None)?;
         let server = |url: &&str| -> Result<Server> {
@@ -85,8 +85,8 @@ impl Debuginfod {
             servers: urls.iter().map(server).collect::<Result<_>>()?,
             cache: Cache::open(env)?,
             max_bytes: max_bytes.filter(|&n| n > 0).unwrap_or(DEFAULT_MAX_BYTES),
-            allowance: time_limit,
-            progress: Mutex::new(Progress {
+            time_budget: time_limit,
+            state: Mutex::new(RequestState {
                 period_end: None,
                 time_left: time_limit,
                 given_up: HashSet::new(),
@@ -105,49 +105,56 @@ impl Debuginfod {
         if let Some(file) = self.cache.get(build_id) {
             return Some(file);
         }
-        let mut progress = self.progress.lock();
-        if progress.period_end.is_none_or(|end| now >= end) {
-            progress.period_end = Some(now + PERIOD);
-            progress.time_left = self.allowance;
-            progress.given_up.clear();
-            progress.missing.clear();
+        let mut state = self.state.lock();
+        if state.period_end.is_none_or(|end| now >= end) {
+            state.period_end = Some(now + PERIOD);
+            state.time_left = self.time_budget;
+            state.given_up.clear();
+            state.missing.clear();
         }
-        if progress.missing.contains(build_id) {
+        if state.missing.contains(build_id) {
             return None;
         }
         let mut has_failed = false;
         for (index, server) in self.servers.iter().enumerate() {
-            if progress.given_up.contains(&index) {
+            if state.given_up.contains(&index) {
                 has_failed = true;
                 continue;
             }
             let started = Instant::now();
-            let outcome = self.download(server, build_id, progress.time_left);
-            progress.time_left = progress.time_left.saturating_sub(started.elapsed());
+            let outcome = self.download(server, build_id, state.time_left);
+            state.time_left = state.time_left.saturating_sub(started.elapsed());
+            let result = match &outcome {
+                Ok(()) => "downloaded",
+                Err(Failure::NotFound) => "not found",
+                Err(Failure::File(cause) | Failure::Server(cause)) => cause,
+            };
+            let (url, id) = (&server.endpoint, debug_file::hex(build_id));
+            log::debug!("asked {url} for the debug file {id}: {result}");
             let cause = match outcome {
                 Ok(()) => return self.cache.get(build_id),
                 Err(Failure::NotFound) => continue,
                 Err(Failure::File(cause)) => cause,
                 Err(Failure::Server(cause)) => {
-                    progress.given_up.insert(index);
+                    state.given_up.insert(index);
                     cause
                 }
             };
             has_failed = true;
             let failure = format!("{}: {cause}", server.endpoint);
-            progress.first_failure.get_or_insert(failure);
+            state.first_failure.get_or_insert(failure);
         }
-        progress.failed_files += usize::from(has_failed);
-        progress.missing.insert(build_id.into());
+        state.failed_files += usize::from(has_failed);
+        state.missing.insert(build_id.into());
         None
     }
 
-    /// One line on what went wrong, if that may have cost names.
+    /// Describes the first failure in one line, if failures may have left names missing.
     pub fn trouble(&self) -> Option<String> {
-        let progress = self.progress.lock();
-        let count = Some(progress.failed_files).filter(|&count| count > 0)?;
+        let state = self.state.lock();
+        let count = Some(state.failed_files).filter(|&count| count > 0)?;
         let files = counted(count as u64, "file");
-        let failure = progress.first_failure.as_ref()?;
+        let failure = state.first_failure.as_ref()?;
         Some(format!(
             "debuginfod gave no debug info for {files}, so names may be missing: {failure}"
         ))
@@ -157,7 +164,7 @@ impl Debuginfod {
         if time.is_zero() {
             return Err(ureq::Error::Timeout(ureq::Timeout::Global).into());
         }
-        // Any server can redirect to one that speaks TLS.
+        // The clock is checked for every URL, because a plain HTTP server can redirect to TLS.
         crate::wall_clock::check().map_err(|error| Failure::Server(error.to_string()))?;
         let hex = debug_file::hex(build_id);
         let url = format!("{}/buildid/{hex}/debuginfo", server.endpoint);
@@ -188,7 +195,7 @@ impl Debuginfod {
 }
 
 impl From<ureq::Error> for Failure {
-    /// ureq's own messages can quote a URL or a response.
+    /// Uses fixed messages, because ureq's own can quote a URL or a response.
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::{HostNotFound, Io, Rustls, StatusCode, Timeout, Tls};
         Self::Server(match error {

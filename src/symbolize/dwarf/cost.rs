@@ -1,7 +1,8 @@
-//! Works out the memory that addr2line will take for a unit, and refuses a unit past the limits.
+//! Estimates the memory that addr2line will need for a unit, and refuses a unit that exceeds the
+//! limits.
 //!
-//! addr2line trusts its input: it recurses as deep as calls nest, and keeps every range, row and
-//! path, though any number of entries can share one long list or string.
+//! addr2line trusts its input. It recurses as deep as inlined calls nest, and keeps a copy of every
+//! range, row and path, even when many entries share one long list or string.
 
 use std::collections::HashMap;
 
@@ -16,7 +17,8 @@ const MAX_ITEMS: usize = 1 << 24;
 /// For the inlined calls of one function.
 const MAX_FUNCTION_BYTES: usize = 64 << 20;
 const MAX_LINE_TABLE_BYTES: usize = 128 << 20;
-/// How many entries are read between two releases of the file's pages.
+/// The file's pages are dropped from resident memory each time that this many entries have been
+/// read.
 const ENTRIES_PER_RELEASE: usize = 1 << 18;
 
 // The sizes of addr2line's private types, rounded up.
@@ -26,9 +28,9 @@ const ROW_BYTES: usize = 32;
 const FILE_BYTES: usize = 256;
 
 pub struct Cost {
-    /// Taken at the unit's first address.
+    /// The memory that is allocated at the first lookup in the unit.
     pub unit_bytes: usize,
-    /// Taken at the first address of each function that has inlined calls.
+    /// The memory that is allocated at the first lookup in each function that has inlined calls.
     pub function_bytes: HashMap<UnitOffset, usize>,
 }
 
@@ -89,8 +91,9 @@ pub fn of_entries(file: &DwarfFile, unit: &Unit) -> Option<Cost> {
     })
 }
 
-/// `.debug_line` through the unit's table, and the bytes that the table will take. A corrupt one
-/// is refused too, for which addr2line would withhold the functions as well.
+/// Returns `.debug_line` up to the end of the unit's line table, and the memory that the parsed
+/// table will take. A corrupt table is refused too, because with one addr2line would return no
+/// functions either.
 pub fn of_lines(file: &mut DwarfFile, unit: &Unit) -> Option<(Reader, usize)> {
     let (section, offset) = file.line_table(unit)?;
     let (directory, name) = (unit.comp_dir.clone(), unit.name.clone());

@@ -14,12 +14,13 @@ use super::{Reader, reader};
 use crate::elf::{Binary, LazySection};
 use crate::sys::mapped::Bytes;
 
-/// A larger unit is left out. Indexing takes time in proportion.
+/// Larger units are ignored, because the time to index a unit grows with its size.
 const MAX_UNIT_BYTES: usize = 256 << 20;
 const MAX_UNITS: usize = 1 << 20;
 /// Compilers write a few kilobytes for a unit, and dwz some tens for a file.
 const MAX_ABBREVIATIONS_BYTES: usize = 256 << 10;
-/// Each header that is read maps the pages around it, and in the end the whole section.
+/// Reading a unit header faults in the pages around it, so pages are dropped after this many
+/// headers.
 const HEADERS_PER_RELEASE: usize = 16;
 
 pub type Unit = gimli::Unit<Reader>;
@@ -29,9 +30,10 @@ pub struct DwarfFile {
     info: LazySection,
     abbrev: LazySection,
     line: LazySection,
-    /// The other sections, whole: they are small, or read all over.
+    /// The other sections. They are loaded whole, because they are small or are accessed randomly.
     rest: Sections,
-    /// Where each unit starts, as far as they have been counted, and then where the last ends.
+    /// The start offsets of the units that have been scanned so far, followed by the end of the
+    /// last one.
     bounds: Vec<usize>,
     units: HashMap<usize, Arc<Unit>>,
     abbreviations: HashMap<DebugAbbrevOffset, Arc<Abbreviations>>,
@@ -39,7 +41,8 @@ pub struct DwarfFile {
 }
 
 impl DwarfFile {
-    /// `name` says what a section is called in this kind of file. One that is missing is empty.
+    /// Loads a file's sections, which `name` maps to their ELF names. A missing section is treated
+    /// as empty.
     pub fn load(binary: &Binary, name: fn(SectionId) -> Option<&'static str>) -> Self {
         use SectionId::*;
         let lazy = |id| name(id).and_then(|name| binary.lazy_section(name));
@@ -70,7 +73,8 @@ impl DwarfFile {
         }
     }
 
-    /// Has strings, addresses and ranges, but neither units nor lines.
+    /// Returns the sections of strings, addresses and ranges. The units and the line tables are not
+    /// included.
     pub fn sections(&self) -> &Sections {
         &self.rest
     }
@@ -135,8 +139,8 @@ impl DwarfFile {
         self.units.get(&offset).cloned()
     }
 
-    /// As `Unit::new`, which would also read the header of the line table, and so decompress
-    /// `.debug_line` for those who want no lines.
+    /// Parses a unit. `Unit::new` is not used, because it also reads the line table's header, which
+    /// would decompress `.debug_line` even when no lines are wanted.
     fn open_unit(&mut self, offset: usize) -> Option<Unit> {
         let info = gimli::DebugInfo::from(through_unit(&mut self.info, offset)?);
         let header = info.header_from_offset(DebugInfoOffset(offset)).ok()?;
@@ -203,7 +207,7 @@ impl DwarfFile {
         bytes.split(unit.header.length_including_self()).ok()
     }
 
-    /// `.debug_line` through the unit's table, and where that starts.
+    /// Returns `.debug_line` up to the end of the unit's line table, and the offset of that table.
     pub fn line_table(&mut self, unit: &Unit) -> Option<(Reader, gimli::DebugLineOffset)> {
         let root = unit.entry(unit.header.root_offset()).ok()?;
         let AttributeValue::DebugLineRef(offset) = root.attr_value(gimli::DW_AT_stmt_list)? else {
@@ -215,7 +219,7 @@ impl DwarfFile {
 
 pub fn table_bytes(table: &Abbreviations) -> usize {
     let count = (1..).map_while(|code| table.get(code)).count();
-    // Twice, for the spare room in the table and for long lists of attributes.
+    // The size is doubled to allow for the table's spare capacity and for long lists of attributes.
     2 * count * size_of::<gimli::Abbreviation>()
 }
 
@@ -234,7 +238,7 @@ fn unit_end(section: &mut LazySection, offset: usize) -> Option<usize> {
     len.checked_add(offset + usize::from(format.initial_length_size()))
 }
 
-/// A section from its start through the unit at `offset`.
+/// Returns the section from its start to the end of the unit at `offset`.
 fn through_unit(section: &mut LazySection, offset: usize) -> Option<Reader> {
     let end = unit_end(section, offset).filter(|end| end - offset <= MAX_UNIT_BYTES)?;
     Some(reader(section.prefix(end)))

@@ -12,22 +12,23 @@ use super::split::SplitUnit;
 use super::{Reader, is_discarded, view};
 use crate::elf::ElfAddr;
 
-/// Three times `PATH_MAX`: the unit's directory, the file's, and its name.
+/// A path joins the unit's directory, the file's directory and its name, each of up to `PATH_MAX`
+/// bytes.
 const MAX_PATH_BYTES: usize = 3 * 4096;
 
 pub struct Frame {
-    /// Absent for code that has lines but no function, as in assembly.
+    /// The function's entry, or `None` for code that has lines but no function, such as assembly.
     pub entry: Option<UnitOffset>,
     pub file: Option<Arc<str>>,
-    /// 0 if unknown.
+    /// The source line, or 0 if it is unknown.
     pub line: u32,
 }
 
-/// A unit that an address has fallen in.
+/// The index of one unit, which is built at the first lookup of an address in it.
 pub struct UnitFrames {
     context: Context<Reader>,
     pub unit: Arc<Unit>,
-    /// Where its entries are, if `unit` is only a skeleton.
+    /// The split unit that holds the entries, if `unit` is only a skeleton.
     pub split: Option<SplitUnit>,
     split_view: Option<Arc<Sections>>,
     has_lines: bool,
@@ -61,14 +62,14 @@ impl UnitFrames {
         })
     }
 
-    /// Never falls.
+    /// Returns the estimated memory of this index, which only ever grows.
     pub fn held_bytes(&self) -> usize {
         self.cost.unit_bytes
     }
 
-    /// Outermost first.
+    /// Returns the frames at `address`, outermost first.
     pub fn at(&mut self, file: &DwarfFile, address: ElfAddr) -> Option<Vec<Frame>> {
-        // addr2line adds 1 to it.
+        // addr2line adds 1 to the address, which must not overflow.
         address.0.checked_add(1)?;
         let mut lookup = self.context.find_frames(address.0);
         let mut found = loop {

@@ -7,23 +7,25 @@ use gimli::{AttributeValue, UnitOffset};
 use super::file::{DwarfFile, Unit};
 use crate::symbolize::names;
 
-/// From an inlined call to its abstract instance to its declaration is two steps.
+/// The limit on references to follow. Normally two lead from an inlined call, through its abstract
+/// instance, to its declaration.
 const MAX_STEPS: usize = 16;
 /// glibc's prefix for the alias by which it calls one of its own functions.
 const INTERNAL_ALIAS: &str = "__GI_";
 
 /// A line and a column.
-type Place = [Option<u64>; 2];
+type SourcePosition = [Option<u64>; 2];
 
 #[derive(Default)]
-pub struct Instance {
-    /// The linkage name, which is qualified, if any entry on the way has one. May be empty.
+pub struct FunctionInstance {
+    /// The qualified linkage name if any of the entries has one, and otherwise the plain name. It
+    /// may be empty.
     pub name: String,
-    called_at: Place,
-    declared_at: Place,
+    called_at: SourcePosition,
+    declared_at: SourcePosition,
 }
 
-impl Instance {
+impl FunctionInstance {
     pub fn read<'a>(
         mut file: &'a mut DwarfFile,
         mut shared: Option<&'a mut DwarfFile>,
@@ -33,7 +35,7 @@ impl Instance {
         let mut this = Self::default();
         for _ in 0..MAX_STEPS {
             let found = unit.entry(entry).ok()?;
-            let fill = |place: &mut Place, names: [gimli::DwAt; 2]| {
+            let fill = |place: &mut SourcePosition, names: [gimli::DwAt; 2]| {
                 for (number, name) in place.iter_mut().zip(names) {
                     *number = number.or_else(|| found.attr_value(name)?.udata_value());
                 }
@@ -76,8 +78,9 @@ impl Instance {
         Some(this)
     }
 
-    /// Whether the call is none that the source has: it is placed at the function's own name.
-    pub fn is_own_part(&self) -> bool {
+    /// Whether the compiler made up this call when it split a function. Such a call has the
+    /// position of the function's own declaration.
+    pub fn is_split_body(&self) -> bool {
         let ([line, column], [own_line, own_column]) = (self.called_at, self.declared_at);
         line.is_some() && line == own_line && (column == own_column || column.is_none())
     }

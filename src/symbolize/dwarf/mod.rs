@@ -1,8 +1,9 @@
 //! Finds inlined functions and source lines in DWARF.
 //!
-//! A file has thousands of units, of which samples touch a dozen. So the unit is found here, and
-//! addr2line is shown that unit alone. The frames that it finds are named here too, because a name
-//! can be in another unit or in dwz's file, and then only that unit is opened.
+//! A file has thousands of units, and samples touch only about a dozen. So this module finds the
+//! unit for an address, and gives addr2line only that unit. It also resolves the frames' names
+//! itself, because a name can be in another unit or in a supplementary file, and only that unit
+//! should be opened.
 
 mod cost;
 mod file;
@@ -21,7 +22,7 @@ use crate::elf::{Binary, ElfAddr};
 use crate::sys::mapped::Bytes;
 use file::DwarfFile;
 use frames::UnitFrames;
-use instance::Instance;
+use instance::FunctionInstance;
 use split::SplitFiles;
 
 /// Indexes are dropped, to be built again on demand, once they take this much memory.
@@ -48,7 +49,7 @@ impl RangeIndex {
             .extend(live.map(|range| (range.begin..range.end, offset)));
     }
 
-    /// Call it between `add` and `find`.
+    /// Sorts the ranges. Call this after `add` and before `find`.
     fn sort(&mut self) {
         self.0.sort_by_key(|(code, _)| code.start);
         self.0.shrink_to_fit();
@@ -69,21 +70,22 @@ fn is_discarded(start: u64) -> bool {
 
 pub struct Dwarf {
     main: DwarfFile,
-    /// What dwz moved out of several files, and the file that holds it.
+    /// The supplementary file, into which dwz moved the DWARF that several files share.
     shared: Option<(DwarfFile, Binary)>,
     split_files: SplitFiles,
     ranges: RangeIndex,
-    /// The units in `.debug_aranges`, until the ranges of the others have been added too.
+    /// The units that `.debug_aranges` lists. This becomes `None` once the ranges of the other
+    /// units have been added too.
     listed: Option<HashSet<usize>>,
     units: HashMap<usize, Option<UnitFrames>>,
     cached_bytes: usize,
 }
 
 impl Dwarf {
-    /// `holder` is the binary or its debug file.
+    /// Loads the DWARF in `holder`, which is the binary or its debug file.
     pub fn load(holder: &Binary, options: &Options) -> Self {
         let mut main = DwarfFile::load(holder, |id| Some(id.name()));
-        let shared = options.sources.shared_file(holder).map(|binary| {
+        let shared = options.sources.supplementary_file(holder).map(|binary| {
             let file = DwarfFile::load(&binary, |id| Some(id.name()));
             main.take_strings_from(&file);
             (file, binary)
@@ -114,7 +116,8 @@ impl Dwarf {
             self.add_unlisted_units()?;
             self.ranges.find(address)
         })?;
-        // The unit in hand survives, so that one above the limit is not indexed for each address.
+        // The current unit is exempt from eviction. Otherwise a unit that is larger than the limit
+        // would be indexed again for each address.
         let kept = self.units.remove(&offset);
         let shared_bytes = self.shared.as_ref().map_or(0, |(f, _)| f.cached_bytes());
         if self.cached_bytes + self.main.cached_bytes() + shared_bytes > MAX_CACHED_BYTES {
@@ -158,10 +161,10 @@ impl Dwarf {
         for frame in frames? {
             let shared = self.shared.as_mut().map(|(file, _)| file);
             let instance =
-                (frame.entry).and_then(|at| Instance::read(file, shared, unit.clone(), at));
+                (frame.entry).and_then(|at| FunctionInstance::read(file, shared, unit.clone(), at));
             let instance = instance.unwrap_or_default();
             // GCC splits a function into a head and a body, and often inlines the body back.
-            functions.pop_if(|caller| *caller.name == instance.name && instance.is_own_part());
+            functions.pop_if(|caller| *caller.name == instance.name && instance.is_split_body());
             functions.push(Function {
                 name: instance.name.into(),
                 file: frame.file,
@@ -188,7 +191,8 @@ impl Dwarf {
         self.listed = Some(listed);
     }
 
-    /// clang writes no `.debug_aranges`, so its units must be asked one by one.
+    /// Adds the ranges of the units that `.debug_aranges` does not list. clang does not write that
+    /// section, so each of its units has to be opened.
     fn add_unlisted_units(&mut self) -> Option<()> {
         let listed = self.listed.take()?;
         for offset in self.main.unit_offsets() {

@@ -14,7 +14,8 @@ use super::{Reader, reader};
 use crate::elf::{Binary, LazySection, debug_file};
 use crate::sys::mapped::Bytes;
 
-/// What an open file counts for in the cache, so that the cache's limit bounds descriptors too.
+/// The size that an open file is charged in the cache, so that the cache's limit also bounds the
+/// number of descriptors.
 const OPEN_FILE_BYTES: usize = 64 << 10;
 const PATH_MAX: usize = 4096;
 
@@ -39,7 +40,8 @@ impl SplitUnit {
     }
 
     pub fn held_bytes(&self) -> usize {
-        // A package's sections are there once, whichever of its units are in use.
+        // A package's sections are shared by all of its units, so they are not charged to any one
+        // of them.
         let is_own = Arc::strong_count(&self.binary) == 1;
         OPEN_FILE_BYTES
             + if is_own {
@@ -95,12 +97,14 @@ impl Package {
 
 #[derive(Default)]
 pub struct SplitFiles {
-    /// Looked for at the first skeleton. There may be stale ones among them.
+    /// The `.dwp` files, which are searched for at the first skeleton unit. Some may be from
+    /// another build.
     packages: Option<Vec<Package>>,
 }
 
 impl SplitFiles {
-    /// Returns `None` also if `skeleton` is an ordinary unit.
+    /// Finds the split unit for `skeleton`. Returns `None` if there is none, or if `skeleton` is an
+    /// ordinary unit.
     pub fn find(
         &mut self,
         binary: &Binary,

@@ -1,9 +1,9 @@
-//! Makes the sections that addr2line is shown: one unit, as if the file had no other.
+//! Builds a view of the DWARF sections in which addr2line sees only one unit.
 //!
 //! Given a whole file, addr2line opens every unit and the header of every line table, which
-//! decompresses both sections to their ends. Given one unit, it fails at a name that is in another,
-//! as most are after dwz or link-time optimization. So the unit comes with abbreviations in which
-//! the names of functions are hidden, and its line table too unless lines are wanted.
+//! decompresses both sections completely. Given one unit, it fails on a name that is in another, as
+//! most are after dwz or link-time optimization. So the view's abbreviations hide the names of
+//! functions, and also the line table unless lines are wanted.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use gimli::{DwAt, DwTag, EndianSlice, LittleEndian, Reader as _};
 use super::Reader;
 use super::file::{DwarfFile, Sections, Unit, sections_of};
 
-/// `lines` is `.debug_line`, at least through the unit's table.
+/// Builds the view of `unit`. `lines` is `.debug_line`, at least up to the end of the unit's table.
 pub fn of_unit(file: &mut DwarfFile, unit: &Unit, lines: Option<Reader>) -> Option<Arc<Sections>> {
     let offset = unit.header.debug_abbrev_offset();
     let table = hide_attributes(&file.abbreviation_bytes(offset)?, lines.is_some()).ok()?;

@@ -1,4 +1,4 @@
-//! Files that change, vanish, or were never right.
+//! Tests with files that are changed, deleted or corrupt.
 
 use std::io::Write;
 
@@ -12,9 +12,9 @@ use super::*;
 #[test]
 fn a_deleted_or_replaced_file_keeps_its_names() {
     for change in ["rm app", "mv app old", "cp /bin/sh new; mv new app"] {
-        let (shop, outer) = Workshop::inlined("");
-        let app = shop.open("app");
-        shop.sh(change);
+        let (dir, outer) = BuildDir::inlined("");
+        let app = dir.open("app");
+        dir.sh(change);
         outer.assert_has(&app, INLINE_CHAIN);
     }
 }
@@ -23,51 +23,51 @@ fn a_deleted_or_replaced_file_keeps_its_names() {
 fn a_file_that_is_written_in_place_gives_no_more_names() {
     // The second change keeps the size, and puts another name where `outer` was.
     for change in [": > app", "sed s/outer/wrong/g app > new; cat new > app"] {
-        let (shop, outer) = Workshop::inlined("");
-        shop.sh("touch -d '1 minute ago' app");
-        let (read_before, unread) = (shop.open("app"), shop.open("app"));
+        let (dir, outer) = BuildDir::inlined("");
+        dir.sh("touch -d '1 minute ago' app");
+        let (read_before, unread) = (dir.open("app"), dir.open("app"));
         let mut symbolizer = Symbolizer::new(INLINE);
         let (first, second) = (outer.offsets.start, outer.offsets.start + 1);
         assert!(symbolizer.user(&read_before, FileOffset(first)).named);
-        shop.sh(change);
+        dir.sh(change);
         assert!(symbolizer.user(&read_before, FileOffset(first)).named);
         for binary in [&read_before, &unread] {
             let symbol = symbolizer.user(binary, FileOffset(second));
-            assert_eq!(*symbol, Symbol::stand_in(&format!("app+{second:#x}"), 0));
+            assert_eq!(*symbol, Symbol::placeholder(&format!("app+{second:#x}"), 0));
         }
     }
 }
 
 #[test]
 fn what_is_not_elf_is_named_by_its_offset() {
-    let shop = Workshop::new();
-    shop.sh(": > empty; echo text > text; truncate -s 20G huge; mkdir directory");
+    let dir = BuildDir::new();
+    dir.sh(": > empty; echo text > text; truncate -s 20G huge; mkdir directory");
     for name in ["empty", "text", "huge", "directory"] {
-        let symbol = Symbolizer::new(INLINE).user(&shop.open(name), FileOffset(0x42));
+        let symbol = Symbolizer::new(INLINE).user(&dir.open(name), FileOffset(0x42));
         let expected = format!("{name}+0x42");
-        assert_eq!(*symbol, Symbol::stand_in(&expected, 0));
+        assert_eq!(*symbol, Symbol::placeholder(&expected, 0));
     }
 }
 
 #[test]
 fn sections_that_expand_without_measure_are_refused() {
-    let (shop, outer) = Workshop::inlined("");
-    shop.sh("head -c 8M /dev/zero > zeros; xz -0k zeros
+    let (dir, outer) = BuildDir::inlined("");
+    dir.sh("head -c 8M /dev/zero > zeros; xz -0k zeros
              objcopy --add-section .gnu_debugdata=zeros.xz --update-section .debug_info=zeros app
              objcopy --compress-debug-sections app");
-    let app = shop.open("app");
+    let app = dir.open("app");
     assert!(app.section(".debug_line").is_some() && app.section(".gnu_debugdata").is_some());
     assert!(app.section(".debug_info").is_none() && app.mini_debug_info().is_none());
     outer.assert_only(&app, "outer");
 }
 
-/// Symbolizes damaged copies of what `prepare` makes of `app`, without `Symbolizer`'s net for
-/// panics.
+/// Symbolizes damaged copies of what `prepare` makes of `app`. It bypasses `Symbolizer`, which
+/// would catch a panic.
 fn survives_damage(prepare: &str, seed: u64) {
-    let (shop, _) = Workshop::inlined("-Wl,-z,noseparate-code $SOURCES/named_library.c");
-    let outer = shop.code("app", "outer");
-    shop.sh(prepare);
-    let original = std::fs::read(shop.path("app")).unwrap();
+    let (dir, _) = BuildDir::inlined("-Wl,-z,noseparate-code $SOURCES/named_library.c");
+    let outer = dir.code("app", "outer");
+    dir.sh(prepare);
+    let original = std::fs::read(dir.path("app")).unwrap();
     let options = Options {
         lines: true,
         ..INLINE
@@ -96,8 +96,8 @@ fn survives_damage(prepare: &str, seed: u64) {
         bytes.truncate(cut.map_or(bytes.len(), |cut| cut.index(bytes.len())));
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(&bytes).unwrap();
-        let binary = Binary::new(file, shop.path("app"), None);
-        let mut native = Native::load(&binary, &options);
+        let binary = Binary::new(file, dir.path("app"), None);
+        let mut native = ElfSymbolizer::load(&binary, &options);
         let mut is_named = false;
         // The stubs and the start-up code lie before `outer`.
         for offset in (outer.offsets.start.saturating_sub(640)..outer.offsets.end).step_by(13) {
@@ -149,10 +149,10 @@ fn calls_that_nest_past_the_limit_cost_only_the_inlined_frames() {
             source += &format!("{inline} f{n}(void) {{ f{}(); }}\n", n - 1);
         }
         source += &format!("int main(void) {{ f{depth}(); }}\n");
-        let shop = Workshop::new();
-        std::fs::write(shop.path("deep.c"), source).unwrap();
-        shop.sh("gcc -O1 -g deep.c -o app");
-        let symbols = shop.code("app", "main").symbols(&shop.open("app"), INLINE);
+        let dir = BuildDir::new();
+        std::fs::write(dir.path("deep.c"), source).unwrap();
+        dir.sh("gcc -O1 -g deep.c -o app");
+        let symbols = dir.code("app", "main").symbols(&dir.open("app"), INLINE);
         let deepest = symbols.iter().map(|symbol| symbol.functions.len()).max();
         assert_eq!(deepest, Some(expected));
     }

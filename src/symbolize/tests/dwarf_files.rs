@@ -11,9 +11,9 @@ fn with_lines() -> Options {
     }
 }
 
-fn looking_in(shop: &Workshop, directory: &str) -> Options {
+fn looking_in(dir: &BuildDir, directory: &str) -> Options {
     let mut options = INLINE;
-    options.sources.directories = vec![shop.path("elsewhere"), shop.path(directory)];
+    options.sources.directories = vec![dir.path("elsewhere"), dir.path(directory)];
     options
 }
 
@@ -25,17 +25,17 @@ fn has_chain(code: &Code, binary: &Arc<Binary>, options: Options) -> bool {
 #[test]
 fn every_address_has_the_frames_and_lines_that_llvm_gives_it() {
     for build in ["gcc", "gcc -gdwarf-4", "clang-14", "clang-14 -gdwarf-4"] {
-        let shop = Workshop::new();
-        shop.sh(&format!("{build} -O2 -g -w {TWO_UNITS}"));
+        let dir = BuildDir::new();
+        dir.sh(&format!("{build} -O2 -g -w {TWO_UNITS}"));
         for function in ["outer", "main"] {
-            let code = shop.code("app", function);
+            let code = dir.code("app", function);
             let last = code.address + (code.offsets.end - code.offsets.start) - 1;
-            let theirs = shop.sh(&format!(
+            let theirs = dir.sh(&format!(
                 "seq {} {last} | llvm-symbolizer-14 -e app",
                 code.address
             ));
             let theirs: Vec<_> = theirs.trim_end().split("\n\n").collect();
-            let ours = code.symbols(&shop.open("app"), with_lines());
+            let ours = code.symbols(&dir.open("app"), with_lines());
             assert_eq!(ours.len(), theirs.len());
             for (ours, theirs) in ours.iter().zip(theirs) {
                 let lines: Vec<_> = theirs.lines().collect();
@@ -60,20 +60,20 @@ fn split_dwarf_reads_like_plain_dwarf() {
         ("clang-14 -gdwarf-4", Some("llvm-dwp-14")),
         ("clang-14 -gdwarf-5", Some("llvm-dwp-14")),
     ] {
-        let shop = Workshop::new();
+        let dir = BuildDir::new();
         let read = || {
-            let outer = shop.code("app", "outer");
-            outer.symbols(&shop.open("app"), with_lines())
+            let outer = dir.code("app", "outer");
+            outer.symbols(&dir.open("app"), with_lines())
         };
-        shop.sh(&format!("{build} -O2 -w {TWO_UNITS}"));
+        dir.sh(&format!("{build} -O2 -w {TWO_UNITS}"));
         let plain = read();
         assert!(plain.iter().any(|symbol| chain(symbol) == INLINE_CHAIN));
-        shop.sh(&format!("{build} -O2 -w -gsplit-dwarf {TWO_UNITS}"));
+        dir.sh(&format!("{build} -O2 -w -gsplit-dwarf {TWO_UNITS}"));
         assert_eq!(read(), plain, "{build}, .dwo");
         let Some(pack) = pack else { continue };
-        shop.sh(&format!("{pack} -o app.dwp *.dwo; rm *.dwo"));
+        dir.sh(&format!("{pack} -o app.dwp *.dwo; rm *.dwo"));
         assert_eq!(read(), plain, "{build}, .dwp");
-        shop.sh("rm app.dwp");
+        dir.sh("rm app.dwp");
         assert!(read().iter().all(|symbol| chain(symbol) == "outer"));
     }
 }
@@ -81,41 +81,41 @@ fn split_dwarf_reads_like_plain_dwarf() {
 #[test]
 fn rust_has_inlined_functions_in_both_kinds_of_split_dwarf() {
     for kind in ["packed", "unpacked -C dwarf-version=5"] {
-        let shop = Workshop::new();
-        shop.sh(&format!(
+        let dir = BuildDir::new();
+        dir.sh(&format!(
             "rustc -O -g -C split-debuginfo={kind} $SOURCES/trait_method.rs -o app; ls *.dw[op]"
         ));
         let expected = "<[u8; 4] as trait_method::Digest>::digest;trait_method::mixing::round";
-        let digest = shop.code("app", "_.*Digest.*digest.*");
-        digest.assert_has(&shop.open("app"), expected);
+        let digest = dir.code("app", "_.*Digest.*digest.*");
+        digest.assert_has(&dir.open("app"), expected);
     }
 }
 
 #[test]
 fn a_dwo_file_must_be_the_right_one_and_no_link() {
-    let (shop, outer) = Workshop::inlined("-gsplit-dwarf");
-    shop.sh("mkdir bin kept; mv app bin");
-    outer.assert_has(&shop.open("bin/app"), INLINE_CHAIN);
-    shop.sh("mv app-inlined.dwo kept");
+    let (dir, outer) = BuildDir::inlined("-gsplit-dwarf");
+    dir.sh("mkdir bin kept; mv app bin");
+    outer.assert_has(&dir.open("bin/app"), INLINE_CHAIN);
+    dir.sh("mv app-inlined.dwo kept");
     for plant in [
         "ln -s kept/app-inlined.dwo .",
         "mkfifo app-inlined.dwo",
         "gcc -O2 -g -gsplit-dwarf -Dmiddle=stale $SOURCES/inlined.c -o app",
     ] {
-        shop.sh(&format!("rm -f app-inlined.dwo; {plant}"));
-        outer.assert_only(&shop.open("bin/app"), "outer");
+        dir.sh(&format!("rm -f app-inlined.dwo; {plant}"));
+        outer.assert_only(&dir.open("bin/app"), "outer");
     }
-    let app = shop.open("bin/app");
-    assert!(has_chain(&outer, &app, looking_in(&shop, "kept")));
+    let app = dir.open("bin/app");
+    assert!(has_chain(&outer, &app, looking_in(&dir, "kept")));
 }
 
 #[test]
 fn a_dwo_path_is_resolved_under_the_root_of_the_process() {
-    let (shop, outer) = Workshop::inlined("-gsplit-dwarf");
-    shop.sh("mkdir -p root$(pwd -P)");
-    outer.assert_only(&debug_files::contained(&shop), "outer");
-    shop.sh("mv *.dwo root$(pwd -P)");
-    outer.assert_has(&debug_files::contained(&shop), INLINE_CHAIN);
+    let (dir, outer) = BuildDir::inlined("-gsplit-dwarf");
+    dir.sh("mkdir -p root$(pwd -P)");
+    outer.assert_only(&debug_files::contained(&dir), "outer");
+    dir.sh("mv *.dwo root$(pwd -P)");
+    outer.assert_has(&debug_files::contained(&dir), INLINE_CHAIN);
 }
 
 #[test]
@@ -125,44 +125,44 @@ fn names_that_dwz_has_moved_are_found_in_the_matching_file_only() {
         "-r",
         "--dwarf-5 -M shared/common",
     ] {
-        let (shop, outer) = Workshop::inlined("$SOURCES/named_library.c");
-        let plain = outer.symbols(&shop.open("app"), with_lines());
+        let (dir, outer) = BuildDir::inlined("$SOURCES/named_library.c");
+        let plain = outer.symbols(&dir.open("app"), with_lines());
         let dwz = |a| format!("cp {a} twin; dwz -m shared/common {flags} {a} twin");
-        shop.sh(&format!("mkdir shared; {}", dwz("app")));
-        assert_eq!(outer.symbols(&shop.open("app"), with_lines()), plain);
-        shop.sh(&format!(
+        dir.sh(&format!("mkdir shared; {}", dwz("app")));
+        assert_eq!(outer.symbols(&dir.open("app"), with_lines()), plain);
+        dir.sh(&format!(
             "mv shared kept; mkdir shared
              gcc -O2 -g -Dmiddle=muddle $SOURCES/named_library.c $SOURCES/inlined.c -o other; {}",
             dwz("other")
         ));
-        let app = shop.open("app");
+        let app = dir.open("app");
         outer.assert_only(&app, "outer");
-        assert!(has_chain(&outer, &app, looking_in(&shop, "kept")));
+        assert!(has_chain(&outer, &app, looking_in(&dir, "kept")));
     }
 }
 
 #[test]
 fn a_debug_directory_is_searched_in_each_layout() {
-    let (shop, outer) = debug_files::linked("-Wl,--build-id=0xabcdef0123");
-    shop.sh("mv app.debug kept");
+    let (dir, outer) = debug_files::linked("-Wl,--build-id=0xabcdef0123");
+    dir.sh("mv app.debug kept");
     for place in [
         ".build-id/ab/cdef0123.debug",
         "$(pwd -P)/app.debug",
         "app.debug",
     ] {
-        shop.sh(&format!("rm -rf tree; install -D kept tree/{place}"));
-        let app = shop.open("app");
-        assert!(has_chain(&outer, &app, looking_in(&shop, "tree")));
-        outer.assert_only(&app, &outer.stand_in());
+        dir.sh(&format!("rm -rf tree; install -D kept tree/{place}"));
+        let app = dir.open("app");
+        assert!(has_chain(&outer, &app, looking_in(&dir, "tree")));
+        outer.assert_only(&app, &outer.placeholder());
     }
 }
 
 #[test]
 fn a_file_without_section_headers_keeps_its_dynamic_symbols() {
     for style in ["gnu", "sysv"] {
-        let (shop, _) = Workshop::inlined(&format!("-rdynamic -Wl,--hash-style={style}"));
-        let main = shop.code("app", "main");
-        shop.sh("llvm-objcopy-14 --strip-sections app; readelf -S app | grep 'no sections'");
-        main.assert_only(&shop.open("app"), "main");
+        let (dir, _) = BuildDir::inlined(&format!("-rdynamic -Wl,--hash-style={style}"));
+        let main = dir.code("app", "main");
+        dir.sh("llvm-objcopy-14 --strip-sections app; readelf -S app | grep 'no sections'");
+        main.assert_only(&dir.open("app"), "main");
     }
 }

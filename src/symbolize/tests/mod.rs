@@ -25,9 +25,9 @@ const INLINE: Options = Options {
 const INLINE_CHAIN: &str = "outer;middle;inner;burn";
 
 /// A directory to build in.
-struct Workshop(tempfile::TempDir);
+struct BuildDir(tempfile::TempDir);
 
-impl Workshop {
+impl BuildDir {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -35,10 +35,10 @@ impl Workshop {
     /// Builds `inlined.c` as `app`, and locates its function `outer`.
     #[track_caller]
     fn inlined(flags: &str) -> (Self, Code) {
-        let shop = Self::new();
-        shop.sh(&format!("gcc -O2 -g {flags} $SOURCES/inlined.c -o app"));
-        let outer = shop.code("app", "outer");
-        (shop, outer)
+        let dir = Self::new();
+        dir.sh(&format!("gcc -O2 -g {flags} $SOURCES/inlined.c -o app"));
+        let outer = dir.code("app", "outer");
+        (dir, outer)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -93,7 +93,7 @@ struct Code {
 }
 
 impl Code {
-    /// What is at each of its bytes.
+    /// Symbolizes each byte of the function.
     fn symbols(&self, binary: &Arc<Binary>, options: Options) -> Vec<Arc<Symbol>> {
         let mut symbolizer = Symbolizer::new(options);
         let offsets = self.offsets.clone().map(FileOffset);
@@ -116,8 +116,8 @@ impl Code {
         assert_eq!(self.chains(binary), [expected.to_owned()].into());
     }
 
-    /// Its name in a stripped `app`.
-    fn stand_in(&self) -> String {
+    /// Returns the placeholder that names the function in a stripped `app`.
+    fn placeholder(&self) -> String {
         format!("app+{:#x}", self.address)
     }
 }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod config;
+mod dispatch;
 mod listen;
 pub mod log;
 mod losses;
@@ -10,7 +11,6 @@ mod outbox;
 mod privileges;
 mod routing;
 mod run;
-mod stream;
 mod target;
 mod window;
 

@@ -12,18 +12,19 @@ use crossbeam_channel::{Receiver, Select, TryRecvError};
 
 use super::clock::Moment;
 use super::config::Config;
+use super::dispatch::{Dispatcher, EventSource};
 use super::listen::Listener;
 use super::log::{self, Level};
 use super::metrics::Metrics;
 use super::outbox::Outbox;
-use super::routing::{Pins, Router};
-use super::stream::Stream;
-use super::window::MAX_SERIES;
+use super::routing::{Pins, Router, Routing};
+use super::window::{MAX_SERIES, WindowedStack};
 use crate::error::with_help;
 use crate::perf::Trigger;
 use crate::process::Node;
 use crate::profile::{Meta, SampleType};
-use crate::session::{Builder, Collector, View};
+use crate::sampler::{Options, Target};
+use crate::session::{Collector, Consumer, Pipeline, Until, View};
 
 /// How often the loop shows that it is alive, and offers waiting samples again.
 const TICK: Duration = Duration::from_secs(1);
@@ -35,12 +36,15 @@ pub enum Request {
 }
 
 pub struct Agent {
-    /// That of CPU time, and then that of time off the CPU if it is asked for.
-    streams: Vec<Stream>,
+    /// Empty once sampling has stopped.
+    collectors: Vec<Collector>,
+    pipelines: Vec<Pipeline<Routing, Option<WindowedStack>>>,
+    dispatcher: Dispatcher,
+    /// The waits that could not be timed, and that the log has already reported.
+    untimed_waits: u64,
     off_cpu: Option<Duration>,
     frequency_hz: u32,
     interval: Duration,
-    router: Router,
     opened: Moment,
     outbox: Outbox,
     metrics: Arc<Metrics>,
@@ -67,30 +71,37 @@ impl Agent {
         let outbox = Outbox::start(config.destination, metrics.clone())?;
         let node = Node::start(config.host_root)?;
         let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
-        let names = Builder::new(view);
-        let mut streams = vec![Stream::start(
-            SampleType::CPU,
-            probe,
-            &names,
-            metrics.clone(),
-        )?];
-        let opened = Moment::now();
-        if let Some(probe) = blocking {
-            streams.push(Stream::start(
-                SampleType::OFF_CPU,
-                probe,
-                &names,
-                metrics.clone(),
-            )?);
+        let probes = [(SampleType::CPU, probe)].into_iter();
+        let probes = probes.chain(blocking.map(|probe| (SampleType::OFF_CPU, probe)));
+        let (mut collectors, mut pipelines, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+        let mut opened = None;
+        for (sample_type, probe) in probes {
+            let (collector, batches) = Collector::start(&Options {
+                target: Target::Machine,
+                probes: vec![probe],
+                idle: false,
+                may_fall_back: false,
+                identify: true,
+            })?;
+            let mut pipeline = Pipeline::new(batches);
+            pipeline.first_probe = sources.len();
+            pipelines.push(pipeline);
+            sources.push(EventSource::new(sample_type, collector.ignored.clone()));
+            collectors.push(collector);
+            opened.get_or_insert_with(Moment::now);
         }
+        let opened = opened.unwrap_or_else(Moment::now);
+        let router = Router::new(config.targets, config.labels, pins, node);
         metrics.beat(opened.instant + config.interval);
         log::event(Level::Info, format_args!("started: {summary}"));
         Ok(Self {
-            streams,
+            collectors,
+            pipelines,
+            dispatcher: Dispatcher::new(router, sources, view, metrics.clone()),
+            untimed_waits: 0,
             off_cpu: config.off_cpu,
             frequency_hz: config.frequency_hz,
             interval: config.interval,
-            router: Router::new(config.targets, config.labels, pins, node),
             opened,
             outbox,
             metrics,
@@ -111,8 +122,8 @@ impl Agent {
             let due = tick.min(self.opened.instant + self.interval);
             let mut any = Select::new();
             any.recv(requests);
-            for stream in &self.streams {
-                any.recv(&stream.batches);
+            for pipeline in &self.pipelines {
+                any.recv(&pipeline.batches);
             }
             let _ = any.ready_deadline(due);
             match requests.try_recv() {
@@ -121,52 +132,50 @@ impl Agent {
                 Err(TryRecvError::Empty) => {}
                 Err(error) => return Err(error.into()),
             }
-            if !self.receive() {
+            if !self.receive(Until::Batches(1)) {
                 self.stop(Instant::now() + TICK);
                 bail!("the sampler has stopped");
             }
             let now = Instant::now();
-            let is_full = self.streams.iter().any(|stream| stream.windows.is_full());
+            let is_full = (self.dispatcher.sources.iter()).any(|source| source.windows.is_full());
             if now >= self.opened.instant + self.interval || is_full {
                 self.turn(true);
             }
             if now >= tick {
                 tick = now + TICK;
-                for stream in &mut self.streams {
-                    stream.retry(&mut self.router);
-                }
-                self.router.sweep();
+                self.retry(true);
+                self.dispatcher.router.sweep();
                 self.metrics.losses.log(false);
             }
             self.metrics.beat(self.opened.instant + self.interval);
         }
     }
 
-    /// Takes one batch from each stream that has one. Returns false if a stream has ended.
-    fn receive(&mut self) -> bool {
-        for stream in &mut self.streams {
-            match stream.batches.try_recv() {
-                Ok(batch) => stream.take(batch, &mut self.router),
-                Err(TryRecvError::Empty) => {}
-                Err(TryRecvError::Disconnected) => return false,
-            }
+    /// Returns false if sampling has ended.
+    fn receive(&mut self, until: Until) -> bool {
+        let mut is_sampling = true;
+        for pipeline in &mut self.pipelines {
+            let Ok(is_open) = pipeline.receive(&mut self.dispatcher, until);
+            is_sampling &= is_open;
         }
-        true
+        is_sampling
     }
 
-    fn collectors(&self) -> impl Iterator<Item = &Collector> {
-        self.streams.iter().flat_map(|stream| &stream.collector)
+    /// Routes the counts whose containers now have names. Unless `may_wait`, it routes all.
+    fn retry(&mut self, may_wait: bool) {
+        let admitted = self.dispatcher.retry(may_wait);
+        let Ok(()) = self.pipelines[0].resume(&mut self.dispatcher, admitted);
     }
 
     /// Ends the window with every sample taken so far. If `may_wait`, those that lack their
     /// container's name are kept for a later one.
     fn turn(&mut self, may_wait: bool) {
-        let ended = self.router.pins.ended();
+        let ended = self.dispatcher.router.pins.ended();
         let end = Moment::now();
-        self.collectors().for_each(Collector::flush);
+        self.collectors.iter().for_each(Collector::flush);
         self.close(end, may_wait);
         for pid in self.routed(ended) {
-            self.router.pins.release(pid);
+            self.dispatcher.router.pins.release(pid);
             log::event(
                 Level::Info,
                 format_args!("the listed process {pid} has exited"),
@@ -174,26 +183,34 @@ impl Agent {
         }
     }
 
-    /// Those of `pids` that have no sample left to be routed.
+    /// Returns those of `pids` that have no sample left to be routed.
     fn routed(&self, mut pids: Vec<u32>) -> Vec<u32> {
-        pids.retain(|&pid| !self.streams.iter().any(|stream| stream.holds(pid)));
+        pids.retain(|&pid| !self.dispatcher.holds(pid));
         pids
     }
 
-    /// Follows a flush or a stop.
+    /// Closes the window of each event source. The collector must have been flushed or stopped.
     fn close(&mut self, end: Moment, may_wait: bool) {
         let opened = self.opened.instant;
         let span = self.opened.advance(end);
-        for index in 0..self.streams.len() {
-            // The second stream joins the first window late.
-            let late = (self.streams[index].started).saturating_duration_since(opened);
+        self.receive(Until::Flush);
+        self.dispatcher.look_again();
+        self.retry(may_wait);
+        for pipeline in &mut self.pipelines {
+            let Ok(()) = pipeline.settle(&mut self.dispatcher);
+        }
+        for probe in 0..self.dispatcher.sources.len() {
+            let source = &self.dispatcher.sources[probe];
+            // The second source joins the first window late.
+            let late = source.started.saturating_duration_since(opened);
             let meta = Meta {
                 start: Some(span.start + late),
                 duration: Some(span.duration.saturating_sub(late)),
-                ..Meta::recorded(self.streams[index].sample_type.clone(), self.frequency_hz)
+                ..Meta::recorded(source.sample_type.clone(), self.frequency_hz)
             };
-            self.close_stream(index, meta, may_wait);
+            self.close_source(probe, meta);
         }
+        self.log_notices();
         if let Some(seconds) = span.step_seconds {
             warn(format_args!(
                 "the clock has jumped by {seconds:+.1} s; windows follow the new time"
@@ -201,34 +218,25 @@ impl Agent {
         }
     }
 
-    fn close_stream(&mut self, index: usize, meta: Meta, may_wait: bool) {
-        let stream = &mut self.streams[index];
-        stream.catch_up(&mut self.router);
-        stream.settle(&mut self.router, may_wait);
+    fn close_source(&mut self, probe: usize, meta: Meta) {
+        let source = &mut self.dispatcher.sources[probe];
         let unit = meta.sample_type.weight_name();
-        let closed = stream.windows.close(meta);
+        let closed = source.windows.close(meta);
         for (labels, profile) in closed.profiles {
             self.outbox.put(&labels, &profile);
         }
-        let remedy = match stream.sample_type.is_cpu() {
+        let remedy = match source.sample_type.is_cpu() {
             true => {
                 self.metrics.add_window(&closed.stats);
                 "lower the frequency"
             }
             false => "raise min_block",
         };
-        let changes = stream
-            .collector
-            .iter()
-            .flat_map(|c| c.coverage.take_notices());
-        for notice in changes.chain(closed.advice) {
-            warn(format_args!("{}; help: {}", notice.what, notice.remedy));
-        }
         if closed.stats.lost > 0 {
             warn(format_args!(
                 "{} {unit} were lost, and are stored as [lost] in {}; help: {remedy}, or narrow the targets",
                 closed.stats.lost,
-                self.router.lost()
+                self.dispatcher.router.lost()
             ));
         }
         if closed.overflowed > 0 {
@@ -237,7 +245,17 @@ impl Agent {
                 closed.overflowed
             ));
         }
-        let untimed = stream.take_untimed_waits();
+    }
+
+    fn log_notices(&mut self) {
+        let coverage = (self.collectors.iter()).flat_map(|each| each.coverage.take_notices());
+        for notice in coverage.chain(self.dispatcher.stack_builder().take_advice()) {
+            warn(format_args!("{}; help: {}", notice.what, notice.remedy));
+        }
+        let left_out = self.collectors.iter().map(|each| each.progress.left_out());
+        let all: u64 = left_out.map(|left_out| left_out.untimed_waits).sum();
+        let untimed = all.saturating_sub(self.untimed_waits);
+        self.untimed_waits += untimed;
         if untimed > 0 {
             warn(format_args!(
                 "{untimed} waits are left out: there is no room for their threads, or their end was not seen; help: narrow the targets"
@@ -279,43 +297,44 @@ impl Agent {
                 "restart the agent to change them",
             ));
         }
-        let mut pins = self.router.pins.renewed(&config.targets)?;
+        let mut pins = self.dispatcher.router.pins.renewed(&config.targets)?;
         let moves = config.listen != self.listener.as_ref().map(|(address, _)| *address);
         let listener = listen(config.listen.filter(|_| moves), &self.metrics)?;
         let summary = summary(&config);
-        let is_new_root = config.host_root != self.router.host_root();
+        let is_new_root = config.host_root != self.dispatcher.router.host_root();
         let node = is_new_root
             .then(|| Node::start(config.host_root))
             .transpose()?;
         // Samples that wait for a name were taken for the old targets, and for their tenant.
-        let may_wait = config.targets == self.router.targets()
+        let may_wait = config.targets == self.dispatcher.router.targets()
             && self.outbox.has_tenant_of(&config.destination);
         let destination = self.outbox.open(config.destination)?;
 
         // Those samples get their names from a corrected `host_root`.
         if let Some(node) = node {
-            self.router.set_node(node);
+            self.dispatcher.router.set_node(node);
         }
-        self.streams.iter_mut().for_each(|s| s.may_ignore = false);
-        self.collectors().for_each(Collector::reconsider);
+        self.dispatcher.may_ignore = false;
+        self.dispatcher.stop_ignoring();
         let ended = pins.ended();
         self.turn(may_wait);
         (self.routed(ended).into_iter()).for_each(|pid| pins.release(pid));
-        self.streams.iter_mut().for_each(|s| s.may_ignore = true);
+        self.dispatcher.may_ignore = true;
 
         self.outbox.redirect(destination);
         if moves {
             self.listener = listener;
         }
         self.interval = config.interval;
-        self.router.set_targets(config.targets, config.labels, pins);
+        self.dispatcher
+            .router
+            .set_targets(config.targets, config.labels, pins);
         Ok(summary)
     }
 
     fn stop(mut self, deadline: Instant) -> bool {
         let end = Moment::now();
-        let collectors = self.streams.iter_mut().filter_map(|s| s.collector.take());
-        let stopped = Vec::from_iter(collectors.map(Collector::stop));
+        let stopped = Vec::from_iter(self.collectors.drain(..).map(Collector::stop));
         self.close(end, false);
         let mut is_complete = true;
         for (coverage, failure) in stopped {

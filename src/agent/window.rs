@@ -1,24 +1,46 @@
-//! The profiles of one interval. Each has its own frames, and all share the symbols.
+//! The profiles of one interval, one for each series.
 
 use foldhash::HashMap;
 
 use super::routing::Routing;
-use crate::profile::{Meta, Profile};
+use crate::profile::{Meta, Profile, StackIndex};
 use crate::pyroscope::Labels;
-use crate::sampler::{Delivery, Route};
-use crate::session::{Builder, Flaw, Notice, Stats, Tally};
+use crate::sampler::Route;
+use crate::session::{Count, Flaw, FlawCounts, Lost, ProfileBuilder, ShownStack, Stats};
 
 /// Anyone can name a program, and each series costs memory here and a request to the server.
 pub const MAX_SERIES: usize = 1024;
 /// A window ends early once its new stacks have had this many addresses.
 const MAX_ADDRESSES: usize = 1 << 20;
 
+/// A named stack. It outlives windows, and is interned once in each profile that counts it.
+pub struct WindowedStack {
+    shown: ShownStack,
+    /// The window that `indices` refers to.
+    window: u64,
+    /// The stack's index in each profile that has it, by that profile's position.
+    indices: Vec<(usize, StackIndex)>,
+}
+
+impl WindowedStack {
+    pub fn new(shown: ShownStack) -> Self {
+        Self {
+            shown,
+            window: 0,
+            indices: Vec::new(),
+        }
+    }
+}
+
+#[derive(Default)]
 pub struct Windows {
-    /// Stays empty, and keeps the symbols from one window to the next.
-    pattern: Builder,
-    open: HashMap<Labels, Builder>,
+    /// The number of the open window.
+    window: u64,
+    /// The position in `profiles` of each series.
+    positions: HashMap<Labels, usize>,
+    profiles: Vec<(Labels, ProfileBuilder)>,
     /// Counts a sample once, however many series it is in.
-    tally: Tally,
+    counts: FlawCounts,
     addresses: usize,
     overflowed: u64,
 }
@@ -26,60 +48,54 @@ pub struct Windows {
 pub struct Closed<P> {
     pub profiles: P,
     pub stats: Stats,
-    /// What no earlier window has said.
-    pub advice: Vec<Notice>,
     /// The samples that are not under their own labels, for lack of room.
     pub overflowed: u64,
 }
 
 impl Windows {
-    pub fn new(pattern: Builder) -> Self {
-        Self {
-            pattern,
-            open: HashMap::default(),
-            tally: Tally::default(),
-            addresses: 0,
-            overflowed: 0,
+    pub fn add(&mut self, routing: &Routing, stack: &mut WindowedStack, count: &Count) {
+        if count.weight == 0 {
+            return;
         }
-    }
-
-    pub fn add(&mut self, routing: &Routing, delivery: &Delivery) {
-        let mut used: Vec<&Labels> = Vec::new();
-        let (mut flaws, mut overflowed) = (Vec::new(), false);
+        if std::mem::replace(&mut stack.window, self.window) != self.window {
+            stack.indices.clear();
+        }
+        let (mut used, mut overflowed) = (Vec::new(), false);
         for series in routing.series.iter() {
-            let fits = self.open.len() < MAX_SERIES || self.open.contains_key(&series.labels);
-            let labels = if fits {
+            let fits =
+                self.profiles.len() < MAX_SERIES || self.positions.contains_key(&series.labels);
+            overflowed |= !fits && series.overflow != series.labels;
+            let position = self.open(if fits {
                 &series.labels
             } else {
                 &series.overflow
-            };
-            overflowed |= *labels != series.labels;
-            if !used.contains(&labels) {
-                used.push(labels);
-                flaws = self.build(labels, delivery);
+            });
+            if used.contains(&position) {
+                continue;
             }
+            used.push(position);
+            let builder = &mut self.profiles[position].1;
+            let known = stack.indices.iter().find(|known| known.0 == position);
+            let index = known.map(|known| known.1).unwrap_or_else(|| {
+                let index = builder.intern(&stack.shown.locations);
+                stack.indices.push((position, index));
+                if count.route != Route::Counted {
+                    self.addresses += count.sample.user.len() + count.sample.kernel.len();
+                }
+                index
+            });
+            builder.profile.add_to(index, count.weight);
         }
-        if let Delivery::Samples {
-            sample,
-            weight,
-            route,
-        } = delivery
-            && !used.is_empty()
-        {
-            if !routing.is_repeat {
-                self.tally.add(*weight, Some(*route), &mut flaws);
-            }
-            self.overflowed += weight * u64::from(overflowed);
-            if *route != Route::Counted {
-                self.addresses += used.len() * (sample.user.len() + sample.kernel.len());
-            }
+        if !used.is_empty() && !routing.is_repeat {
+            (self.counts).add(count.weight, Some(count.route), &stack.shown.flaws);
         }
+        self.overflowed += count.weight * u64::from(overflowed);
     }
 
-    /// `delivery` is a loss of `weight` samples.
-    pub fn add_lost(&mut self, labels: &Labels, delivery: &Delivery, weight: u64) {
-        let mut flaws = self.build(labels, delivery);
-        self.tally.add(weight, None, &mut flaws);
+    pub fn add_lost(&mut self, labels: &Labels, lost: Lost) {
+        let position = self.open(labels);
+        self.profiles[position].1.add_lost(lost.weight);
+        self.counts.add(lost.weight, None, &[Flaw::Lost(lost.loss)]);
     }
 
     pub fn is_full(&self) -> bool {
@@ -88,27 +104,27 @@ impl Windows {
 
     /// Ends the window, and opens the next.
     pub fn close(&mut self, meta: Meta) -> Closed<impl Iterator<Item = (Labels, Profile)> + use<>> {
-        self.addresses = 0;
-        let builders = std::mem::take(&mut self.open).into_iter();
+        let next = Self {
+            window: self.window + 1,
+            ..Self::default()
+        };
+        let ended = std::mem::replace(self, next);
+        let builders = ended.profiles.into_iter();
         Closed {
-            profiles: builders
-                .map(move |(labels, builder)| (labels, builder.finish(meta.clone()).profile)),
-            advice: self.pattern.take_advice(),
-            stats: std::mem::take(&mut self.tally).stats,
-            overflowed: std::mem::take(&mut self.overflowed),
+            profiles: builders.map(move |(labels, builder)| (labels, builder.finish(meta.clone()))),
+            stats: ended.counts.stats,
+            overflowed: ended.overflowed,
         }
     }
 
-    fn build(&mut self, labels: &Labels, delivery: &Delivery) -> Vec<Flaw> {
-        let builder = match self.open.get_mut(labels) {
-            Some(builder) => builder,
-            None => self
-                .open
-                .entry(labels.clone())
-                .or_insert(self.pattern.sibling()),
-        };
-        builder.add(delivery);
-        builder.last_flaws().to_vec()
+    /// Returns the position of the series' profile, which it starts if there is none.
+    fn open(&mut self, labels: &Labels) -> usize {
+        if let Some(&position) = self.positions.get(labels) {
+            return position;
+        }
+        self.positions.insert(labels.clone(), self.profiles.len());
+        (self.profiles).push((labels.clone(), ProfileBuilder::default()));
+        self.profiles.len() - 1
     }
 }
 
@@ -116,6 +132,7 @@ impl Windows {
 mod tests {
     use super::*;
     use crate::agent::routing::Series;
+    use crate::profile::SampleType;
     use crate::pyroscope::SERVICE_LABEL;
     use crate::session::View;
 
@@ -139,21 +156,40 @@ mod tests {
         }
     }
 
-    #[test]
-    fn series_are_bounded_and_no_sample_is_lost_or_doubled_for_it() {
-        let mut windows = Windows::new(Builder::new(View::default()));
-        let delivery = Delivery::Samples {
+    fn three_samples() -> (WindowedStack, Count) {
+        let count = Count {
             sample: Default::default(),
+            probe: 0,
             weight: 3,
             route: Route::Counted,
+            time_ns: 0,
         };
-        for i in 0..MAX_SERIES {
-            windows.add(
-                &to(&[series(&format!("a{i}")), series(&format!("b{i}"))]),
-                &delivery,
-            );
+        let view = View::default();
+        let shown = view.show(&count.sample, &SampleType::CPU, &mut view.stack_builder());
+        (WindowedStack::new(shown.unwrap()), count)
+    }
+
+    #[test]
+    fn a_stack_that_was_defined_in_one_window_is_counted_in_the_next() {
+        let (mut windows, (mut stack, count)) = (Windows::default(), three_samples());
+        for times in [2, 1, 3] {
+            for _ in 0..times {
+                windows.add(&to(&[series("a"), series("b")]), &mut stack, &count);
+            }
+            let profiles = windows.close(Meta::default()).profiles;
+            let totals = Vec::from_iter(profiles.map(|(_, profile)| profile.total()));
+            assert_eq!(totals, [3 * times; 2]);
         }
-        windows.add(&to(&[]), &delivery);
+    }
+
+    #[test]
+    fn series_are_bounded_and_no_sample_is_lost_or_doubled_for_it() {
+        let (mut windows, (mut stack, count)) = (Windows::default(), three_samples());
+        for i in 0..MAX_SERIES {
+            let routing = to(&[series(&format!("a{i}")), series(&format!("b{i}"))]);
+            windows.add(&routing, &mut stack, &count);
+        }
+        windows.add(&to(&[]), &mut stack, &count);
         let closed = windows.close(Meta::default());
         let late = 3 * MAX_SERIES as u64 / 2;
         assert_eq!((closed.stats.samples, closed.overflowed), (2 * late, late));

@@ -40,6 +40,10 @@ impl FrameId {
     }
 }
 
+/// A stack of one [`Profile`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackIndex(u32);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     /// A function in user space; also a process, a thread or a marker such as [`TRUNCATED`].
@@ -145,11 +149,22 @@ impl Profile {
 
     /// Adds `weight` to the stack of `frames`, which go from the root to the leaf.
     pub fn add(&mut self, frames: &[FrameId], weight: u64) {
-        let index = self.stacks.intern(frames) as usize;
-        match self.weights.get_mut(index) {
-            Some(sum) => *sum = sum.saturating_add(weight),
-            None => self.weights.push(weight),
+        let index = self.intern_stack(frames);
+        self.add_to(index, weight);
+    }
+
+    /// A stack that is new to the profile starts with weight 0.
+    pub fn intern_stack(&mut self, frames: &[FrameId]) -> StackIndex {
+        let index = self.stacks.intern(frames);
+        if index as usize == self.weights.len() {
+            self.weights.push(0);
         }
+        StackIndex(index)
+    }
+
+    pub fn add_to(&mut self, stack: StackIndex, weight: u64) {
+        let sum = &mut self.weights[stack.0 as usize];
+        *sum = sum.saturating_add(weight);
     }
 
     pub fn string(&self, id: StringId) -> &str {

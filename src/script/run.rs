@@ -7,14 +7,13 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crossbeam_channel::Receiver;
 
-use super::interpreter::Interpreter;
+use super::interpreter::{Interpreter, KnownTraces};
 use super::plan::{Feed, plan};
 use super::program::{Program, When};
 use crate::process;
-use crate::sampler::{Delivery, Options, Route, Target};
-use crate::session::{Backlog, Batch, Collector, Notice};
+use crate::sampler::{Options, Route, Target};
+use crate::session::{Collector, Consumer, Count, Lost, Notice, Pipeline, StackBuilder, Until};
 
 /// A timer that falls further behind than this skips ticks, as the kernel's do.
 const MAX_LAG: Duration = Duration::from_millis(100);
@@ -23,7 +22,7 @@ const MAX_LAG: Duration = Duration::from_millis(100);
 pub struct Attached<'a> {
     program: &'a Program,
     feeds: Vec<Feed>,
-    sampling: Option<(Collector, Receiver<Batch>)>,
+    sampling: Option<(Collector, Pipeline<(), KnownTraces>)>,
 }
 
 impl<'a> Attached<'a> {
@@ -40,7 +39,8 @@ impl<'a> Attached<'a> {
         let sampling = (!feeds.is_empty()).then(|| Collector::start(&options));
         Ok(Self {
             program,
-            sampling: sampling.transpose()?,
+            sampling: (sampling.transpose()?)
+                .map(|(collector, batches)| (collector, Pipeline::new(batches))),
             feeds,
         })
     }
@@ -48,18 +48,23 @@ impl<'a> Attached<'a> {
     /// Runs `BEGIN`. The program's time starts when that ends.
     pub fn begin(self, interpreter: Interpreter<'a>) -> io::Result<Running<'a>> {
         let mut running = Running {
-            attached: self,
-            backlog: interpreter.backlog(),
-            interpreter,
+            program: self.program,
+            sampling: self.sampling,
+            consumer: ProbeRunner {
+                interpreter,
+                feeds: self.feeds,
+                counts: Counts::default(),
+                has_begun: false,
+            },
             timers: Vec::new(),
-            counts: Counts::default(),
             has_ended: false,
         };
         running.run_all(When::Begin)?;
-        running.has_ended = running.interpreter.exit_status().is_some();
-        drop(running.flushed());
+        running.has_ended = running.has_exited();
+        running.catch_up()?;
+        running.consumer.has_begun = true;
         let now = Instant::now();
-        for (probe, definition) in running.attached.program.probes.iter().enumerate() {
+        for (probe, definition) in running.program.probes.iter().enumerate() {
             if let When::Interval(period) = definition.when
                 && let Some(due) = now.checked_add(period)
             {
@@ -92,7 +97,7 @@ struct Timer {
     period: Duration,
 }
 
-/// Of the samples that passed the kernel's filters.
+/// Counts the samples that passed the kernel's filters.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub samples: u64,
@@ -109,11 +114,10 @@ pub struct Outcome {
 }
 
 pub struct Running<'a> {
-    attached: Attached<'a>,
-    pub interpreter: Interpreter<'a>,
-    backlog: Backlog,
+    program: &'a Program,
+    sampling: Option<(Collector, Pipeline<(), KnownTraces>)>,
+    consumer: ProbeRunner<'a>,
     timers: Vec<Timer>,
-    counts: Counts,
     /// Whether `exit` came at a time up to which all samples had been run.
     has_ended: bool,
 }
@@ -121,17 +125,17 @@ pub struct Running<'a> {
 impl Running<'_> {
     /// Whether a probe other than `END` can still run.
     pub fn has_events(&self) -> bool {
-        self.attached.sampling.is_some() || !self.timers.is_empty()
+        self.sampling.is_some() || !self.timers.is_empty()
     }
 
     /// Whether sampling has ended by a fault of its own.
     pub fn has_failed(&self) -> bool {
-        let sampling = self.attached.sampling.as_ref();
+        let sampling = self.sampling.as_ref();
         sampling.is_some_and(|(collector, _)| collector.failure.check().is_err())
     }
 
     pub fn has_exited(&self) -> bool {
-        self.interpreter.exit_status().is_some()
+        self.consumer.interpreter.exit_status().is_some()
     }
 
     pub fn time_to_tick(&self) -> Option<Duration> {
@@ -141,18 +145,28 @@ impl Running<'_> {
 
     /// Runs the samples that are waiting.
     pub fn take_samples(&mut self) -> io::Result<()> {
-        let Some((_, batches)) = &self.attached.sampling else {
-            return Ok(());
-        };
-        // Only these, or a fast producer would keep the caller from its signals.
-        let waiting: Vec<_> = batches.try_iter().take(batches.len()).collect();
-        self.deliver(waiting, false)
+        if let Some((_, pipeline)) = &mut self.sampling {
+            // A fast producer must not keep the caller from its signals.
+            let queued = Until::Batches(pipeline.batches.len());
+            pipeline.receive(&mut self.consumer, queued)?;
+        }
+        Ok(())
     }
 
     /// Runs all samples up to now, the counted ones included.
     pub fn catch_up(&mut self) -> io::Result<()> {
-        let batches = self.flushed();
-        self.deliver(batches, true)
+        if let Some((collector, pipeline)) = &mut self.sampling {
+            collector.flush();
+            pipeline.receive(&mut self.consumer, Until::Flush)?;
+            pipeline.settle(&mut self.consumer)?;
+        }
+        Ok(())
+    }
+
+    /// Prints every map, with all samples up to now.
+    pub fn print_maps(&mut self) -> io::Result<()> {
+        self.catch_up()?;
+        self.consumer.interpreter.print_maps()
     }
 
     /// Runs the timer that is due first.
@@ -163,7 +177,7 @@ impl Running<'_> {
             return Ok(());
         };
         timer.due = (timer.due + timer.period).max(Instant::now() - MAX_LAG);
-        self.interpreter.run(timer.probe, None, 1)?;
+        self.consumer.interpreter.fire(timer.probe)?;
         self.has_ended = self.has_exited();
         Ok(())
     }
@@ -171,85 +185,75 @@ impl Running<'_> {
     /// Ends sampling, runs `END`, and prints the maps.
     pub fn finish(mut self) -> io::Result<Outcome> {
         let (mut notices, mut failure) = (Vec::new(), None);
-        if let Some((collector, batches)) = self.attached.sampling.take() {
+        if let Some((collector, mut pipeline)) = self.sampling.take() {
             let (coverage, noted) = collector.stop();
             if !self.has_ended {
-                self.deliver(batches, true)?;
+                pipeline.receive(&mut self.consumer, Until::End)?;
+                pipeline.settle(&mut self.consumer)?;
             }
             (notices, failure) = (coverage.take_notices(), noted.check().err());
         }
         self.run_all(When::End)?;
-        let status = self.interpreter.exit_status().unwrap_or(0);
-        notices.append(&mut self.interpreter.finish()?);
+        let status = self.consumer.interpreter.exit_status().unwrap_or(0);
+        notices.append(&mut self.consumer.interpreter.finish()?);
         Ok(Outcome {
             status,
-            counts: self.counts,
+            counts: self.consumer.counts,
             notices,
             failure,
         })
     }
 
-    fn flushed(&self) -> Vec<Batch> {
-        let mut all: Vec<Batch> = Vec::new();
-        if let Some((collector, batches)) = &self.attached.sampling {
-            collector.flush();
-            while !all.last().is_some_and(|batch| batch.is_flush)
-                && let Ok(batch) = batches.recv()
-            {
-                all.push(batch);
-            }
-        }
-        all
-    }
-
     fn run_all(&mut self, when: When) -> io::Result<()> {
-        let probes = self.attached.program.probes.iter().enumerate();
+        let probes = self.program.probes.iter().enumerate();
         probes
             .filter(|(_, probe)| probe.when == when)
-            .try_for_each(|(index, _)| self.interpreter.run(index, None, 1))
+            .try_for_each(|(index, _)| self.consumer.interpreter.fire(index))
+    }
+}
+
+/// The program's end of the pipeline. It runs a probe's body once for each count.
+struct ProbeRunner<'a> {
+    interpreter: Interpreter<'a>,
+    feeds: Vec<Feed>,
+    counts: Counts,
+    /// Samples are dropped until `BEGIN` has ended.
+    has_begun: bool,
+}
+
+impl Consumer for ProbeRunner<'_> {
+    type Tag = ();
+    type Definition = KnownTraces;
+    type Error = io::Error;
+
+    fn stack_builder(&mut self) -> &mut StackBuilder {
+        self.interpreter.stack_builder()
     }
 
-    /// Unless `is_due`, samples whose names are on their way are left for later.
-    fn deliver(
-        &mut self,
-        batches: impl IntoIterator<Item = Batch>,
-        is_due: bool,
-    ) -> io::Result<()> {
-        self.backlog.poll();
-        for batch in batches {
-            self.backlog.push_batch(batch);
-            self.run_ready()?;
-        }
-        if is_due {
-            self.backlog.settle();
-        }
-        self.run_ready()
+    fn admit(&mut self, count: Count, admitted: &mut Vec<(Count, ())>) {
+        admitted.extend(self.has_begun.then_some((count, ())));
     }
 
-    fn run_ready(&mut self) -> io::Result<()> {
-        while let Some((delivery, ())) = self.backlog.pop() {
-            match delivery {
-                Delivery::Lost { weight, .. } => {
-                    self.counts.samples += weight;
-                    self.counts.lost += weight;
-                    self.interpreter.lose(weight);
-                }
-                Delivery::Samples {
-                    sample,
-                    weight,
-                    route,
-                } => {
-                    let feed = &self.attached.feeds[sample.facts.probe];
-                    // A count that arrives after the exit is mostly of samples from before it.
-                    if self.has_exited() && feed.sampling.wants.one_by_one {
-                        continue;
-                    }
-                    self.counts.samples += weight;
-                    self.counts.collapsed_in_kernel += weight * u64::from(route == Route::Counted);
-                    self.interpreter.run(feed.probe, Some(&sample), weight)?;
-                }
-            }
+    fn define(&mut self, _: &Count) -> KnownTraces {
+        KnownTraces::default()
+    }
+
+    fn count(&mut self, traces: &mut KnownTraces, count: &Count, (): ()) -> io::Result<()> {
+        let (feed, weight) = (&self.feeds[count.probe], count.weight);
+        // A counter that arrives after the exit still runs, as most of its samples are from before.
+        if self.interpreter.exit_status().is_some() && feed.sampling.wants.one_by_one {
+            return Ok(());
         }
-        Ok(())
+        self.counts.samples += weight;
+        self.counts.collapsed_in_kernel += weight * u64::from(count.route == Route::Counted);
+        (self.interpreter).run(feed.probe, Some(&count.sample), traces, weight)
+    }
+
+    fn lose(&mut self, lost: Lost) {
+        if self.has_begun {
+            self.counts.samples += lost.weight;
+            self.counts.lost += lost.weight;
+            self.interpreter.lose(lost.weight);
+        }
     }
 }

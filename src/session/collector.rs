@@ -15,7 +15,7 @@ use super::coverage::Coverage;
 use super::pacing::Pacing;
 use crate::error::with_help;
 use crate::perf::now_ns;
-use crate::sampler::{Delivery, Ignored, Options, Progress, Sample, Sampler};
+use crate::sampler::{Delivery, Ignored, Options, Progress, Sampler};
 
 /// How long a new stack may wait in the ring.
 const DRAIN_EVERY: Timespec = Timespec {
@@ -31,7 +31,7 @@ pub struct Batch {
     pub deliveries: Vec<Delivery>,
     /// Whether this answers a call of [`Collector::flush`].
     pub is_flush: bool,
-    /// Later than all of its samples.
+    /// When the batch was sent, which is after all of its samples were taken.
     pub time_ns: u64,
 }
 
@@ -65,16 +65,17 @@ pub struct Collector {
     pub progress: Progress,
     pub coverage: Coverage,
     pub failure: Failure,
-    ignored: Ignored,
-    /// A byte in it asks for a flush. Closing it stops the thread.
-    lifeline: OwnedFd,
+    /// The processes whose samples BPF drops. Samples that were taken earlier still come.
+    pub ignored: Ignored,
+    /// A byte in this pipe asks for a flush. Closing it stops the thread.
+    request_pipe: OwnedFd,
 }
 
 impl Collector {
     /// Starts sampling. The channel closes after the last delivery.
     pub fn start(options: &Options) -> Result<(Self, Receiver<Batch>)> {
         claim_resources();
-        let (requests, lifeline) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
+        let (requests, request_pipe) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let coverage = Coverage::new(options);
         let watched = coverage.clone();
         let mut sampler = Sampler::start(options)?;
@@ -98,7 +99,7 @@ impl Collector {
                 coverage,
                 failure,
                 ignored,
-                lifeline,
+                request_pipe,
             },
             receiver,
         ))
@@ -107,28 +108,17 @@ impl Collector {
     /// Asks for every sample taken so far. They will all have come with the batch that answers.
     pub fn flush(&self) {
         // If the thread has ended, the closed channel says so.
-        let _ = rustix::io::write(&self.lifeline, &[0]);
+        let _ = rustix::io::write(&self.request_pipe, &[0]);
     }
 
-    /// Has BPF drop the samples of this one's process, until that calls exec, exits or moves to
-    /// another cgroup. Those already taken still come. If more come later, call this again.
-    pub fn ignore(&self, sample: &Sample) {
-        self.ignored.insert(sample);
-    }
-
-    /// Samples all that was ignored again, from now on.
-    pub fn reconsider(&self) {
-        self.ignored.clear();
-    }
-
-    /// What it returns is complete once the channel has closed.
+    /// Ends sampling. The results are complete once the channel has closed.
     pub fn stop(self) -> (Coverage, Failure) {
-        drop(self.lifeline);
+        drop(self.request_pipe);
         (self.coverage, self.failure)
     }
 }
 
-/// These are best efforts, and pass to the threads that start later.
+/// Raises the priority and the limits as far as is allowed. Threads that start later inherit them.
 fn claim_resources() {
     // Among 200 busy threads we would get 1% of a core, just when we are needed.
     let _ = rustix::process::setpriority_process(None, -20);

@@ -2,54 +2,9 @@
 
 use std::time::Duration;
 
-use crate::perf::Trigger;
+use super::view::View;
 use crate::profile::Profile;
-use crate::sampler::{LeftOut, Only, Probe, Target, Wants};
-use crate::symbolize::Sources;
-
-/// Which frames of a stack are shown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Side {
-    #[default]
-    Both,
-    User,
-    Kernel,
-}
-
-/// How samples become stacks.
-#[derive(Clone, Debug, Default)]
-pub struct View {
-    pub side: Side,
-    pub drop_empty: bool,
-    pub threads: bool,
-    pub show_pid: bool,
-    /// Give frames their file and line.
-    pub lines: bool,
-    pub inline: bool,
-    pub idle: bool,
-    pub sources: Sources,
-    pub jvm_attach: bool,
-}
-
-impl View {
-    /// Asks for what this view shows.
-    pub fn probe(&self, trigger: Trigger) -> Probe {
-        let unless = |side, frames| if self.side == side { 0 } else { frames };
-        let wants = Wants {
-            kernel_frames: unless(Side::User, Wants::ALL_KERNEL_FRAMES),
-            user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
-            thread_name: self.threads,
-            lines: self.lines,
-            names_only: true,
-            ..Wants::default()
-        };
-        Probe {
-            trigger,
-            wants,
-            only: Only::default(),
-        }
-    }
-}
+use crate::sampler::{LeftOut, Target};
 
 #[derive(Clone, Debug)]
 pub struct Config {

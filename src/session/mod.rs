@@ -1,45 +1,47 @@
-//! One recording: start, stop, and drain into a profile.
+//! The pipeline from the sampler to its consumers, and a recording as the simplest of them.
 //!
 //! One thread keeps up with the kernel, and another names what it collects. So a slow lookup in
 //! a large binary delays no sample, and the output is ready soon after the stop.
 
-mod backlog;
-mod builder;
 mod collector;
 mod config;
 mod coverage;
 mod cpu_time;
-mod frames;
+mod flaws;
+mod location;
 mod pacing;
+mod pipeline;
+mod profile_builder;
+mod recording;
 mod shortfall;
-mod tally;
+mod stack_builder;
+mod view;
 
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::perf::Trigger;
 use crate::profile::{Meta, SampleType};
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
-pub use backlog::Backlog;
-pub use builder::Builder;
-pub use collector::{Batch, Collector};
-pub use config::{Config, Notice, Recording, Side, Stats, View};
+pub use collector::Collector;
+pub use config::{Config, Notice, Recording, Stats};
 use cpu_time::CpuTime;
-pub use frames::{Frames, Naming, Unnamed, root_first};
-pub use tally::{Flaw, Tally};
-
-/// How often samples that wait for their names are tried again.
-const POLL_EVERY: Duration = Duration::from_millis(20);
+pub use flaws::{Flaw, FlawCounts, Unnamed};
+pub use location::Code;
+pub use pipeline::{Consumer, Count, Lost, Pipeline, Until};
+pub use profile_builder::ProfileBuilder;
+use recording::ProfileConsumer;
+pub use stack_builder::StackBuilder;
+pub use view::{ShownStack, Side, View};
 
 /// A recording in progress. Its threads inherit the caller's signal mask.
 #[derive(Debug)]
 pub struct Recorder {
     collector: Collector,
-    builder: JoinHandle<Builder>,
+    builder: JoinHandle<ProfileConsumer>,
     target: Target,
     /// `None` if time off the CPU is recorded.
     cpu_time: Option<CpuTime>,
@@ -74,9 +76,13 @@ impl Recorder {
         let cpu_time = (off_cpu.is_none()).then(|| CpuTime::start(target.clone(), progress));
         let failure = collector.failure.clone();
         let build = move || {
-            let mut builder = Builder::new(view).of_type(built_type);
-            failure.catch(|| name_all(&batches, &mut builder));
-            builder
+            let mut consumer = ProfileConsumer::new(view, built_type);
+            failure.catch(|| {
+                let mut pipeline = Pipeline::new(batches);
+                let Ok(_) = pipeline.receive(&mut consumer, Until::End);
+                let Ok(()) = pipeline.settle(&mut consumer);
+            });
+            consumer
         };
         let builder = thread::Builder::new()
             .name("ebprof-name".into())
@@ -130,7 +136,6 @@ impl Recorder {
         if let Progress::Perf(_) = progress {
             builder.note_fallback();
         }
-        let advice = builder.take_advice();
         let mut recording = builder.finish(Meta {
             start: Some(self.started.0),
             duration: Some(duration),
@@ -140,7 +145,6 @@ impl Recorder {
         shortfall::report_waits(progress.left_out(), &mut recording);
         recording.notices.splice(..0, coverage.take_notices());
         recording.failure = failure.check().err();
-        recording.notices.extend(advice);
         if let Progress::Perf(status) = progress {
             shortfall::report(&status, self.frequency_hz, &mut recording);
         }
@@ -156,28 +160,5 @@ impl Recorder {
             });
         }
         Ok(recording)
-    }
-}
-
-fn name_all(batches: &Receiver<Batch>, builder: &mut Builder) {
-    let mut backlog = builder.backlog();
-    let mut is_open = true;
-    while is_open {
-        let next = match backlog.is_waiting() {
-            true => batches.recv_timeout(POLL_EVERY),
-            false => batches.recv().map_err(RecvTimeoutError::from),
-        };
-        backlog.poll();
-        match next {
-            Ok(batch) => backlog.push_batch(batch),
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => {
-                backlog.settle();
-                is_open = false;
-            }
-        }
-        while let Some((delivery, ())) = backlog.pop() {
-            builder.add(&delivery);
-        }
     }
 }

@@ -18,7 +18,7 @@ use crate::process::{Identity, Node, Place};
 use crate::pyroscope::{Labels, SERVICE_LABEL};
 use crate::sampler::Sample;
 pub use pins::Pins;
-pub use waiting::{Outcome, Routing, Samples, Waiting};
+pub use waiting::{Outcome, Routing, Waiting};
 
 /// What a series may have besides its service and the user's labels.
 pub const ADDED_LABELS: [&str; 4] = ["hostname", "container", "namespace", "pod"];

@@ -1,6 +1,7 @@
 use super::*;
 use crate::agent::{Condition, Selector};
 use crate::sampler::Route;
+use crate::session::Count;
 
 const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
@@ -185,8 +186,9 @@ impl Late {
     fn push(&mut self, weight: u64, age: Duration) -> Vec<Outcome> {
         let (sample, now) = (self.sample.clone(), self.start + age);
         self.router.route(&sample, now);
-        let samples = Samples {
+        let samples = Count {
             sample,
+            probe: 0,
             weight,
             route: Route::Sent,
             time_ns: 0,

@@ -4,6 +4,7 @@
 //! and wait on only for those that select or exclude by a name. Each ends up routed once to each
 //! of its targets, or counted as dropped. Nothing reads their process on their behalf meanwhile.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,39 +13,21 @@ use foldhash::HashMap;
 
 use super::{Router, Series, Verdict};
 use crate::process::{self, Identity};
-use crate::sampler::{Delivery, Route, Sample};
+use crate::sampler::{Route, Sample};
+use crate::session::Count;
 
 pub(super) const MAX_BYTES: usize = 32 << 20;
 /// Samples keep their binaries open, so those of a process that has exited wait only this long.
 pub(super) const WAIT_AFTER_EXIT: Duration = Duration::from_secs(20);
 
-/// A [`Delivery::Samples`], with the time of its batch.
-#[derive(Clone)]
-pub struct Samples {
-    pub sample: Arc<Sample>,
-    pub weight: u64,
-    pub route: Route,
-    pub time_ns: u64,
+/// The memory that a waiting count takes. One from a counter shares the stack that came before it.
+fn len_bytes(count: &Count) -> usize {
+    let addresses = count.sample.user.len() + count.sample.kernel.len();
+    let stack_bytes = size_of::<Sample>() + addresses * size_of::<u64>();
+    size_of::<(Count, Rc<[Series]>)>() + stack_bytes * usize::from(count.route != Route::Counted)
 }
 
-impl Samples {
-    pub fn into_delivery(self) -> Delivery {
-        Delivery::Samples {
-            sample: self.sample,
-            weight: self.weight,
-            route: self.route,
-        }
-    }
-
-    /// A counter shares the stack that came before it.
-    fn len_bytes(&self) -> usize {
-        let addresses = self.sample.user.len() + self.sample.kernel.len();
-        let stack_bytes = size_of::<Sample>() + addresses * size_of::<u64>();
-        size_of::<(Self, Rc<[Series]>)>() + stack_bytes * usize::from(self.route != Route::Counted)
-    }
-}
-
-/// The series that a delivery goes to.
+/// The series that a count goes to.
 #[derive(Debug)]
 pub struct Routing {
     pub series: Rc<[Series]>,
@@ -53,17 +36,21 @@ pub struct Routing {
 }
 
 pub enum Outcome {
-    Routed(Samples, Routing),
-    Dropped { weight: u64, explanation: Rc<str> },
+    Routed(Count, Routing),
+    Dropped {
+        probe: usize,
+        weight: u64,
+        explanation: Rc<str>,
+    },
 }
 
-/// What waits of one process.
+/// The waiting counts of one process.
 struct Held {
     /// Any of its samples. It also keeps the identity's address, which is the key, in use.
     sample: Arc<Sample>,
-    unrouted: Vec<Samples>,
-    /// Each with the series that it has gone to.
-    undecided: Vec<(Samples, Rc<[Series]>)>,
+    unrouted: Vec<Count>,
+    /// Each is listed with the series that it has already gone to.
+    undecided: Vec<(Count, Rc<[Series]>)>,
     len_bytes: usize,
     last_sampled: Instant,
 }
@@ -81,19 +68,19 @@ impl Waiting {
     }
 
     /// When memory runs out, the process that has most of it stops waiting.
-    pub fn push(&mut self, samples: Samples, router: &mut Router, now: Instant) -> Vec<Outcome> {
-        let held = self.processes.entry(key(&samples.sample));
+    pub fn push(&mut self, count: Count, router: &mut Router, now: Instant) -> Vec<Outcome> {
+        let held = self.processes.entry(key(&count.sample));
         let held = held.or_insert_with(|| Held {
-            sample: samples.sample.clone(),
+            sample: count.sample.clone(),
             unrouted: Vec::new(),
             undecided: Vec::new(),
             len_bytes: 0,
             last_sampled: now,
         });
         held.last_sampled = now;
-        held.len_bytes += samples.len_bytes();
-        self.len_bytes += samples.len_bytes();
-        held.unrouted.push(samples);
+        held.len_bytes += len_bytes(&count);
+        self.len_bytes += len_bytes(&count);
+        held.unrouted.push(count);
         if self.len_bytes <= MAX_BYTES {
             return Vec::new();
         }
@@ -142,28 +129,33 @@ impl Held {
         };
         let undecided = nameless.as_ref().and_then(|n| n.undecided.as_ref());
         let waits = may_wait && undecided.is_some_and(|undecided| undecided.has_hope);
-        let mut route = |samples: &Samples, done: &[Series]| {
+        let mut route = |count: &Count, done: &[Series]| {
             let is_new = |series: &&Series| !done.iter().any(|old| old.shares_target(series));
             let routing = Routing {
                 series: series.iter().filter(is_new).cloned().collect(),
                 is_repeat: !done.is_empty(),
             };
             if !routing.series.is_empty() {
-                out.push(Outcome::Routed(samples.clone(), routing));
+                out.push(Outcome::Routed(count.clone(), routing));
             }
         };
         if !waits {
-            (self.undecided.iter()).for_each(|(samples, done)| route(samples, done));
+            (self.undecided.iter()).for_each(|(count, done)| route(count, done));
         }
-        for samples in self.unrouted.drain(..) {
-            route(&samples, &[]);
-            self.undecided.push((samples, series.clone()));
+        for count in self.unrouted.drain(..) {
+            route(&count, &[]);
+            self.undecided.push((count, series.clone()));
         }
         if let Some(undecided) = undecided.filter(|_| !waits) {
-            out.push(Outcome::Dropped {
-                weight: self.undecided.iter().map(|(held, _)| held.weight).sum(),
+            let mut weights = BTreeMap::new();
+            for (count, _) in &self.undecided {
+                *weights.entry(count.probe).or_default() += count.weight;
+            }
+            out.extend(weights.into_iter().map(|(probe, weight)| Outcome::Dropped {
+                probe,
+                weight,
                 explanation: undecided.explanation.clone(),
-            });
+            }));
         }
         waits
     }

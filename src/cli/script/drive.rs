@@ -179,7 +179,7 @@ impl Driver<'_> {
                     return true;
                 }
                 result = match self.print_requests.next() {
-                    Some(_) => (running.catch_up()).and_then(|()| running.interpreter.print_maps()),
+                    Some(_) => running.print_maps(),
                     None => running.take_samples(),
                 };
                 if result.is_ok() && self.args.buffering != Buffering::Full {

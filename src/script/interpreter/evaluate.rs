@@ -12,7 +12,7 @@ impl Run<'_, '_> {
             Expr::String(text) => Value::Text(Text::own(text)),
             &Expr::Builtin(builtin) => self.builtin(builtin),
             &Expr::Stack(kind) => match self.sample {
-                Some(sample) => Value::Stack(self.state.stacks.trace(sample, kind)),
+                Some(sample) => Value::Stack(self.state.stacks.trace(sample, kind, self.traces)),
                 None => Value::zero(Type::Stack(kind)),
             },
             &Expr::Register(register) => Value::unsigned(self.register(register)),

@@ -27,10 +27,11 @@ use super::program::{Expr, MapId, Probe, Program, StackMode};
 use super::visit::Node;
 use crate::perf::now_ns;
 use crate::sampler::Sample;
-use crate::session::{Backlog, Notice};
+use crate::session::{Notice, StackBuilder};
 use crate::symbolize;
 use output::Output;
 use run::Run;
+pub use stacks::KnownTraces;
 use stacks::Stacks;
 use table::{Selection, Table};
 use value::Value;
@@ -90,9 +91,8 @@ impl<'a> Interpreter<'a> {
         }
     }
 
-    /// What samples pass through on their way to [`Self::run`].
-    pub fn backlog(&self) -> Backlog {
-        self.stacks.backlog()
+    pub fn stack_builder(&mut self) -> &mut StackBuilder {
+        &mut self.stacks.builder
     }
 
     /// Writes JSON's `attached_probes` line.
@@ -100,8 +100,20 @@ impl<'a> Interpreter<'a> {
         self.output.announce(self.program.probes.len())
     }
 
-    /// Runs the predicate and the body of a probe, as if for `weight` equal samples.
-    pub fn run(&mut self, index: usize, sample: Option<&Sample>, weight: u64) -> io::Result<()> {
+    /// Runs a probe that has no sample, such as `BEGIN` or a timer.
+    pub fn fire(&mut self, index: usize) -> io::Result<()> {
+        self.run(index, None, &mut KnownTraces::default(), 1)
+    }
+
+    /// Runs the predicate and the body of a probe, as if for `weight` equal samples. `traces` must
+    /// be those of this sample.
+    pub fn run(
+        &mut self,
+        index: usize,
+        sample: Option<&Sample>,
+        traces: &mut KnownTraces,
+        weight: u64,
+    ) -> io::Result<()> {
         let probe = &self.program.probes[index];
         let variables = probe.variables.iter().map(|&of| Value::zero(of)).collect();
         let mut run = Run {
@@ -109,6 +121,7 @@ impl<'a> Interpreter<'a> {
             probe,
             index,
             sample,
+            traces,
             weight,
             variables,
         };
@@ -164,7 +177,7 @@ impl<'a> Interpreter<'a> {
             _ => counted::unknown(),
         };
         self.output
-            .map(&self.tables[map], selection, &self.stacks.names, meta)
+            .map(&self.tables[map], selection, self.stacks.names(), meta)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
+use super::stacks::KnownTraces;
 use super::table::Selection;
 use super::value::Value;
 use super::{Interpreter, builtins, printf, render};
@@ -16,6 +17,7 @@ pub struct Run<'r, 'a> {
     /// The probe's position in the program.
     pub index: usize,
     pub sample: Option<&'r Sample>,
+    pub traces: &'r mut KnownTraces,
     pub weight: u64,
     pub variables: Vec<Value>,
 }
@@ -64,7 +66,7 @@ impl Run<'_, '_> {
             }
             Statement::PrintValue(value) => {
                 let value = self.evaluate(value);
-                self.state.output.value(&value, &self.state.stacks.names)?;
+                self.state.output.value(&value, self.state.stacks.names())?;
             }
             Statement::Printf(format) => {
                 let text = self.format(format, false);
@@ -100,7 +102,7 @@ impl Run<'_, '_> {
             let value = self.evaluate(expr);
             let (text, is_foreign) = match conversion.letter {
                 's' => (
-                    render::value(&value, &self.state.stacks.names),
+                    render::value(&value, self.state.stacks.names()),
                     value.is_foreign(),
                 ),
                 // A process chooses what is in its registers.

@@ -1,4 +1,4 @@
-//! Names a sample's stacks and addresses, and counts what is wrong with them.
+//! Turns named stacks into the values of `ustack` and `kstack`, and counts what is wrong with them.
 //!
 //! Names are found while the sample is in hand. So they outlive its process, and no file is kept
 //! open for them.
@@ -9,11 +9,10 @@ use foldhash::HashSet;
 
 use crate::elf::debug_file;
 use crate::process::{Backing, Mappings};
-use crate::profile::{FrameId, FrameKind, Meta, Profile};
-use crate::runtime::{self, Glosses};
+use crate::profile::{FrameId, FrameKind, Profile};
 use crate::sampler::{Loss, Sample};
 use crate::script::program::{Space, Stack, StackMode};
-use crate::session::{Backlog, Flaw, Frames, Naming, Notice, Tally, Unnamed, root_first};
+use crate::session::{Code, Flaw, FlawCounts, Notice, ProfileBuilder, StackBuilder, Unnamed};
 use crate::symbolize;
 
 /// A named stack.
@@ -21,7 +20,7 @@ use crate::symbolize;
 pub struct Trace {
     pub space: Space,
     pub mode: StackMode,
-    /// Of a user stack that is not folded; else 0.
+    /// The process of a user stack that is not folded. It is 0 for any other stack.
     pid: u32,
     /// Whether the root is missing, other than by the program's own limit.
     pub is_cut: bool,
@@ -34,7 +33,7 @@ pub struct Trace {
 pub struct Line {
     pub address: u64,
     pub frame: FrameId,
-    /// From the function's start, or one of two marks, which keep a line at 16 bytes.
+    /// The distance from the function's start, or `INLINED` or `UNNAMED`. An enum would be larger.
     offset_bytes: u32,
 }
 
@@ -59,114 +58,77 @@ impl Trace {
         }
     }
 
-    /// Without inlined calls, leaf first.
+    /// The frames that are not inlined, leaf first.
     pub fn physical(&self) -> impl Iterator<Item = &Line> {
         let lines = self.lines.iter().rev();
         lines.filter(|line| line.offset_bytes != Line::INLINED)
     }
 }
 
-pub struct Stacks {
-    /// Holds every frame. Its stacks are single frames without a symbol, to rank their files.
-    pub names: Profile,
-    frames: Frames,
-    /// Entries whose keys have the same stack share it.
-    traces: HashSet<Rc<Trace>>,
-    /// Traces that no map holds are swept out when there are this many.
-    sweep_at: usize,
-    tally: Tally,
-    /// What is wrong with the sample in hand.
+/// What is wrong with the stacks that a program has used.
+#[derive(Default)]
+struct Defects {
     flaws: Vec<Flaw>,
     without_symbol: Vec<FrameId>,
+}
+
+/// The traces that have been made from one sampled stack. Each is made when the program first
+/// asks for it, so a sample that fails the predicate is never named.
+#[derive(Default)]
+pub struct KnownTraces(Vec<(Stack, Rc<Trace>, Defects)>);
+
+pub struct Stacks {
+    pub builder: StackBuilder,
+    /// Holds every frame. Its stacks are single frames without a symbol, to rank their files.
+    names: ProfileBuilder,
+    /// Map keys that have the same stack share it.
+    traces: HashSet<Rc<Trace>>,
+    /// Traces that nothing else holds are swept out when there are this many.
+    sweep_at: usize,
+    counts: FlawCounts,
+    /// Those of the probe that is running.
+    defects: Defects,
 }
 
 impl Stacks {
     pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
         Self {
-            names: Profile::new(Meta::default()),
-            frames: Frames::new(options, jvm_attach),
+            builder: StackBuilder::new(options, jvm_attach),
+            names: ProfileBuilder::default(),
             traces: HashSet::default(),
             sweep_at: 0,
-            tally: Tally::default(),
-            flaws: Vec::new(),
-            without_symbol: Vec::new(),
+            counts: FlawCounts::default(),
+            defects: Defects::default(),
         }
     }
 
-    pub fn backlog(&self) -> Backlog {
-        Backlog::new(&self.frames)
+    /// The profile that the frames of traces belong to.
+    pub fn names(&self) -> &Profile {
+        &self.names.profile
     }
 
-    /// The one place where a sample's stack becomes frames.
-    pub fn trace(&mut self, sample: &Sample, kind: Stack) -> Rc<Trace> {
-        let is_named = !matches!(kind.mode, StackMode::Raw | StackMode::BuildId);
-        let glosses = match kind.space {
-            Space::Kernel => Glosses::default(),
-            Space::User => self.frames.gloss(sample),
-        };
-        let gloss_at = |depth| glosses.at(depth).filter(|_| is_named);
-        let (user, cut) = glosses.kept(&sample.user, sample.cut);
-        let (addresses, cut) = match kind.space {
-            Space::Kernel => (
-                &*sample.kernel,
-                sample.kernel_cut.then_some(Flaw::KernelCut),
-            ),
-            Space::User => (user, cut.map(Flaw::Cut)),
-        };
+    pub fn trace(&mut self, sample: &Sample, kind: Stack, known: &mut KnownTraces) -> Rc<Trace> {
+        let position = known.0.iter().position(|(made, ..)| *made == kind);
+        let position = position.unwrap_or_else(|| {
+            let others = std::mem::take(&mut self.defects);
+            let trace = self.make_trace(sample, kind);
+            let defects = std::mem::replace(&mut self.defects, others);
+            known.0.push((kind, trace, defects));
+            known.0.len() - 1
+        });
+        let (_, trace, defects) = &known.0[position];
+        self.defects.flaws.extend(&defects.flaws);
+        self.defects.without_symbol.extend(&defects.without_symbol);
+        trace.clone()
+    }
+
+    fn make_trace(&mut self, sample: &Sample, kind: Stack) -> Rc<Trace> {
         let limit = kind.limit.unwrap_or(usize::MAX);
-        // The limit is on the frames that are shown, which a runtime makes more or fewer.
-        let (mut taken, mut shown) = (0, 0);
-        while taken < addresses.len() && shown < limit {
-            shown += gloss_at(taken).map_or(1, <[_]>::len);
-            taken += 1;
-        }
-        let addresses = &addresses[..taken];
-        let above_root = Some(glosses.above_root()).filter(|_| is_named && shown < limit);
-        let cut = cut.filter(|_| shown < limit);
-        shown += above_root.map_or(0, <[_]>::len);
-        self.flaws.extend(cut);
-
-        let mappings = &sample.space.mappings;
-        let (mut lines, mut frames) = (Vec::with_capacity(addresses.len()), Vec::new());
-        let native = root_first(addresses).zip(addresses.iter().rev());
-        let native = native.map(|((depth, call), &address)| (call, address, gloss_at(depth)));
-        let above_root = above_root.filter(|frames| !frames.is_empty());
-        let above_root = above_root.map(|frames| (0, 0, Some(frames)));
-        for (call, address, gloss) in above_root.into_iter().chain(native) {
-            frames.clear();
-            let offset_bytes = if !is_named {
-                let place = (kind.mode == StackMode::BuildId).then(|| in_build(mappings, address));
-                frames.push(
-                    self.names
-                        .named_frame(&place.flatten().unwrap_or_default(), FrameKind::User),
-                );
-                Line::UNNAMED
-            } else {
-                let naming = self.look_up(kind.space, mappings, call, gloss, &mut frames);
-                let step = u64::from(call != address && gloss.is_none());
-                let bytes = naming.offset_bytes.wrapping_add(step);
-                let bytes = u32::try_from(bytes)
-                    .ok()
-                    .filter(|_| matches!(naming.unnamed, None | Some(Unnamed::Python)));
-                bytes.map_or(Line::UNNAMED, |bytes| bytes.min(Line::UNNAMED))
-            };
-            let (address, offset_bytes) = match kind.mode {
-                StackMode::Folded => (0, 0),
-                _ => (address, offset_bytes),
-            };
-            // A runtime's frames are calls of their own, which every mode shows.
-            let is_interpreted = gloss.is_some();
-            lines.extend(frames.iter().enumerate().map(|(nesting, &frame)| Line {
-                address,
-                frame,
-                offset_bytes: if nesting == 0 || is_interpreted {
-                    offset_bytes
-                } else {
-                    Line::INLINED
-                },
-            }));
-        }
-        lines.drain(..shown.saturating_sub(limit));
+        let (lines, cut) = match kind.mode {
+            StackMode::Raw | StackMode::BuildId => self.unnamed_lines(sample, kind, limit),
+            _ => self.named_lines(sample, kind, limit),
+        };
+        self.defects.flaws.extend(cut);
         let has_pid = kind.space == Space::User && kind.mode != StackMode::Folded;
         self.share(Trace {
             pid: if has_pid { sample.tgid } else { 0 },
@@ -176,6 +138,70 @@ impl Stacks {
         })
     }
 
+    fn named_lines(
+        &mut self,
+        sample: &Sample,
+        kind: Stack,
+        limit: usize,
+    ) -> (Vec<Line>, Option<Flaw>) {
+        let stack = match kind.space {
+            Space::Kernel => self.builder.kernel(sample, limit),
+            Space::User => self.builder.user(sample, limit),
+        };
+        let (mut lines, mut frames, mut calls) = (Vec::new(), Vec::new(), 0);
+        for location in &stack.locations {
+            let code = &location.code;
+            self.intern(code, &mut frames);
+            calls += code.calls();
+            let offset_bytes = u32::try_from(code.offset_bytes).ok();
+            let offset_bytes =
+                offset_bytes.filter(|_| code.is_interpreted || code.unnamed.is_none());
+            let (address, offset_bytes) = match (kind.mode, offset_bytes) {
+                (StackMode::Folded, _) => (0, 0),
+                (_, Some(bytes)) => (location.address, bytes.min(Line::UNNAMED)),
+                (_, None) => (location.address, Line::UNNAMED),
+            };
+            lines.extend(frames.iter().enumerate().map(|(nesting, &frame)| Line {
+                address,
+                frame,
+                offset_bytes: match nesting < code.calls() {
+                    true => offset_bytes,
+                    false => Line::INLINED,
+                },
+            }));
+        }
+        // The outermost location may be a run of a runtime's frames that goes past the limit.
+        lines.drain(..calls.saturating_sub(limit));
+        (lines, stack.cut)
+    }
+
+    fn unnamed_lines(
+        &mut self,
+        sample: &Sample,
+        kind: Stack,
+        limit: usize,
+    ) -> (Vec<Line>, Option<Flaw>) {
+        let (addresses, cut) = match kind.space {
+            Space::Kernel => (
+                &*sample.kernel,
+                sample.kernel_cut.then_some(Flaw::KernelCut),
+            ),
+            Space::User => self.builder.user_addresses(sample),
+        };
+        let line = |&address: &u64| {
+            let has_build = kind.mode == StackMode::BuildId;
+            let place = has_build.then(|| in_build(&sample.space.mappings, address));
+            let text = place.flatten().unwrap_or_default();
+            Line {
+                address,
+                frame: self.names.profile.named_frame(&text, FrameKind::User),
+                offset_bytes: Line::UNNAMED,
+            }
+        };
+        let lines = addresses.iter().take(limit).rev().map(line).collect();
+        (lines, cut.filter(|_| addresses.len() < limit))
+    }
+
     /// The name of the function at `address`, and whether it is a true one and no stand-in.
     pub fn function(
         &mut self,
@@ -183,43 +209,43 @@ impl Stacks {
         sample: Option<&Sample>,
         address: u64,
     ) -> (&str, bool) {
-        let (owner, none) = (sample.filter(|_| space == Space::User), Mappings::default());
-        let mappings = owner.map_or(&none, |sample| &sample.space.mappings);
-        let glosses = owner.map(|sample| self.frames.gloss_address(sample, address));
-        let gloss = glosses.as_ref().and_then(|glosses| glosses.at(0));
+        let code = match space {
+            Space::Kernel => self.builder.kernel_code(address),
+            Space::User => self.builder.user_code(sample, address),
+        };
         let mut frames = Vec::new();
-        let naming = self.look_up(space, mappings, address, gloss, &mut frames);
-        let name = frames.first().map(|&id| self.names.frame(id).name);
-        (
-            self.names.string(name.unwrap_or_default()),
-            naming.unnamed.is_none(),
-        )
+        self.intern(&code, &mut frames);
+        let name = frames.first().map(|&id| self.names().frame(id).name);
+        let name = self.names().string(name.unwrap_or_default());
+        (name, code.unnamed.is_none())
     }
 
     /// Ends a run of a probe, which stood for `weight` samples that the program took in.
     pub fn settle(&mut self, weight: u64) {
+        let Defects {
+            flaws,
+            without_symbol,
+        } = &mut self.defects;
         if weight > 0 {
-            self.tally.add(weight, None, &mut self.flaws);
-            for &frame in &self.without_symbol {
-                self.names.add(&[frame], weight);
+            Flaw::summarize(flaws);
+            self.counts.add(weight, None, flaws);
+            for &frame in without_symbol.iter() {
+                self.names.profile.add(&[frame], weight);
             }
         }
-        self.flaws.clear();
-        self.without_symbol.clear();
+        flaws.clear();
+        without_symbol.clear();
     }
 
     pub fn lose(&mut self, weight: u64) {
-        self.flaws.push(Flaw::Lost(Loss::RingFull));
-        self.settle(weight);
+        self.counts.add(weight, None, &[Flaw::Lost(Loss::RingFull)]);
     }
 
-    /// Those of `record`, less what holds only for its options and its output.
-    pub fn notices(&self, is_folded: bool) -> Vec<Notice> {
-        let mut notices = self.tally.notices(
-            &self.frames.files_without_symbols(&self.names),
-            &self.names.meta.sample_type,
-        );
-        notices.extend(self.frames.take_advice());
+    /// The notices that `record` would give, reworded where they mention its options or its output.
+    pub fn notices(&mut self, is_folded: bool) -> Vec<Notice> {
+        let stripped = self.names.files_without_symbols();
+        let mut notices = (self.counts).notices(&stripped, &self.names().meta.sample_type);
+        notices.extend(self.builder.take_advice());
         for Notice { what, remedy } in &mut notices {
             *remedy = remedy
                 .replace("the rate with -F", "the probe's rate")
@@ -232,25 +258,14 @@ impl Stacks {
         notices
     }
 
-    fn look_up(
-        &mut self,
-        space: Space,
-        mappings: &Mappings,
-        address: u64,
-        gloss: Option<&[runtime::Frame]>,
-        frames: &mut Vec<FrameId>,
-    ) -> Naming {
-        let naming = match space {
-            Space::Kernel => self.frames.kernel(address, &mut self.names, frames),
-            Space::User => self
-                .frames
-                .user(mappings, address, gloss, &mut self.names, frames),
-        };
-        self.flaws.extend(naming.unnamed.map(Flaw::Unnamed));
-        if naming.unnamed == Some(Unnamed::NoSymbol) {
-            self.without_symbol.extend(frames.first());
+    /// Puts the frames of `code` in `frames`, and notes what is wrong with them.
+    fn intern(&mut self, code: &Code, frames: &mut Vec<FrameId>) {
+        frames.clear();
+        self.names.append(code, frames);
+        self.defects.flaws.extend(code.unnamed.map(Flaw::Unnamed));
+        if code.unnamed == Some(Unnamed::NoSymbol) {
+            self.defects.without_symbol.extend(frames.first());
         }
-        naming
     }
 
     fn share(&mut self, trace: Trace) -> Rc<Trace> {

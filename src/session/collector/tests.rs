@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::*;
 use crate::perf::Trigger;
 use crate::process::Cgroup;
-use crate::sampler::{Only, Probe, Target, Wants};
+use crate::sampler::{Only, Probe, Sample, Target, Wants};
 
 /// Some tens of milliseconds of work for a shell.
 const SPIN: &str = "i=0; while [ $i -lt 10000 ]; do i=$((i+1)); done";
@@ -118,14 +118,14 @@ fn short_jobs_and_forks_are_identified() {
 fn an_ignored_process_is_not_sampled_until_it_is_reconsidered_or_calls_exec() {
     let mut shell = Shell::start();
     let sample = shell.spin().pop().unwrap();
-    shell.collector.ignore(&sample);
+    shell.collector.ignored.insert(&sample);
     shell.spin();
     let taken = shell.collector.progress.taken();
     assert!(shell.spin().is_empty());
     assert_eq!(shell.collector.progress.taken(), taken);
-    shell.collector.reconsider();
+    shell.collector.ignored.clear();
     assert_eq!(line(&shell.spin()[0]), "sh -s first");
-    shell.collector.ignore(&sample);
+    shell.collector.ignored.insert(&sample);
     let after = shell.run(&format!("exec sh -c '{SPIN}; echo; read x' second"));
     assert!(after.iter().any(|sample| line(sample).ends_with("second")));
 }
@@ -145,7 +145,7 @@ fn a_move_to_another_cgroup_ends_ignoring_and_renews_the_identity() {
     std::fs::create_dir(&cgroup.0).unwrap();
     let mut shell = Shell::start();
     let before = shell.spin().pop().unwrap();
-    shell.collector.ignore(&before);
+    shell.collector.ignored.insert(&before);
     std::fs::write(cgroup.0.join("cgroup.procs"), shell.child.id().to_string()).unwrap();
     let is_inside = |sample: &Arc<Sample>| {
         sample
@@ -167,7 +167,7 @@ fn a_panic_of_the_collector_leaves_its_samples_and_an_error() {
     output.read_line(&mut String::new()).unwrap();
     assert!(shell.collector.failure.check().is_ok());
 
-    rustix::io::write(&shell.collector.lifeline, &[1]).unwrap();
+    rustix::io::write(&shell.collector.request_pipe, &[1]).unwrap();
     let deliveries = shell.batches.iter().flat_map(|batch| batch.deliveries);
     let weight = |delivery| match delivery {
         Delivery::Samples { weight, .. } => weight,

@@ -105,10 +105,14 @@ fn there_is_no_limit_on_keys() {
 fn lost_samples_are_printed_once_between_clears() {
     let source = "profile:hz:99 { @[comm] = count() } interval:s:1 { print(@); clear(@) }";
     let outcome = drive(source, Folded, |interpreter| {
-        interpreter.run(0, Some(&task(1, "a")), 3).unwrap();
+        interpreter
+            .run(0, Some(&task(1, "a")), &mut Default::default(), 3)
+            .unwrap();
         interpreter.lose(1);
-        interpreter.run(1, None, 1).unwrap();
-        interpreter.run(0, Some(&task(1, "b")), 6).unwrap();
+        interpreter.fire(1).unwrap();
+        interpreter
+            .run(0, Some(&task(1, "b")), &mut Default::default(), 6)
+            .unwrap();
     });
     assert_eq!(outcome.output, "[lost] 1\na 3\nb 6\n");
     assert!(

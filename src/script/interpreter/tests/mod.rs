@@ -37,7 +37,7 @@ fn drive(source: &str, format: OutputFormat, feed: impl FnOnce(&mut Interpreter)
     let mut interpreter = Interpreter::new(&program, setup, &mut output);
     let fire = |interpreter: &mut Interpreter, when| {
         if let Some(index) = program.probes.iter().position(|probe| probe.when == when) {
-            interpreter.run(index, None, 1).unwrap();
+            interpreter.fire(index).unwrap();
         }
     };
     interpreter.announce().unwrap();
@@ -61,7 +61,9 @@ fn begin(body: &str, format: OutputFormat) -> String {
 fn sampled(rest: &str, format: OutputFormat, samples: &[(Sample, u64)]) -> Outcome {
     drive(&format!("profile:hz:99 {rest}"), format, |interpreter| {
         for (sample, weight) in samples {
-            interpreter.run(0, Some(sample), *weight).unwrap();
+            interpreter
+                .run(0, Some(sample), &mut Default::default(), *weight)
+                .unwrap();
         }
     })
 }

@@ -173,7 +173,9 @@ fn names_outlive_their_file() {
         let Backing::File(binary) = sample.space.mappings.as_slice()[0].backing.clone() else {
             panic!("the mapping is of a file");
         };
-        interpreter.run(0, Some(&sample), 1).unwrap();
+        interpreter
+            .run(0, Some(&sample), &mut Default::default(), 1)
+            .unwrap();
         drop(sample);
         assert_eq!(Arc::strong_count(&binary), 1);
     });
@@ -184,7 +186,9 @@ fn names_outlive_their_file() {
 fn demangling_can_be_turned_off() {
     let source = "config = { cpp_demangle = 0 } profile:hz:99 { print(func) }";
     let outcome = drive(source, Text, |interpreter| {
-        interpreter.run(0, Some(&in_leaf(1, 0)), 1).unwrap()
+        interpreter
+            .run(0, Some(&in_leaf(1, 0)), &mut Default::default(), 1)
+            .unwrap()
     });
     assert!(
         outcome.output.starts_with('_') && outcome.output.contains("4leaf"),
@@ -225,7 +229,9 @@ fn folded_lines_say_what_the_program_counted() {
             program,
             crate::script::OutputFormat::Folded,
             |interpreter| {
-                interpreter.run(0, Some(&task(7, "app")), 2).unwrap();
+                interpreter
+                    .run(0, Some(&task(7, "app")), &mut Default::default(), 2)
+                    .unwrap();
             },
         );
         let header = match fields {

@@ -4,14 +4,24 @@ use std::collections::BTreeMap;
 
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::frames::Unnamed;
-use super::{Notice, Stats};
+use super::config::{Notice, Stats};
 use crate::plural::counted;
 use crate::profile::SampleType;
 use crate::sampler::{Loss, Route};
 use crate::unwind::Cut;
 
-/// In the order of the summary: the worst first.
+/// Why a frame has no function's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unnamed {
+    NoSymbol,
+    NoKernelSymbol,
+    Generated,
+    Python,
+    Unopened,
+    Unmapped,
+}
+
+/// What can be wrong with a sample. The summary lists them in this order, the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flaw {
     Lost(Loss),
@@ -23,7 +33,21 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// Where ebprof lacks a right that would help.
+    /// Leaves one flaw of each kind, and blames a cut in code that could not be read on that.
+    pub fn summarize(flaws: &mut Vec<Self>) {
+        let is_unknown =
+            |flaw: &Flaw| matches!(flaw, Flaw::Unnamed(Unnamed::Unopened | Unnamed::Unmapped));
+        if flaws.iter().any(is_unknown) {
+            let no_rule = flaws
+                .iter_mut()
+                .filter(|flaw| **flaw == Flaw::Cut(Cut::NoRule));
+            no_rule.for_each(|flaw| *flaw = Flaw::CutAtUnknownCode);
+        }
+        flaws.sort_unstable();
+        flaws.dedup();
+    }
+
+    /// The remedy if ebprof lacks a capability that would help.
     fn remedy_by_rights(self, rights: CapabilitySet, is_off_cpu: bool) -> Option<&'static str> {
         let ptrace = "give ebprof CAP_SYS_PTRACE, or run it as root";
         let (needed, remedy) = match self {
@@ -41,7 +65,7 @@ impl Flaw {
         (!rights.intersects(needed)).then_some(remedy)
     }
 
-    /// Where it differs from that for CPU time.
+    /// The remedy in an off-CPU recording, if it differs from the usual one.
     fn remedy_off_cpu(self) -> Option<&'static str> {
         match self {
             Self::Lost(Loss::RingFull) | Self::Cut(Cut::Overload) => {
@@ -54,7 +78,7 @@ impl Flaw {
         }
     }
 
-    /// Where it differs from that for a recording with BPF.
+    /// The remedy in a recording without BPF, if it differs from the usual one.
     fn remedy_without_bpf(self) -> Option<&'static str> {
         (self == Self::Cut(Cut::StackMissing))
             .then_some("record with BPF, which copies a stack only until its code has been seen")
@@ -140,12 +164,12 @@ impl Flaw {
 }
 
 #[derive(Debug)]
-pub struct Tally {
+pub struct FlawCounts {
     pub stats: Stats,
     flaws: BTreeMap<Flaw, u64>,
 }
 
-impl Default for Tally {
+impl Default for FlawCounts {
     fn default() -> Self {
         Self {
             stats: Stats {
@@ -157,19 +181,12 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
-    /// `flaws` may repeat; a sample counts once for each kind.
-    pub fn add(&mut self, weight: u64, route: Option<Route>, flaws: &mut Vec<Flaw>) {
-        let is_unknown =
-            |flaw: &Flaw| matches!(flaw, Flaw::Unnamed(Unnamed::Unopened | Unnamed::Unmapped));
-        if flaws.iter().any(is_unknown) {
-            let no_rule = flaws
-                .iter_mut()
-                .filter(|flaw| **flaw == Flaw::Cut(Cut::NoRule));
-            no_rule.for_each(|flaw| *flaw = Flaw::CutAtUnknownCode);
+impl FlawCounts {
+    /// `flaws` must have been through [`Flaw::summarize`].
+    pub fn add(&mut self, weight: u64, route: Option<Route>, flaws: &[Flaw]) {
+        if weight == 0 {
+            return;
         }
-        flaws.sort_unstable();
-        flaws.dedup();
         let weight_if = |test: fn(&Flaw) -> bool| weight * u64::from(flaws.iter().any(test));
         self.stats.samples += weight;
         self.stats.collapsed_in_kernel += weight * u64::from(route == Some(Route::Counted));
@@ -181,13 +198,9 @@ impl Tally {
                 Flaw::Cut(_) | Flaw::CutAtUnknownCode | Flaw::KernelCut
             )
         });
-        for &flaw in flaws.iter() {
+        for &flaw in flaws {
             *self.flaws.entry(flaw).or_default() += weight;
         }
-    }
-
-    pub fn drop_samples(&mut self, weight: u64) {
-        self.stats.dropped += weight;
     }
 
     /// `stripped` names the files that lack symbols most.
@@ -236,11 +249,12 @@ mod tests {
 
     #[test]
     fn a_file_that_could_not_be_opened_is_not_to_be_rebuilt() {
-        let mut tally = Tally::default();
+        let mut counts = FlawCounts::default();
         let mut flaws = vec![Flaw::Cut(Cut::NoRule), Flaw::Unnamed(Unnamed::Unopened)];
-        tally.add(1, None, &mut flaws);
-        let notices = tally.notices(&[], &SampleType::CPU);
-        assert_eq!((tally.stats.truncated, notices.len()), (1, 2));
+        Flaw::summarize(&mut flaws);
+        counts.add(1, None, &flaws);
+        let notices = counts.notices(&[], &SampleType::CPU);
+        assert_eq!((counts.stats.truncated, notices.len()), (1, 2));
         assert!(
             notices
                 .iter()
@@ -251,10 +265,10 @@ mod tests {
     #[test]
     fn only_a_recording_without_bpf_is_told_to_use_it() {
         for sampler in ["bpf", "perf"] {
-            let mut tally = Tally::default();
-            tally.stats.sampler = sampler;
-            tally.add(1, None, &mut vec![Flaw::Cut(Cut::StackMissing)]);
-            let remedy = tally.notices(&[], &SampleType::CPU).remove(0).remedy;
+            let mut counts = FlawCounts::default();
+            counts.stats.sampler = sampler;
+            counts.add(1, None, &[Flaw::Cut(Cut::StackMissing)]);
+            let remedy = counts.notices(&[], &SampleType::CPU).remove(0).remedy;
             assert_eq!(remedy.contains("BPF"), sampler == "perf", "{remedy}");
         }
     }

@@ -1,0 +1,106 @@
+//! The consumer that makes one profile. Each sample ends up in one stack, or is counted as dropped.
+
+use std::convert::Infallible;
+
+use super::config::{Notice, Recording};
+use super::flaws::{Flaw, FlawCounts};
+use super::pipeline::{Consumer, Count, Lost};
+use super::profile_builder::ProfileBuilder;
+use super::stack_builder::StackBuilder;
+use super::view::{ShownStack, View};
+use crate::profile::{Meta, SampleType, StackIndex};
+
+#[derive(Debug)]
+pub struct ProfileConsumer {
+    view: View,
+    sample_type: SampleType,
+    stacks: StackBuilder,
+    builder: ProfileBuilder,
+    counts: FlawCounts,
+}
+
+#[derive(Debug)]
+pub struct RecordedStack {
+    /// Its locations are freed once the profile has them.
+    shown: ShownStack,
+    /// `None` until the stack has weight, which that of a wait may never get.
+    index: Option<StackIndex>,
+}
+
+impl ProfileConsumer {
+    pub fn new(view: View, sample_type: SampleType) -> Self {
+        Self {
+            stacks: view.stack_builder(),
+            view,
+            sample_type,
+            builder: ProfileBuilder::default(),
+            counts: FlawCounts::default(),
+        }
+    }
+
+    /// Says that the fallback took the samples, which changes some remedies.
+    pub fn note_fallback(&mut self) {
+        self.counts.stats.sampler = "perf";
+    }
+
+    pub fn finish(mut self, meta: Meta) -> Recording {
+        let stripped = self.builder.files_without_symbols();
+        let mut notices = self.counts.notices(&stripped, &meta.sample_type);
+        let debuginfod = self.view.sources.debuginfod;
+        notices.extend(debuginfod.and_then(|d| d.trouble()).map(|what| Notice {
+            what,
+            remedy: "check the server, or raise --debuginfod-timeout or DEBUGINFOD_MAXSIZE".into(),
+        }));
+        notices.extend(self.stacks.take_advice());
+        Recording {
+            profile: self.builder.finish(meta),
+            notices,
+            stats: self.counts.stats,
+            failure: None,
+        }
+    }
+}
+
+impl Consumer for ProfileConsumer {
+    type Tag = ();
+    /// `None` if the view drops the stack.
+    type Definition = Option<RecordedStack>;
+    type Error = Infallible;
+
+    fn stack_builder(&mut self) -> &mut StackBuilder {
+        &mut self.stacks
+    }
+
+    fn admit(&mut self, count: Count, admitted: &mut Vec<(Count, ())>) {
+        admitted.push((count, ()));
+    }
+
+    fn define(&mut self, count: &Count) -> Self::Definition {
+        let shown = (self.view).show(&count.sample, &self.sample_type, &mut self.stacks)?;
+        Some(RecordedStack { shown, index: None })
+    }
+
+    fn count(
+        &mut self,
+        stack: &mut Self::Definition,
+        count: &Count,
+        (): (),
+    ) -> Result<(), Infallible> {
+        match stack {
+            None => self.counts.stats.dropped += count.weight,
+            Some(_) if count.weight == 0 => {}
+            Some(RecordedStack { shown, index }) => {
+                let intern = || self.builder.intern(&std::mem::take(&mut shown.locations));
+                let index = *index.get_or_insert_with(intern);
+                self.builder.profile.add_to(index, count.weight);
+                (self.counts).add(count.weight, Some(count.route), &shown.flaws);
+            }
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, lost: Lost) {
+        self.builder.add_lost(lost.weight);
+        self.counts.add(lost.weight, None, &[Flaw::Lost(lost.loss)]);
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-/// The two clocks are slewed alike. They part when the wall clock is set, or the machine sleeps.
+/// Both clocks are slewed alike, so they differ only if the time is set or the machine sleeps.
 const MIN_STEP: Duration = Duration::from_millis(500);
 
 /// When the open window began.

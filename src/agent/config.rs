@@ -1,4 +1,4 @@
-//! What the agent does, checked whole.
+//! The agent's configuration, after all of it has been validated.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,9 +11,9 @@ use crate::pyroscope::Labels;
 pub struct Config {
     pub interval: Duration,
     pub frequency_hz: u32,
-    /// To record time blocked as well: the shortest wait that counts.
+    /// If this is set, time blocked is recorded too, in waits of at least this length.
     pub off_cpu: Option<Duration>,
-    /// At least one.
+    /// There is always at least one.
     pub targets: Vec<Target>,
     /// The labels that do not depend on the target.
     pub labels: Labels,

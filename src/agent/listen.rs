@@ -24,7 +24,7 @@ const MAX_CONNECTION_TIME: Duration = Duration::from_secs(5);
 /// Without a free descriptor, the socket stays readable and `accept` keeps failing.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-/// Stops when dropped.
+/// The server stops when this is dropped.
 pub struct Listener {
     /// Closing the pipe wakes the thread.
     running: Option<(PipeWriter, JoinHandle<()>)>,
@@ -63,7 +63,7 @@ impl Drop for Listener {
 }
 
 fn serve(socket: &TcpListener, stopped: &PipeReader, metrics: &Metrics) {
-    // Oldest first.
+    // The oldest connection comes first.
     let mut connections = VecDeque::<Connection>::new();
     loop {
         let mut fds = vec![

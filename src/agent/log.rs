@@ -1,4 +1,4 @@
-//! The agent's log: one line an event, on stderr.
+//! The agent's log: one line on stderr for each event.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ pub fn event(level: Level, message: impl Display) {
     let _ = io::stderr().write_all(line(SystemTime::now(), level, message).as_bytes());
 }
 
-/// An error with its causes and its remedy, for one line.
+/// Formats an error with its causes and its remedy on one line.
 pub fn explained(error: &anyhow::Error) -> String {
     match error::remedy(error) {
         Some(remedy) => format!("{error:#}; help: {remedy}"),
@@ -56,7 +56,7 @@ impl Throttle {
         true
     }
 
-    /// If it is time for a line, how many were skipped since the last.
+    /// If a line is due, returns how many events were skipped since the last one.
     fn admit(&mut self, now: Instant) -> Option<u64> {
         if self.logged_at.is_some_and(|at| now < at + Self::PERIOD) {
             self.skipped += 1;

@@ -37,6 +37,6 @@ pub fn shed_privileges() -> Result<()> {
     sets.permitted -= WIDE;
     sets.inheritable -= WIDE;
     thread::set_capabilities(None, sets).context("cannot give up CAP_SYS_ADMIN")?;
-    // An exec by root would bring it back.
+    // An exec by root would bring the capability back.
     Ok(thread::set_no_new_privs(true)?)
 }

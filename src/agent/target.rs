@@ -11,14 +11,14 @@ use crate::pyroscope::Labels;
 
 /// With fewer, a name such as `db` would also select the containers whose IDs start with it.
 const MIN_ID_DIGITS: usize = 6;
-/// As `docker ps` shows an ID. So many digits are not taken for a name that is yet to be found.
+/// The length of an ID in `docker ps`. A selector with this many hex digits is never a name.
 pub const SHORT_ID_DIGITS: usize = 12;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Target {
     /// Without a service, each process goes under its container's name or its program's.
     pub labels: Labels,
-    /// All must hold.
+    /// A process must meet all of these.
     pub conditions: Vec<Condition>,
 }
 
@@ -33,7 +33,7 @@ pub struct Condition {
 pub enum Selector {
     Pid(u32),
     CommandLine(Regex),
-    /// With the cgroups below it.
+    /// This also selects the cgroups below it.
     Cgroup(PathBuf),
     Container {
         name: Regex,
@@ -189,7 +189,7 @@ fn anywhere(pattern: &str) -> Result<Regex> {
 
 /// A pattern must match the whole name, unless it says with `^` or `$` which end it means.
 fn whole(pattern: &str) -> Result<Regex> {
-    // Alone first, since `a)(b` would pass inside the group.
+    // The pattern is first checked alone, because `a)(b` would be valid inside the group.
     let regex = anywhere(pattern)?;
     if pattern.starts_with('^') || pattern.ends_with('$') {
         return Ok(regex);

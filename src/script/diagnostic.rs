@@ -141,7 +141,7 @@ fn shorten(text: &str) -> String {
     start + characters.next().map_or("", |_| "...")
 }
 
-/// One character for one, so that the underline stays in place.
+/// Each character is replaced by exactly one, so that the underline stays in place.
 fn harmless(character: char) -> char {
     match character {
         '\t' => ' ',

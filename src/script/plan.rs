@@ -89,7 +89,7 @@ fn wants(probe: &Probe, watched: &HashSet<MapId>) -> Wants {
             Node::Expr(Expr::Stack(stack)) => {
                 want_frames(&mut wants, stack.space, stack.limit.unwrap_or(usize::MAX));
             }
-            // A sample has its process's mappings only with a frame.
+            // A sample gets its process's mappings only if it has at least one user frame.
             Node::Expr(Expr::Symbol(Space::User, _)) => want_frames(&mut wants, Space::User, 1),
             Node::Expr(Expr::Builtin(builtin)) => match builtin {
                 Builtin::Tid => wants.tid = true,
@@ -164,7 +164,7 @@ impl Condition {
     }
 }
 
-/// From 1 to `most` filters. No sample passes two.
+/// Returns from 1 to `most` filters. No sample passes more than one of them.
 fn filters(probe: &Probe, cpid: u32, most: usize) -> Vec<Only> {
     let guard = match probe.body.as_slice() {
         [Statement::If(test, _, otherwise)] if otherwise.is_empty() => Some(test),
@@ -195,7 +195,7 @@ fn are_exclusive(all: &[Condition]) -> bool {
     (all.iter().enumerate()).all(|(at, one)| all[..at].iter().all(|other| other.excludes(*one)))
 }
 
-/// What `joint` joins in `test`, or else `test` itself.
+/// Splits `test` into the operands of the operator `joint`. Any other test is returned whole.
 fn terms(test: &Expr, joint: BinaryOp) -> Vec<&Expr> {
     let (mut pending, mut terms) = (vec![test], Vec::new());
     while let Some(expr) = pending.pop() {

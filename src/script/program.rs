@@ -10,9 +10,9 @@ use crate::perf::Trigger;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
     pub settings: Settings,
-    /// In the order of their names.
+    /// The maps, sorted by name.
     pub maps: Vec<Map>,
-    /// In source order. `a, b { … }` gives two.
+    /// The probes in source order. `a, b { … }` gives two.
     pub probes: Vec<Probe>,
 }
 
@@ -56,7 +56,7 @@ pub type MapId = usize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Map {
-    /// With its `@`.
+    /// The name includes its `@`.
     pub name: String,
     /// Empty for a map without keys.
     pub key: Vec<Type>,
@@ -128,7 +128,7 @@ pub enum StackMode {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct MapElement {
     pub map: MapId,
     pub key: Vec<Expr>,
 }
@@ -139,13 +139,13 @@ pub enum Statement {
     Evaluate(Expr),
     SetVariable(usize, Expr),
     /// `@m[k] = value` on a plain map.
-    Store(Entry, Expr),
+    Store(MapElement, Expr),
     /// `+=`, `-=`, `++` and `--` as statements on a plain map. Other operators become a `Store`.
-    Add(Entry, Expr),
+    Add(MapElement, Expr),
     /// `@m[k] = f(value)`, where the map's kind says which function. `count()` has no value.
-    Aggregate(Entry, Option<Expr>),
+    Aggregate(MapElement, Option<Expr>),
     If(Expr, Vec<Statement>, Vec<Statement>),
-    Delete(Entry),
+    Delete(MapElement),
     Clear(MapId),
     Zero(MapId),
     /// A `top` or `div` of 0 does nothing.
@@ -157,9 +157,9 @@ pub enum Statement {
     PrintValue(Expr),
     Printf(Format),
     System(Format),
-    /// With a strftime(3) format.
+    /// Prints the time in a strftime(3) format.
     Time(String),
-    /// Also ends the block.
+    /// Ends the program, and also the running block.
     Exit(Option<Expr>),
     /// Ends the block.
     Return,
@@ -203,8 +203,8 @@ pub enum Expr {
     Timestamp(String, Box<Expr>),
     Variable(usize),
     /// A missing entry is zero or empty. Histograms and `stats` cannot be read.
-    Read(Entry),
-    HasKey(Entry),
+    Read(MapElement),
+    HasKey(MapElement),
     MapLen(MapId),
     StackLen(Box<Expr>),
     /// `strncmp(a, b, n)`: 0 if they are equal so far, else 1.

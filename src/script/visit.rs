@@ -1,6 +1,6 @@
 //! Goes through every statement and expression of a probe.
 
-use super::program::{Entry, Expr, Format, Piece, Probe, Statement};
+use super::program::{Expr, Format, MapElement, Piece, Probe, Statement};
 
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
@@ -9,13 +9,13 @@ pub enum Node<'a> {
 }
 
 impl Probe {
-    /// In source order, each node before its parts.
+    /// Returns the nodes in source order, each before its parts.
     pub fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
         let body = self.body.iter().map(Node::Statement);
         descend(self.predicate.iter().map(Node::Expr).chain(body).collect())
     }
 
-    /// The registers that it reads, in the order of a sample's.
+    /// The registers that the probe reads, in the order in which a sample holds them.
     pub fn registers(&self) -> Vec<u8> {
         let mut registers = Vec::new();
         for node in self.nodes() {
@@ -60,11 +60,11 @@ fn arguments(statement: &Statement) -> Vec<&Expr> {
     use Statement::*;
     match statement {
         Evaluate(expr) | SetVariable(_, expr) | PrintValue(expr) | If(expr, ..) => vec![expr],
-        Store(Entry { key, .. }, value) | Add(Entry { key, .. }, value) => {
+        Store(MapElement { key, .. }, value) | Add(MapElement { key, .. }, value) => {
             key.iter().chain([value]).collect()
         }
-        Aggregate(Entry { key, .. }, value) => key.iter().chain(value).collect(),
-        Delete(Entry { key, .. }) => key.iter().collect(),
+        Aggregate(MapElement { key, .. }, value) => key.iter().chain(value).collect(),
+        Delete(MapElement { key, .. }) => key.iter().collect(),
         Printf(Format(pieces)) | System(Format(pieces)) => (pieces.iter())
             .filter_map(|piece| match piece {
                 Piece::Text(_) => None,
@@ -82,7 +82,7 @@ fn operands(expr: &Expr) -> Vec<&Expr> {
         Int { .. } | String(_) | Builtin(_) | Stack(_) | Register(_) | Variable(_) | MapLen(_) => {
             Vec::new()
         }
-        Read(Entry { key, .. }) | HasKey(Entry { key, .. }) => key.iter().collect(),
+        Read(MapElement { key, .. }) | HasKey(MapElement { key, .. }) => key.iter().collect(),
         Symbol(_, value)
         | Timestamp(_, value)
         | StackLen(value)

@@ -10,7 +10,7 @@ use crate::sampler::{LeftOut, Target};
 pub struct Config {
     pub target: Target,
     pub frequency_hz: u32,
-    /// To record time blocked rather than CPU time: the shortest wait that counts.
+    /// If set, time blocked is recorded instead of CPU time, in waits of at least this length.
     pub off_cpu: Option<Duration>,
     pub view: View,
 }
@@ -22,15 +22,15 @@ pub struct Stats {
     pub samples: u64,
     pub lost: u64,
     pub truncated: u64,
-    /// Only raised a counter in the kernel.
+    /// The samples that only raised a counter in the kernel.
     pub collapsed_in_kernel: u64,
-    /// Were unwound in user space, from a copy of the stack.
+    /// The samples that were unwound in user space, from a copy of the stack.
     pub copied: u64,
-    /// Left out by `drop_empty`, and not part of `samples`.
+    /// The samples that `drop_empty` left out. They are not part of `samples`.
     pub dropped: u64,
     /// CPU time for which no sample was taken, where that is known. Not part of `samples`.
     pub unseen: u64,
-    /// Not part of `samples`.
+    /// The waits that were too short or could not be timed. They are not part of `samples`.
     pub left_out: LeftOut,
     /// `None` for the fallback.
     pub bytes_from_kernel: Option<u64>,

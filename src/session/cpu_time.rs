@@ -1,4 +1,4 @@
-//! Holds a recording's total against the CPU time that the kernel has charged to its targets.
+//! Compares a recording's total with the CPU time that the kernel has charged to its targets.
 //!
 //! The two can differ in ways that no profiler can prevent. The kernel runs no sampling program
 //! while a thread is inside `bpf()` or another tracing program. And the sampling clock runs on while
@@ -163,7 +163,7 @@ impl CpuTime {
     }
 }
 
-/// Whether it has yet to be reaped.
+/// Whether the process is running or is a zombie.
 fn exists(pid: u32) -> bool {
     process::stat(pid).is_some()
 }

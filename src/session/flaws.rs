@@ -33,7 +33,7 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// Leaves one flaw of each kind, and blames a cut in code that could not be read on that.
+    /// Leaves one flaw of each kind. If some code could not be read, that explains a missing rule.
     pub fn summarize(flaws: &mut Vec<Self>) {
         let is_unknown =
             |flaw: &Flaw| matches!(flaw, Flaw::Unnamed(Unnamed::Unopened | Unnamed::Unmapped));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// One part in this many of the sampled time may be spent right after samples.
 const SAMPLED_PER_PROMPT: u32 = 200;
-/// What can be saved up, for the burst of new stacks that a new process brings.
+/// The most credit that can be saved up. It allows for a new process's burst of new stacks.
 const MAX_CREDIT: Duration = Duration::from_millis(5);
 /// Added to each drain's time, for the context switches and the naming that come with it.
 const WAKE_COST: Duration = Duration::from_micros(50);

@@ -19,8 +19,8 @@ use rustix::fs::{self, Access, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::lane::Sink;
-use super::queue::Parcel;
+use super::exporter::Sink;
+use super::queue::Payload;
 use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::error::Help;
@@ -56,7 +56,7 @@ pub fn encode(
     labels: &Labels,
     profile: &Profile,
     start: SystemTime,
-) -> anyhow::Result<Parcel<Document>> {
+) -> anyhow::Result<Payload<Document>> {
     let mut labelled = profile.clone();
     labelled.meta.labels = labels.iter().map(|(k, v)| (k.into(), v.into())).collect();
     let mut bytes = Vec::new();
@@ -79,20 +79,20 @@ pub fn encode(
     let len_bytes = bytes.capacity() + stem.capacity();
     let amount = Amount::of(&profile.meta.sample_type, profile.total());
     let document = Document { stem, bytes };
-    Ok(Parcel::new(document, len_bytes, amount, start))
+    Ok(Payload::new(document, len_bytes, amount, start))
 }
 
 pub struct Directory {
     path: PathBuf,
     fd: OwnedFd,
     max_bytes: u64,
-    /// Read at the first write, which is off the main thread.
+    /// The directory is first read at the first write, so that the main thread does not wait.
     listing: Option<Listing>,
 }
 
 struct Listing {
     read_at: Instant,
-    /// Of all our files, listed or not.
+    /// The size of all our files, whether or not their names are in memory.
     used_bytes: u64,
     oldest: BTreeSet<String>,
 }

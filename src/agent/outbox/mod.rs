@@ -4,7 +4,7 @@
 //! waits for it. Every sample put in is delivered, still queued, or counted as lost.
 
 mod directory;
-mod lane;
+mod exporter;
 mod queue;
 mod server;
 mod tenants;
@@ -21,7 +21,7 @@ use super::metrics::Metrics;
 use crate::profile::Profile;
 use crate::pyroscope::{Client, Labels};
 use directory::Directory;
-use lane::Lane;
+use exporter::Exporter;
 use server::Stamps;
 use tenants::{Tenant, Tenants};
 
@@ -42,7 +42,7 @@ pub struct Opened {
 
 pub struct Outbox {
     tenants: Tenants,
-    directory: Lane<Directory>,
+    directory: Exporter<Directory>,
     stamps: Stamps,
     metrics: Arc<Metrics>,
 }
@@ -51,7 +51,7 @@ impl Outbox {
     pub fn start(destination: Destination, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
         let mut outbox = Self {
             tenants: Tenants::default(),
-            directory: Lane::start(metrics.clone())?,
+            directory: Exporter::start(metrics.clone())?,
             stamps: Stamps::default(),
             metrics,
         };
@@ -75,8 +75,8 @@ impl Outbox {
     fn enqueue(&mut self, labels: &Labels, profile: &Profile) -> anyhow::Result<()> {
         let start = profile.meta.start.unwrap_or_else(SystemTime::now);
         if let Some(server) = self.tenants.current() {
-            for parcel in self.stamps.encode(labels, profile, start)? {
-                server.put(parcel);
+            for payload in self.stamps.encode(labels, profile, start)? {
+                server.put(payload);
             }
         }
         if self.directory.is_open() {
@@ -110,8 +110,8 @@ impl Outbox {
 
     /// Waits at most `limit` for the queues to empty. Says whether all that they held arrived.
     pub fn finish(self, limit: Duration) -> bool {
-        let (since, servers) = (Instant::now(), self.tenants.into_lanes());
-        servers.iter().for_each(Lane::hurry);
+        let (since, servers) = (Instant::now(), self.tenants.into_exporters());
+        servers.iter().for_each(Exporter::hurry);
         self.directory.hurry();
         let mut is_delivered = self.directory.finish(since, limit);
         for server in servers {

@@ -1,6 +1,6 @@
 //! What waits for one destination, and in which order it is tried.
 //!
-//! The parcel that failed least often goes first, so one that always fails holds up no other.
+//! The payload that failed least often goes first, so one that always fails holds up no other.
 //! When room runs out, the oldest goes.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,11 +10,11 @@ use crate::agent::losses::Amount;
 
 /// Pyroscope refuses older profiles.
 const MAX_AGE: Duration = Duration::from_hours(1);
-/// A parcel's share of the two trees and of the allocator's books, generously.
+/// An upper estimate of what a payload costs in the two trees and in the allocator.
 const OVERHEAD_BYTES: u64 = 384;
 
 /// One request or one file.
-pub struct Parcel<T> {
+pub struct Payload<T> {
     pub content: T,
     pub amount: Amount,
     time: SystemTime,
@@ -22,13 +22,13 @@ pub struct Parcel<T> {
     /// Its place in the order of arrival.
     number: u64,
     pub failures: u32,
-    /// How often the server broke on it, although it had stored others since the attempt before.
+    /// How often it got a server error although other payloads were stored since its last attempt.
     pub strikes: u32,
-    /// How many parcels had been stored at its last attempt.
+    /// How many payloads had been stored at its last attempt.
     pub stored_before: u64,
 }
 
-impl<T> Parcel<T> {
+impl<T> Payload<T> {
     pub fn new(content: T, len_bytes: usize, amount: Amount, time: SystemTime) -> Self {
         Self {
             content,
@@ -43,15 +43,15 @@ impl<T> Parcel<T> {
     }
 }
 
-/// The totals include the parcel that is lent out.
+/// The totals include the payload that is lent out.
 pub struct Queue<T> {
-    by_age: BTreeMap<u64, Parcel<T>>,
-    /// Failures and number.
+    by_age: BTreeMap<u64, Payload<T>>,
+    /// Each payload's count of failures and its number, in the order in which they are tried.
     by_turn: BTreeSet<(u32, u64)>,
     arrivals: u64,
     pub max_bytes: u64,
     pub bytes: u64,
-    pub parcels: u64,
+    pub payloads: u64,
     pub amount: Amount,
 }
 
@@ -63,22 +63,22 @@ impl<T> Queue<T> {
             arrivals: 0,
             max_bytes: 0,
             bytes: 0,
-            parcels: 0,
+            payloads: 0,
             amount: Amount::default(),
         }
     }
 
     /// Returns what was dropped for lack of room.
-    pub fn push(&mut self, mut parcel: Parcel<T>) -> Amount {
-        if parcel.bytes > self.max_bytes {
-            return parcel.amount;
+    pub fn push(&mut self, mut payload: Payload<T>) -> Amount {
+        if payload.bytes > self.max_bytes {
+            return payload.amount;
         }
         self.arrivals += 1;
-        parcel.number = self.arrivals;
-        self.bytes += parcel.bytes;
-        self.parcels += 1;
-        self.amount += parcel.amount;
-        self.give_back(parcel);
+        payload.number = self.arrivals;
+        self.bytes += payload.bytes;
+        self.payloads += 1;
+        self.amount += payload.amount;
+        self.give_back(payload);
         self.trim()
     }
 
@@ -92,7 +92,7 @@ impl<T> Queue<T> {
         self.drop_oldest_while(|_, oldest| oldest.time + MAX_AGE <= now)
     }
 
-    fn drop_oldest_while(&mut self, must_go: impl Fn(&Self, &Parcel<T>) -> bool) -> Amount {
+    fn drop_oldest_while(&mut self, must_go: impl Fn(&Self, &Payload<T>) -> bool) -> Amount {
         let mut dropped = Amount::default();
         while let Some((&number, oldest)) = self.by_age.first_key_value()
             && must_go(self, oldest)
@@ -104,31 +104,31 @@ impl<T> Queue<T> {
         dropped
     }
 
-    /// Whether the parcel whose turn it is has failed before; `None` if none waits.
+    /// Whether the payload whose turn it is has failed before; `None` if none waits.
     pub fn next_is_retry(&self) -> Option<bool> {
         self.by_turn.first().map(|&(failures, _)| failures > 0)
     }
 
-    /// The parcel whose turn it is. It must come back to [`Self::give_back`] or [`Self::settle`].
-    pub fn lend(&mut self) -> Option<Parcel<T>> {
+    /// The payload whose turn it is. It must come back to [`Self::give_back`] or [`Self::settle`].
+    pub fn lend(&mut self) -> Option<Payload<T>> {
         self.remove(self.by_turn.first()?.1)
     }
 
-    pub fn give_back(&mut self, parcel: Parcel<T>) {
-        self.by_turn.insert((parcel.failures, parcel.number));
-        self.by_age.insert(parcel.number, parcel);
+    pub fn give_back(&mut self, payload: Payload<T>) {
+        self.by_turn.insert((payload.failures, payload.number));
+        self.by_age.insert(payload.number, payload);
     }
 
-    /// Frees the room of a parcel that is done with.
-    pub fn settle(&mut self, parcel: Parcel<T>) {
-        self.bytes -= parcel.bytes;
-        self.parcels -= 1;
-        self.amount -= parcel.amount;
+    /// Frees the room of a payload that is done with.
+    pub fn settle(&mut self, payload: Payload<T>) {
+        self.bytes -= payload.bytes;
+        self.payloads -= 1;
+        self.amount -= payload.amount;
     }
 
-    fn remove(&mut self, number: u64) -> Option<Parcel<T>> {
-        let parcel = self.by_age.remove(&number)?;
-        self.by_turn.remove(&(parcel.failures, number));
-        Some(parcel)
+    fn remove(&mut self, number: u64) -> Option<Payload<T>> {
+        let payload = self.by_age.remove(&number)?;
+        self.by_turn.remove(&(payload.failures, number));
+        Some(payload)
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use super::lane::Sink;
-use super::queue::Parcel;
+use super::exporter::Sink;
+use super::queue::Payload;
 use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::profile::Profile;
@@ -37,9 +37,9 @@ impl Sink for Client {
 pub struct Stamps {
     window: Option<SystemTime>,
     series: HashMap<Labels, Series>,
-    /// Free in every series that is not remembered.
+    /// No forgotten series has used this timestamp or a later one.
     floor: Option<SystemTime>,
-    /// Free in every series.
+    /// No series at all has used this timestamp or a later one.
     ceiling: Option<SystemTime>,
 }
 
@@ -49,7 +49,7 @@ impl Stamps {
         labels: &Labels,
         profile: &Profile,
         start: SystemTime,
-    ) -> anyhow::Result<Vec<Parcel<Part>>> {
+    ) -> anyhow::Result<Vec<Payload<Part>>> {
         if self.window.replace(start) != Some(start) || self.series.len() == MAX_SERIES {
             self.series.clear();
             self.ceiling.take_if(|ceiling| *ceiling > start + MAX_LEAD);
@@ -60,12 +60,12 @@ impl Stamps {
         let (parts, _) = series.encode(profile, start.max(self.floor.unwrap_or(start)))?;
         let next = parts.last().map(|p| p.time + Duration::from_millis(1));
         self.ceiling = self.ceiling.max(next);
-        let parcel = |part: Part| {
+        let payload = |part: Part| {
             let (len_bytes, time) = (part.len_bytes(), part.time);
             let amount = Amount::of(&profile.meta.sample_type, part.weight);
-            Parcel::new(part, len_bytes, amount, time)
+            Payload::new(part, len_bytes, amount, time)
         };
-        Ok(parts.into_iter().map(parcel).collect())
+        Ok(parts.into_iter().map(payload).collect())
     }
 }
 
@@ -78,8 +78,8 @@ mod tests {
 
     fn stamp(stamps: &mut Stamps, service: usize, start_ms: u64) -> u64 {
         let start = SystemTime::UNIX_EPOCH + Duration::from_millis(start_ms);
-        let parcels = stamps.encode(&labels(&service.to_string()), &window(1), start);
-        let time = parcels.unwrap()[0].content.time;
+        let payloads = stamps.encode(&labels(&service.to_string()), &window(1), start);
+        let time = payloads.unwrap()[0].content.time;
         let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap();
         since_epoch.as_millis() as u64
     }

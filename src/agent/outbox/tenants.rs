@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::lane::Lane;
+use super::exporter::Exporter;
 use crate::agent::log::{self, Level};
 use crate::agent::metrics::Metrics;
 use crate::pyroscope::{Client, Recipient};
@@ -15,15 +15,15 @@ pub const MAX_FORMER: usize = 3;
 
 pub struct Tenant {
     recipient: Recipient,
-    lane: Lane<Client>,
+    exporter: Exporter<Client>,
 }
 
 impl Tenant {
-    /// Its queue has no client yet.
+    /// Starts a tenant whose exporter has no client yet.
     pub fn start(client: &Client, metrics: Arc<Metrics>) -> io::Result<Self> {
         Ok(Self {
             recipient: client.recipient(),
-            lane: Lane::start(metrics)?,
+            exporter: Exporter::start(metrics)?,
         })
     }
 }
@@ -31,14 +31,14 @@ impl Tenant {
 #[derive(Default)]
 pub struct Tenants {
     current: Option<Tenant>,
-    /// Oldest first.
+    /// The oldest tenant comes first.
     former: Vec<Tenant>,
 }
 
 impl Tenants {
     /// The queue for new windows, if there is a server.
-    pub fn current(&mut self) -> Option<&mut Lane<Client>> {
-        self.current.as_mut().map(|tenant| &mut tenant.lane)
+    pub fn current(&mut self) -> Option<&mut Exporter<Client>> {
+        self.current.as_mut().map(|tenant| &mut tenant.exporter)
     }
 
     /// Whether `client` sends to the tenant that new windows now go to.
@@ -53,7 +53,7 @@ impl Tenants {
     pub fn switch(&mut self, next: Option<(Tenant, Client)>, max_bytes: u64) {
         let stays = self.is_current(next.as_ref().map(|(_, client)| client));
         if let Some(old) = self.current.take() {
-            let queued = old.lane.queued();
+            let queued = old.exporter.queued();
             if !stays && !queued.is_zero() {
                 let to = &old.recipient;
                 let message = format!("the queue of {queued} for {to} will go only there");
@@ -64,24 +64,24 @@ impl Tenants {
         if let Some((mut tenant, client)) = next {
             let is_same = |old: &Tenant| old.recipient.is_succeeded_by(&tenant.recipient);
             if let Some(index) = self.former.iter().rposition(is_same) {
-                tenant.lane = self.former.remove(index).lane;
+                tenant.exporter = self.former.remove(index).exporter;
             }
-            tenant.lane.redirect(Some(client), max_bytes);
+            tenant.exporter.redirect(Some(client), max_bytes);
             self.current = Some(tenant);
         }
         self.sweep();
         if self.former.len() > MAX_FORMER {
-            self.former.remove(0).lane.abandon();
+            self.former.remove(0).exporter.abandon();
         }
     }
 
     /// Ends the threads of the former tenants whose queues are empty.
     pub fn sweep(&mut self) {
-        self.former.retain(|old| !old.lane.queued().is_zero());
+        self.former.retain(|old| !old.exporter.queued().is_zero());
     }
 
-    pub fn into_lanes(self) -> Vec<Lane<Client>> {
+    pub fn into_exporters(self) -> Vec<Exporter<Client>> {
         let all = self.former.into_iter().chain(self.current);
-        all.map(|tenant| tenant.lane).collect()
+        all.map(|tenant| tenant.exporter).collect()
     }
 }

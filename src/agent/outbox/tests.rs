@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::lane::{MAX_STRIKES, Sink};
-use super::queue::{Parcel, Queue};
+use super::exporter::{MAX_STRIKES, Sink};
+use super::queue::{Payload, Queue};
 use super::*;
 use crate::agent::metrics::Traffic;
 use crate::format::pprof;
@@ -37,11 +37,11 @@ fn samples(count: u64) -> Amount {
 }
 
 /// Its content and its samples are both `number`.
-fn parcel(number: u64) -> Parcel<u64> {
-    Parcel::new(number, 10_000, samples(number), SystemTime::now())
+fn payload(number: u64) -> Payload<u64> {
+    Payload::new(number, 10_000, samples(number), SystemTime::now())
 }
 
-/// Answers each parcel with an HTTP status.
+/// Answers each payload with an HTTP status.
 struct Scripted(Box<dyn FnMut(u64) -> u16 + Send>);
 
 impl Sink for Scripted {
@@ -70,16 +70,16 @@ impl Sink for Scripted {
     }
 }
 
-fn lane(script: impl FnMut(u64) -> u16 + Send + 'static) -> (Lane<Scripted>, Arc<Metrics>) {
+fn exporter(script: impl FnMut(u64) -> u16 + Send + 'static) -> (Exporter<Scripted>, Arc<Metrics>) {
     let metrics = Arc::new(Metrics::default());
-    let mut lane = Lane::start(metrics.clone()).unwrap();
-    lane.redirect(Some(Scripted(Box::new(script))), 1 << 20);
-    (lane, metrics)
+    let mut exporter = Exporter::start(metrics.clone()).unwrap();
+    exporter.redirect(Some(Scripted(Box::new(script))), 1 << 20);
+    (exporter, metrics)
 }
 
-fn drain(lane: Lane<Scripted>) -> bool {
-    lane.hurry();
-    lane.finish(Instant::now(), PATIENCE)
+fn drain(exporter: Exporter<Scripted>) -> bool {
+    exporter.hurry();
+    exporter.finish(Instant::now(), PATIENCE)
 }
 
 #[track_caller]
@@ -97,24 +97,24 @@ fn has_lost(metrics: &Metrics, reason: &str, samples: u64) -> bool {
 }
 
 #[test]
-fn a_full_queue_drops_the_oldest_and_an_oversized_parcel_only_itself() {
+fn a_full_queue_drops_the_oldest_and_an_oversized_payload_only_itself() {
     let mut queue = Queue::new();
     queue.max_bytes = 35_000;
     assert_eq!(
-        [1, 2, 3, 4].map(|n| queue.push(parcel(n))),
+        [1, 2, 3, 4].map(|n| queue.push(payload(n))),
         [0, 0, 0, 1].map(samples)
     );
     assert_eq!(
-        queue.push(Parcel::new(9, 35_000, samples(9), SystemTime::now())),
+        queue.push(Payload::new(9, 35_000, samples(9), SystemTime::now())),
         samples(9)
     );
     let lent = queue.lend().unwrap();
-    assert_eq!((lent.content, queue.push(parcel(5))), (2, samples(3)));
+    assert_eq!((lent.content, queue.push(payload(5))), (2, samples(3)));
     queue.give_back(lent);
     let later = |minutes| SystemTime::now() + Duration::from_mins(minutes);
     assert_eq!(queue.expire(later(59)), samples(0));
     assert_eq!(queue.expire(later(61)), samples(2 + 4 + 5));
-    assert_eq!((queue.bytes, queue.parcels), (0, 0));
+    assert_eq!((queue.bytes, queue.payloads), (0, 0));
 }
 
 #[test]
@@ -122,15 +122,15 @@ fn an_outage_loses_nothing_however_many_attempts_fail() {
     for status in [401, 404, 429, 500, 503] {
         let answer = Arc::new(Mutex::new(status));
         let shared = answer.clone();
-        let (mut lane, metrics) = lane(move |_| *shared.lock());
-        (1..=3).for_each(|number| lane.put(parcel(number)));
+        let (mut exporter, metrics) = exporter(move |_| *shared.lock());
+        (1..=3).for_each(|number| exporter.put(payload(number)));
         eventually(|| {
             // Skips the pauses.
-            lane.hurry();
+            exporter.hurry();
             metrics.server.failed.load(Relaxed) > 10 * u64::from(MAX_STRIKES)
         });
         *answer.lock() = 200;
-        assert!(drain(lane));
+        assert!(drain(exporter));
         assert_eq!(metrics.server.stored_samples.load(Relaxed), 6);
     }
 }
@@ -138,43 +138,43 @@ fn an_outage_loses_nothing_however_many_attempts_fail() {
 #[test]
 fn further_attempts_are_paced() {
     let start = Instant::now();
-    let (mut lane, metrics) = lane(|_| 503);
-    (1..=50).for_each(|number| lane.put(parcel(number)));
+    let (mut exporter, metrics) = exporter(|_| 503);
+    (1..=50).for_each(|number| exporter.put(payload(number)));
     eventually(|| metrics.server.failed.load(Relaxed) > 50);
     assert!(start.elapsed() >= Duration::from_secs(1));
 }
 
 #[test]
-fn a_parcel_that_always_fails_blocks_no_other_and_is_given_up() {
-    let (mut lane, metrics) = lane(|number| if number == 7 { 500 } else { 200 });
-    lane.put(parcel(7));
+fn a_payload_that_always_fails_blocks_no_other_and_is_given_up() {
+    let (mut exporter, metrics) = exporter(|number| if number == 7 { 500 } else { 200 });
+    exporter.put(payload(7));
     for round in 1..=u64::from(MAX_STRIKES) {
         eventually(|| metrics.server.failed.load(Relaxed) >= round);
-        lane.put(parcel(1));
+        exporter.put(payload(1));
         eventually(|| metrics.server.ok.load(Relaxed) == round);
     }
     eventually(|| has_lost(&metrics, "rejected", 7));
-    assert!(drain(lane));
+    assert!(drain(exporter));
 }
 
 #[test]
-fn rejected_and_expired_parcels_are_counted_and_not_sent_again() {
-    let (mut lane, metrics) = lane(|_| 400);
-    lane.hurry();
-    lane.put(Parcel::new(5, 1, samples(5), SystemTime::UNIX_EPOCH));
-    lane.put(parcel(3));
-    assert!(!lane.finish(Instant::now(), PATIENCE));
+fn rejected_and_expired_payloads_are_counted_and_not_sent_again() {
+    let (mut exporter, metrics) = exporter(|_| 400);
+    exporter.hurry();
+    exporter.put(Payload::new(5, 1, samples(5), SystemTime::UNIX_EPOCH));
+    exporter.put(payload(3));
+    assert!(!exporter.finish(Instant::now(), PATIENCE));
     assert!(has_lost(&metrics, "expired", 5) && has_lost(&metrics, "rejected", 3));
     assert_eq!(metrics.server.rejected.load(Relaxed), 1);
 }
 
 #[test]
 fn the_queue_follows_a_new_sink() {
-    let (mut lane, metrics) = lane(|_| 503);
-    lane.put(parcel(4));
+    let (mut exporter, metrics) = exporter(|_| 503);
+    exporter.put(payload(4));
     eventually(|| metrics.server.failed.load(Relaxed) > 0);
-    lane.redirect(Some(Scripted(Box::new(|_| 200))), 1 << 20);
-    assert!(drain(lane));
+    exporter.redirect(Some(Scripted(Box::new(|_| 200))), 1 << 20);
+    assert!(drain(exporter));
     assert_eq!(metrics.server.stored_samples.load(Relaxed), 4);
 }
 

@@ -41,7 +41,7 @@ const HIDDEN_CGROUP: &str = "the targets select or exclude by cgroup, and the ag
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Series {
     pub labels: Labels,
-    /// For a window that is full. These depend on the target alone.
+    /// The labels to use when a window has too many series. They depend on the target alone.
     pub overflow: Labels,
     /// The positions of the targets that lead to it.
     pub targets: Vec<usize>,
@@ -55,21 +55,21 @@ impl Series {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// No two have the same labels.
+    /// The process belongs to these series. No two of them have the same labels.
     To(Rc<[Series]>),
     /// Names are missing, so its samples belong in [`Waiting`].
     Nameless(Rc<Nameless>),
-    /// It matches nothing, until it execs.
+    /// The process matches no target, and cannot until it calls exec.
     Ignore,
-    /// It was gone before it could be told whether it is in some target. These are the others.
+    /// The process was gone before some target could test it. It belongs to these other series.
     Unidentified(Rc<[Series]>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Nameless {
-    /// Those of the targets that it matches whatever its names are.
+    /// The series of the targets that the process matches whatever its names are.
     series: Rc<[Series]>,
-    /// Whether the container is so new that even those should wait, for their labels.
+    /// Whether the container is so new that all its samples should wait for their labels.
     is_early: bool,
     /// Present if a missing name decides whether it is in another target.
     undecided: Option<Undecided>,
@@ -84,7 +84,7 @@ struct Undecided {
 }
 
 struct Known {
-    /// Also keeps the address, which is the key, from being used again.
+    /// This also keeps the identity's address, which is the map's key, from being reused.
     identity: Weak<Identity>,
     verdict: Verdict,
     /// `None` if the verdict is final.
@@ -255,7 +255,7 @@ fn series(index: usize, target: &Target, sample: &Sample, place: &Place) -> Seri
     let program = sample.identity.as_ref().map_or(&task, |i| &i.program);
     let id = place.container_id.as_deref();
     let short_id = id.and_then(|id| id.get(..SHORT_ID_DIGITS));
-    // The first that is valid stands, and so the user's before any of these.
+    // The first valid value of a label is kept, so the user's labels take precedence.
     for (name, value) in [
         (SERVICE_LABEL, place.container.as_deref()),
         (SERVICE_LABEL, Some(program.as_str())),

@@ -46,7 +46,7 @@ pub enum Outcome {
 
 /// The waiting counts of one process.
 struct Held {
-    /// Any of its samples. It also keeps the identity's address, which is the key, in use.
+    /// One of its samples. It keeps the identity's address, which is the key, from being reused.
     sample: Arc<Sample>,
     unrouted: Vec<Count>,
     /// Each is listed with the series that it has already gone to.

@@ -2,9 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use super::expression::{SIGNED, Typed, UNSIGNED, mismatch};
 use super::settings::{STACK_MODES, stack_mode};
 use super::state::Checker;
+use super::types::{SIGNED, Typed, UNSIGNED, mismatch};
 use crate::arch::KERNEL_REGISTER_NAMES;
 use crate::sampler::MAX_REGISTERS;
 use crate::script::diagnostic::{Fault, Result, Span};

@@ -1,7 +1,7 @@
 //! Matches the conversions of a `printf` or `system` format with their arguments.
 
-use super::expression::mismatch;
 use super::state::Checker;
+use super::types::mismatch;
 use crate::script::diagnostic::{Result, Span};
 use crate::script::program::{Conversion, Format, Piece, Type};
 use crate::script::syntax::ast;

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use super::expression::{SIGNED, Typed, UNSIGNED, agree, describe};
-use super::state::{Checker, Pass};
+use super::types::{agree, describe};
 use crate::script::diagnostic::{Fault, Result, Span};
-use crate::script::program::{Entry, Expr, Map, MapId, MapKind, Type};
+use crate::script::program::{Map, MapId, MapKind, Type};
 use crate::script::syntax::ast::{self, Kind};
-
-const MAX_KEY_PARTS: usize = 16;
 
 struct Draft<'a> {
     name: &'a str,
@@ -17,7 +14,7 @@ struct Draft<'a> {
     kind: Option<MapKind>,
 }
 
-/// In the order of their names.
+/// What is known about each map so far, sorted by name.
 pub struct Maps<'a>(Vec<Draft<'a>>);
 
 impl<'a> Maps<'a> {
@@ -58,7 +55,11 @@ impl<'a> Maps<'a> {
         self.0.iter().map(finish).collect()
     }
 
-    fn find(&self, name: &str, span: Span) -> Result<MapId> {
+    pub fn kind(&self, map: MapId) -> Option<MapKind> {
+        self.0[map].kind
+    }
+
+    pub fn find(&self, name: &str, span: Span) -> Result<MapId> {
         self.0
             .binary_search_by_key(&name, |map| map.name)
             .map_err(|_| {
@@ -101,7 +102,7 @@ impl<'a> Maps<'a> {
         )))
     }
 
-    fn use_key(&mut self, map: MapId, key: Vec<Type>, span: Span) -> Result<()> {
+    pub fn use_key(&mut self, map: MapId, key: Vec<Type>, span: Span) -> Result<()> {
         let draft = &mut self.0[map];
         let held = draft.key.get_or_insert_with(|| key.clone());
         if *held == key {
@@ -122,7 +123,7 @@ impl<'a> Maps<'a> {
     }
 }
 
-fn describe_kind(kind: MapKind) -> String {
+pub fn describe_kind(kind: MapKind) -> String {
     match kind {
         MapKind::Plain(value) => describe(value),
         MapKind::Count => "count()".into(),
@@ -133,62 +134,5 @@ fn describe_kind(kind: MapKind) -> String {
         MapKind::Stats { .. } => "stats()".into(),
         MapKind::Hist => "hist()".into(),
         MapKind::LinearHist { min, max, step } => format!("lhist(_, {min}, {max}, {step})"),
-    }
-}
-
-impl<'a> Checker<'a> {
-    /// `@map[key]`, or `@map` for one without keys.
-    pub fn entry(&mut self, place: &ast::Expr<'a>) -> Result<Entry> {
-        let Kind::Map(name, key) = &place.kind else {
-            return Err(place.span.fault("expected a map"));
-        };
-        self.entry_of(self.maps.find(name, place.span)?, key, place.span)
-    }
-
-    pub fn entry_of(&mut self, map: MapId, parts: &[ast::Expr<'a>], span: Span) -> Result<Entry> {
-        let parts = match parts {
-            [
-                ast::Expr {
-                    kind: Kind::Tuple(parts),
-                    ..
-                },
-            ] => parts,
-            _ => parts,
-        };
-        if parts.len() > MAX_KEY_PARTS {
-            return Err(span.fault(format!("a key can have at most {MAX_KEY_PARTS} parts")));
-        }
-        let (mut key, mut types) = (Vec::new(), Vec::new());
-        for part in parts {
-            let (value, of_type) = self.value(part)?;
-            key.push(value);
-            // bpftrace 0.17 prints every integer in a key as signed.
-            types.push(if of_type == UNSIGNED { SIGNED } else { of_type });
-        }
-        self.maps.use_key(map, types, span)?;
-        Ok(Entry { map, key })
-    }
-
-    pub fn read(&self, entry: Entry, span: Span) -> Result<Typed> {
-        let of_type = match self.maps.0[entry.map].kind {
-            Some(MapKind::Plain(value)) => value,
-            Some(MapKind::Count) => UNSIGNED,
-            Some(
-                MapKind::Sum { signed }
-                | MapKind::Min { signed }
-                | MapKind::Max { signed }
-                | MapKind::Avg { signed },
-            ) => Type::Int { signed },
-            Some(kind) => {
-                let fault = span.fault(format!(
-                    "the result of {} is not a single value",
-                    describe_kind(kind)
-                ));
-                return Err(fault.help("pass the whole map to print()"));
-            }
-            None if self.pass == Pass::Report => SIGNED,
-            None => return Err(span.fault("the type of this map is not known yet")),
-        };
-        Ok((Expr::Read(entry), of_type))
     }
 }

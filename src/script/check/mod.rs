@@ -17,35 +17,26 @@
 
 mod attach;
 mod call;
+mod element;
 mod expression;
 mod format;
+mod inputs;
 mod maps;
 mod settings;
 mod state;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use super::diagnostic::{Diagnostic, Fault};
 use super::program::Program;
 use super::syntax;
+pub use inputs::{Inputs, MAX_SOURCE_BYTES};
 use state::{Checker, Pass};
-
-pub const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// Bounds the time that a chain such as `@a = @b; @b = @c; …` can take.
 const MAX_INFERENCE_PASSES: usize = 10;
-
-pub struct Inputs<'a> {
-    /// The file's name, or `stdin` for `-e` and `-`.
-    pub source_name: &'a str,
-    pub source: &'a [u8],
-    pub parameters: &'a [String],
-    pub allow_unsafe: bool,
-    /// Whether there is a `-c` command for `cpid` to name.
-    pub has_command: bool,
-    pub env: &'a dyn Fn(&str) -> Option<String>,
-}
 
 /// Gives the program with its warnings, or the first error.
 pub fn compile(inputs: &Inputs<'_>) -> Result<(Program, Vec<Diagnostic>), Diagnostic> {

@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::Inputs;
 use super::attach;
+use super::inputs::{Inputs, MAX_SOURCE_BYTES};
 use super::maps::Maps;
 use crate::sampler::MAX_PROBES;
 use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::{Probe, StackMode, Type, When};
 use crate::script::syntax::ast;
 
-const MAX_EXPANDED_BYTES: usize = 2 * super::MAX_SOURCE_BYTES;
+const MAX_EXPANDED_BYTES: usize = 2 * MAX_SOURCE_BYTES;
 const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]

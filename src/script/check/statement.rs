@@ -1,8 +1,8 @@
 //! Lowers statements: assignments, branches, and the functions that act.
 
 use super::call::{is_action, is_aggregation, misused};
-use super::expression::{Typed, agree, describe, literal, mismatch, negate};
 use super::state::Checker;
+use super::types::{Typed, agree, describe, literal, mismatch, negate};
 use crate::script::diagnostic::{Result, Span};
 use crate::script::program::{BinaryOp, Expr, MapKind, Statement, Type};
 use crate::script::syntax::ast::{self, Kind};

@@ -1,7 +1,7 @@
 //! What a program can ask about its sample or, in a probe that has none, about ebprof itself.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::run::Run;
 use super::value::{Label, Text, Value};
@@ -112,10 +112,6 @@ impl Run<'_, '_> {
             None => crate::format::UNKNOWN,
         }
     }
-}
-
-pub fn since_epoch() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 fn own_name() -> String {

@@ -1,9 +1,9 @@
 //! Evaluates expressions. Arithmetic is BPF's: it wraps, and never fails.
 
+use super::map_store::Key;
 use super::run::Run;
-use super::table::Key;
 use super::value::{Text, Value, narrow, widen};
-use crate::script::program::{BinaryOp, Entry, Expr, Type, UnaryOp};
+use crate::script::program::{BinaryOp, Expr, MapElement, Type, UnaryOp};
 
 impl Run<'_, '_> {
     pub fn evaluate(&mut self, expr: &Expr) -> Value {
@@ -27,13 +27,13 @@ impl Run<'_, '_> {
             &Expr::Variable(index) => self.variables[index].clone(),
             Expr::Read(entry) => {
                 let key = self.key(entry);
-                self.state.tables[entry.map].read(&key)
+                self.state.maps[entry.map].read(&key)
             }
             Expr::HasKey(entry) => {
                 let key = self.key(entry);
-                Value::unsigned(self.state.tables[entry.map].entries.contains_key(&key))
+                Value::unsigned(self.state.maps[entry.map].entries.contains_key(&key))
             }
-            &Expr::MapLen(map) => Value::unsigned(self.state.tables[map].entries.len() as u64),
+            &Expr::MapLen(map) => Value::unsigned(self.state.maps[map].entries.len() as u64),
             Expr::StackLen(stack) => match self.evaluate(stack) {
                 Value::Stack(trace) => Value::unsigned(trace.physical().count() as u64),
                 _ => Value::unsigned(0u64),
@@ -78,8 +78,8 @@ impl Run<'_, '_> {
         }
     }
 
-    pub fn key(&mut self, entry: &Entry) -> Key {
-        let parts = entry.key.iter().zip(&self.state.tables[entry.map].map.key);
+    pub fn key(&mut self, entry: &MapElement) -> Key {
+        let parts = entry.key.iter().zip(&self.state.maps[entry.map].map.key);
         parts
             .map(|(part, &of)| self.evaluate(part).stored_as(of))
             .collect()
@@ -94,9 +94,9 @@ impl Run<'_, '_> {
             }
             Expr::Read(entry) => {
                 let key = self.key(entry);
-                let table = &mut self.state.tables[entry.map];
-                let old = table.read(&key);
-                table.add(key, by, self.weight);
+                let store = &mut self.state.maps[entry.map];
+                let old = store.read(&key);
+                store.add(key, by, self.weight);
                 old
             }
             other => self.evaluate(other),

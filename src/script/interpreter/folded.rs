@@ -4,9 +4,8 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 
+use super::map_store::{Cell, MapStore, Selection};
 use super::render;
-use super::stacks::Trace;
-use super::table::{Cell, Selection, Table};
 use super::value::Value;
 use crate::format::folded;
 use crate::profile::{self, FrameId, FrameKind, Meta, Profile};
@@ -26,17 +25,17 @@ pub fn applies_to(map: &Map, to_every_map: bool) -> bool {
 
 /// Returns how many lines were left out because their value is negative.
 pub fn map(
-    table: &Table,
+    store: &MapStore,
     selection: Selection,
     names: &Profile,
     meta: Meta,
     out: &mut dyn Write,
 ) -> io::Result<usize> {
-    let kind = table.map.kind;
+    let kind = store.map.kind;
     let mut profile = Profile::new(meta);
     let mut merged: HashMap<Vec<FrameId>, Cell> = HashMap::default();
-    // In order, so that `top` breaks ties alike every time.
-    for (key, cell) in table.sorted(Selection::default()) {
+    // The entries are sorted, so that `top` breaks ties in the same way every time.
+    for (key, cell) in store.sorted(Selection::default()) {
         let line = merged.entry(frames(key, names, &mut profile));
         line.and_modify(|sum| sum.merge(kind, cell))
             .or_insert_with(|| cell.clone());
@@ -57,23 +56,13 @@ pub fn map(
     }
     if let MapKind::Count | MapKind::Plain(_) | MapKind::Sum { .. } = kind {
         let lost = profile.named_frame(profile::LOST, FrameKind::User);
-        profile.add(&[lost], selection.divide(table.lost) as u64);
+        profile.add(&[lost], selection.divide(store.lost) as u64);
     }
     folded::write(&profile, out)?;
     Ok(negative)
 }
 
-/// A folded stack outside a folded map: its frames, without a count or a newline.
-pub fn stack_text(trace: &Trace, names: &Profile) -> String {
-    let labels = trace
-        .lines
-        .iter()
-        .map(|line| folded::label(names, names.frame(line.frame)));
-    let cut = trace.is_cut.then(|| profile::TRUNCATED.to_owned());
-    Vec::from_iter(cut.into_iter().chain(labels)).join(";")
-}
-
-/// Other parts first, then user frames, then kernel frames.
+/// Turns a key into frames: its other parts, then its user frames, then its kernel frames.
 fn frames(key: &[Value], names: &Profile, profile: &mut Profile) -> Vec<FrameId> {
     let (mut frames, mut traces) = (Vec::new(), Vec::new());
     for part in key {

@@ -8,9 +8,9 @@ pub struct Histogram(Vec<(u64, u64)>);
 
 /// One row of a printed histogram.
 pub struct Bucket {
-    /// Absent at an open end.
+    /// A bound is `None` where the bucket is unbounded.
     pub start: Option<i128>,
-    /// Exclusive.
+    /// The upper bound, which is not part of the bucket.
     pub end: Option<i128>,
     pub count: u64,
 }
@@ -37,7 +37,7 @@ impl Histogram {
         self.0.iter().map(|&(_, count)| i128::from(count)).sum()
     }
 
-    /// From the first to the last that is not empty.
+    /// Returns the buckets from the first to the last that is not empty.
     pub fn buckets(&self, kind: MapKind) -> Vec<Bucket> {
         let (Some(first), Some(last)) = (self.0.first(), self.0.last()) else {
             return Vec::new();

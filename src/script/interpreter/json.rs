@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::histogram::Bucket;
+use super::map_store::{MapStore, Selection, Shown};
 use super::render;
-use super::table::{Selection, Shown, Table};
 use super::value::Value;
 use crate::profile::Profile;
 use crate::script::program::MapKind;
@@ -28,15 +28,15 @@ pub fn value(value: &Value, names: &Profile) -> String {
 }
 
 pub fn map(
-    table: &Table,
+    store: &MapStore,
     selection: Selection,
     names: &Profile,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    if table.entries.is_empty() {
+    if store.entries.is_empty() {
         return Ok(());
     }
-    let kind = table.map.kind;
+    let kind = store.map.kind;
     let title = match kind {
         MapKind::Hist | MapKind::LinearHist { .. } => "hist",
         MapKind::Avg { .. } | MapKind::Stats { .. } => "stats",
@@ -45,14 +45,14 @@ pub fn map(
     write!(
         out,
         r#"{{"type": "{title}", "data": {{{}: "#,
-        quoted(&table.map.name)
+        quoted(&store.map.name)
     )?;
-    for (index, (key, cell)) in table.sorted(selection).into_iter().enumerate() {
+    for (index, (key, cell)) in store.sorted(selection).into_iter().enumerate() {
         if !key.is_empty() {
             let before = if index == 0 { "{" } else { ", " };
             write!(out, "{before}{}: ", quoted(&render::key(key, ",", names)))?;
         }
-        match table.shown(cell, selection) {
+        match store.shown(cell, selection) {
             Shown::Number(number) => write!(out, "{number}"),
             Shown::Stats {
                 count,
@@ -73,7 +73,7 @@ pub fn map(
             Shown::Other(other) => write!(out, "{}", value(other, names)),
         }?;
     }
-    out.write_all(if table.map.key.is_empty() {
+    out.write_all(if store.map.key.is_empty() {
         b"}}\n"
     } else {
         b"}}}\n"

@@ -5,11 +5,19 @@
 use std::io::{self, BufWriter, Read, Write};
 use std::process::Stdio;
 
-use super::table::{Selection, Table};
+use super::map_store::{MapStore, Selection};
 use super::value::Value;
-use super::{OutputFormat, folded, json, render, text};
+use super::{folded, json, render, text};
 use crate::profile::{Meta, Profile};
 use crate::script::program::Program;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputFormat {
+    Text,
+    Json,
+    Folded,
+}
+
 use crate::sys::shell;
 
 pub struct Output<'a> {
@@ -68,18 +76,18 @@ impl<'a> Output<'a> {
     /// `meta` says what the values are, which only folded lines show.
     pub fn map(
         &mut self,
-        table: &Table,
+        store: &MapStore,
         selection: Selection,
         names: &Profile,
         meta: impl FnOnce() -> Meta,
     ) -> io::Result<()> {
-        if folded::applies_to(table.map, self.format == OutputFormat::Folded) {
-            self.negative_lines += folded::map(table, selection, names, meta(), self.out)?;
+        if folded::applies_to(store.map, self.format == OutputFormat::Folded) {
+            self.negative_lines += folded::map(store, selection, names, meta(), self.out)?;
             return Ok(());
         }
         match self.format {
-            OutputFormat::Json => self.write(|out| json::map(table, selection, names, out)),
-            _ => self.write(|out| text::map(table, selection, names, out)),
+            OutputFormat::Json => self.write(|out| json::map(store, selection, names, out)),
+            _ => self.write(|out| text::map(store, selection, names, out)),
         }
     }
 
@@ -114,7 +122,7 @@ impl<'a> Output<'a> {
         self.message("syscall", &String::from_utf8_lossy(&bytes))
     }
 
-    /// For all but folded lines.
+    /// Writes anything that is not a folded line.
     fn write(&mut self, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         if !self.is_folded {
             return print(self.out);

@@ -1,8 +1,8 @@
 //! Gives the text of a value, as bpftrace 0.17 does.
 
-use super::folded;
 use super::stacks::{Line, Trace};
 use super::value::{Value, printable, widen};
+use crate::format::folded;
 use crate::profile::{Profile, TRUNCATED};
 use crate::script::program::{Space, StackMode};
 
@@ -30,7 +30,7 @@ pub fn key(parts: &[Value], separator: &str, names: &Profile) -> String {
 
 fn stack(trace: &Trace, indent: &str, names: &Profile) -> String {
     let indent = match trace.mode {
-        StackMode::Folded => return folded::stack_text(trace, names),
+        StackMode::Folded => return folded_stack(trace, names),
         _ if trace.lines.is_empty() && !trace.is_cut => return String::new(),
         StackMode::Bpftrace => indent,
         StackMode::Perf => "\t",
@@ -42,6 +42,16 @@ fn stack(trace: &Trace, indent: &str, names: &Profile) -> String {
         text.extend([indent, &printable(&line), "\n"]);
     }
     text
+}
+
+/// A folded stack outside a folded map: its frames, without a count or a newline.
+fn folded_stack(trace: &Trace, names: &Profile) -> String {
+    let labels = trace
+        .lines
+        .iter()
+        .map(|line| folded::label(names, names.frame(line.frame)));
+    let cut = trace.is_cut.then(|| TRUNCATED.to_owned());
+    Vec::from_iter(cut.into_iter().chain(labels)).join(";")
 }
 
 fn frame(trace: &Trace, line: &Line, names: &Profile) -> String {

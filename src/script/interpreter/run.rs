@@ -3,10 +3,11 @@
 use std::io;
 use std::ops::ControlFlow;
 
+use super::map_store::Selection;
 use super::stacks::KnownTraces;
-use super::table::Selection;
+use super::state::{Interpreter, since_epoch};
 use super::value::Value;
-use super::{Interpreter, builtins, printf, render};
+use super::{printf, render};
 use crate::sampler::Sample;
 use crate::script::program::{Expr, Format, Piece, Probe, Statement};
 use crate::sys::local_time;
@@ -20,6 +21,46 @@ pub struct Run<'r, 'a> {
     pub traces: &'r mut KnownTraces,
     pub weight: u64,
     pub variables: Vec<Value>,
+}
+
+impl Interpreter<'_> {
+    /// Runs a probe that has no sample, such as `BEGIN` or a timer.
+    pub fn fire(&mut self, index: usize) -> io::Result<()> {
+        self.run(index, None, &mut KnownTraces::default(), 1)
+    }
+
+    /// Runs the predicate and the body of a probe, as if for `weight` equal samples. `traces` must
+    /// be those of this sample.
+    pub fn run(
+        &mut self,
+        index: usize,
+        sample: Option<&Sample>,
+        traces: &mut KnownTraces,
+        weight: u64,
+    ) -> io::Result<()> {
+        let probe = &self.program.probes[index];
+        let variables = probe.variables.iter().map(|&of| Value::zero(of)).collect();
+        let mut run = Run {
+            state: self,
+            probe,
+            index,
+            sample,
+            traces,
+            weight,
+            variables,
+        };
+        let applies = probe
+            .predicate
+            .as_ref()
+            .is_none_or(|test| run.evaluate(test).is_true());
+        let outcome = run.block(if applies { &probe.body } else { &[] });
+        self.stacks.settle(if applies && sample.is_some() {
+            weight
+        } else {
+            0
+        });
+        outcome.map(drop)
+    }
 }
 
 impl Run<'_, '_> {
@@ -41,15 +82,15 @@ impl Run<'_, '_> {
             }
             Statement::Store(entry, value) => {
                 let (value, key) = (self.evaluate(value), self.key(entry));
-                self.state.tables[entry.map].store(key, value);
+                self.state.maps[entry.map].store(key, value);
             }
             Statement::Add(entry, value) | Statement::Aggregate(entry, Some(value)) => {
                 let (value, key) = (self.evaluate(value), self.key(entry));
-                self.state.tables[entry.map].add(key, value.bits(), self.weight);
+                self.state.maps[entry.map].add(key, value.bits(), self.weight);
             }
             Statement::Aggregate(entry, None) => {
                 let key = self.key(entry);
-                self.state.tables[entry.map].add(key, 1, self.weight);
+                self.state.maps[entry.map].add(key, 1, self.weight);
             }
             Statement::If(condition, then, otherwise) => {
                 let holds = self.evaluate(condition).is_true();
@@ -57,10 +98,10 @@ impl Run<'_, '_> {
             }
             Statement::Delete(entry) => {
                 let key = self.key(entry);
-                self.state.tables[entry.map].entries.remove(&key);
+                self.state.maps[entry.map].entries.remove(&key);
             }
-            &Statement::Clear(map) => self.state.tables[map].clear(),
-            &Statement::Zero(map) => self.state.tables[map].zero(),
+            &Statement::Clear(map) => self.state.maps[map].clear(),
+            &Statement::Zero(map) => self.state.maps[map].zero(),
             &Statement::PrintMap { map, top, div } => {
                 self.state.print_map(map, Selection { top, div })?
             }
@@ -77,7 +118,7 @@ impl Run<'_, '_> {
                 self.state.output.system(&command)?;
             }
             Statement::Time(format) => {
-                let text = local_time::format(format, builtins::since_epoch().as_secs());
+                let text = local_time::format(format, since_epoch().as_secs());
                 self.state.output.message("time", &text)?;
             }
             Statement::Exit(status) => {

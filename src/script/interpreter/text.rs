@@ -3,20 +3,20 @@
 use std::io::{self, Write};
 
 use super::histogram::Bucket;
+use super::map_store::{MapStore, Selection, Shown};
 use super::render;
-use super::table::{Selection, Shown, Table};
 use crate::profile::Profile;
 use crate::script::program::{MapKind, Type};
 
 const BAR_COLUMNS: usize = 52;
 
 pub fn map(
-    table: &Table,
+    store: &MapStore,
     selection: Selection,
     names: &Profile,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let kind = table.map.kind;
+    let kind = store.map.kind;
     // A stack ends its own line.
     let separator = if let MapKind::Plain(Type::Stack(_)) = kind {
         ""
@@ -24,12 +24,12 @@ pub fn map(
         "\n"
     };
     let mut pending = "";
-    for (key, cell) in table.sorted(selection) {
-        write!(out, "{pending}{}", table.map.name)?;
+    for (key, cell) in store.sorted(selection) {
+        write!(out, "{pending}{}", store.map.name)?;
         if !key.is_empty() {
             write!(out, "[{}]", render::key(key, ", ", names))?;
         }
-        let text = match table.shown(cell, selection) {
+        let text = match store.shown(cell, selection) {
             Shown::Number(number) => number.to_string(),
             Shown::Stats {
                 count,

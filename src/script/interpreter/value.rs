@@ -19,7 +19,7 @@ pub enum Value {
 #[derive(Clone, Debug, Default)]
 pub struct Text {
     pub text: Rc<str>,
-    /// Chosen by a sampled process, not by the program's author.
+    /// Whether a sampled process chose the text, and not the program's author.
     pub is_foreign: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct Text {
 pub struct Label {
     /// The address or the time.
     pub number: u64,
-    /// Of a user symbol; else 0.
+    /// The process of a user symbol. It is 0 for any other label.
     pub pid: u32,
     pub text: Text,
 }
@@ -50,7 +50,7 @@ impl Value {
         }
     }
 
-    /// This value as a place of type `of` holds it.
+    /// Converts the value for a variable or a map of type `of`.
     pub fn stored_as(self, of: Type) -> Self {
         match (self, of) {
             (Self::Int { bits, .. }, Type::Int { signed }) => Self::Int { bits, signed },

@@ -50,7 +50,7 @@ pub enum Provider {
 #[derive(Debug)]
 pub enum Statement<'a> {
     Expr(Expr<'a>),
-    /// With an operator for `+=` and its like.
+    /// A compound assignment such as `+=` also has its operator.
     Assign(Expr<'a>, Option<BinaryOp>, Expr<'a>),
     If(Expr<'a>, Vec<Statement<'a>>, Vec<Statement<'a>>),
     Unroll(Expr<'a>, Vec<Statement<'a>>),
@@ -61,7 +61,7 @@ pub enum Statement<'a> {
 pub struct Expr<'a> {
     pub kind: Kind<'a>,
     pub span: Span,
-    /// 1 for a leaf.
+    /// The height of the tree below this node, which is 1 for a leaf.
     pub height: usize,
 }
 
@@ -70,7 +70,7 @@ pub enum Kind<'a> {
     Int(u64),
     String(String),
     Name(&'a str),
-    /// `$1` is 1.
+    /// A positional parameter. They are numbered from 1.
     Parameter(usize),
     ParameterCount,
     Variable(&'a str),

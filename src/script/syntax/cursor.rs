@@ -1,9 +1,11 @@
 //! The parser's place in the source, and its count of open levels.
 
-use super::MAX_DEPTH;
 use super::ast::Script;
 use super::lexer::{Token, token_at};
 use crate::script::diagnostic::{Fault, Result, Span};
+
+/// Each `else if`, and each operator of a chain such as `a || b || c`, is a level too.
+pub const MAX_DEPTH: usize = 200;
 
 pub struct Parser<'a> {
     pub source: &'a str,

@@ -1,8 +1,7 @@
 //! Parses expressions, with the precedence of C.
 
-use super::MAX_DEPTH;
 use super::ast::{Expr, Kind};
-use super::cursor::{Parser, too_deep};
+use super::cursor::{MAX_DEPTH, Parser, too_deep};
 use super::lexer::Token;
 use crate::script::diagnostic::{Result, Span};
 use crate::script::program::{BinaryOp, UnaryOp};

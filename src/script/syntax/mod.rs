@@ -1,7 +1,7 @@
 //! Reads the text of a bpftrace program into a tree.
 //!
 //! Any bytes give a tree or a fault, in linear time. Neither blocks nor expressions go deeper
-//! than [`MAX_DEPTH`], so a tree can be walked, and dropped, by recursion.
+//! than [`cursor::MAX_DEPTH`], so a tree can be walked, and dropped, by recursion.
 
 pub mod ast;
 mod cursor;
@@ -9,11 +9,10 @@ mod expression;
 mod lexer;
 mod parser;
 
+#[cfg(test)]
+pub use cursor::MAX_DEPTH;
 pub use lexer::integer;
 pub use parser::parse;
-
-/// Each `else if`, and each operator of a chain such as `a || b || c`, is a level too.
-pub const MAX_DEPTH: usize = 200;
 
 /// Takes UTF-8, or UTF-16 with a byte order mark, and any kind of line break.
 pub fn decode(source: &[u8]) -> String {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::{VALID, compile_with, in_probe, program};
 use crate::perf::Trigger;
 use crate::script::program::{
-    Conversion, Entry, Expr, Format, MapKind, Piece, Space, Stack, StackMode, Statement, Type, When,
+    Conversion, Expr, Format, MapElement, MapKind, Piece, Space, Stack, StackMode, Statement, Type,
+    When,
 };
 
 fn int(value: i64) -> Expr {
@@ -38,7 +39,7 @@ fn counting_folded_stacks_is_one_addition() {
         })
     };
     let key = vec![stack(Space::Kernel), stack(Space::User)];
-    let expected = [Statement::Add(Entry { map: 0, key }, int(1))];
+    let expected = [Statement::Add(MapElement { map: 0, key }, int(1))];
     assert_eq!(program(VALID[0]).probes[0].body, expected);
 }
 

@@ -50,7 +50,7 @@ impl Cell {
         }
     }
 
-    /// Makes one number of two, as if they had had the same key.
+    /// Merges two cells, as if they had had the same key.
     pub fn merge(&mut self, kind: MapKind, other: &Self) {
         match *other {
             Self::Plain(ref value) => self.absorb(kind, value.bits(), 1),
@@ -86,7 +86,7 @@ pub fn is_signed(kind: MapKind) -> bool {
     }
 }
 
-/// The arguments of `print`. As there, 0 does nothing.
+/// The arguments of `print`. As in bpftrace, a value of 0 has no effect.
 #[derive(Clone, Copy, Default)]
 pub struct Selection {
     pub top: u64,
@@ -94,7 +94,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Keeps the last of `ascending`.
+    /// Keeps the `top` greatest items of `ascending`.
     pub fn keep<T>(self, ascending: &mut Vec<T>) {
         if self.top > 0 {
             ascending.drain(..ascending.len().saturating_sub(self.top as usize));
@@ -106,22 +106,22 @@ impl Selection {
     }
 }
 
-pub struct Table<'a> {
+pub struct MapStore<'a> {
     pub map: &'a Map,
     pub entries: HashMap<Key, Cell>,
     /// The samples that never arrived since the map was last cleared.
     pub lost: u64,
 }
 
-impl<'a> Table<'a> {
+impl<'a> MapStore<'a> {
     pub fn new(map: &'a Map) -> Self {
-        let mut table = Self {
+        let mut store = Self {
             map,
             entries: HashMap::default(),
             lost: 0,
         };
-        table.clear();
-        table
+        store.clear();
+        store
     }
 
     pub fn read(&self, key: &[Value]) -> Value {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::queue::{Parcel, Queue};
+use super::queue::{Payload, Queue};
 use crate::agent::log::{self, Level, Throttle};
 use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
@@ -19,13 +19,13 @@ use crate::pyroscope::{Backoff, Failure};
 /// The longest pause that the server did not ask for, and so the delay after an outage.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
-/// A server that fails every other request at random costs one parcel in a billion.
+/// A server that fails every other request at random costs one payload in a billion.
 pub const MAX_STRIKES: u32 = 30;
 
-/// Where parcels go.
+/// Where payloads go.
 pub trait Sink: Send + 'static {
     type Content: Send;
-    /// For the log.
+    /// What the log calls this destination.
     const NAME: &str;
     /// The reasons for losses, in the metrics.
     const FULL: &str;
@@ -36,7 +36,7 @@ pub trait Sink: Send + 'static {
     fn deliver(&mut self, content: &Self::Content) -> Result<(), Failure>;
 }
 
-pub struct Lane<S: Sink> {
+pub struct Exporter<S: Sink> {
     shared: Arc<Shared<S>>,
     is_open: bool,
 }
@@ -52,15 +52,15 @@ struct State<S: Sink> {
     /// Replaces the thread's sink before its next attempt.
     new_sink: Option<S>,
     backoff: Backoff,
-    /// No further attempt at a parcel before this.
+    /// No payload is retried before this time.
     retry_at: Instant,
-    /// No attempt at all before this, because the server asked so.
+    /// Nothing is sent before this time, because the server sent `Retry-After`.
     resume_at: Instant,
     /// What was lost since the shutdown began; `None` until then.
     lost_at_shutdown: Option<Amount>,
     /// This queue's share of the gauges, which several queues may add to.
     published_bytes: u64,
-    published_parcels: u64,
+    published_payloads: u64,
     is_stopped: bool,
 }
 
@@ -80,8 +80,8 @@ impl<S: Sink> Shared<S> {
             ),
             (
                 &traffic.queue_parts,
-                queue.parcels,
-                &mut state.published_parcels,
+                queue.payloads,
+                &mut state.published_payloads,
             ),
         ] {
             gauge.fetch_add(now.wrapping_sub(std::mem::replace(published, now)), Relaxed);
@@ -98,7 +98,7 @@ impl<S: Sink> Shared<S> {
         self.publish(state);
     }
 
-    /// Makes a change that returns what there is no room for.
+    /// Applies `change` to the queue, and counts what it returns as dropped for lack of room.
     fn fill(&self, change: impl FnOnce(&mut State<S>) -> Amount) {
         let mut state = self.lock();
         let dropped = change(&mut state);
@@ -125,8 +125,8 @@ impl<S: Sink> State<S> {
     }
 }
 
-impl<S: Sink> Lane<S> {
-    /// The lane is closed until [`Self::redirect`] gives it a sink.
+impl<S: Sink> Exporter<S> {
+    /// The exporter is closed until [`Self::redirect`] gives it a sink.
     pub fn start(metrics: Arc<Metrics>) -> std::io::Result<Self> {
         let state = State {
             queue: Queue::new(),
@@ -136,7 +136,7 @@ impl<S: Sink> Lane<S> {
             resume_at: Instant::now(),
             lost_at_shutdown: None,
             published_bytes: 0,
-            published_parcels: 0,
+            published_payloads: 0,
             is_stopped: false,
         };
         let shared = Arc::new(Shared {
@@ -144,32 +144,32 @@ impl<S: Sink> Lane<S> {
             changed: Condvar::new(),
             metrics,
         });
-        let courier = Courier {
+        let worker = Worker {
             shared: shared.clone(),
             stored: 0,
             failures: Throttle::default(),
-            owes_good_news: false,
+            has_logged_failure: false,
         };
         // Never joined: an attempt may stall for longer than the shutdown can wait.
         std::thread::Builder::new()
             .name("outbox".into())
-            .spawn(move || courier.run())?;
+            .spawn(move || worker.run())?;
         Ok(Self {
             shared,
             is_open: false,
         })
     }
 
-    /// Whether it takes new parcels.
+    /// Whether it takes new payloads.
     pub fn is_open(&self) -> bool {
         self.is_open
     }
 
-    pub fn put(&mut self, parcel: Parcel<S::Content>) {
-        self.shared.fill(|state| state.queue.push(parcel));
+    pub fn put(&mut self, payload: Payload<S::Content>) {
+        self.shared.fill(|state| state.queue.push(payload));
     }
 
-    /// Without a sink the lane closes, and what it holds still goes to the last one.
+    /// Without a sink the exporter closes, and what it holds still goes to the last one.
     pub fn redirect(&mut self, sink: Option<S>, max_bytes: u64) {
         self.is_open = sink.is_some();
         if !self.is_open {
@@ -208,7 +208,7 @@ impl<S: Sink> Lane<S> {
     /// Says whether all that was queued at [`Self::hurry`] arrived within `limit` of `since`.
     pub fn finish(self, since: Instant, limit: Duration) -> bool {
         let (shared, left) = (&self.shared, limit.saturating_sub(since.elapsed()));
-        let is_busy = |state: &mut State<S>| state.queue.parcels > 0;
+        let is_busy = |state: &mut State<S>| state.queue.payloads > 0;
         let mut state = shared.lock();
         shared.changed.wait_while_for(&mut state, is_busy, left);
         let (left, dropped) = (state.queue.amount, state.lost_at_shutdown);
@@ -221,38 +221,38 @@ impl<S: Sink> Lane<S> {
     }
 }
 
-impl<S: Sink> Drop for Lane<S> {
+impl<S: Sink> Drop for Exporter<S> {
     fn drop(&mut self) {
         self.shared.lock().is_stopped = true;
         self.shared.changed.notify_all();
     }
 }
 
-/// The thread's side.
-struct Courier<S: Sink> {
+/// The thread that sends an exporter's payloads.
+struct Worker<S: Sink> {
     shared: Arc<Shared<S>>,
-    /// Parcels, so far.
+    /// How many payloads have been delivered.
     stored: u64,
     failures: Throttle,
     /// Whether the last that the log says of this destination is a failure.
-    owes_good_news: bool,
+    has_logged_failure: bool,
 }
 
-impl<S: Sink> Courier<S> {
+impl<S: Sink> Worker<S> {
     fn run(mut self) {
         let mut sink = None;
-        while let Some(parcel) = self.next(&mut sink)
+        while let Some(payload) = self.next(&mut sink)
             && let Some(sink) = &mut sink
         {
-            match sink.deliver(&parcel.content) {
-                Ok(()) => self.delivered(parcel),
-                Err(failure) => self.failed(parcel, &failure),
+            match sink.deliver(&payload.content) {
+                Ok(()) => self.delivered(payload),
+                Err(failure) => self.failed(payload, &failure),
             }
         }
     }
 
-    /// Waits until a parcel is due; `None` when the lane is gone.
-    fn next(&mut self, sink: &mut Option<S>) -> Option<Parcel<S::Content>> {
+    /// Waits until a payload is due; `None` when the exporter is gone.
+    fn next(&mut self, sink: &mut Option<S>) -> Option<Payload<S::Content>> {
         let shared = &self.shared;
         let mut state = shared.lock();
         while !state.is_stopped {
@@ -280,46 +280,46 @@ impl<S: Sink> Courier<S> {
         None
     }
 
-    fn delivered(&mut self, parcel: Parcel<S::Content>) {
+    fn delivered(&mut self, payload: Payload<S::Content>) {
         let traffic = S::traffic(&self.shared.metrics);
         traffic.ok.fetch_add(1, Relaxed);
         traffic
             .stored_samples
-            .fetch_add(parcel.amount.samples, Relaxed);
+            .fetch_add(payload.amount.samples, Relaxed);
         self.stored += 1;
-        if std::mem::take(&mut self.owes_good_news) {
+        if std::mem::take(&mut self.has_logged_failure) {
             log::event(Level::Info, format_args!("delivering to {} again", S::NAME));
         }
         let mut state = self.shared.lock();
-        state.queue.settle(parcel);
+        state.queue.settle(payload);
         state.end_backoff();
         self.shared.publish(&mut state);
     }
 
-    fn failed(&mut self, mut parcel: Parcel<S::Content>, failure: &Failure) {
+    fn failed(&mut self, mut payload: Payload<S::Content>, failure: &Failure) {
         // Pyroscope answers 500 to a profile that it cannot take, as it does when it is in trouble.
-        // Only the fate of other parcels tells the two apart.
-        let is_singled_out = parcel.failures > 0 && parcel.stored_before < self.stored;
-        parcel.strikes += u32::from(is_singled_out && failure.is_server_error);
-        parcel.stored_before = self.stored;
-        parcel.failures += 1;
+        // Only the fate of other payloads tells the two apart.
+        let is_singled_out = payload.failures > 0 && payload.stored_before < self.stored;
+        payload.strikes += u32::from(is_singled_out && failure.is_server_error);
+        payload.stored_before = self.stored;
+        payload.failures += 1;
 
         let traffic = S::traffic(&self.shared.metrics);
         let cause = log::explained(&failure.error);
         // A proxy that is being deployed can answer anything, and a reload can bring a credential.
-        if !failure.is_bad_profile && parcel.strikes < MAX_STRIKES {
+        if !failure.is_bad_profile && payload.strikes < MAX_STRIKES {
             traffic.failed.fetch_add(1, Relaxed);
             let message = format!("will try again: {cause}");
-            self.owes_good_news |= self.failures.event(Level::Warning, message);
+            self.has_logged_failure |= self.failures.event(Level::Warning, message);
             self.shared.fill(|state| {
-                state.queue.give_back(parcel);
+                state.queue.give_back(payload);
                 state.back_off(failure);
                 state.queue.trim()
             });
         } else {
             traffic.rejected.fetch_add(1, Relaxed);
-            let (mut state, lost) = (self.shared.lock(), parcel.amount);
-            state.queue.settle(parcel);
+            let (mut state, lost) = (self.shared.lock(), payload.amount);
+            state.queue.settle(payload);
             self.shared.lose(&mut state, S::REJECTED, lost, cause);
         }
     }

@@ -47,6 +47,12 @@ pub fn compile(inputs: &Inputs<'_>) -> Result<(Program, Vec<Diagnostic>), Diagno
         return Err(Diagnostic::error(&fault, name, ""));
     }
     let source = syntax::decode(inputs.source);
+    if source.chars().take(2).any(|c| c == '\0') {
+        let cause = "the program is binary data, or UTF-16 without a byte order mark";
+        let fault = Fault::new(None, format!("{name}: {cause}"))
+            .help("save it as UTF-8; `iconv -f UTF-16LE -t UTF-8` converts UTF-16");
+        return Err(Diagnostic::error(&fault, name, ""));
+    }
     let (program, warnings) =
         check(inputs, &source).map_err(|fault| Diagnostic::error(&fault, name, &source))?;
     let warnings = warnings

@@ -9,6 +9,8 @@ mod expression;
 mod lexer;
 mod parser;
 
+use std::io::Read;
+
 #[cfg(test)]
 pub use cursor::MAX_DEPTH;
 pub use lexer::integer;
@@ -16,14 +18,12 @@ pub use parser::parse;
 
 /// Takes UTF-8, or UTF-16 with a byte order mark, and any kind of line break.
 pub fn decode(source: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match source {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    let mut bytes = Vec::new();
+    let mut reader = decoder.utf8_passthru(true).strip_bom(true).build(source);
+    reader
+        .read_to_end(&mut bytes)
+        .expect("reading from a slice cannot fail");
+    let text = String::from_utf8_lossy(&bytes);
     text.replace("\r\n", "\n").replace('\r', "\n")
 }

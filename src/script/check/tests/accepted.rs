@@ -194,6 +194,13 @@ fn encodings_and_line_breaks_read_like_a_clean_file() {
     ] {
         assert_eq!(compile_with(&source, &[]).unwrap().0, program(VALID[1]));
     }
+    for source in [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        let error = compile_with(&source[2..], &[]).unwrap_err().to_string();
+        assert!(
+            error.contains("UTF-16 without a byte order mark"),
+            "{error}"
+        );
+    }
 }
 
 #[test]

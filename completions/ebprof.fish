@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_ebprof_global_optspecs
-    string join \n e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= no-jvm-attach h/help V/version
+    string join \n verbose e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= no-jvm-attach h/help V/version
 end
 
 function __fish_ebprof_needs_command
@@ -37,9 +37,10 @@ none\t''"
 complete -c ebprof -n "__fish_ebprof_needs_command" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
 complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s q -d 'Leave out the Attaching line'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l no-warnings -d 'Leave out warnings'
-complete -c ebprof -n "__fish_ebprof_needs_command" -s v -d 'Say at the end how many samples there were, and how many the kernel counted'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s v -d 'Log what ebprof does on stderr, and say at the end how many samples the kernel counted'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s k -d 'bpftrace\'s flag for more warnings. ebprof gives all of its own anyway'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l unsafe -d 'Allow system()'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
@@ -84,6 +85,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l idle -d 'Keep t
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l title -d 'The graph\'s title [default: what was recorded, for how long and at what rate]' -r
@@ -125,6 +127,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''
@@ -156,6 +159,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l timeout -d 'How l
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s q -l quiet -d 'Print only warnings and errors'
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l config -d 'Read settings and targets from this TOML file, and again at SIGHUP; options override it' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l interval -d 'The length of each profile [default: 15s]' -r
@@ -190,6 +194,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How 
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many functions; 0 shows all' -r
@@ -214,6 +219,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l until -d 'When 
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l lines -d 'Give each source line a row, if the profile has lines'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l base -d 'Runs before the change; repeat it to allow for the variation between runs' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l new -d 'Runs after the change; repeatable' -r -F
@@ -243,6 +249,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l absolute -d 'Comp
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l off-cpu -d 'Folded files hold time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s q -l quiet -d 'Do not repeat the verdict on stderr'
+complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand diff" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l format -d 'What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]' -r -f -a "folded\t'One line a stack, for flamegraph.pl and inferno-flamegraph'
@@ -269,7 +276,9 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l lines -d 'Add 
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l periods -d 'Weigh the samples in `perf script` text by their periods, even if those are not times'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l off-cpu -d 'A folded file holds time spent blocked, in microseconds unless --unit says otherwise'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s q -l quiet -d 'Do not say which file was written'
+complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand convert" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg push agent report diff convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'

@@ -31,6 +31,7 @@ mod support;
 mod symbols;
 mod targets;
 mod unwinding;
+mod verbose;
 mod vm;
 mod wall_clock;
 mod without_cfi;

@@ -182,19 +182,33 @@ fn files_keep_their_kind_and_diff_compares_like_with_like() {
         let (status, _, stderr) = run(&arguments);
         assert!(status == 2 && stderr.contains(cause), "{stderr}");
     }
+}
 
-    if let Some(server) = RealServer::from_env() {
-        let service = server.fresh_service();
-        let pushed = run(&["push", &off, "--url", &server.url, "--service", &service]);
-        assert!(pushed.2.contains("4.000 s of off-CPU time"), "{pushed:?}");
-        let selector = format!("{{service_name=\"{service}\"}}");
-        let stacks = server.poll_type("offcpu:offcpu:nanoseconds::", &selector, |s| s.len() == 2);
-        let expected = [("app;lock", 1_000_001_000), ("app;read", 3_000_000_000)];
-        assert_eq!(
-            stacks,
-            expected.map(|(stack, ns)| (stack.to_owned(), ns)).into()
-        );
-    }
+#[test]
+#[ignore = "needs a running Pyroscope"]
+fn a_running_pyroscope_stores_blocked_time_under_its_own_type() {
+    let server = RealServer::from_env();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "app;read 3000000\napp;lock 1000001\n").unwrap();
+    let path = file.path().to_str().unwrap();
+    let service = server.fresh_service();
+    let pushed = run(&[
+        "push",
+        "--off-cpu",
+        path,
+        "--url",
+        &server.url,
+        "--service",
+        &service,
+    ]);
+    assert!(pushed.2.contains("4.000 s of off-CPU time"), "{pushed:?}");
+    let selector = format!("{{service_name=\"{service}\"}}");
+    let stacks = server.poll_type("offcpu:offcpu:nanoseconds::", &selector, |s| s.len() == 2);
+    let expected = [("app;lock", 1_000_001_000), ("app;read", 3_000_000_000)];
+    assert_eq!(
+        stacks,
+        expected.map(|(stack, ns)| (stack.to_owned(), ns)).into()
+    );
 }
 
 #[test]

@@ -194,3 +194,26 @@ fn files_of_the_first_release_open_whole() {
     }
     assert!(printed(&scene, "convert --lines old/cpu.pprof").contains("/work.h:"));
 }
+
+#[test]
+fn an_agents_window_of_the_first_release_opens_with_its_labels_and_time() {
+    let scene = Scene::new();
+    let released = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/released");
+    std::os::unix::fs::symlink(released, scene.path("old")).unwrap();
+    let window = "old/windows/ebprof-20261229T051513.403Z-shop-0dfcd90f.pb.gz";
+    let header = "# ebprof type=cpu unit=samples rate=499Hz 0\n";
+    assert_eq!(
+        printed(&scene, &format!("convert {window}")),
+        header.to_owned() + &scene.read("old/window.folded")
+    );
+    let server = Pyroscope::start();
+    printed(
+        &scene,
+        &format!("push --url {} --until now {window}", server.url),
+    );
+    let stored = &server.profiles()[0];
+    let labels = ["service_name", "env", "hostname"].map(|name| &stored.labels[name]);
+    assert_eq!(labels, ["shop", "test", "example"]);
+    assert_eq!(stored.duration_ns, 1_767_723_079);
+    assert_eq!(server.stacks().values().sum::<u64>(), 152 * 2_004_008);
+}

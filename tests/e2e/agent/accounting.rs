@@ -60,10 +60,9 @@ fn cpu_time_survives_an_outage_a_reload_and_sigterm() {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
 fn a_running_pyroscope_holds_the_same() {
-    let Some(server) = RealServer::from_env() else {
-        return;
-    };
+    let server = RealServer::from_env();
     let service = server.fresh_service();
     let steal = Steal::start();
     let true_ns = outage_reload_and_sigterm(&server.url, &service);

@@ -115,7 +115,12 @@ fn https_needs_a_trusted_certificate_for_the_right_name() {
         .fails("it holds none");
     Push::one_line(&server).args(&["--ca-cert", &ca]).succeeds();
     Push::one_line(&server).env("SSL_CERT_FILE", &ca).succeeds();
-    assert_eq!(server.profiles().len(), 2);
+    let authorities = tempfile::tempdir().unwrap();
+    std::fs::copy(&ca, authorities.path().join("ca.pem")).unwrap();
+    Push::one_line(&server)
+        .env("SSL_CERT_DIR", authorities.path().to_str().unwrap())
+        .succeeds();
+    assert_eq!(server.profiles().len(), 3);
 
     let misnamed = tls_server(dir.path(), "DNS:other.test");
     Push::one_line(&misnamed)

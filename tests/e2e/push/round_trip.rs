@@ -9,9 +9,7 @@ type Counts = BTreeMap<String, u64>;
 
 #[track_caller]
 fn round_trip(pushed: &Counts, expected: &Counts) {
-    let Some(server) = RealServer::from_env() else {
-        return;
-    };
+    let server = RealServer::from_env();
     let service = server.fresh_service();
     let content: String = pushed.iter().map(|(s, n)| format!("{s} {n}\n")).collect();
     Push::new(&server.url, &[&content])
@@ -32,6 +30,7 @@ fn round_trip(pushed: &Counts, expected: &Counts) {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
 fn kernel_frames_and_awkward_names() {
     let stacks = [
         "app;main",
@@ -49,6 +48,7 @@ fn kernel_frames_and_awkward_names() {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
 fn a_profile_that_is_split_by_count() {
     let stack = |i: u64| (format!("app;a{};b{}", i / 250, i % 250), 1 + i % 7);
     let counts = (0..60_000).map(stack).collect();
@@ -56,6 +56,7 @@ fn a_profile_that_is_split_by_count() {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
 fn a_profile_that_is_split_by_size() {
     let stack = |i| (format!("app;{i}{}", "x".repeat(53_000)), i);
     let counts = (1..=60).map(stack).collect();
@@ -63,6 +64,7 @@ fn a_profile_that_is_split_by_size() {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
 fn a_deep_stack_and_a_long_name() {
     let deep: Vec<_> = (0..1500).map(|i| format!("f{i}")).collect();
     let pushed = [(deep.join(";"), 1), ("é".repeat(35_000), 2)];

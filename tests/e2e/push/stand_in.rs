@@ -86,16 +86,24 @@ fn cases() -> Vec<(&'static str, Vec<u8>, u16)> {
     ]
 }
 
-#[test]
-fn the_statuses_are_pyroscopes() {
-    let real = RealServer::from_env().map(|server| server.url);
+#[track_caller]
+fn assert_statuses(base: &str) {
     let cases = cases();
     let expected: Vec<_> = cases.iter().map(|case| (case.0, case.2)).collect();
-    for base in [Pyroscope::start().url].into_iter().chain(real) {
-        let url = format!("{base}/push.v1.PusherService/Push");
-        let status = |body| post(&url, "application/proto", body).0;
-        let statuses: Vec<_> = cases.iter().map(|case| (case.0, status(&case.1))).collect();
-        assert_eq!(statuses, expected, "{base}");
-        assert_eq!(post(&url, "text/plain", b"a 1").0, 415, "{base}");
-    }
+    let url = format!("{base}/push.v1.PusherService/Push");
+    let status = |body| post(&url, "application/proto", body).0;
+    let statuses: Vec<_> = cases.iter().map(|case| (case.0, status(&case.1))).collect();
+    assert_eq!(statuses, expected);
+    assert_eq!(post(&url, "text/plain", b"a 1").0, 415);
+}
+
+#[test]
+fn the_stand_in_gives_the_expected_statuses() {
+    assert_statuses(&Pyroscope::start().url);
+}
+
+#[test]
+#[ignore = "needs a running Pyroscope"]
+fn a_running_pyroscope_gives_the_same_statuses() {
+    assert_statuses(&RealServer::from_env().url);
 }

@@ -19,14 +19,17 @@ pub struct RealServer {
 }
 
 impl RealServer {
-    pub fn from_env() -> Option<Self> {
-        let url = std::env::var(VARIABLE).ok().filter(|url| !url.is_empty());
-        if url.is_none() {
-            eprintln!("not checked against a running Pyroscope: {VARIABLE} is not set");
+    /// Fails the test if the variable is not set, so mark a test that calls this as ignored.
+    #[track_caller]
+    pub fn from_env() -> Self {
+        let url = std::env::var(VARIABLE).unwrap_or_default();
+        assert!(
+            !url.is_empty(),
+            "set {VARIABLE} to the URL of a running Pyroscope"
+        );
+        Self {
+            url: url.trim_end_matches('/').to_owned(),
         }
-        Some(Self {
-            url: url?.trim_end_matches('/').to_owned(),
-        })
     }
 
     /// Returns a service name under which the server has no data yet.

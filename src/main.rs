@@ -24,6 +24,6 @@ mod unwind;
 mod wall_clock;
 
 fn main() -> std::process::ExitCode {
-    sys::name_service::keep_to_built_in();
+    sys::name_service::use_built_in_services();
     cli::run().into()
 }

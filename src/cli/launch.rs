@@ -10,7 +10,7 @@ use super::stop::Stopper;
 use super::sudo;
 use crate::error::Help;
 use crate::sys::account;
-use crate::sys::child::{Child, Credentials, Held, Spec};
+use crate::sys::child::{Child, Credentials, Spec, SuspendedChild};
 
 /// The error context for a COMMAND that could not be started. It carries the exit status that
 /// timeout(1) uses for that case.
@@ -33,7 +33,7 @@ pub struct Options {
 
 /// A COMMAND that has a PID, but does not run yet.
 pub struct Launch {
-    held: Held,
+    held: SuspendedChild,
     program: OsString,
 }
 
@@ -49,7 +49,7 @@ impl Launch {
             .into_iter()
             .map(|(name, value)| [name, value].join("=".as_ref()))
             .collect();
-        let held = Held::fork(&Spec {
+        let held = SuspendedChild::fork(&Spec {
             argv,
             environment: &environment,
             credentials,

@@ -149,7 +149,7 @@ impl Stopper {
                 SIGCHLD => {}
                 SIGTSTP => {
                     self.key.iter().for_each(InterruptKey::give_back);
-                    signals::suffer(SIGTSTP);
+                    signals::raise_unblocked(SIGTSTP);
                 }
                 _ => return Some(signal),
             }

@@ -14,7 +14,7 @@ use crate::sys::shared_memory::{Access, SharedMemory};
 /// Word positions of `data_head` and `data_tail` in `struct perf_event_mmap_page`.
 const HEAD: usize = offset_of!(perf_event_mmap_page, data_head) / 8;
 const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail) / 8;
-/// An MMAP2 record with a path of PATH_MAX, and then some.
+/// An upper bound on the size of an MMAP2 record, whose path can be `PATH_MAX` bytes long.
 const LARGEST_SIDE_BAND_RECORD_BYTES: u64 = 4352;
 
 #[derive(Debug)]
@@ -40,14 +40,14 @@ impl Buffer {
         size_of_val(self.memory.words()) - rustix::param::page_size()
     }
 
-    /// All that the kernel has written to it.
+    /// The total number of bytes that the kernel has written to the ring.
     pub fn written_bytes(&self) -> u64 {
         self.memory.words()[HEAD].load(Relaxed)
     }
 
-    /// Passes each waiting record, header included, to `each`. Returns whether the ring got so
-    /// full that later ones may have been dropped: the kernel itself tells of a loss only with the
-    /// next record, which may be long in coming.
+    /// Passes each pending record, with its header, to `each`. Returns whether the ring was so full
+    /// that later records may have been dropped. The kernel reports a loss only with the next
+    /// record, which may not come for a long time.
     pub fn drain(&mut self, mut each: impl FnMut(&[u64])) -> bool {
         let (control, data) = self.memory.words().split_at(rustix::param::page_size() / 8);
         let mut tail = control[TAIL].load(Relaxed);
@@ -72,7 +72,8 @@ impl AsFd for Buffer {
     }
 }
 
-/// Replaces `out` with the words of `ring` that hold `len_bytes` from the byte `position` on.
+/// Copies `len_bytes` from `ring` into `out`, starting at the byte `position` and wrapping around
+/// at the end.
 pub fn copy_wrapping(ring: &[AtomicU64], position: u64, len_bytes: usize, out: &mut Vec<u64>) {
     let (wrapped, first) = ring.split_at((position / 8 % ring.len() as u64) as usize);
     let words = first.iter().chain(wrapped).take(len_bytes.div_ceil(8));

@@ -9,16 +9,20 @@
 
 use std::ops::Range;
 
-/// The first timer's part of the rate. Its period then ranges over more than one nominal period.
+/// The range of the first timer's share of the rate. It is wide enough for that timer's period to
+/// vary by more than one nominal period.
 const SHARE: Range<f64> = 0.25..0.75;
-/// A timer that happens to fall in step with a workload stays so for one interval.
+/// The least time between two changes of the periods. A timer that happens to be in step with a
+/// workload stays so for one such interval.
 const MIN_INTERVAL_NS: u64 = 20_000_000;
 const MIN_TICKS_PER_INTERVAL: u64 = 16;
-/// Each change costs an interrupt and a wake-up, so a large machine makes fewer on each CPU.
+/// The interval grows with the number of CPUs, because each change costs an interrupt and a
+/// wake-up.
 const INTERVAL_PER_CPU_NS: u64 = 10_000_000;
-/// How many ticks of each timer are compared, in search of one that the other's just precedes.
+/// How many upcoming ticks of each timer are considered as the time for a change. The best one
+/// comes just after a tick of the other timer.
 const CANDIDATES: u64 = 8;
-/// The time that a tick is given to be delivered before its timer is restarted.
+/// The time that is allowed for a tick to be delivered before its timer is restarted.
 const MARGIN_NS: u64 = 60_000;
 /// The largest part of an interval's samples that a change may drop.
 const MAX_DROPPED: f64 = 0.015;
@@ -33,10 +37,11 @@ pub struct Dither {
     periods_ns: [u64; 2],
     /// How much of each period had passed at the start. Only the first periods have a head start.
     ages_ns: [u64; 2],
-    /// The samples that were due under earlier periods, less those that were taken.
+    /// The number of samples that were due under earlier periods, minus those that were taken.
     owed: f64,
-    /// What `owed` is steered towards. It wanders by up to half a sample either way, or the changes
-    /// and the ticks before them would all come at whole nominal periods.
+    /// The target value for `owed`. It follows a random walk within half a sample of zero. With a
+    /// fixed target, every change and the tick before it would fall on a multiple of the nominal
+    /// period.
     aim: f64,
     random: fastrand::Rng,
 }
@@ -74,7 +79,7 @@ impl Dither {
         self.periods_ns.into_iter().zip(self.ages_ns)
     }
 
-    /// A good time for the next change, after `elapsed_ns`.
+    /// Chooses the time of the next change, which is later than `elapsed_ns`.
     pub fn plan(&mut self, elapsed_ns: u64) -> u64 {
         let jitter_ns = self.random.u64(..=self.interval_ns / 2);
         let earliest_ns = elapsed_ns.max(self.interval_ns).saturating_add(jitter_ns);
@@ -111,7 +116,7 @@ impl Dither {
     fn draw(&mut self) {
         let ticks = self.interval_ns as f64 / self.nominal_ns as f64;
         let step = (MAX_CORRECTION * ticks).min(1.0) * (2.0 * self.random.f64() - 1.0);
-        // This reflects it at both ends of its range.
+        // The random walk is reflected at both ends of its range.
         self.aim = ((self.aim + step - 0.5).rem_euclid(2.0) - 1.0).abs() - 0.5;
         let correction =
             ((self.owed - self.aim) / (1.5 * ticks)).clamp(-MAX_CORRECTION, MAX_CORRECTION);

@@ -1,16 +1,18 @@
-//! Notices the CPUs that come online.
+//! Detects CPUs that come online.
 //!
-//! When a CPU goes offline the kernel detaches its perf events for good. It may be back before we
-//! look again, so the list of online CPUs is not enough. Each CPU gets an event that does nothing,
-//! and whose time stands still once it has been detached.
+//! When a CPU goes offline, the kernel detaches its perf events permanently. The CPU may be back
+//! before the next poll, so the list of online CPUs is not enough. Each CPU therefore gets a dummy
+//! event, whose enabled time stops advancing once it is detached.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use perf_event_open_sys::bindings::PERF_FORMAT_TOTAL_TIME_ENABLED;
+
 use super::{PerfEvent, dummy, now_ns, online_cpus};
 
-const FORMAT_TIME_ENABLED: u64 = 1 << 0;
-const LOOK_EVERY_NS: u64 = 150_000_000;
-/// Reading an event interrupts its CPU, so it is done only this often unless there was a uevent.
+const POLL_EVERY_NS: u64 = 150_000_000;
+/// Reading an event interrupts its CPU, so the events are read only this often unless there was a
+/// uevent.
 const READ_EVERY_NS: u64 = 30_000_000_000;
 
 #[derive(Debug, Default)]
@@ -18,12 +20,12 @@ pub struct Hotplug {
     sentinels: BTreeMap<u32, PerfEvent>,
     /// The online CPUs and the kernel's count of uevents, as of the last reading.
     seen: (BTreeSet<u32>, Option<Vec<u8>>),
-    looked_ns: u64,
+    polled_ns: u64,
     read_ns: u64,
 }
 
 impl Hotplug {
-    /// To be called before the events that are to be kept up are opened.
+    /// Call this before opening the events that will have to be reopened after a hotplug.
     pub fn new() -> Self {
         let mut hotplug = Self::default();
         hotplug.renew();
@@ -32,25 +34,25 @@ impl Hotplug {
 
     /// The CPUs that have come online since the last call. It is cheap enough to be called often.
     pub fn take_new(&mut self) -> Vec<u32> {
-        match now_ns() - self.looked_ns < LOOK_EVERY_NS {
+        match now_ns() - self.polled_ns < POLL_EVERY_NS {
             true => Vec::new(),
             false => self.renew(),
         }
     }
 
     fn renew(&mut self) -> Vec<u32> {
-        self.looked_ns = now_ns();
+        self.polled_ns = now_ns();
         let uevents = std::fs::read("/sys/kernel/uevent_seqnum").ok();
         let present = (online_cpus(), uevents);
-        if present == self.seen && self.looked_ns - self.read_ns < READ_EVERY_NS {
+        if present == self.seen && self.polled_ns - self.read_ns < READ_EVERY_NS {
             return Vec::new();
         }
-        (self.seen, self.read_ns) = (present, self.looked_ns);
+        (self.seen, self.read_ns) = (present, self.polled_ns);
         let time_ns = |sentinel: &PerfEvent| sentinel.counts().ok().map(|[_, time_ns]| time_ns);
         self.sentinels
             .retain(|_, sentinel| time_ns(sentinel) != time_ns(sentinel));
         let mut attributes = dummy();
-        attributes.read_format = FORMAT_TIME_ENABLED;
+        attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
         let mut new = Vec::new();
         for &cpu in &self.seen.0 {
             if !self.sentinels.contains_key(&cpu)

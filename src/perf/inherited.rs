@@ -1,8 +1,8 @@
-//! Events that follow threads and all that they start, as an ordinary user may have them.
+//! Perf events that follow a thread and its descendants, which need no privilege.
 //!
 //! The kernel maps an inherited event only if it is bound to one CPU. So each thread gets an event
-//! on each CPU, and all those of a CPU write to one buffer. That buffer belongs to an idle event on
-//! ebprof itself, which does not hang up when a target exits.
+//! on each CPU, and all events of a CPU write to one buffer. That buffer belongs to a dummy event
+//! on ebprof itself, which stays open when a target exits.
 
 use std::collections::BTreeSet;
 use std::{fmt, io};
@@ -14,21 +14,21 @@ use super::sample::SAMPLE_TYPE;
 use super::{Buffer, PerfEvent};
 use crate::error::Help;
 
-/// A record's length has 16 bits, and must also hold the kernel's frames.
+/// A record's length is a 16-bit field, and the record must also hold the kernel's frames.
 const MAX_STACK_BYTES: usize = 62 << 10;
 const MIN_SAMPLES_PER_BUFFER: usize = 8;
 const MIN_BUFFER_BYTES: usize = 32 << 10;
 const MAX_SAMPLE_BUFFER_BYTES: usize = 4 << 20;
 const MAX_TOTAL_BYTES: usize = 64 << 20;
-/// By default a user may lock 516 KiB a CPU, which leaves 256 KiB for samples beside this.
+/// By default a user may lock 516 KiB for each CPU. This size leaves 256 KiB of that for samples.
 const SMALL_SIDE_BAND_BYTES: usize = 128 << 10;
 
-/// How the events pass from thread to thread.
+/// Which new tasks inherit the events, and when recording begins.
 #[derive(Clone, Copy, Debug)]
 pub struct Inheritance {
-    /// To new processes, and not only to new threads.
+    /// Whether new processes inherit them, and not only new threads.
     pub children: bool,
-    /// Nothing is recorded before the thread's next exec.
+    /// Whether recording waits for the thread's next exec.
     pub from_exec: bool,
 }
 
@@ -48,7 +48,8 @@ impl fmt::Debug for Stream {
 }
 
 impl Stream {
-    /// On every CPU that can come online, in buffers that an ordinary user may have.
+    /// Creates a side-band stream on every possible CPU, with buffers that fit an ordinary user's
+    /// limit on locked memory.
     pub fn side_band(inheritance: Inheritance) -> Result<Self> {
         let mut attributes = super::side_band();
         attributes.set_exclude_kernel(1);
@@ -61,8 +62,8 @@ impl Stream {
         Self::map(super::side_band(), cpus, inheritance, bytes, |_| 1)
     }
 
-    /// Clocks whose samples have the registers and the top of the stack. Their second count is of
-    /// the samples that found no room, where the kernel keeps it.
+    /// Creates a stream of clock samples that hold the registers and the top of the stack. Where
+    /// the kernel supports it, reading such an event also gives its number of lost samples.
     pub fn clocks(inheritance: Inheritance, period_ns: u64, kernel: bool) -> Result<Self> {
         let mut attributes = super::software(PERF_COUNT_SW_CPU_CLOCK.into());
         attributes.sample_period = period_ns;
@@ -90,7 +91,7 @@ impl Stream {
         Ok(stream)
     }
 
-    /// Halves the buffers until they fit into the memory that this user may lock.
+    /// Maps the buffers, and halves their size until they fit this user's limit on locked memory.
     fn map(
         mut attributes: perf_event_attr,
         cpus: &BTreeSet<u32>,
@@ -146,7 +147,7 @@ impl Stream {
     }
 }
 
-/// Whether this user's clocks may tick in the kernel too. Fails if there may be none.
+/// Whether this user may sample the kernel too. Fails if the user may not sample at all.
 pub fn may_sample_kernel() -> Result<bool> {
     let mut attributes = super::software(PERF_COUNT_SW_CPU_CLOCK.into());
     attributes.set_disabled(1);

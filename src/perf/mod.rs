@@ -1,4 +1,5 @@
-//! Perf events: the clock that triggers samples, and the records that tell of processes.
+//! Perf events: the clocks that trigger samples, and the side-band records that report forks,
+//! execs, exits and mappings.
 
 mod buffer;
 mod dither;
@@ -24,17 +25,17 @@ pub use crate::sys::perf_event::PerfEvent;
 pub use buffer::{Buffer, copy_wrapping};
 pub use hotplug::Hotplug;
 pub use inherited::{Inheritance, Stream, may_sample_kernel};
-pub use record::{Mmap, Naming, Record};
+pub use record::{CommChange, Mmap, Record};
 pub use sample::{StackSample, Tick};
 pub use sources::{Idle, Request, Sources};
 pub use trigger::Trigger;
 
-/// For each CPU: the records of about 300 short processes.
+/// The size of each CPU's side-band buffer. It holds the records of about 300 short processes.
 const SIDE_BAND_BYTES: usize = 256 << 10;
-/// The kernel stretches any shorter period of cpu-clock to 10 µs, without a word.
+/// The kernel silently raises any shorter period of cpu-clock to 10 µs.
 const MAX_CLOCK_HZ: u32 = 100_000;
 
-/// The time on the clock of BPF's samples and of perf's records.
+/// Returns the time on the monotonic clock, which BPF's samples and perf's records also use.
 pub fn now_ns() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
@@ -46,7 +47,8 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
     text.trim().parse().ok()
 }
 
-/// Above its limit the kernel throttles an event, and the samples would just be missing.
+/// Fails if `hz` is above the kernel's limit, where the event would be throttled and samples would
+/// silently go missing.
 pub fn check_frequency(hz: u32) -> Result<()> {
     let limit = kernel_setting("perf_event_max_sample_rate").unwrap_or(i64::MAX);
     if hz == 0 || hz > MAX_CLOCK_HZ {
@@ -71,8 +73,8 @@ pub fn period_ns(hz: u32) -> u64 {
     1_000_000_000 / u64::from(hz)
 }
 
-/// A buffer that wakes its reader on every fork, exec, exit and executable mapping on `cpu`, in the
-/// cgroup with the given directory or else anywhere. Gives `None` if the CPU is offline.
+/// Opens a buffer that wakes its reader at every fork, exec, exit and executable mapping on `cpu`.
+/// With `cgroup`, only that cgroup's are reported. Returns `None` if the CPU is offline.
 pub fn open_side_band(cpu: u32, cgroup: Option<BorrowedFd<'_>>) -> Result<Option<Buffer>> {
     let opened = match cgroup {
         Some(directory) => PerfEvent::open_in_cgroup(side_band(), directory, cpu),
@@ -120,7 +122,7 @@ pub fn possible_cpus() -> Result<u32> {
     Ok(last.context("the kernel lists no possible CPU")? + 1)
 }
 
-/// Empty if the kernel does not tell.
+/// Returns the online CPUs, or an empty set if sysfs cannot be read.
 pub fn online_cpus() -> BTreeSet<u32> {
     cpu_list("online").unwrap_or_default()
 }

@@ -16,12 +16,12 @@ pub struct Mmap<'a> {
     pub end: u64,
     pub offset: u64,
     pub device: (u32, u32),
-    /// 0 if no file backs the range.
+    /// The file's inode number, or 0 for anonymous memory.
     pub inode: u64,
     pub path: &'a Path,
 }
 
-/// IDs are those of our PID namespace, and 0 for tasks outside it.
+/// A side-band record. Its IDs are those of our PID namespace, and are 0 for tasks outside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Mmap {
@@ -32,7 +32,7 @@ pub enum Record<'a> {
     Exec {
         tgid: u32,
     },
-    /// A new process, not a new thread.
+    /// A new process was created. New threads are not reported.
     Fork {
         tgid: u32,
         parent_tgid: u32,
@@ -99,7 +99,7 @@ impl<'a> Record<'a> {
 
 /// What a record says about the name of a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Naming {
+pub enum CommChange {
     Set {
         tid: u32,
         name: [u8; 16],
@@ -108,20 +108,21 @@ pub enum Naming {
         tid: u32,
         parent_tid: u32,
     },
-    /// Not the main one, whose name stays that of the process.
+    /// A thread other than the main one has exited. The main thread's name is kept, because it is
+    /// also the process's name.
     ThreadExited {
         tid: u32,
     },
 }
 
-impl Naming {
+impl CommChange {
     pub fn decode(words: &[u64]) -> Option<(u64, Self)> {
         let [header, ids, body @ .., time_ns] = words else {
             return None;
         };
         let (tgid, second_id) = halves(*ids);
         let (tid, parent_tid) = halves(*body.first()?);
-        let naming = match *header as u32 {
+        let comm_change = match *header as u32 {
             PERF_RECORD_COMM => Self::Set {
                 tid: second_id,
                 name: bytemuck::cast([body[0], body.get(1).copied().unwrap_or(0)]),
@@ -130,7 +131,7 @@ impl Naming {
             PERF_RECORD_EXIT if tid != tgid => Self::ThreadExited { tid },
             _ => return None,
         };
-        Some((*time_ns, naming))
+        Some((*time_ns, comm_change))
     }
 }
 

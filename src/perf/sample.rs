@@ -18,15 +18,15 @@ pub struct StackSample {
     pub time_ns: u64,
     pub tgid: u32,
     pub tid: u32,
-    /// Of the event that we opened, also if an inherited copy took the sample.
+    /// The ID of the event that we opened, even if an inherited copy took the sample.
     pub event_id: u64,
     pub in_kernel: bool,
-    /// Leaf first.
+    /// The kernel's frames, leaf first.
     pub kernel: Box<[u64]>,
-    /// `None` if the thread has no user side.
+    /// The user registers, or `None` for a kernel thread.
     pub registers: Option<PerfRegisters>,
     pub is_32_bit: bool,
-    /// From sp upwards.
+    /// A copy of the user stack, from the stack pointer upwards.
     pub stack: Vec<u8>,
 }
 
@@ -48,7 +48,8 @@ impl Tick {
                     sys::PERF_SAMPLE_REGS_ABI_NONE => (None, rest),
                     _ => rest.split_first_chunk().map(|(r, rest)| (Some(*r), rest))?,
                 };
-                // The room for the copy has a fixed size. The last word says how much was filled.
+                // The space for the stack has a fixed size, and the last word says how much of it
+                // was filled.
                 let stack = match rest {
                     [_size, room @ .., filled] => {
                         bytemuck::cast_slice::<u64, u8>(room).get(..*filled as usize)?

@@ -1,4 +1,4 @@
-//! Keeps the perf events that run the BPF program: one source for each probe and CPU.
+//! Owns the perf events that trigger the BPF program, with one source for each probe and CPU.
 //!
 //! A thread gives the clocks among them new periods, at the times that their [`Dither`] plans.
 
@@ -14,14 +14,15 @@ use parking_lot::Mutex;
 use super::dither::Dither;
 use super::{PerfEvent, Trigger, check_frequency, now_ns, online_cpus, possible_cpus};
 
-/// Covers the longest period of a timer at 16 Hz.
+/// The limit on a timer's head start. It covers the longest period of a timer at 16 Hz.
 const MAX_HEAD_START_NS: u64 = 250_000_000;
 
-/// What one probe is run by.
+/// Describes the event that triggers one probe.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub trigger: Trigger,
-    /// Whether a clock keeps one period, because each tick matters more than their statistics.
+    /// Whether a clock keeps a fixed period. This is for probes that need evenly spaced ticks more
+    /// than unbiased statistics.
     pub is_regular: bool,
 }
 
@@ -29,7 +30,7 @@ pub struct Request {
 struct Source {
     probe: usize,
     cpu: u32,
-    /// Two for a dithered clock, else one.
+    /// A dithered clock has two events, and any other source has one.
     events: Vec<PerfEvent>,
     links: Vec<OwnedFd>,
     dither: Option<Dither>,
@@ -39,7 +40,7 @@ struct Source {
 }
 
 impl Source {
-    /// Gives `None` if the CPU is offline.
+    /// Opens the events of one probe on `cpu`, or returns `None` if that CPU is offline.
     fn open(probe: usize, request: Request, cpu: u32, cpus: usize) -> Result<Option<Self>> {
         let period_ns = request.trigger.period_ns().filter(|_| !request.is_regular);
         let dither = period_ns.map(|ns| Dither::new(ns, cpus, fastrand::Rng::new()));
@@ -108,22 +109,23 @@ impl Source {
     }
 }
 
-/// Opened, and not yet running the program. The clocks get their head start meanwhile.
+/// Sources that are open but have no program attached yet. Meanwhile their clocks get a random head
+/// start.
 #[derive(Debug)]
 pub struct Idle {
     requests: Vec<Request>,
     head_start: JoinHandle<Vec<Source>>,
-    /// Dropping it cuts the head start short.
-    patience: Sender<()>,
+    /// Dropping this sender ends the head start early.
+    keep_waiting: Sender<()>,
 }
 
 impl Idle {
-    /// A request's position is the cookie by which BPF knows its probe.
+    /// Opens the events. A request's index becomes the BPF cookie that identifies its probe.
     pub fn open(requests: Vec<Request>) -> Result<Self> {
         let mut rates = requests.iter().filter_map(|r| r.trigger.frequency_hz());
         rates.try_for_each(check_frequency)?;
         let mut sources = open_all(&requests, 0..possible_cpus()?)?;
-        let (patience, cut_short) = crossbeam_channel::bounded(0);
+        let (keep_waiting, cut_short) = crossbeam_channel::bounded(0);
         let head_start = spawn(move || {
             give_head_start(&mut sources, &cut_short);
             sources
@@ -131,14 +133,15 @@ impl Idle {
         Ok(Self {
             requests,
             head_start,
-            patience,
+            keep_waiting,
         })
     }
 
-    /// The whole head start is waited for only if the target `starts_with_sampling`. One that runs
-    /// already has no fixed relation to the clock's start.
+    /// Attaches `program` and starts sampling. It waits for the whole head start only if the target
+    /// `starts_with_sampling`, because a target that is already running is not in phase with the
+    /// clock's start.
     pub fn start(self, program: OwnedFd, starts_with_sampling: bool) -> Result<Sources> {
-        let _patience = starts_with_sampling.then_some(self.patience);
+        let _keep_waiting = starts_with_sampling.then_some(self.keep_waiting);
         let joined = self.head_start.join();
         let mut sources = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         for source in &mut sources {
@@ -173,19 +176,20 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Samples a CPU that has come online, whose earlier events the kernel has detached for good.
+    /// Starts sampling a CPU that has come online. Its earlier events are dropped, because the
+    /// kernel has detached them permanently.
     pub fn add_cpu(&self, cpu: u32) -> Result<()> {
         self.sources.lock().retain(|source| source.cpu != cpu);
         for mut source in open_all(&self.requests, [cpu])? {
             source.start(&self.program)?;
             self.sources.lock().push(source);
         }
-        // A full channel will wake it too.
+        // If the channel is full, a wake-up is already pending.
         let _ = self.wake.try_send(());
         Ok(())
     }
 
-    /// Passes on a panic of the thread.
+    /// Panics if the thread has died.
     pub fn check(&self) {
         assert!(
             !self.thread.is_finished(),
@@ -198,8 +202,8 @@ impl Sources {
     }
 }
 
-/// Runs each timer for a random part of its period, of which it keeps the rest while disabled. A
-/// clock that started with the recording would never see the recording's first moments.
+/// Gives each timer a random phase, by running it for a random part of its period and then pausing
+/// it. A timer that started with the recording would never sample the recording's first moments.
 fn give_head_start(sources: &mut [Source], cut_short: &Receiver<()>) {
     let mut timers = Vec::new();
     for (index, source) in sources.iter().enumerate() {

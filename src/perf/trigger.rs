@@ -16,12 +16,14 @@ const SECOND_NS: u64 = 1_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trigger {
-    /// Every `period` events of the kind `config`, a `PERF_COUNT_SW_*`.
+    /// Fires after every `period` software events of the kind `config`, which is a
+    /// `PERF_COUNT_SW_*`.
     Software { config: u64, period: u64 },
-    /// The same for a `PERF_COUNT_HW_*`.
+    /// Fires after every `period` hardware events of the kind `config`, which is a
+    /// `PERF_COUNT_HW_*`.
     Hardware { config: u64, period: u64 },
-    /// Each time that a thread blocks for at least `min`. It must be the only probe, and its
-    /// samples weigh microseconds.
+    /// Fires each time that a thread blocks for at least `min`. The weights of its samples are
+    /// microseconds.
     Block { min: Duration },
 }
 
@@ -33,12 +35,12 @@ impl Trigger {
         }
     }
 
-    /// Fails if `hz` is no rate that the kernel will keep.
+    /// Returns a clock of `hz`, or fails if the kernel would not sustain that rate.
     pub fn at_frequency(hz: u32) -> Result<Self> {
         check_frequency(hz).map(|()| Self::clock(super::period_ns(hz)))
     }
 
-    /// `None` unless this is a clock.
+    /// Returns the period, or `None` unless this trigger is a clock.
     pub fn period_ns(self) -> Option<u64> {
         match self {
             Self::Software {
@@ -49,20 +51,21 @@ impl Trigger {
         }
     }
 
-    /// `None` unless this is a clock.
+    /// Returns the rate, or `None` unless this trigger is a clock.
     pub fn frequency_hz(self) -> Option<u32> {
         Some((SECOND_NS / self.period_ns()?.max(1)).max(1) as u32)
     }
 
-    /// A disabled event for each online CPU; none for blocking, which is traced.
+    /// Opens a disabled event on each online CPU. [`Self::Block`] has none, because it uses
+    /// tracepoints.
     pub fn open(self) -> Result<Vec<PerfEvent>> {
         self.frequency_hz().map(check_frequency).transpose()?;
         let events = (0..super::possible_cpus()?).map(|cpu| self.open_on(cpu, None));
         events.filter_map(Result::transpose).collect()
     }
 
-    /// A disabled event, with another period if one is given. Gives `None` if the CPU is offline,
-    /// and for blocking.
+    /// Opens a disabled event on `cpu`, with `other_period` if that is given. Returns `None` if the
+    /// CPU is offline, and for [`Self::Block`].
     pub(super) fn open_on(self, cpu: u32, other_period: Option<u64>) -> Result<Option<PerfEvent>> {
         let (Self::Software { config, period } | Self::Hardware { config, period }) = self else {
             return Ok(None);

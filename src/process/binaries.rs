@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 
-use super::locate::{self, Located, Wanted};
+use super::locate::{self, Located, MappedFile};
 use super::mappings::{Backing, Mapping};
 use super::proc::Maps;
 use crate::elf::{Binary, FileOffset, Stamp, may_keep_open};
@@ -16,19 +16,21 @@ use crate::perf::Mmap;
 use crate::sys::deadline::{self, Resource};
 use crate::sys::reopen;
 
-/// Binaries that no process maps are kept for the next one, up to this many.
+/// The number of binaries that stay cached while no process maps them.
 const MAX_UNUSED: usize = 128;
-/// And for this long after they were last mapped, as each keeps its filesystem busy.
+/// How long such a binary stays cached. The time is limited because an open file keeps its
+/// filesystem busy.
 const MAX_IDLE_NS: u64 = 10_000_000_000;
-const SQUEEZE_EVERY_NS: u64 = 10_000_000;
-/// One file can be mapped under ever new names.
+const CLOSE_UNUSED_EVERY_NS: u64 = 10_000_000;
+/// The limit on cached names, since one file can be mapped under any number of them.
 const MAX_NAMES: usize = 4096;
 
-/// What the kernel calls a mapped file. Less sure than `Stamp`, but known after an exit.
+/// The device, inode and path that the kernel reports for a mapping. This is less reliable than a
+/// `Stamp`, but is still known after the process exits.
 type MappedName = ((u32, u32), u64, PathBuf);
 
 #[derive(Debug)]
-struct Entry {
+struct CachedBinary {
     binary: Arc<Binary>,
     last_mapped_ns: u64,
     /// The mount that the open file keeps busy, and a process that uses the file through it.
@@ -38,7 +40,7 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub struct Binaries {
-    by_stamp: HashMap<Stamp, Entry>,
+    by_stamp: HashMap<Stamp, CachedBinary>,
     by_name: HashMap<MappedName, Stamp>,
     /// Root directories other than ours.
     roots: HashMap<(u64, u64), Weak<OwnedFd>>,
@@ -46,11 +48,12 @@ pub struct Binaries {
     /// How many binaries there were after the last eviction.
     kept: usize,
     /// When descriptors last ran out, and all unused binaries were closed.
-    squeezed_ns: u64,
+    closed_unused_ns: u64,
 }
 
 impl Binaries {
-    /// `tids` are a thread of the process and its main thread, of which the first that works is used.
+    /// Opens the file behind `mmap`. `tids` are a thread of the process and its main thread, which
+    /// are tried in that order.
     pub fn open(&mut self, tids: [u32; 2], mmap: &Mmap<'_>, time_ns: u64) -> Mapping {
         let path = without_deleted(mmap.path);
         let mut offset = mmap.offset;
@@ -70,7 +73,11 @@ impl Binaries {
                 backing: Backing::Anonymous,
             };
         } else {
-            self.open_file(tids, mmap, path, time_ns)
+            let binary = self.open_file(tids, mmap, path, time_ns);
+            if binary.is_none() {
+                log::debug!("cannot open {}, which PID {} maps", path.display(), tids[1]);
+            }
+            binary
         };
         Mapping {
             start: mmap.start,
@@ -91,9 +98,9 @@ impl Binaries {
         let stamp = match self.still_open(&name) {
             Some(stamp) => stamp,
             None => {
-                let wanted = wanted(tids, mmap, time_ns);
-                match deadline::run(Resource::Process(tids[1]), move || wanted.locate()) {
-                    Some(Some(file)) => self.adopt(file, tids, path, time_ns)?,
+                let request = request(tids, mmap, time_ns);
+                match deadline::run(Resource::Process(tids[1]), move || request.locate()) {
+                    Some(Some(file)) => self.open_located(file, tids, path, time_ns)?,
                     _ => *self.by_name.get(&name)?,
                 }
             }
@@ -107,8 +114,8 @@ impl Binaries {
         Some(entry.binary.clone())
     }
 
-    /// While a file is open no other can get its device and inode numbers. So if the kernel names
-    /// those, and the file has not changed, it need not be looked for.
+    /// Returns the stamp of a file that is already open and unchanged. No other file can have the
+    /// device and inode numbers of an open one, so it does not need to be located again.
     fn still_open(&self, name: &MappedName) -> Option<Stamp> {
         let stamp = *self.by_name.get(name)?;
         let is_same = (stamp.device, stamp.inode) == (name.0, name.1);
@@ -116,7 +123,13 @@ impl Binaries {
     }
 
     /// Opens the file unless it is open already.
-    fn adopt(&mut self, file: Located, tids: [u32; 2], path: &Path, time_ns: u64) -> Option<Stamp> {
+    fn open_located(
+        &mut self,
+        file: Located,
+        tids: [u32; 2],
+        path: &Path,
+        time_ns: u64,
+    ) -> Option<Stamp> {
         let (stamp, mount_id) = (file.stamp, file.mount_id());
         if (self.by_stamp.get(&stamp)).is_some_and(|entry| !entry.binary.has_stalled()) {
             return Some(stamp);
@@ -132,14 +145,15 @@ impl Binaries {
         };
         let binary = open()?.or_else(|| {
             // Descriptors may have run out.
-            if time_ns.saturating_sub(self.squeezed_ns) < SQUEEZE_EVERY_NS {
+            if time_ns.saturating_sub(self.closed_unused_ns) < CLOSE_UNUSED_EVERY_NS {
                 return None;
             }
-            self.squeezed_ns = time_ns;
+            self.closed_unused_ns = time_ns;
             self.close_idle(u64::MAX);
             open()?
         })?;
-        let entry = Entry {
+        log::debug!("opened {}, which PID {} maps", path.display(), tids[1]);
+        let entry = CachedBinary {
             binary,
             last_mapped_ns: time_ns,
             mount_id,
@@ -149,34 +163,34 @@ impl Binaries {
         Some(stamp)
     }
 
-    /// The binaries that were opened through a process which no longer `uses` them.
+    /// Returns the binaries that were opened through a process which no longer `uses` them.
     pub fn orphans(&self, uses: impl Fn(u32, &Binary) -> bool) -> Vec<Arc<Binary>> {
         let entries = self.by_stamp.values();
         let orphans = entries.filter(|entry| !uses(entry.user_tgid, &entry.binary));
         orphans.map(|entry| entry.binary.clone()).collect()
     }
 
-    /// A file can be reached through several mounts, and an open one keeps its own busy. So if the
-    /// process `tgid` reaches an orphan through another mount, this opens it anew and returns it.
+    /// Reopens `orphan` if the process `tgid` reaches it through another mount, and returns the new
+    /// binary. This releases the original mount, which the open file would keep busy.
     pub fn reopen_through(&mut self, tgid: u32, orphan: &Binary) -> Option<Arc<Binary>> {
         let mut entries = self.by_stamp.iter();
         let (&stamp, _) = entries.find(|(_, entry)| entry.binary.id() == orphan.id())?;
         let mut found = None;
         Maps::read(tgid, tgid)?.for_each_executable(|mmap| {
             if found.is_none() && mmap.inode == stamp.inode {
-                found = Some(wanted([tgid; 2], &mmap, crate::perf::now_ns()));
+                found = Some(request([tgid; 2], &mmap, crate::perf::now_ns()));
             }
         });
-        let (wanted, resource) = (found?, Resource::Process(tgid));
-        let (path, time_ns) = (wanted.path.clone(), wanted.mapped_ns);
-        let file = deadline::run(resource, move || wanted.locate_exactly())??;
+        let (request, resource) = (found?, Resource::Process(tgid));
+        let (path, time_ns) = (request.path.clone(), request.mapped_ns);
+        let file = deadline::run(resource, move || request.locate_exactly())??;
         let entry = self.by_stamp.get_mut(&stamp)?;
         entry.user_tgid = tgid;
         if file.mount_id() == entry.mount_id || !file.stamp.has_content_of(&stamp) {
             return None;
         }
         self.by_stamp.remove(&stamp);
-        let stamp = self.adopt(file, [tgid; 2], &path, time_ns)?;
+        let stamp = self.open_located(file, [tgid; 2], &path, time_ns)?;
         Some(self.by_stamp.get(&stamp)?.binary.clone())
     }
 
@@ -192,7 +206,8 @@ impl Binaries {
         Some(root)
     }
 
-    /// Runs once in so many new binaries, which keeps its cost for each constant.
+    /// Evicts the least recently mapped binaries. It runs once for every batch of new binaries, so
+    /// that its amortized cost is constant.
     fn evict_unused(&mut self) {
         if self.by_stamp.len() < self.kept + MAX_UNUSED / 2 {
             return;
@@ -227,8 +242,8 @@ impl Binaries {
     }
 }
 
-fn wanted(tids: [u32; 2], mmap: &Mmap<'_>, mapped_ns: u64) -> Wanted {
-    Wanted {
+fn request(tids: [u32; 2], mmap: &Mmap<'_>, mapped_ns: u64) -> MappedFile {
+    MappedFile {
         tids,
         start: mmap.start,
         end: mmap.end,

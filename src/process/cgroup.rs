@@ -10,14 +10,14 @@ use procfs::process::MountInfo;
 
 use crate::error::with_help;
 
-/// One cgroup. Another that is later made under the same name is not the same.
+/// One cgroup. A cgroup that is later created under the same name is a different one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
-    /// In the cgroup filesystem.
+    /// Its directory in the cgroup filesystem.
     pub directory: PathBuf,
-    /// As in the first column of /proc/PID/cgroup: 0 for v2.
+    /// The hierarchy's ID, as in the first column of /proc/PID/cgroup. It is 0 for v2.
     pub hierarchy: u32,
-    /// Unique within the hierarchy. It is also the directory's inode number.
+    /// The cgroup's ID within its hierarchy, which is also the directory's inode number.
     pub id: u64,
 }
 
@@ -69,7 +69,8 @@ impl Cgroup {
         mounts.iter().find_map(below).unwrap_or(path)
     }
 
-    /// The CPU time of all that has run in it. `None` unless its hierarchy accounts for that.
+    /// Returns the CPU time of everything that has run in the cgroup, or `None` if its hierarchy
+    /// does not account for it.
     pub fn cpu_time(&self) -> Option<Duration> {
         let stat = fs::read_to_string(self.directory.join("cpu.stat")).ok()?;
         let mut lines = stat.lines();
@@ -93,7 +94,7 @@ impl Cgroup {
     }
 }
 
-/// A place where a hierarchy, or a part of it, can be seen.
+/// A mount of a cgroup hierarchy, or of a subtree of one.
 #[derive(Debug)]
 pub struct Mount {
     pub directory: PathBuf,

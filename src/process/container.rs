@@ -8,7 +8,8 @@ use super::cgroup::{self, Cgroup};
 use crate::error::with_help;
 
 const ID_DIGITS: usize = 64;
-/// What comes before the ID. A runtime's monitor, as in `libpod-conmon-ID`, is not the container.
+/// The prefixes that runtimes put before a container's ID. `libpod-conmon-` is not among them,
+/// because that cgroup holds the runtime's monitor.
 const PREFIXES: [&str; 6] = [
     "",
     "docker-",
@@ -21,7 +22,8 @@ const MAX_SHOWN: usize = 5;
 
 /// The ID of the container whose cgroup has `name` as the last part of its path.
 pub fn id_in(name: &str) -> Option<&str> {
-    // containerd uses systemd's `SLICE:PREFIX:ID` as it is when runc has the cgroupfs driver.
+    // With runc's cgroupfs driver, containerd uses systemd's `SLICE:PREFIX:ID` literally as the
+    // name.
     let name = name.rsplit(':').next()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);
     let (prefix, id) = name.split_at_checked(name.len().checked_sub(ID_DIGITS)?)?;

@@ -1,4 +1,4 @@
-//! Knows which program each process ran at the time of a sample, and in which cgroups.
+//! Tracks which program each process ran at the time of a sample, and in which cgroups.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,41 +6,44 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 
 use super::Task;
-use super::arrivals::Slot;
-use super::identity::{self, Identity, Unread};
+use super::identity::{self, Identity, ReadFailure};
+use super::pending_execs::IdentitySlot;
 use super::watcher::{Change, Watcher};
 
-/// How long a sample from inside exec waits for the arguments. Each exec is waited for once.
+/// How long a sample that was taken during exec waits for the arguments to be set up. Only one
+/// sample of each exec waits.
 const MAX_WAIT: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_micros(250);
 
-/// Differs whenever a PID's identity may. All zeros from a sampler that cannot tell.
+/// A value that changes whenever the identity behind a PID may have changed. A sampler that cannot
+/// provide it leaves it zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Incarnation {
     pub start_time: u64,
     pub exec_id: u64,
-    /// Changes with a move in any cgroup hierarchy.
+    /// A value that changes when the process moves in any cgroup hierarchy.
     pub membership: u64,
 }
 
 #[derive(Debug, Default)]
-struct Entry {
-    /// As read after the exec. Forks share it.
-    origin: Slot,
-    /// What the last sample was given.
+struct ProcessIdentity {
+    /// The identity that was read after the exec. Forked children share it.
+    origin: IdentitySlot,
+    /// The incarnation of the last sample, and the identity that it was given.
     sampled: Option<(Incarnation, Arc<Identity>)>,
     /// Whether an exec may have gone unnoticed.
-    in_doubt: bool,
+    may_have_missed_exec: bool,
     waited: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Identities {
-    by_tgid: HashMap<u32, Entry>,
+    by_tgid: HashMap<u32, ProcessIdentity>,
 }
 
 impl Identities {
-    /// The watcher's changes must have been applied up to `time_ns`.
+    /// Returns the identity of `task` at `time_ns`. The watcher's changes must have been applied up
+    /// to that time.
     pub fn of(
         &mut self,
         task: Task,
@@ -53,9 +56,12 @@ impl Identities {
             if *then == now {
                 return Some(identity.clone());
             }
-            // A differing `exec_id` alone is no sign: it rises just after the exec record.
-            if then.start_time != now.start_time || entry.in_doubt && then.exec_id != now.exec_id {
-                *entry = Entry::default();
+            // A change of `exec_id` alone does not show a new exec, because the counter rises just
+            // after the exec record.
+            if then.start_time != now.start_time
+                || entry.may_have_missed_exec && then.exec_id != now.exec_id
+            {
+                *entry = ProcessIdentity::default();
             }
         }
         let known = entry.sampled.as_ref().map(|(_, identity)| &**identity);
@@ -79,34 +85,40 @@ impl Identities {
         let (tgid, origin) = match *change {
             Change::Exec { tgid, ref identity } => (tgid, identity.clone()),
             Change::Fork { tgid, parent_tgid } => {
-                (tgid, self.bequest(parent_tgid, time_ns, watcher))
+                (tgid, self.inherited_by_child(parent_tgid, time_ns, watcher))
             }
-            // A sample can vouch for the identity that an earlier one was given, and for no other.
+            // After lost records, an identity is kept only if a later sample's incarnation can
+            // confirm it.
             Change::Gap => {
                 return self.by_tgid.retain(|_, entry| {
-                    entry.in_doubt = true;
+                    entry.may_have_missed_exec = true;
                     let known = |(then, _): &(Incarnation, _)| *then != Incarnation::default();
                     entry.sampled.as_ref().is_some_and(known)
                 });
             }
             _ => return,
         };
-        let entry = Entry {
+        let entry = ProcessIdentity {
             origin,
-            ..Entry::default()
+            ..ProcessIdentity::default()
         };
         self.by_tgid.insert(tgid, entry);
     }
 
-    fn bequest(&mut self, tgid: u32, time_ns: u64, watcher: &mut Watcher) -> Slot {
+    fn inherited_by_child(
+        &mut self,
+        tgid: u32,
+        time_ns: u64,
+        watcher: &mut Watcher,
+    ) -> IdentitySlot {
         let parent = self.by_tgid.entry(tgid).or_default();
         // The children of kthreadd take names of their own.
         let is_kernel = |origin: &Identity| origin.command_line == "kthreadd";
-        if parent.in_doubt {
+        if parent.may_have_missed_exec {
             return read_at(tgid, tgid, time_ns, watcher)
                 .ok()
                 .filter(|origin| !is_kernel(origin))
-                .map_or_else(Slot::default, |origin| Arc::new(origin.into()));
+                .map_or_else(IdentitySlot::default, |origin| Arc::new(origin.into()));
         }
         if parent.origin.get().is_none()
             && let Ok(identity) = read_at(tgid, tgid, time_ns, watcher)
@@ -115,7 +127,7 @@ impl Identities {
         }
         match parent.origin.get() {
             Some(origin) if !is_kernel(origin) => parent.origin.clone(),
-            _ => Slot::default(),
+            _ => IdentitySlot::default(),
         }
     }
 
@@ -132,7 +144,7 @@ impl Identities {
     }
 }
 
-impl Entry {
+impl ProcessIdentity {
     fn read(&mut self, task: Task, time_ns: u64, watcher: &mut Watcher) -> Option<Identity> {
         let began = Instant::now();
         loop {
@@ -140,8 +152,8 @@ impl Entry {
                 .or_else(|_| read_at(task.tgid, task.tgid, time_ns, watcher));
             match read {
                 Ok(identity) => return Some(self.origin.get_or_init(|| identity).clone()),
-                Err(Unread::Early) if !self.waited => std::thread::sleep(RETRY),
-                // The watcher may have got there meanwhile.
+                Err(ReadFailure::Early) if !self.waited => std::thread::sleep(RETRY),
+                // The watcher's thread may have read it in the meantime.
                 Err(_) => return self.origin.get().cloned(),
             }
             self.waited = began.elapsed() >= MAX_WAIT;
@@ -149,15 +161,25 @@ impl Entry {
     }
 }
 
-/// /proc shows the present, which is of use only if the program is still that of `time_ns`.
-fn read_at(tgid: u32, tid: u32, time_ns: u64, watcher: &mut Watcher) -> Result<Identity, Unread> {
+/// Reads the identity from /proc. That shows the present state, so this fails if the PID has had an
+/// exec or been reused since `time_ns`.
+fn read_at(
+    tgid: u32,
+    tid: u32,
+    time_ns: u64,
+    watcher: &mut Watcher,
+) -> Result<Identity, ReadFailure> {
     let read = Identity::read(tgid, tid);
     let replaced = watcher.since(time_ns).any(|change| match *change {
         Change::Exec { tgid: of, .. } | Change::Fork { tgid: of, .. } => of == tgid,
         Change::Gap => !identity::is_kernel_thread(tid),
         _ => false,
     });
-    if replaced { Err(Unread::Gone) } else { read }
+    if replaced {
+        Err(ReadFailure::Gone)
+    } else {
+        read
+    }
 }
 
 fn is_pid_reused(tgid: u32, time_ns: u64, watcher: &mut Watcher) -> bool {

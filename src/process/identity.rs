@@ -11,12 +11,13 @@ use super::cgroup::parse_line;
 use super::proc_dir;
 use crate::sys::deadline::{self, Resource};
 
-/// Room for a JVM's class path, after which its main class comes.
+/// The limit on a command line. It is large enough for a JVM's class path and the main class that
+/// follows it.
 const MAX_COMMAND_BYTES: u64 = 16 << 10;
 /// A path has at most 4 KiB, and v1 has about a dozen hierarchies.
 const MAX_CGROUP_BYTES: u64 = 64 << 10;
 const MAX_STAT_BYTES: u64 = 2 << 10;
-/// The kernel cuts a task's name to this.
+/// The kernel truncates a task's name to this length.
 const NAME_BYTES: usize = 15;
 const MAX_FILE_NAME_BYTES: usize = 255;
 
@@ -27,31 +28,31 @@ pub struct Identity {
     pub command_line: String,
     /// The name of the file that was run. For a kernel thread, its kind, such as `kworker`.
     pub program: String,
-    /// The distinct paths that it has in the hierarchies, v2 first.
+    /// The process's distinct paths in the cgroup hierarchies, v2 first.
     pub cgroups: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unread {
-    /// It is inside exec, and has no arguments yet.
+pub enum ReadFailure {
+    /// The process is still in exec, and has no arguments yet.
     Early,
-    /// It holds a lock that the read needs.
+    /// The read timed out, because the process holds a lock that it needs.
     Stalled,
     Gone,
 }
 
 impl Identity {
-    /// `tid` is a thread of the process.
-    pub fn read(tgid: u32, tid: u32) -> Result<Self, Unread> {
+    /// Reads the identity of the process `tgid` through its thread `tid`.
+    pub fn read(tgid: u32, tid: u32) -> Result<Self, ReadFailure> {
         let read = move || Self::read_unguarded(tgid, tid);
-        deadline::run(Resource::Process(tgid), read).unwrap_or(Err(Unread::Stalled))
+        deadline::run(Resource::Process(tgid), read).unwrap_or(Err(ReadFailure::Stalled))
     }
 
-    fn read_unguarded(tgid: u32, tid: u32) -> Result<Self, Unread> {
-        let before = living(tid).ok_or(Unread::Gone)?;
+    fn read_unguarded(tgid: u32, tid: u32) -> Result<Self, ReadFailure> {
+        let before = living(tid).ok_or(ReadFailure::Gone)?;
         let name = match tid == tgid {
             true => before.comm.clone(),
-            false => stat(tgid).ok_or(Unread::Gone)?.comm,
+            false => stat(tgid).ok_or(ReadFailure::Gone)?.comm,
         };
         let (command_line, program) = if has(&before, StatFlags::PF_KTHREAD) {
             let kind = name.split('/').next().unwrap_or_default().to_owned();
@@ -66,7 +67,7 @@ impl Identity {
             tgid,
             command_line,
             program,
-            cgroups: read_cgroups(tid).ok_or(Unread::Gone)?,
+            cgroups: read_cgroups(tid).ok_or(ReadFailure::Gone)?,
         })
     }
 
@@ -83,7 +84,7 @@ pub fn is_kernel_thread(tid: u32) -> bool {
 pub fn read_cgroups(tid: u32) -> Option<Vec<String>> {
     // A kernel without cgroups has no such file.
     let text = read_text(&proc_dir(tid).join("cgroup"), MAX_CGROUP_BYTES).unwrap_or_default();
-    // v1 shows a task that has begun to exit in the root.
+    // v1 reports the root cgroup for a task that is exiting, so such a result is discarded.
     living(tid).map(|_| cgroup_paths(&text))
 }
 
@@ -99,20 +100,22 @@ fn cgroup_paths(text: &str) -> Vec<String> {
     paths
 }
 
-/// Each ends with a NUL. There are none if we may not know where they end.
-fn arguments(tid: u32, stat: &Stat) -> Result<String, Unread> {
+/// Reads the arguments, each of which ends with a NUL. The result is empty if we are not allowed to
+/// see where they end.
+fn arguments(tid: u32, stat: &Stat) -> Result<String, ReadFailure> {
     // /proc shows 1 for this to a reader that may not trace the process.
     if stat.endcode == 1 {
         return Ok(String::new());
     }
-    // Exec sets this last.
+    // The end of the environment is the last field that exec sets.
     if stat.env_end.unwrap_or(0) == 0 {
-        return Err(Unread::Early);
+        return Err(ReadFailure::Early);
     }
-    // If the process has overwritten its last NUL, the file runs on into the environment.
+    // The read is limited to the arguments. If the process has overwritten its last NUL, the file
+    // continues into the environment.
     let (start, end) = stat.arg_start.zip(stat.arg_end).unwrap_or_default();
     let len_bytes = end.saturating_sub(start).min(MAX_COMMAND_BYTES);
-    read_text(&proc_dir(tid).join("cmdline"), len_bytes).ok_or(Unread::Gone)
+    read_text(&proc_dir(tid).join("cmdline"), len_bytes).ok_or(ReadFailure::Gone)
 }
 
 /// Completes a name that the kernel has cut, from the argument that names the program or script.
@@ -134,7 +137,8 @@ fn living(tid: u32) -> Option<Stat> {
     stat(tid).filter(|stat| !has(stat, StatFlags::PF_EXITING))
 }
 
-/// Of the thread alone: the process's own file adds up all of its threads.
+/// Reads the status of one thread. The process's own file is avoided, because it sums over all
+/// threads.
 fn stat(tid: u32) -> Option<Stat> {
     let path = proc_dir(tid).join(format!("task/{tid}/stat"));
     let read = move || Stat::from_read(read_text(&path, MAX_STAT_BYTES)?.as_bytes()).ok();
@@ -170,7 +174,10 @@ mod tests {
         child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         let identity = Identity::read(child.id(), child.id());
         child.wait().unwrap();
-        assert_eq!(Identity::read(child.id(), child.id()), Err(Unread::Gone));
+        assert_eq!(
+            Identity::read(child.id(), child.id()),
+            Err(ReadFailure::Gone)
+        );
         identity.unwrap()
     }
 

@@ -1,7 +1,8 @@
 //! Finds the file behind a mapping, without opening it.
 //!
-//! Paths belong to other users, and can be changed under us. So a file is accepted only if it is a
-//! regular file and the one that was mapped. All of this can stall, so it is the job of a worker.
+//! The paths belong to other users, who can change them at any time. So a file is accepted only if
+//! it is a regular file and the one that was mapped. Every call here can block, so callers run them
+//! on a deadline worker.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -21,13 +22,13 @@ const OVERLAYFS: u32 = 0x794c_7630;
 
 /// A mapping whose file is wanted.
 #[derive(Debug)]
-pub struct Wanted {
-    /// Threads of the process, of which the first that works is used.
+pub struct MappedFile {
+    /// Threads of the process, which are tried in order.
     pub tids: [u32; 2],
     pub start: u64,
     pub end: u64,
     pub inode: u64,
-    /// As the kernel reported it, and without the mark of a deleted file.
+    /// The path as the kernel reported it. `path` is the same without the suffix ` (deleted)`.
     pub reported_path: PathBuf,
     pub path: PathBuf,
     pub mapped_ns: u64,
@@ -43,7 +44,7 @@ pub struct Located {
 
 /// A process's root directory, where it differs from ours.
 #[derive(Debug)]
-pub struct Root {
+pub struct RootDirectory {
     /// The inodes of the directory and of the mount namespace. Namespaces can share a root
     /// directory, and differ in what is mounted below it.
     pub key: (u64, u64),
@@ -57,15 +58,18 @@ impl Located {
     }
 }
 
-impl Wanted {
+impl MappedFile {
     pub fn locate(&self) -> Option<Located> {
         let dirs = self.tids.map(proc_dir);
         let exact = dirs.iter().find_map(|dir| self.through_map_files(dir));
         exact.or_else(|| {
             let roots = dirs.iter().map(|dir| dir.join("root")).chain(["/".into()]);
-            let files = roots.filter_map(|root| reach_under(&root, &self.path));
-            // Through the program's own link, a deleted program needs no privilege.
-            let mut files = files.chain(dirs.iter().filter_map(|dir| reach(&dir.join("exe"))));
+            let files = roots.filter_map(|root| open_under(&root, &self.path));
+            // /proc/PID/exe reaches a deleted program without any privilege.
+            let mut files = files.chain(
+                dirs.iter()
+                    .filter_map(|dir| open_proc_link(&dir.join("exe"))),
+            );
             files.find(|file| file.stamp.inode == self.inode && !self.is_newer(&file.status))
         })
     }
@@ -76,7 +80,7 @@ impl Wanted {
     }
 
     fn through_map_files(&self, dir: &Path) -> Option<Located> {
-        let file = reach(&dir.join(format!("map_files/{:x}-{:x}", self.start, self.end)))?;
+        let file = open_proc_link(&dir.join(format!("map_files/{:x}-{:x}", self.start, self.end)))?;
         // The range may hold another file by now. Overlayfs can show another inode number than
         // perf's. In a chroot, the process knows only the end of the path that we see.
         let inside = self.reported_path.strip_prefix("/");
@@ -88,11 +92,12 @@ impl Wanted {
         (file.stamp.inode == self.inode || same_path() && overlay()).then_some(file)
     }
 
-    /// A file that replaces a deleted one often gets its inode number.
+    /// Whether the file was created or changed after it was mapped. A file that replaces a deleted
+    /// one often gets the same inode number.
     fn is_newer(&self, status: &Statx) -> bool {
         let now = SystemTime::now();
         let mapped = now - Duration::from_nanos(perf::now_ns().saturating_sub(self.mapped_ns));
-        // A time in the future says nothing.
+        // A timestamp in the future is ignored.
         let since_mapped = |time: StatxTimestamp| {
             let after_epoch = Duration::new(time.tv_sec.max(0) as u64, time.tv_nsec);
             let time = UNIX_EPOCH.checked_add(after_epoch);
@@ -106,14 +111,14 @@ impl Wanted {
     }
 }
 
-pub fn foreign_root(tids: [u32; 2]) -> Option<Root> {
+pub fn foreign_root(tids: [u32; 2]) -> Option<RootDirectory> {
     let place = |dir: &Path| {
         let fd = open_path(&dir.join("root"))?;
         let status = cached_status(&fd).ok()?;
         let namespace = fs::metadata(dir.join("ns/mnt")).ok()?.ino();
         let device = (status.stx_dev_major, status.stx_dev_minor);
         let key = (status.stx_ino, namespace);
-        Some((device, Root { key, fd }))
+        Some((device, RootDirectory { key, fd }))
     };
     let ours = place(Path::new("/proc/self")).map(|(device, root)| (device, root.key));
     let (device, root) = tids.into_iter().find_map(|tid| place(&proc_dir(tid)))?;
@@ -131,12 +136,13 @@ fn regular(fd: OwnedFd) -> Option<Located> {
 }
 
 /// Follows one of the kernel's own links in /proc.
-fn reach(link: &Path) -> Option<Located> {
+fn open_proc_link(link: &Path) -> Option<Located> {
     regular(open_path(link)?)
 }
 
-/// The kernel reports paths with symlinks resolved, so any that we meet was put there since.
-fn reach_under(root: &Path, path: &Path) -> Option<Located> {
+/// Opens `path` under `root` without following links. The kernel reports paths with their links
+/// resolved, so any link was put there after the file was mapped.
+fn open_under(root: &Path, path: &Path) -> Option<Located> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     regular(rustix::fs::openat2(open_path(root)?, path, flags, Mode::empty(), resolve).ok()?)

@@ -1,7 +1,7 @@
-//! The executable memory of one process at one time.
+//! The executable mappings of one process at one time.
 //!
-//! Mappings are sorted and never overlap. The kernel reports no munmap, so a mapping stays until
-//! another takes its place; no sample can lie in it meanwhile.
+//! Mappings are sorted and never overlap. The kernel does not report munmap, so a mapping can
+//! outlast its memory. That is harmless, because no sample can lie in unmapped memory.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub enum Backing {
 pub struct Mapping {
     pub start: u64,
     pub end: u64,
-    /// Of `start`.
+    /// The file offset of `start`.
     pub offset: FileOffset,
     pub backing: Backing,
 }
@@ -44,7 +44,7 @@ impl Mapping {
         matches!(&self.backing, Backing::File(own) if own.id() == binary.id())
     }
 
-    /// Whether an address in both means the same in both.
+    /// Whether both mappings give the same code for any address that they share.
     fn agrees_with(&self, other: &Self) -> bool {
         let same_place = self.file_offset(other.start) == other.offset;
         match (&self.backing, &other.backing) {
@@ -64,7 +64,7 @@ impl Mappings {
         (mapping.start <= address).then_some(mapping)
     }
 
-    /// `None` outside executable memory.
+    /// Returns the code at `address`, or `None` outside executable memory.
     pub fn code_at(&self, address: u64) -> Option<Code<'_>> {
         let mapping = self.find(address)?;
         Some(match &mapping.backing {
@@ -100,9 +100,10 @@ impl Mappings {
             .is_some_and(|old| old.end >= new.end && old.agrees_with(new))
     }
 
-    /// Leaves nothing from `start` to `end`.
+    /// Removes whatever is mapped from `start` to `end`.
     pub fn remove(&mut self, start: u64, end: u64) {
-        // This backing merges with no neighbour.
+        // The range is overwritten with a placeholder that merges with no neighbour, and that is
+        // then removed.
         self.insert(Mapping {
             start,
             end,
@@ -112,7 +113,8 @@ impl Mappings {
         self.0.retain(|mapping| mapping.start != start);
     }
 
-    /// Lays `new` over what is there. Returns whether that gave some address another meaning.
+    /// Inserts `new` over any existing mappings. Returns whether that changed the code at some
+    /// address.
     pub fn insert(&mut self, mut new: Mapping) -> bool {
         // Neighbours are included, so that a JIT's many small ranges merge.
         let first = self.0.partition_point(|m| m.end < new.start);

@@ -1,6 +1,5 @@
-//! Processes, and what code they have mapped as time goes by.
+//! Tracks processes, and the code that they have mapped over time.
 
-mod arrivals;
 mod binaries;
 mod cgroup;
 mod container;
@@ -11,6 +10,7 @@ mod mappings;
 mod moved_text;
 mod names;
 mod node_files;
+mod pending_execs;
 mod pid_set;
 mod place;
 mod proc;

@@ -1,7 +1,7 @@
-//! Recognizes code that a process has copied out of its file, to memory at the same address.
+//! Recognizes code that a process has copied from its file to other memory at the same address.
 //!
-//! Servers do that to run from huge pages. The kernel then reports anonymous memory, or a file of
-//! hugetlbfs, but the rest of the program is still mapped from its own file and says what belongs
+//! Servers do that to run from huge pages. The kernel then reports anonymous memory or a hugetlbfs
+//! file. The rest of the program is still mapped from its own file, which shows what code belongs
 //! in the gap.
 
 use std::io::ErrorKind;
@@ -18,7 +18,7 @@ use crate::perf::Mmap;
 const PAGE_BYTES: u64 = 4096;
 /// Linkers leave up to a huge page between two segments.
 const MAX_GAP_BYTES: u64 = 4 << 20;
-/// For one process. Each piece costs a read of its memory.
+/// The limit on ranges to examine in one process. Each costs a read of its memory.
 const MAX_PIECES: usize = 64;
 /// No more than this many segments share a page, or hold code.
 const MAX_SEGMENTS: usize = 4;
@@ -37,7 +37,7 @@ pub fn find(task: Task, open: impl Fn(&Mmap<'_>) -> Mapping) -> Vec<Mapping> {
     let (mut found, mut tries) = (Vec::new(), MAX_PIECES);
     // The executable ranges since the last mapping of a file, each with its inode.
     let mut pending: Vec<(Range<u64>, u64)> = Vec::new();
-    // A process that has exited keeps what is known of it.
+    // If the process has exited, its known mappings stay as they are.
     let Some(maps) = Maps::read(task.tgid, task.tid) else {
         return found;
     };
@@ -95,8 +95,9 @@ fn place(
     fitting.pop().filter(|_| fitting.is_empty())
 }
 
-/// False if the start of `range` holds other code than the file has at `address`. It may have a few
-/// breakpoints, or still be empty. Memory that may not be read is believed.
+/// Whether the start of `range` matches the file's code at `address`. A few breakpoints are
+/// tolerated, and so is memory that is still empty. Memory that we may not read is assumed to
+/// match.
 fn is_copy(task: Task, range: Range<u64>, binary: &Binary, address: ElfAddr) -> bool {
     let mut copy = vec![0; (range.end - range.start).min(PAGE_BYTES) as usize];
     let Some(memory) = memory(task.tgid, task.tid) else {

@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 
 use super::proc_dir;
-use crate::perf::Naming;
+use crate::perf::CommChange;
 
 #[derive(Debug, Default)]
-pub struct Names {
+pub struct ThreadNames {
     by_tid: HashMap<u32, [u8; 16]>,
 }
 
-impl Names {
-    /// Reads /proc for a thread that no record has told of.
+impl ThreadNames {
+    /// Returns a thread's name. It is read from /proc if no record has reported it.
     pub fn of(&mut self, tid: u32) -> [u8; 16] {
         *self.by_tid.entry(tid).or_insert_with(|| {
             let line = std::fs::read(proc_dir(tid).join("comm")).unwrap_or_default();
@@ -20,11 +20,11 @@ impl Names {
         })
     }
 
-    pub fn apply(&mut self, naming: Naming) {
-        let (tid, name) = match naming {
-            Naming::Set { tid, name } => (tid, name),
-            Naming::Inherited { tid, parent_tid } => (tid, self.of(parent_tid)),
-            Naming::ThreadExited { tid } => return self.forget(tid),
+    pub fn apply(&mut self, comm_change: CommChange) {
+        let (tid, name) = match comm_change {
+            CommChange::Set { tid, name } => (tid, name),
+            CommChange::Inherited { tid, parent_tid } => (tid, self.of(parent_tid)),
+            CommChange::ThreadExited { tid } => return self.forget(tid),
         };
         self.by_tid.insert(tid, name);
     }

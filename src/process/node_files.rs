@@ -16,15 +16,16 @@ use crate::sys::reopen::{self, descriptor_path};
 const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1 << 16;
 const MAX_CONTAINERD_NAMESPACES: usize = 64;
-/// Kubernetes's limit for a pod's name.
+/// Kubernetes's limit on the length of a pod's name.
 const MAX_NAME_BYTES: usize = 253;
 
-/// Stock, then that of k3s and RKE2.
+/// The task directories of stock containerd, and of the one in k3s and RKE2.
 const CONTAINERD_TASKS: [&str; 2] = [
     "run/containerd/io.containerd.runtime.v2.task",
     "run/k3s/containerd/io.containerd.runtime.v2.task",
 ];
-/// Of Podman and CRI-O. The second has the containers of a transient store.
+/// The storage directories of Podman and CRI-O. The second holds the containers of a transient
+/// store.
 const STORAGE_ROOTS: [&str; 2] = ["var/lib/containers/storage", "run/containers/storage"];
 
 /// Docker's config.v2.json.
@@ -36,7 +37,7 @@ struct DockerConfig {
 
 /// An element of containers/storage's containers.json.
 #[derive(Deserialize)]
-struct Stored {
+struct StoredContainer {
     id: String,
     #[serde(default)]
     names: Vec<String>,
@@ -62,7 +63,7 @@ struct Annotations {
 
 /// What the files say of one container.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Found {
+pub struct ContainerNames {
     pub container: Option<String>,
     pub namespace: Option<String>,
     pub pod: Option<String>,
@@ -70,7 +71,7 @@ pub struct Found {
     pub is_sandbox: bool,
 }
 
-impl Found {
+impl ContainerNames {
     /// Fills in what is missing.
     pub fn or(self, other: Self) -> Self {
         Self {
@@ -92,7 +93,7 @@ impl NodeFiles {
         Self { root }
     }
 
-    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> Found {
+    pub fn names(&self, container_id: Option<&str>, pod_uid: Option<&str>) -> ContainerNames {
         let sources = [
             Self::in_container_logs,
             Self::in_docker,
@@ -108,7 +109,7 @@ impl NodeFiles {
     }
 
     /// Kubelet's links, named `POD_NAMESPACE_CONTAINER-ID.log`.
-    fn in_container_logs(&self, id: &str) -> Option<Found> {
+    fn in_container_logs(&self, id: &str) -> Option<ContainerNames> {
         let ending = format!("-{id}.log");
         entries(&self.directory("var/log/containers")?).find_map(|name| {
             let [pod, namespace, container] = fields(name.strip_suffix(&ending)?)?;
@@ -117,20 +118,20 @@ impl NodeFiles {
     }
 
     /// Kubelet's directories, named `NAMESPACE_POD_UID`.
-    fn in_pod_logs(&self, uid: &str) -> Option<Found> {
+    fn in_pod_logs(&self, uid: &str) -> Option<ContainerNames> {
         entries(&self.directory("var/log/pods")?).find_map(|name| {
             let [namespace, pod, theirs] = fields(&name)?;
             named(None, Some(namespace), Some(pod)).filter(|_| theirs == uid)
         })
     }
 
-    fn in_docker(&self, id: &str) -> Option<Found> {
+    fn in_docker(&self, id: &str) -> Option<ContainerNames> {
         let containers = self.directory("var/lib/docker/containers")?;
         let config: DockerConfig = parse(&containers, &format!("{id}/config.v2.json"))?;
         from_runtime_name(config.name.trim_start_matches('/'))
     }
 
-    fn in_containerd(&self, id: &str) -> Option<Found> {
+    fn in_containerd(&self, id: &str) -> Option<ContainerNames> {
         CONTAINERD_TASKS.iter().find_map(|tasks| {
             let tasks = self.directory(tasks)?;
             let mut namespaces = entries(&tasks).take(MAX_CONTAINERD_NAMESPACES);
@@ -143,13 +144,13 @@ impl NodeFiles {
         })
     }
 
-    fn in_storage(&self, id: &str) -> Option<Found> {
+    fn in_storage(&self, id: &str) -> Option<ContainerNames> {
         let in_store = |store: OwnedFd| {
             // There is one for each storage driver, such as `overlay-containers`.
             let drivers = entries(&store).filter(|name| name.ends_with("-containers"));
             let files = ["containers.json", "volatile-containers.json"];
             let paths = drivers.flat_map(|driver| files.map(|file| format!("{driver}/{file}")));
-            let lists = paths.filter_map(|path| parse::<Vec<Stored>>(&store, &path));
+            let lists = paths.filter_map(|path| parse::<Vec<StoredContainer>>(&store, &path));
             let stored = lists.flatten().find(|stored| stored.id == id)?;
             from_runtime_name(stored.names.first()?)
         };
@@ -157,8 +158,9 @@ impl NodeFiles {
         roots.find_map(|root| in_store(self.directory(root)?))
     }
 
-    /// Only the host's root can put links on these paths, as when it moves Docker's data to
-    /// another disk. They are followed, as the host would see them.
+    /// Opens a directory under the host's root, and resolves links as the host would. Only the
+    /// host's root user can put links on these paths, as when Docker's data is moved to another
+    /// disk.
     fn directory(&self, path: &str) -> Option<OwnedFd> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = rustix::fs::open(&self.root, flags, Mode::empty()).ok()?;
@@ -167,9 +169,9 @@ impl NodeFiles {
 }
 
 /// CRI-O and cri-dockerd call a pod's container `k8s_CONTAINER_POD_NAMESPACE_UID_ATTEMPT`.
-fn from_runtime_name(name: &str) -> Option<Found> {
+fn from_runtime_name(name: &str) -> Option<ContainerNames> {
     match fields(name) {
-        // The sandbox is no container of the pod's.
+        // `POD` marks the pod's sandbox, which has no container name.
         Some(["k8s", "POD", pod, namespace, _, _]) => named(None, Some(namespace), Some(pod)),
         Some(["k8s", container, pod, namespace, _, _]) => {
             named(Some(container), Some(namespace), Some(pod))
@@ -178,25 +180,29 @@ fn from_runtime_name(name: &str) -> Option<Found> {
     }
 }
 
-/// No Kubernetes name has a `_`.
+/// Splits a name at underscores, which no Kubernetes name contains.
 fn fields<const N: usize>(name: &str) -> Option<[&str; N]> {
     let fields: Vec<_> = name.splitn(N + 1, '_').collect();
     fields.try_into().ok()
 }
 
 /// Keeps the names that a runtime could have given. Gives `None` if there are none.
-fn named(container: Option<&str>, namespace: Option<&str>, pod: Option<&str>) -> Option<Found> {
+fn named(
+    container: Option<&str>,
+    namespace: Option<&str>,
+    pod: Option<&str>,
+) -> Option<ContainerNames> {
     let fits = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
     let valid = |name: &&str| (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(fits);
     let [container, namespace, pod] =
         [container, namespace, pod].map(|name| name.filter(valid).map(str::to_owned));
-    let found = Found {
+    let found = ContainerNames {
         container,
         namespace,
         pod,
         is_sandbox: false,
     };
-    (found != Found::default()).then_some(found)
+    (found != ContainerNames::default()).then_some(found)
 }
 
 fn entries(directory: &OwnedFd) -> impl Iterator<Item = String> + use<> {
@@ -205,7 +211,7 @@ fn entries(directory: &OwnedFd) -> impl Iterator<Item = String> + use<> {
     entries.filter_map(|entry| entry.file_name().into_string().ok())
 }
 
-/// Follows no link, and opens nothing but a regular file.
+/// Parses a JSON file. It follows no link, and opens only a regular file.
 fn parse<T: DeserializeOwned>(directory: &OwnedFd, path: &str) -> Option<T> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let flags = OFlags::PATH | OFlags::CLOEXEC;

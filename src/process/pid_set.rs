@@ -1,4 +1,5 @@
-//! The processes that are being followed, as a bitmap that BPF keeps up across forks.
+//! The set of processes that are being followed. It is a bitmap shared with BPF, which adds forked
+//! children.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -11,15 +12,15 @@ use crate::sys::shared_memory::SharedMemory;
 #[derive(Clone, Debug)]
 pub struct PidSet {
     bits: Arc<SharedMemory>,
-    /// The member that was last found alive.
-    witness: Arc<AtomicU32>,
+    /// The member that was last found alive, which is checked first.
+    last_alive: Arc<AtomicU32>,
 }
 
 impl PidSet {
     pub fn new(bits: SharedMemory) -> Self {
         Self {
             bits: Arc::new(bits),
-            witness: Arc::default(),
+            last_alive: Arc::default(),
         }
     }
 
@@ -43,7 +44,7 @@ impl PidSet {
 
     /// Adds the members' present descendants. Forks must already be followed.
     pub fn add_descendants(&self) {
-        // A process that is not yet in the set can fork while we look, hence the repeats.
+        // The scan is repeated, because a process that is not yet in the set can fork during it.
         loop {
             let mut found = proc::descendants(&self.members().collect::<Vec<_>>());
             // BPF has added those that were forked meanwhile.
@@ -59,12 +60,12 @@ impl PidSet {
     pub fn any_alive(&self) -> bool {
         let alive =
             |&tgid: &u32| tgid != std::process::id() && self.contains(tgid) && proc::is_alive(tgid);
-        if alive(&self.witness.load(Relaxed)) {
+        if alive(&self.last_alive.load(Relaxed)) {
             return true;
         }
-        // The second look finds the child of a member that forked and exited during the first.
+        // The second pass finds the child of a member that forked and exited during the first.
         let found = self.members().chain(self.members()).find(alive);
-        self.witness.store(found.unwrap_or(0), Relaxed);
+        self.last_alive.store(found.unwrap_or(0), Relaxed);
         found.is_some()
     }
 }

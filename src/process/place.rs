@@ -1,6 +1,6 @@
-//! Tells a process's container and pod, from its cgroups and what the node keeps about them.
+//! Finds a process's container and pod, from its cgroups and from the node's files.
 //!
-//! A thread of its own reads the node's files, so a stalled mount costs only the names.
+//! A separate thread reads those files, so a stalled mount delays only the names.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,19 +11,19 @@ use foldhash::HashMap;
 
 use super::Identity;
 use super::container::id_in;
-use super::node_files::{Found, NodeFiles};
+use super::node_files::{ContainerNames, NodeFiles};
 
 const MAX_CACHED: usize = 4096;
-/// Names are looked for again after a quarter of the time since the first look, within these
-/// bounds. One can appear just after its container starts, or change later.
+/// The bounds on how long names are cached. Between them, the time is a quarter of the entry's age.
+/// A name can appear just after its container starts, or change later.
 const MIN_FRESH: Duration = Duration::from_millis(50);
 const MAX_FRESH: Duration = Duration::from_secs(10);
 /// What Kubernetes and its runtimes put in the paths of cgroups.
-const SIGNS_OF_PODS: [&str; 4] = ["kubepods", "k8s.io", "cri-containerd", "crio-"];
+const POD_MARKERS: [&str; 4] = ["kubepods", "k8s.io", "cri-containerd", "crio-"];
 /// The command of a pod's sandbox, in Kubernetes and in OpenShift.
 const SANDBOX_COMMANDS: [&str; 2] = ["/pause", "/usr/bin/pod"];
-/// Kubelet's files list no sandbox. So a container that runs such a command is taken for one once
-/// it has stayed unlisted for this long.
+/// Kubelet's files do not list sandboxes. So a container that runs a sandbox command is treated as
+/// one once it has been unlisted for this long.
 const SANDBOX_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,8 +37,8 @@ pub struct Place {
     pub lacks_container: bool,
     /// Whether it may be in a pod whose name or namespace has not been found.
     pub lacks_pod: bool,
-    /// The time since its names were first looked for. `None` if they never are: it is in no
-    /// container or pod, or in a rootless one.
+    /// The time since its names were first looked up. It is `None` if they never are, which is so
+    /// outside containers and pods and in rootless containers.
     pub age: Option<Duration>,
 }
 
@@ -48,9 +48,9 @@ impl Place {
     }
 }
 
-/// What a cgroup's path says.
+/// The IDs in a cgroup's path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-struct Ids {
+struct CgroupIds {
     container: Option<String>,
     pod_uid: Option<String>,
     /// Whether an ordinary user chose the path, and so could borrow the ID of any container.
@@ -59,16 +59,17 @@ struct Ids {
     may_be_pod: bool,
 }
 
-impl Ids {
-    /// The outermost container counts, since it can name the cgroups below it as it likes. In a
-    /// cgroup namespace a path can start at any level, so no part depends on those before it.
+impl CgroupIds {
+    /// Parses a cgroup's path. The outermost container counts, because a container can choose the
+    /// names of the cgroups below it. Each component is parsed on its own, because in a cgroup
+    /// namespace the path can start at any level.
     fn in_path(path: &str) -> Self {
         let mut ids = Self::default();
         let mut parent = "";
         for name in path.split('/') {
             ids.delegated |= name.starts_with("user@") && name != "user@0.service";
             ids.pod_uid = ids.pod_uid.or_else(|| pod_uid_in(name));
-            ids.may_be_pod |= SIGNS_OF_PODS.iter().any(|sign| name.contains(sign));
+            ids.may_be_pod |= POD_MARKERS.iter().any(|sign| name.contains(sign));
             if let Some(id) = id_in(name) {
                 // Our cgroup namespace hides the name of a parent that we share.
                 ids.may_be_pod |= parent == "..";
@@ -80,7 +81,7 @@ impl Ids {
         ids
     }
 
-    /// `None` if the process is in no container or pod.
+    /// Returns the IDs, or `None` if the process is in no container or pod.
     fn of(identity: &Identity) -> Option<Self> {
         let all = || identity.cgroups.iter().map(|path| Self::in_path(path));
         let in_container = all().find(|ids| ids.container.is_some());
@@ -88,7 +89,8 @@ impl Ids {
     }
 }
 
-/// From `podUID`, `kubepods-QOS-podUID.slice`, or the latter with `:RUNTIME:ID` after it.
+/// Extracts a pod's UID from `podUID`, from `kubepods-QOS-podUID.slice`, or from the latter
+/// followed by `:RUNTIME:ID`.
 fn pod_uid_in(name: &str) -> Option<String> {
     let name = name.split(':').next()?;
     let uid = match name.strip_suffix(".slice") {
@@ -101,27 +103,27 @@ fn pod_uid_in(name: &str) -> Option<String> {
 }
 
 #[derive(Debug)]
-struct Cached {
-    found: Found,
+struct CachedNames {
+    found: ContainerNames,
     first_read: Instant,
     stale_at: Instant,
-    /// Whether the thread has yet to answer for it.
-    is_asked: bool,
+    /// Whether a lookup for this entry is in progress.
+    is_pending: bool,
 }
 
 #[derive(Debug)]
 pub struct Node {
     root: PathBuf,
-    cache: HashMap<Ids, Cached>,
-    questions: Sender<Ids>,
-    answers: Receiver<(Ids, Found)>,
-    unanswered: usize,
+    cache: HashMap<CgroupIds, CachedNames>,
+    requests: Sender<CgroupIds>,
+    answers: Receiver<(CgroupIds, ContainerNames)>,
+    pending_count: usize,
 }
 
 impl Node {
     /// `root` is `/`, or where the host's /var and /run are mounted.
     pub fn start(root: PathBuf) -> io::Result<Self> {
-        let (questions, asked) = crossbeam_channel::bounded::<Ids>(MAX_CACHED);
+        let (requests, asked) = crossbeam_channel::bounded::<CgroupIds>(MAX_CACHED);
         let (reply, answers) = crossbeam_channel::unbounded();
         let files = NodeFiles::new(root.clone());
         let answer = move || {
@@ -130,15 +132,16 @@ impl Node {
                 reply.send((ids, found)).ok()
             })
         };
-        // Never joined, since a read may not return. It ends when the channels close.
+        // The thread is never joined, because a read may block forever. It ends when the channels
+        // close.
         let thread = std::thread::Builder::new().name("ebprof-node".into());
         thread.spawn(answer)?;
         Ok(Self {
             root,
             cache: HashMap::default(),
-            questions,
+            requests,
             answers,
-            unanswered: 0,
+            pending_count: 0,
         })
     }
 
@@ -146,9 +149,10 @@ impl Node {
         &self.root
     }
 
-    /// What is known now. It never waits: names that it has to look for come with a later call.
+    /// Returns the names that are known now, without waiting. Missing names are looked up in the
+    /// background for a later call.
     pub fn place(&mut self, identity: &Identity, now: Instant) -> Place {
-        let Some(ids) = Ids::of(identity) else {
+        let Some(ids) = CgroupIds::of(identity) else {
             return Place::default();
         };
         self.await_answers(Duration::ZERO);
@@ -172,9 +176,9 @@ impl Node {
         }
     }
 
-    /// Has the files read for this process, however recently they were.
+    /// Starts a new lookup for this process, even if its names are cached.
     pub fn look_again(&mut self, identity: &Identity, now: Instant) {
-        if let Some(ids) = Ids::of(identity) {
+        if let Some(ids) = CgroupIds::of(identity) {
             self.cached(&ids, now, true);
         }
     }
@@ -182,38 +186,40 @@ impl Node {
     /// Waits at most `limit` for the reads that are under way.
     pub fn await_answers(&mut self, limit: Duration) {
         let deadline = Instant::now() + limit;
-        while self.unanswered > 0
+        while self.pending_count > 0
             && let Ok((ids, found)) = self.answers.recv_deadline(deadline)
         {
-            self.unanswered -= 1;
+            self.pending_count -= 1;
             if let Some(cached) = self.cache.get_mut(&ids) {
-                // The files can be gone before the last samples are placed.
+                // Earlier names are kept, because the files can be deleted before the container's
+                // last samples are handled.
                 cached.found = found.or(std::mem::take(&mut cached.found));
-                cached.is_asked = false;
+                cached.is_pending = false;
             }
         }
     }
 
-    /// The entry for `ids`, for which the thread is asked if it is stale. `None` if it is rootless.
-    fn cached(&mut self, ids: &Ids, now: Instant, is_stale: bool) -> Option<&Cached> {
+    /// Returns the cache entry for `ids`, and starts a lookup if it is stale. Returns `None` for a
+    /// rootless container.
+    fn cached(&mut self, ids: &CgroupIds, now: Instant, is_stale: bool) -> Option<&CachedNames> {
         if ids.delegated {
             return None;
         }
         if self.cache.len() >= MAX_CACHED && !self.cache.contains_key(ids) {
             self.evict_half();
         }
-        let cached = self.cache.entry(ids.clone()).or_insert(Cached {
-            found: Found::default(),
+        let cached = self.cache.entry(ids.clone()).or_insert(CachedNames {
+            found: ContainerNames::default(),
             first_read: now,
             stale_at: now,
-            is_asked: false,
+            is_pending: false,
         });
         if (is_stale || cached.stale_at <= now)
-            && !cached.is_asked
-            && self.questions.try_send(ids.clone()).is_ok()
+            && !cached.is_pending
+            && self.requests.try_send(ids.clone()).is_ok()
         {
-            self.unanswered += 1;
-            cached.is_asked = true;
+            self.pending_count += 1;
+            cached.is_pending = true;
             cached.stale_at = now + ((now - cached.first_read) / 4).clamp(MIN_FRESH, MAX_FRESH);
         }
         Some(cached)

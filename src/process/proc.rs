@@ -25,8 +25,8 @@ use crate::sys::guarded_file::GuardedFile;
 /// Far above the 65,530 mappings that a process gets by default.
 const MAX_MAPS_BYTES: u64 = 256 << 20;
 
-/// After `unshare --pid` without a new mount, /proc goes by the outer namespace's numbers, and
-/// would show us other processes than we ask for. We then use a procfs of our own.
+/// The procfs to read. After `unshare --pid` without a new mount, /proc uses the outer namespace's
+/// PIDs and would show the wrong processes. A private procfs is mounted in that case.
 static ROOT: LazyLock<(Option<PathBuf>, Option<OwnedFd>)> = LazyLock::new(|| {
     let status = Status::from_file("/proc/self/status");
     if status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1)) {
@@ -47,7 +47,7 @@ pub fn check_root() -> Result<()> {
 
 /// The directory of a process or thread.
 pub fn proc_dir(pid: u32) -> PathBuf {
-    // No path leads through /dev/null.
+    // Without a usable procfs, a path under /dev/null makes every read fail.
     ROOT.0
         .as_deref()
         .unwrap_or(Path::new("/dev/null"))
@@ -102,8 +102,9 @@ pub fn descendants(tgids: &[u32]) -> Vec<u32> {
     found
 }
 
-/// Spares a look at every process. The kernel's list of a thread's children can skip some, but is
-/// right about there being none. They pass to another thread when theirs exits, hence the recount.
+/// Whether the process has no children, which saves a scan of all processes. The kernel's list of a
+/// thread's children can skip some, but an empty list is reliable. Children move to another thread
+/// when theirs exits, so the threads are listed again afterwards.
 fn is_childless(tgid: u32) -> bool {
     const MAX_THREADS: usize = 64;
     let threads = || Vec::from_iter(tids(tgid).take(MAX_THREADS + 1));
@@ -127,7 +128,8 @@ pub fn is_alive(tgid: u32) -> bool {
                 Some(&Timespec::default()),
             ) != Ok(1)
         }
-        // No such process, or a thread; else an old kernel, or no descriptor is left.
+        // These errors mean that there is no such process, or that the ID is a thread's. Others
+        // come from an old kernel or a lack of descriptors.
         Err(error) if [libc::ESRCH, libc::EINVAL, libc::ENOENT].contains(&error.raw_os_error()) => {
             false
         }
@@ -181,7 +183,8 @@ impl Maps {
     /// Passes each mapping to `each` in rising order, with whether it is executable.
     pub fn for_each(&self, mut each: impl FnMut(Mmap<'_>, bool)) {
         for (mmap, is_executable) in self.text.split(|&b| b == b'\n').filter_map(parse_mapping) {
-            // The file has the paths as we see them, but perf has them as a process in a chroot does.
+            // The file gives paths from our root, whereas perf gives them from the process's root.
+            // They are converted to perf's form.
             let inside = mmap.path.strip_prefix(&self.root);
             let inside = inside.map(|path| Path::new("/").join(path));
             let path = inside.as_deref().unwrap_or(mmap.path);

@@ -1,8 +1,8 @@
-//! Knows what each process had mapped at the time of a sample.
+//! Tracks what each process had mapped at the time of each sample.
 //!
-//! Changes are applied only up to the time of the sample in hand, and samples come in the order in
-//! which they entered the ring. That order is enough: a thread does nothing between its sample's
-//! time and that sample's entry.
+//! Changes are applied only up to the time of the current sample, and samples are handled in the
+//! order in which they entered the ring. That order is sufficient, because a thread cannot change
+//! its mappings between being sampled and that sample entering the ring.
 
 #[cfg(test)]
 mod tests;
@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::identities::{Identities, Incarnation};
 use super::mappings::Backing;
-use super::names::Names;
+use super::names::ThreadNames;
 use super::proc::Maps;
 use super::unmapped::Unmapped;
 use super::watcher::{Change, Watcher};
@@ -22,10 +22,10 @@ use super::{Identity, Mappings, PidSet, moved_text, proc};
 use crate::perf::{self, Buffer};
 use crate::sys::deadline;
 
-/// There is about one sweep a second.
+/// The number of sweeps between two audits. There is about one sweep a second.
 const SWEEPS_PER_AUDIT: u64 = 10;
 
-/// Tells one exec of a process from the next, both in a sample and in /proc.
+/// Identifies one exec of a process. Both a sample and /proc provide these values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ExecStamp {
     pub start_stack: u64,
@@ -37,7 +37,7 @@ pub struct ExecStamp {
 pub struct Task {
     pub tgid: u32,
     pub tid: u32,
-    /// Only BPF can tell it.
+    /// The exec that the thread was in. Only the BPF sampler provides it.
     pub stamp: Option<ExecStamp>,
 }
 
@@ -45,7 +45,8 @@ pub struct Task {
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     pub mappings: Arc<Mappings>,
-    /// `None` if the process was gone before we saw it.
+    /// A token that lives until the process exits or calls exec. It is `None` if the process was
+    /// gone before we saw it.
     life: Option<Weak<()>>,
     stamp: Option<ExecStamp>,
 }
@@ -56,12 +57,13 @@ impl AddressSpace {
         self.life.as_ref().map(Weak::as_ptr) == other.life.as_ref().map(Weak::as_ptr)
     }
 
-    /// Whether both come from one exec, even if different trackers saw them. A fork keeps this.
+    /// Whether both come from one exec, even if different trackers saw them. A forked child has the
+    /// same exec as its parent.
     pub fn is_same_exec(&self, other: &Self) -> bool {
         self.stamp.is_some() && self.stamp == other.stamp
     }
 
-    /// A copy that keeps no file open, and still tells of the process's life.
+    /// Returns a copy that keeps no file open, but can still tell whether the process has ended.
     pub fn without_mappings(&self) -> Self {
         Self {
             mappings: Arc::default(),
@@ -69,7 +71,7 @@ impl AddressSpace {
         }
     }
 
-    /// As a tracker would give it, for as long as `life` is kept.
+    /// Creates an address space for a test. It has not ended for as long as `life` is kept.
     #[cfg(test)]
     pub fn tracked(mappings: Mappings, life: &Arc<()>, stamp: ExecStamp) -> Self {
         Self {
@@ -90,7 +92,7 @@ impl AddressSpace {
 #[derive(Debug, Default)]
 struct Process {
     mappings: Arc<Mappings>,
-    /// Unknown from an exec until the first sample.
+    /// This is `None` between an exec and the first sample after it.
     stamp: Option<ExecStamp>,
     life: Arc<()>,
     /// Whether it has a mapping that may be a copy of a file's code, and has not been checked.
@@ -111,19 +113,20 @@ pub struct Tracker {
     renewed: HashSet<u32>,
     /// Processes that had to be read from /proc, although no record is known to be missing.
     unreported: Vec<u32>,
-    /// Whether a running process has stopped using a file since the last audit, and before it.
+    /// Whether a running process has stopped using a file since the last audit. `had_unmapped`
+    /// holds the same for the audit before.
     has_unmapped: bool,
     had_unmapped: bool,
     /// How many stalls had ended at the last sweep.
     recoveries: u64,
     sweeps: u64,
-    names: Names,
-    /// `None` unless they are wanted.
+    names: ThreadNames,
+    /// The processes' identities, or `None` if they are not tracked.
     identities: Option<Identities>,
 }
 
 impl Tracker {
-    /// Tracks the processes in `followed`, or all that the side-band `buffers` tell of.
+    /// Tracks the processes in `followed`, or all that the side-band `buffers` report.
     pub fn start(buffers: Vec<Buffer>, followed: Option<PidSet>, identify: bool) -> Result<Self> {
         Ok(Self::new(
             Watcher::start(buffers, followed, false, identify)?,
@@ -131,7 +134,7 @@ impl Tracker {
         ))
     }
 
-    /// Tracks the processes that the side-band `buffers` tell of, and the names of their threads.
+    /// Tracks the processes that the side-band `buffers` report, and the names of their threads.
     pub fn with_names(buffers: Vec<Buffer>, identify: bool) -> Result<Self> {
         Ok(Self::new(
             Watcher::start(buffers, None, true, identify)?,
@@ -167,19 +170,21 @@ impl Tracker {
         self.watcher.inject(perf::now_ns(), Change::Gap);
     }
 
-    /// Has the process read from /proc again at its next sample.
+    /// Forgets the process, so that it is read from /proc again at its next sample.
     pub fn renew(&mut self, tgid: u32) {
         self.processes.remove(&tgid);
         self.renewed.insert(tgid);
         self.outdated.push(tgid);
     }
 
-    /// The processes that were sampled since the last call, and that no record had told of.
+    /// Returns the processes that were sampled since the last call without any record having
+    /// reported them.
     pub fn take_unreported(&mut self) -> Vec<u32> {
         std::mem::take(&mut self.unreported)
     }
 
-    /// Whether mappings that were given out may be all that keeps some file open.
+    /// Whether files have been unmapped, so that address spaces that callers still hold may be the
+    /// only thing keeping them open.
     pub fn take_unmapped(&mut self) -> bool {
         std::mem::take(&mut self.had_unmapped)
     }
@@ -194,7 +199,8 @@ impl Tracker {
         self.names.of(tid)
     }
 
-    /// What the process was at `time_ns`, if identities are tracked. The idle task has none.
+    /// Returns the process's identity at `time_ns`, if identities are tracked. The idle task has
+    /// none.
     pub fn identity(
         &mut self,
         task: Task,
@@ -207,7 +213,7 @@ impl Tracker {
         identities.of(task, incarnation, time_ns, &mut self.watcher)
     }
 
-    /// Shows `observe` the mappings that are known, and then each change ahead of its samples.
+    /// Passes the known mappings to `observe`, and from then on each change as soon as it is read.
     pub fn observe(&self, mut observe: impl FnMut(&Change) + Send + 'static) {
         for (&tgid, process) in &self.processes {
             for mapping in process.mappings.as_slice().iter().cloned() {
@@ -254,7 +260,8 @@ impl Tracker {
                     self.outdated.push(task.tgid);
                 }
             } else if !is_in_doubt {
-                // Later samples can be named, and must not be counted with this one.
+                // This sample has no mappings, but later ones will. Marking the process as outdated
+                // keeps them from being counted under this sample's stack.
                 if self.watcher.has_gap_after(time_ns) && self.outdated.last() != Some(&task.tgid) {
                     self.outdated.push(task.tgid);
                 }
@@ -283,8 +290,8 @@ impl Tracker {
         }
     }
 
-    /// The processes for which what we said before may no longer hold, although the kernel's count
-    /// of their executable pages is the same: as after an mmap straight over other code.
+    /// Returns the processes whose mappings may have changed although the kernel's count of their
+    /// executable pages has not, as after an mmap directly over other code.
     pub fn take_outdated(&mut self) -> Vec<u32> {
         std::mem::take(&mut self.outdated)
     }
@@ -350,12 +357,13 @@ impl Tracker {
             .extend(known.filter(|tgid| !living.contains(tgid)));
         self.renewed.retain(|tgid| living.contains(tgid));
         for (&tgid, process) in &mut self.processes {
-            process.unmapped.look(tgid, &process.mappings);
+            process.unmapped.check(tgid, &process.mappings);
         }
         self.reopen_orphans();
     }
 
-    /// Lets go of the mounts through which files were opened whose other users live on.
+    /// Releases mounts that are held only because a file was first opened through them, by
+    /// reopening the file through a process that still maps it.
     fn reopen_orphans(&mut self) {
         let processes = &mut self.processes;
         let uses = |tgid, binary: &_| {
@@ -393,7 +401,7 @@ impl Tracker {
                 if process.mappings.has(&mapping) {
                     return;
                 }
-                process.unmapped.doubt();
+                process.unmapped.force_next_check();
                 let may_be_moved = moved_text::may_hold(&mapping);
                 if Arc::make_mut(&mut process.mappings).insert(mapping) {
                     process.may_have_moved_text |= may_be_moved;
@@ -420,10 +428,10 @@ impl Tracker {
                     self.exiting.insert(tgid);
                 }
             }
-            Change::Name(naming) => self.names.apply(naming),
-            // Each is read from /proc again at its next sample.
+            Change::Name(comm_change) => self.names.apply(comm_change),
+            // Each process is read from /proc again at its next sample.
             Change::Gap => {
-                self.names = Names::default();
+                self.names = ThreadNames::default();
                 for tgid in Vec::from_iter(self.processes.keys().copied()) {
                     self.renew(tgid);
                 }
@@ -443,8 +451,8 @@ impl Tracker {
         }
     }
 
-    /// /proc shows the present, so what has changed since `time_ns` is left out. Gives `None` if
-    /// that may be everything.
+    /// Reads a process from /proc, and leaves out the mappings that have changed since `time_ns`.
+    /// Returns `None` if all of them may have.
     fn process_at(&mut self, tgid: u32, tid: u32, time_ns: u64) -> Option<Process> {
         if self.watcher.has_gap_after(time_ns) {
             return None;
@@ -481,7 +489,8 @@ impl Tracker {
         Maps::read(tgid, tid)?.for_each_executable(|mmap| {
             mappings.insert(self.watcher.open([tid, tgid], &mmap));
         });
-        // If it has exited meanwhile, what we got is right as far as it goes.
+        // If the process has exited in the meantime, the mappings that were read are correct,
+        // though perhaps incomplete.
         let same_exec = stamp().is_none_or(|after| after == before || after.start_stack == 0);
         same_exec.then(|| Process {
             may_have_moved_text: mappings.as_slice().iter().any(moved_text::may_hold),

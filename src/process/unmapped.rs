@@ -8,17 +8,18 @@ use procfs::process::Status;
 use super::mappings::{Backing, Mappings};
 use super::proc::{Maps, proc_dir};
 
-/// What the last look at one process found.
+/// The result of the last check of one process.
 #[derive(Debug, Default)]
 pub struct Unmapped {
-    /// The size of its executable memory. Only if that changes are its mappings read.
+    /// The size of the process's executable memory. Its mappings are read only when this changes.
     code_kib: Option<(Option<u64>, Option<u64>)>,
-    /// Samples that are still in the ring may need these, so they are removed a little later.
+    /// The ranges that were found to be unmapped. They are removed a little later, because samples
+    /// that are still in the ring may need them.
     ranges: Vec<Range<u64>>,
 }
 
 impl Unmapped {
-    pub fn look(&mut self, tgid: u32, mappings: &Mappings) {
+    pub fn check(&mut self, tgid: u32, mappings: &Mappings) {
         let status = Status::from_file(proc_dir(tgid).join("status")).ok();
         let code_kib = status.map(|status| (status.vmexe, status.vmlib));
         if code_kib.is_some() && code_kib == self.code_kib {
@@ -42,16 +43,16 @@ impl Unmapped {
         self.code_kib = code_kib;
     }
 
-    /// Keeps a range that has been mapped again since the look, until the next one.
+    /// Cancels the removal of any range that `new` has mapped again.
     pub fn note_mapped(&mut self, new: &Range<u64>) {
         let overlaps = |range: &mut Range<u64>| range.start < new.end && new.start < range.end;
         if self.ranges.extract_if(.., overlaps).count() > 0 {
-            self.doubt();
+            self.force_next_check();
         }
     }
 
-    /// Has the next look read the mappings whatever their size.
-    pub fn doubt(&mut self) {
+    /// Makes the next check read the mappings even if their size is unchanged.
+    pub fn force_next_check(&mut self) {
         self.code_kib = None;
     }
 

@@ -17,16 +17,17 @@ use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::PidSet;
-use super::arrivals::{Arrivals, Slot};
 use super::binaries::Binaries;
 use super::mappings::{Backing, Mapping};
-use crate::perf::{self, Buffer, Naming, Record};
+use super::pending_execs::{IdentitySlot, PendingExecs};
+use crate::perf::{self, Buffer, CommChange, Record};
 
-/// Records may wake the thread this often on average. Beyond that, it sleeps for about this long.
+/// The shortest average time between wake-ups. When records come faster, the thread polls at about
+/// this interval.
 const WAKE_EVERY_NS: u64 = 2_000_000;
-/// How many wake-ups can be saved up.
+/// The burst size of that rate limit.
 const MAX_BURST: u64 = 256;
-/// Tells the pipe that ends the thread from the buffers.
+/// The epoll token of the pipe that stops the thread.
 const STOP: u64 = 1;
 /// Bounds the queue while its reader is held up.
 const MAX_QUEUED: usize = 1 << 18;
@@ -39,7 +40,7 @@ pub enum Change {
     },
     Exec {
         tgid: u32,
-        identity: Slot,
+        identity: IdentitySlot,
     },
     Fork {
         tgid: u32,
@@ -48,7 +49,7 @@ pub enum Change {
     Exit {
         tgid: u32,
     },
-    Name(Naming),
+    Name(CommChange),
     /// Some changes after this time are missing.
     Gap,
 }
@@ -65,7 +66,7 @@ impl Change {
     }
 }
 
-/// Hears of each change as soon as it is read, and so in no order.
+/// A callback that gets each change as soon as it is read, and so not in time order.
 struct Observer(Box<dyn FnMut(&Change) + Send>);
 
 impl std::fmt::Debug for Observer {
@@ -81,17 +82,19 @@ struct Shared {
     binaries: Binaries,
     followed: Option<PidSet>,
     wants_names: bool,
-    /// `None` unless identities are wanted.
-    arrivals: Option<Arrivals>,
-    /// In no order.
+    /// The execs whose identity is still to be read, or `None` if identities are not tracked.
+    pending_execs: Option<PendingExecs>,
+    /// The changes that have been read, with their times, unsorted.
     changes: Vec<(u64, Change)>,
 }
 
 impl Shared {
     fn read_identities(&mut self) {
-        if self.arrivals.as_mut().is_some_and(Arrivals::read) {
+        if self.pending_execs.as_mut().is_some_and(PendingExecs::read) {
             self.read_records();
-            self.arrivals.iter_mut().for_each(Arrivals::confirm);
+            self.pending_execs
+                .iter_mut()
+                .for_each(PendingExecs::confirm);
         }
     }
 
@@ -103,9 +106,9 @@ impl Shared {
             let overflowed = buffer.drain(|words| {
                 last_ns = words.last().copied();
                 if self.wants_names
-                    && let Some((time_ns, naming)) = Naming::decode(words)
+                    && let Some((time_ns, comm_change)) = CommChange::decode(words)
                 {
-                    self.changes.push((time_ns, Change::Name(naming)));
+                    self.changes.push((time_ns, Change::Name(comm_change)));
                 }
                 let Some((time_ns, record)) = Record::decode(words) else {
                     return;
@@ -116,8 +119,9 @@ impl Shared {
                         mapping: self.binaries.open([tid, tgid], &mmap, time_ns),
                     },
                     Record::Exec { tgid } if followed(tgid) => {
-                        let arrivals = self.arrivals.as_mut();
-                        let slot = arrivals.map(|arrivals| arrivals.note_exec(tgid, time_ns));
+                        let pending_execs = self.pending_execs.as_mut();
+                        let slot = pending_execs
+                            .map(|pending_execs| pending_execs.note_exec(tgid, time_ns));
                         Change::Exec {
                             tgid,
                             identity: slot.unwrap_or_default(),
@@ -125,8 +129,8 @@ impl Shared {
                     }
                     // This record comes before BPF has put the child in the set.
                     Record::Fork { tgid, parent_tgid } if followed(parent_tgid) => {
-                        if let Some(arrivals) = &mut self.arrivals {
-                            arrivals.note_end(tgid, time_ns);
+                        if let Some(pending_execs) = &mut self.pending_execs {
+                            pending_execs.note_end(tgid, time_ns);
                         }
                         Change::Fork { tgid, parent_tgid }
                     }
@@ -146,7 +150,8 @@ impl Shared {
                 self.changes.push((time_ns, change));
             });
             if overflowed {
-                // Once when the loss may have begun, and once for the changes that follow it.
+                // One gap marks when the loss may have begun, and another when records are complete
+                // again.
                 let times = last_ns.into_iter().chain([perf::now_ns()]);
                 self.changes
                     .extend(times.map(|time_ns| (time_ns, Change::Gap)));
@@ -167,7 +172,7 @@ impl Shared {
 #[derive(Debug)]
 pub struct Watcher {
     shared: Arc<Mutex<Shared>>,
-    /// Sorted, and complete up to `complete_ns`.
+    /// The changes in time order. The queue is complete up to `complete_ns`.
     queue: VecDeque<(u64, Change)>,
     complete_ns: u64,
     last_gap_ns: u64,
@@ -178,7 +183,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Watches the processes in `followed`, or all that `buffers` tell of.
+    /// Watches the processes in `followed`, or all that `buffers` report.
     pub fn start(
         buffers: Vec<Buffer>,
         followed: Option<PidSet>,
@@ -195,7 +200,7 @@ impl Watcher {
             binaries,
             followed,
             wants_names,
-            arrivals: identify.then(Arrivals::default),
+            pending_execs: identify.then(PendingExecs::default),
             changes,
         }));
         let theirs = (epoll.clone(), shared.clone(), stopped);
@@ -222,7 +227,7 @@ impl Watcher {
     pub fn add_buffers(&self, buffers: Vec<Buffer>) -> Result<()> {
         let mut shared = self.shared.lock();
         for buffer in buffers {
-            // Edge-triggered, because an event that has hung up says so for ever.
+            // The events are edge-triggered, because one that has hung up stays ready forever.
             let flags = EventFlags::IN | EventFlags::ET;
             epoll::add(&self.epoll, &buffer, EventData::new_u64(0), flags)?;
             shared.buffers.push(buffer);
@@ -230,7 +235,8 @@ impl Watcher {
         Ok(())
     }
 
-    /// Has `observe` called with each later change as soon as it is read, on any thread.
+    /// Calls `observe` with each later change as soon as it is read. The call can come from any
+    /// thread.
     pub fn observe(&self, observe: impl FnMut(&Change) + Send + 'static) {
         self.shared.lock().observer = Some(Observer(Box::new(observe)));
     }
@@ -256,8 +262,9 @@ impl Watcher {
     }
 
     fn catch_up(&mut self) {
-        // Whatever caused a record from before now was itself written before now. A later
-        // record may have a cause in a buffer that we have already passed.
+        // The time is taken before reading. Any record that an earlier record depends on is then
+        // already in a buffer, whereas a later record may depend on one in a buffer that has
+        // already been read.
         self.complete_ns = perf::now_ns();
         let mut shared = self.shared.lock();
         shared.read_records();
@@ -275,7 +282,7 @@ impl Watcher {
             .sort_by_key(|(time_ns, _)| *time_ns);
     }
 
-    /// Adds a change that no record tells of.
+    /// Adds a change for which there is no record.
     pub fn inject(&self, time_ns: u64, change: Change) {
         self.shared.lock().changes.push((time_ns, change));
     }
@@ -289,7 +296,7 @@ impl Watcher {
         work(&mut self.shared.lock().binaries)
     }
 
-    /// Passes on a panic of the thread.
+    /// Panics if the thread has died.
     pub fn check(&self) {
         assert!(
             !self.thread.is_finished(),
@@ -310,7 +317,7 @@ impl Watcher {
 fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
     let mut events = [MaybeUninit::uninit(); 64];
     let mut timeout = None;
-    // The time up to which the allowance of wake-ups has been used.
+    // The rate limit is a token bucket, and this is the time up to which its tokens are spent.
     let mut used_ns = 0;
     loop {
         match epoll::wait(epoll, &mut events, timeout.as_ref()) {
@@ -322,13 +329,17 @@ fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
             let mut shared = shared.lock();
             shared.read_records();
             shared.read_identities();
-            let retry = shared.arrivals.as_ref().and_then(Arrivals::retry_after);
+            let retry = shared
+                .pending_execs
+                .as_ref()
+                .and_then(PendingExecs::retry_after);
             timeout = retry.and_then(|wait| Timespec::try_from(wait).ok());
         }
         let now_ns = perf::now_ns();
         used_ns = used_ns.max(now_ns.saturating_sub(MAX_BURST * WAKE_EVERY_NS)) + WAKE_EVERY_NS;
         if used_ns > now_ns {
-            // Shorter than the allowance on average, so that a flood keeps the thread on the timer.
+            // The mean sleep is shorter than `WAKE_EVERY_NS`, so that the bucket stays empty during
+            // a flood of records.
             let sleep_ns = fastrand::u64(WAKE_EVERY_NS / 2..WAKE_EVERY_NS * 5 / 4);
             thread::sleep(Duration::from_nanos(sleep_ns));
             used_ns = used_ns.min(now_ns + WAKE_EVERY_NS);

@@ -7,7 +7,7 @@ use std::ptr;
 
 /// Linux's `NGROUPS_MAX`.
 const MAX_GROUPS: usize = 65536;
-/// Far above the 1 KiB that glibc suggests for the strings of one entry.
+/// The buffer size for the strings of one entry. glibc suggests only 1 KiB.
 const ENTRY_BYTES: usize = 64 * 1024;
 
 pub struct Account {

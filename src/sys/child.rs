@@ -20,7 +20,7 @@ pub struct Credentials {
 }
 
 pub struct Spec<'a> {
-    /// The program, looked up in `PATH`, and its arguments. Not empty.
+    /// The program, which is looked up in `PATH`, and its arguments. This must not be empty.
     pub argv: &'a [OsString],
     /// `NAME=VALUE` entries.
     pub environment: &'a [OsString],
@@ -30,14 +30,14 @@ pub struct Spec<'a> {
 }
 
 /// A child that waits to be released.
-pub struct Held {
+pub struct SuspendedChild {
     pid: Pid,
     gate: io::PipeWriter,
-    /// Closes at a successful exec, and carries the errno of a failed one.
+    /// A pipe that closes at a successful exec, and carries the errno of a failed one.
     failure: io::PipeReader,
 }
 
-impl Held {
+impl SuspendedChild {
     pub fn fork(spec: &Spec) -> io::Result<Self> {
         let (argv, environment) = (c_strings(spec.argv)?, c_strings(spec.environment)?);
         let (argv, environment) = (pointers(&argv), pointers(&environment));
@@ -106,7 +106,7 @@ impl Child {
     }
 }
 
-/// Returns only on failure.
+/// Executes the program in the child, and returns only on failure.
 fn exec(spec: &Spec, argv: &[*const c_char], environment: &[*const c_char]) -> io::Error {
     // Rust's runtime ignores SIGPIPE, and an ignored signal stays so across exec.
     signals::reset(libc::SIGPIPE);

@@ -1,10 +1,10 @@
-//! Runs the calls that another process can block for ever, and gives up on those that it does.
+//! Runs calls that another process could block forever, and gives up on those that take too long.
 //!
 //! Reading a process's memory or mappings waits for its mmap lock, and any call on a file waits for
 //! the daemon or server behind its filesystem. No such wait can be interrupted. So each thread has
-//! a worker that makes these calls for it. A worker that sleeps for too long is left behind, and
+//! a worker that makes these calls for it. A worker that sleeps for too long is abandoned, and
 //! further calls on the same resource fail at once until that worker returns. A resource that is
-//! merely slow is given up on in the same way for a while, once its waits have added up.
+//! merely slow is also skipped for a while, once its waits add up to a limit.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -22,14 +22,15 @@ use super::signals;
 
 /// How long a call may sleep. It is halved for each recent stall, so that many stalls together
 /// still cost only about a second.
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_HALVINGS: usize = 5;
 const RECENT: Duration = Duration::from_secs(10);
 /// How long all calls on one resource may sleep within `RECENT`.
 const MAX_TOTAL_SLEEP: Duration = Duration::from_millis(1500);
-/// A wait is taken in steps of this length. Those that end with the worker asleep count as sleep.
+/// The caller polls the worker at this interval. An interval counts as sleep if the worker is
+/// asleep at its end.
 const STEP: Duration = Duration::from_millis(2);
-/// Each stall holds a thread.
+/// The limit on simultaneous stalls, each of which occupies a thread.
 const MAX_STALLS: usize = 4096;
 
 /// What a call may have to wait for.
@@ -39,7 +40,7 @@ pub enum Resource {
     Process(u32),
     /// A filesystem, by its device number.
     Device(u64),
-    /// The way to a directory, by a hash of its path.
+    /// The lookup of a directory, identified by a hash of its path.
     Directory(u64),
 }
 
@@ -47,10 +48,11 @@ type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct Stalls {
-    /// With the values whose drop waits for the end of the stall.
+    /// The stalled resources, each with the values that will be dropped once its stall ends.
     open: HashMap<Resource, Vec<Box<dyn Send>>>,
     recent: Vec<Instant>,
-    /// For each resource that has slept lately: since when, and for how long in all.
+    /// For each resource that has slept recently, the time of its first sleep and the total since
+    /// then.
     slept: HashMap<Resource, (Instant, Duration)>,
     unreported: Vec<Resource>,
 }
@@ -105,7 +107,7 @@ impl Worker {
         started.ok().map(|_| Self { jobs, status })
     }
 
-    /// A worker that only waits for a CPU has not stalled.
+    /// Whether the worker is running or waiting for a CPU, neither of which is a stall.
     fn is_runnable(&self) -> bool {
         let mut line = [0; 64];
         let Some(len) = (self.status.get()).and_then(|file| file.read_at(&mut line, 0).ok()) else {
@@ -115,7 +117,8 @@ impl Worker {
     }
 }
 
-/// Gives `None` if `resource` stalls, or has stalled before and not yet recovered.
+/// Runs `job` on this thread's worker. Returns `None` if `resource` stalls, or has stalled before
+/// and not yet recovered.
 pub fn run<T: Send + 'static>(
     resource: Resource,
     job: impl FnOnce() -> T + Send + 'static,
@@ -132,13 +135,13 @@ fn ask_worker<T: Send + 'static>(
     resource: Resource,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
-    let patience = patience_for(resource)?;
+    let timeout = timeout_for(resource)?;
     let worker = WORKER.take().or_else(Worker::start)?;
     let (answer, answered) = crossbeam_channel::bounded(1);
     let job = move || drop(answer.send(job()));
     worker.jobs.send(Box::new(job)).ok()?;
     let mut slept = Duration::ZERO;
-    while slept < patience {
+    while slept < timeout {
         match answered.recv_timeout(STEP) {
             Ok(value) => {
                 charge(resource, slept);
@@ -165,18 +168,19 @@ pub fn dispose(resource: Resource, value: impl Send + 'static) {
     };
     match STALLS.lock().open.get_mut(&resource) {
         Some(parked) => parked.push(Box::new(value)),
-        // The resource is slow, so a worker that nobody waits for does it.
+        // The resource is slow but not stalled, so the value is dropped on a new worker that nobody
+        // waits for.
         None => drop(Worker::start().map(|worker| worker.jobs.send(Box::new(|| drop(value))))),
     }
 }
 
-/// Rises whenever a stall ends, after which the calls that failed are worth another try.
+/// Returns a counter that rises whenever a stall ends. Calls that failed are then worth retrying.
 pub fn recoveries() -> u64 {
     STALLS.lock().forget_old();
     RECOVERIES.load(Relaxed)
 }
 
-/// How many of this thread's calls have been given up on.
+/// Returns how many of this thread's calls have timed out or been skipped.
 pub fn failures() -> u64 {
     FAILURES.get()
 }
@@ -186,7 +190,7 @@ pub fn take_stalls() -> Vec<Resource> {
     std::mem::take(&mut STALLS.lock().unreported)
 }
 
-fn patience_for(resource: Resource) -> Option<Duration> {
+fn timeout_for(resource: Resource) -> Option<Duration> {
     let mut stalls = STALLS.lock();
     stalls.forget_old();
     let is_slow = (stalls.slept.get(&resource)).is_some_and(|(_, slept)| *slept >= MAX_TOTAL_SLEEP);
@@ -195,7 +199,7 @@ fn patience_for(resource: Resource) -> Option<Duration> {
     }
     let may_try =
         !is_slow && stalls.open.len() < MAX_STALLS && !stalls.open.contains_key(&resource);
-    may_try.then(|| PATIENCE / (1 << stalls.recent.len().min(MAX_HALVINGS)))
+    may_try.then(|| TIMEOUT / (1 << stalls.recent.len().min(MAX_HALVINGS)))
 }
 
 fn charge(resource: Resource, slept: Duration) {
@@ -216,7 +220,7 @@ fn abandon(worker: Worker, resource: Resource) {
         RECOVERIES.fetch_add(1, Relaxed);
         drop(parked);
     };
-    // The worker does this last, when its call returns.
+    // The worker runs this job once its blocked call returns, and then exits.
     let _ = worker.jobs.send(Box::new(recover));
 }
 
@@ -253,7 +257,7 @@ mod tests {
     fn a_call_that_is_busy_is_waited_for() {
         let busy = || {
             let start = Instant::now();
-            while start.elapsed() < PATIENCE + PATIENCE / 2 {}
+            while start.elapsed() < TIMEOUT + TIMEOUT / 2 {}
         };
         assert_eq!(run(Resource::Directory(3), busy), Some(()));
     }

@@ -44,14 +44,14 @@ pub fn stalling_filesystem(fd: impl AsFd) -> Option<Resource> {
 /// A file that is only read. A call that stalls fails with [`io::ErrorKind::TimedOut`].
 #[derive(Debug)]
 pub struct GuardedFile {
-    /// `None` only during the drop.
+    /// The file, which is `None` only while it is being dropped.
     file: Option<Arc<File>>,
-    /// `None` if calls cannot stall.
+    /// What a call may wait for, or `None` if calls cannot stall.
     resource: Option<Resource>,
 }
 
 impl GuardedFile {
-    /// To be called by a worker of [`deadline`], if the file is another process's.
+    /// Call this on a [`deadline`] worker if the file belongs to another process.
     pub fn new(file: File) -> Self {
         Self {
             resource: stalling_filesystem(&file),
@@ -93,7 +93,8 @@ impl FileExt for GuardedFile {
         if let (None, Some(file)) = (self.resource, &self.file) {
             return file.read_at(buffer, offset);
         }
-        // A read that is given up on may still write to its buffer later.
+        // The worker gets a buffer of its own, because a read that timed out may still write to it
+        // later.
         let mut bytes = vec![0; buffer.len()];
         let (len, bytes) = self.call(move |file| Ok((file.read_at(&mut bytes, offset)?, bytes)))?;
         buffer[..len].copy_from_slice(&bytes[..len]);

@@ -31,14 +31,14 @@ static EMPTY_FILE: LazyLock<rustix::io::Result<OwnedFd>> =
 struct Mapping {
     address: usize,
     len: usize,
-    /// Present for a file, absent for anonymous memory.
+    /// The SIGBUS guard of a file's mapping, or `None` for anonymous memory.
     guard: Option<Guard>,
-    /// Present for a file that is copied in parts. It is set once a copy has stalled.
+    /// For a file that is copied in parts, a flag that is set once a copy has stalled.
     stalled: Option<Arc<AtomicBool>>,
 }
 
 impl Mapping {
-    /// Returns whether it could.
+    /// Moves this mapping to `address`, and returns whether that succeeded.
     ///
     /// # Safety
     ///

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use rustix::fs::{AtFlags, unlinkat};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// What to print, and the exit status. It is made ahead, since nothing can be allocated then.
+/// The message and the exit status for running out of memory. They are prepared in advance, because
+/// nothing can be allocated at that point.
 static REFUSAL: OnceLock<(String, u8)> = OnceLock::new();
 static TEMPORARY_FILE: Mutex<Option<(OwnedFd, CString)>> = Mutex::new(None);
 
@@ -35,7 +36,8 @@ pub fn set(bytes: u64, message: String, status: u8) -> io::Result<()> {
     Ok(())
 }
 
-/// While this exists, running out of memory removes a file.
+/// While this value exists, running out of memory deletes a temporary file before the process
+/// exits.
 pub struct Cleanup(());
 
 impl Cleanup {

@@ -1,4 +1,5 @@
-//! Safe wrappers over system calls and mapped memory: the only home of `unsafe`.
+//! Safe wrappers over system calls and mapped memory. This is the only module that may use
+//! `unsafe`.
 #![allow(unsafe_code)]
 
 pub mod account;

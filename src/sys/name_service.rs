@@ -2,8 +2,8 @@
 //!
 //! Each brings the host's libc with it, which can crash a program that has another one linked in.
 
-/// To be called before any thread starts.
-pub fn keep_to_built_in() {
+/// Restricts name lookups to glibc's built-in services. Call this before any thread starts.
+pub fn use_built_in_services() {
     #[cfg(target_env = "gnu")]
     if cfg!(target_feature = "crt-static") {
         use libc::{c_char, c_int};

@@ -1,7 +1,7 @@
 //! A child process that opens perf events for this one, with a capability that this one gives up.
 //!
-//! The child keeps no other capability and no descriptor but its socket. It opens only software
-//! events on a whole CPU, and seccomp kills it at any system call that this does not take. It
+//! The child keeps no other capability, and no descriptor but its socket. It opens only software
+//! events on a whole CPU, and seccomp kills it at any system call that this job does not need. It
 //! exits when the socket closes, and so never outlives its parent.
 
 use std::io;
@@ -28,7 +28,7 @@ const SYSTEM_CALLS: [c_long; 6] = [
 
 static BROKER: OnceLock<Broker> = OnceLock::new();
 
-/// The answer is an errno, or 0 with the event's descriptor.
+/// A request to open an event. The reply is an errno, or 0 with the event's descriptor.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Request {
@@ -38,7 +38,7 @@ struct Request {
 
 struct Broker {
     pid: u32,
-    /// Locked from a request to its answer.
+    /// The socket stays locked from a request until its reply.
     socket: Mutex<OwnedFd>,
 }
 
@@ -53,7 +53,7 @@ pub fn pid() -> Option<u32> {
     BROKER.get().map(|broker| broker.pid)
 }
 
-/// Opens an event for all threads on `cpu`. `None` if there is no broker.
+/// Opens an event for all threads on `cpu`, or returns `None` if there is no broker.
 pub(super) fn open(attributes: perf_event_attr, cpu: u32) -> Option<io::Result<OwnedFd>> {
     BROKER.get().map(|broker| broker.open(attributes, cpu))
 }
@@ -66,7 +66,8 @@ impl Broker {
             check(libc::socketpair(libc::AF_UNIX, kind, 0, fds.as_mut_ptr()) as isize)?;
             fds.map(|fd| OwnedFd::from_raw_fd(fd))
         };
-        // A signal to the whole service or process group must leave the parent its broker.
+        // The child blocks these signals, because the parent still needs it after a signal to the
+        // whole service or process group.
         let mask = signals::block(&[libc::SIGHUP, libc::SIGINT, libc::SIGTERM]);
         // SAFETY: the child allocates nothing and takes no lock before it exits.
         let forked = unsafe { child::fork() };
@@ -106,7 +107,7 @@ fn ended() -> io::Error {
     io::Error::other("the process ebprof-perf, which opens the agent's perf events, has ended")
 }
 
-/// Runs in the child.
+/// Drops the child's descriptors and privileges, and installs its seccomp filter.
 fn confine(socket: &OwnedFd, capability: CapabilitySet) -> io::Result<()> {
     rustix::thread::set_name(c"ebprof-perf")?;
     let kept = c_long::from(socket.as_raw_fd());
@@ -114,7 +115,7 @@ fn confine(socket: &OwnedFd, capability: CapabilitySet) -> io::Result<()> {
         // SAFETY: the child never uses or drops the owners of these descriptors.
         check(unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } as isize)?;
     }
-    // The kernel checks the usual capability too, as for an event on a whole CPU.
+    // An event on a whole CPU also needs CAP_PERFMON.
     let held = capability | CapabilitySet::PERFMON;
     let sets = CapabilitySets {
         effective: held,
@@ -126,7 +127,7 @@ fn confine(socket: &OwnedFd, capability: CapabilitySet) -> io::Result<()> {
     seccomp::allow_only(&SYSTEM_CALLS)
 }
 
-/// Runs in the child, until the socket closes.
+/// Answers requests in the child until the socket closes.
 fn serve(socket: &OwnedFd) -> io::Result<()> {
     loop {
         let (Request { attributes, cpu }, _) = receive(socket)?;

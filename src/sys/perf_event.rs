@@ -49,15 +49,16 @@ impl PerfEvent {
         check(unsafe { ioctls::SET_OUTPUT(self.fd.as_raw_fd(), owner.as_fd().as_raw_fd()) })
     }
 
-    /// The count of this event and all its inherited copies: for a clock, nanoseconds. Then the
-    /// second word of its read format, or 0.
+    /// Reads the event. The first word is its count including all inherited copies, in nanoseconds
+    /// for a clock. The second is the field that its read format adds, or 0.
     pub fn counts(&self) -> io::Result<[u64; 2]> {
         let mut words = [0; 2];
         rustix::io::read(&self.fd, bytemuck::bytes_of_mut(&mut words))?;
         Ok(words)
     }
 
-    /// Whether the thread has exited, and all that inherited the event. It must have a buffer.
+    /// Whether the thread and all that inherited the event have exited. The event must have a
+    /// buffer.
     pub fn has_hung_up(&self) -> bool {
         let mut fds = [PollFd::new(&self.fd, PollFlags::empty())];
         poll(&mut fds, Some(&Timespec::default())) == Ok(1)
@@ -81,8 +82,8 @@ impl PerfEvent {
         check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, &raw const period) })
     }
 
-    /// The program stays attached until the result is closed, however the process ends. It can
-    /// ask for `cookie`.
+    /// Attaches a BPF program, which can read `cookie`. It stays attached until the returned link
+    /// is closed, which also happens if the process is killed.
     pub fn attach(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
         // The link_create member of union bpf_attr.
         let (program, event) = (program.as_raw_fd() as u32, self.fd.as_raw_fd() as u32);
@@ -114,7 +115,7 @@ impl AsFd for PerfEvent {
     }
 }
 
-/// The system call itself. It allocates nothing, so a forked child may make it.
+/// Makes the system call without the broker. It allocates nothing, so a forked child may call it.
 pub(super) fn open_directly(
     attributes: perf_event_attr,
     tid: Option<u32>,

@@ -38,6 +38,6 @@ unsafe fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
     if result < 0 {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that nothing else owns the descriptor.
     Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }

@@ -12,7 +12,11 @@ const AUDIT_ARCH: u32 = 0xc000_0000
         false => libc::EM_X86_64,
     } as u32;
 
-/// This is no defence: where the kernel has no seccomp, `work` sees the files as usual.
+/// Runs `work` on a thread on which opening any file fails. This saves time and is not a security
+/// measure: if the kernel has no seccomp, `work` sees the files as usual.
+///
+/// It exists because aya 0.14 parses all of the kernel's BTF in its only constructor. aya 0.15
+/// reads it lazily and makes this function unnecessary, but needs Rust 1.98.
 pub fn without_files<T: Send>(work: fn() -> T) -> T {
     let hidden = move || {
         hide_files();
@@ -34,7 +38,8 @@ fn hide_files() {
     ]);
 }
 
-/// Has the process killed at any other system call of this thread. It allocates nothing.
+/// Installs a filter that kills the process if this thread makes any other system call. It
+/// allocates nothing.
 pub(super) fn allow_only<const N: usize>(calls: &[libc::c_long; N]) -> io::Result<()> {
     const MAX_INSTRUCTIONS: usize = 32;
     const { assert!(5 + 2 * N <= MAX_INSTRUCTIONS) };
@@ -78,7 +83,7 @@ fn instruction(code: u32, k: u32, jf: u8) -> sock_filter {
     }
 }
 
-/// Both settings hold for the calling thread alone.
+/// Installs a filter for the calling thread only. `no_new_privs` also applies only to that thread.
 fn install(filter: &mut [sock_filter]) -> io::Result<()> {
     let program = sock_fprog {
         len: filter.len() as u16,

@@ -9,7 +9,8 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Only relaxed loads may be used: anything else may write, and fault.
+    /// The mapping is read-only, so only relaxed loads may be used. Other atomic operations may
+    /// write, and would fault.
     Read,
     ReadWrite,
 }

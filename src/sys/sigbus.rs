@@ -1,8 +1,8 @@
-//! Survives reading a mapped file that has been truncated, or whose disk fails.
+//! Recovers from reading a mapped file that has been truncated, or whose disk fails.
 //!
-//! Such a read raises SIGBUS. For a guarded range the handler maps zeros over the rest of the range
-//! and lets the read go on. Any other SIGBUS meets the action that was there before. A range can
-//! also have a [`Pager`], which is first asked to supply the bytes.
+//! Such a read raises SIGBUS. For a guarded range, the handler maps zeros over the rest of the
+//! range and lets the read continue. Any other SIGBUS gets the action that was installed before. A
+//! range can also have a [`Pager`], which is first asked to supply the bytes.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -15,13 +15,15 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 /// Half of the kernel's default `vm.max_map_count`, which leaves room for the allocator.
 const MAX_GUARDS: usize = 1 << 15;
 
-/// Maps the bytes at an offset into its range, whose address it is given. Returns whether it could.
+/// A callback that takes the address of its range and an offset, maps the bytes at that offset, and
+/// returns whether it succeeded.
 ///
-/// It runs in the handler, and may still lock and allocate: the signal comes only from a thread's
-/// own read of mapped bytes, and never from within the allocator.
+/// It runs in the signal handler, but may still lock and allocate: the signal comes only from a
+/// thread's own read of mapped bytes, and never from within the allocator.
 pub type Pager = Arc<dyn Fn(usize, usize) -> bool + Send + Sync>;
 
-/// The handler must not wait for a lock to tell whose fault it is, so ranges live in a fixed table. A free slot's `end` is 0.
+/// One guarded range. Ranges live in a fixed table, so that the handler can find the faulting one
+/// without a lock. A free slot's `end` is 0.
 struct Slot {
     start: AtomicUsize,
     end: AtomicUsize,
@@ -104,7 +106,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c
     // SAFETY: these calls are async-signal-safe, and the action is one that the kernel gave us.
     unsafe {
         match PREVIOUS.get().filter(|_| is_fault) {
-            // The faulting instruction runs again, and meets that action.
+            // The faulting instruction runs again after this, and triggers the previous action.
             Some(previous) => libc::sigaction(signal, previous, ptr::null_mut()),
             None => {
                 libc::signal(signal, libc::SIG_DFL);
@@ -118,7 +120,7 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c
 fn patch(address: usize) -> bool {
     let found = SLOTS.iter().find_map(|slot| {
         let end = slot.end.load(SeqCst);
-        // Reading `end` twice rules out a start and an end from two different claims.
+        // Reading `end` twice detects a slot that was reused between the loads.
         let inside = (slot.start.load(SeqCst)..end).contains(&address);
         (inside && slot.end.load(SeqCst) == end).then_some((slot, end))
     });

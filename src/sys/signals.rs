@@ -67,7 +67,7 @@ pub fn reset(signal: c_int) {
 }
 
 /// Lets the blocked `signal` take its usual effect on this process, once.
-pub fn suffer(signal: c_int) {
+pub fn raise_unblocked(signal: c_int) {
     let before = Mask::of(&[signal]).apply(libc::SIG_UNBLOCK);
     // SAFETY: `raise` has no preconditions.
     unsafe { libc::raise(signal) };
@@ -77,7 +77,8 @@ pub fn suffer(signal: c_int) {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Received {
     pub number: c_int,
-    /// A terminal sent it, and so to every process of the foreground job.
+    /// Whether a terminal sent the signal, in which case every process of the foreground job got
+    /// it.
     pub from_terminal: bool,
 }
 

@@ -1,8 +1,8 @@
-//! Takes Ctrl-C from the terminal as input, so that it signals nobody.
+//! Reads Ctrl-C from the terminal as input, so that it sends no signal to any process.
 //!
-//! The key moves from the terminal's "interrupt" slot to its unused "end of line" slot, and all
-//! else stays: echo, line editing, Ctrl-Z. Whether the key is taken is read from the terminal each
-//! time, never remembered, because shells and pagers save and restore the mode as they please.
+//! The key is moved from the terminal's "interrupt" slot to its unused "end of line" slot. Echo,
+//! line editing and Ctrl-Z keep working. The key's state is read from the terminal each time and
+//! never cached, because shells and pagers save and restore the mode at any time.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -21,32 +21,34 @@ const NO_KEY: u8 = 0;
 /// killed. SIGTTIN and SIGTTOU must be blocked.
 pub struct InterruptKey {
     terminal: OwnedFd,
-    guardian: Pid,
-    /// The guardian acts when this closes.
-    lifeline: Option<io::PipeWriter>,
+    cleanup_process: Pid,
+    /// The write end of a pipe. When it closes, the cleanup process restores the terminal.
+    cleanup_pipe: Option<io::PipeWriter>,
 }
 
 impl InterruptKey {
-    /// Changes nothing yet. `None` without a terminal, or if its slots are in unusual use.
+    /// Opens the terminal without changing its mode. Returns `None` if there is no terminal, or if
+    /// its slots are in unusual use.
     pub fn open() -> Option<Self> {
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let terminal = rustix::fs::open("/dev/tty", flags, Mode::empty()).ok()?;
         tcgetattr(&terminal).ok().filter(is_free)?;
-        let (mut watch, lifeline) = io::pipe().ok()?;
+        let (mut watch, cleanup_pipe) = io::pipe().ok()?;
         // SAFETY: the child makes only system calls, and exits.
-        let Some(guardian) = (unsafe { fork() }).ok()? else {
-            // Its own group spares it a signal to the job. It keeps stdout open, so the reader
-            // ends, and the shell goes on, only after the terminal is right again.
+        let Some(cleanup_process) = (unsafe { fork() }).ok()? else {
+            // The cleanup process gets its own process group, so that a signal to the job does not
+            // kill it. It keeps stdout open, so the pipeline ends and the shell continues only
+            // after the terminal is restored.
             let _ = setpgid(None, None);
-            drop(lifeline);
+            drop(cleanup_pipe);
             let _ = watch.read_exact(&mut [0]);
             give_back(&terminal);
             exit_at_once(0)
         };
         Some(Self {
             terminal,
-            guardian,
-            lifeline: Some(lifeline),
+            cleanup_process,
+            cleanup_pipe: Some(cleanup_pipe),
         })
     }
 
@@ -87,8 +89,8 @@ impl InterruptKey {
 impl Drop for InterruptKey {
     fn drop(&mut self) {
         self.give_back();
-        self.lifeline = None;
-        reap(self.guardian);
+        self.cleanup_pipe = None;
+        reap(self.cleanup_process);
     }
 }
 

@@ -4,7 +4,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-/// Stays on the thread that started it, as ptrace demands. Killed when dropped.
+/// A program under ptrace, which is killed when this is dropped. ptrace requires that it is used
+/// only on the thread that started it.
 pub struct Tracee(Child);
 
 impl Tracee {
@@ -28,7 +29,8 @@ impl Tracee {
         self.0.id() as i32
     }
 
-    /// Delivers `signal` unless it is 0. Gives the signal that stopped the program, or its status.
+    /// Executes one instruction, and delivers `signal` unless it is 0. Returns the signal that
+    /// stopped the program, or its exit status as the error.
     pub fn step(&self, signal: i32) -> Result<i32, i32> {
         // SAFETY: this request takes no pointer.
         let result =
@@ -37,7 +39,7 @@ impl Tracee {
         self.wait()
     }
 
-    /// As in the kernel's `struct pt_regs`.
+    /// Returns the registers in the order of the kernel's `struct pt_regs`.
     pub fn registers(&self) -> [u64; 21] {
         let mut words = [0u64; size_of::<libc::user_regs_struct>() / 8];
         // SAFETY: the kernel writes one `user_regs_struct`, which is the size of `words`.
@@ -61,7 +63,8 @@ impl Tracee {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
-        // One that `wait` has reaped is no longer a child, and its id may be another's.
+        // If `wait` has reaped the program, its PID may belong to another process and must not be
+        // killed.
         if matches!(self.0.try_wait(), Ok(None)) {
             let _ = self.0.kill();
             let _ = self.0.wait();

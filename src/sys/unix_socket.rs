@@ -7,7 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-/// Also returns the listener's PID in our namespace. `limit` holds for each write too.
+/// Connects to `path`, and also returns the listener's PID in our namespace. `limit` applies to
+/// connecting and to each write.
 pub fn connect(path: &Path, limit: Duration) -> io::Result<(UnixStream, u32)> {
     let check = |result: libc::c_int| match result {
         -1 => Err(io::Error::last_os_error()),

@@ -65,11 +65,14 @@ fn a_pod_is_found_under_each_driver_and_from_a_cgroup_namespace() {
         "/../../pod<uid>/<id>",
         &format!("/kubepods/pod<uid>/<id>/docker/{}", "f".repeat(64)),
     ] {
-        let ids = Ids::in_path(&expand(path));
+        let ids = CgroupIds::in_path(&expand(path));
         let found = (ids.container.as_deref(), ids.pod_uid.as_deref());
         assert_eq!(found, (Some(ID), Some(UID)), "{path}");
     }
-    assert_eq!(Ids::in_path("/system.slice/podman.service"), Ids::default());
+    assert_eq!(
+        CgroupIds::in_path("/system.slice/podman.service"),
+        CgroupIds::default()
+    );
 }
 
 #[test]
@@ -190,7 +193,7 @@ proptest! {
     fn any_path_gives_only_ids_that_are_safe_in_a_file_name(
         path in r"(/|pod|-pod|\.slice|\.scope|:|\.\.|é|[0-9a-f]{31,32}){0,12}"
     ) {
-        let ids = Ids::in_path(&path);
+        let ids = CgroupIds::in_path(&path);
         for id in ids.container.iter().chain(&ids.pod_uid) {
             prop_assert!(id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-'));
         }

@@ -1,6 +1,6 @@
 use super::*;
 
-/// A tracker that has yet to hear of this process, and for which `changes` are in store.
+/// Returns a tracker that does not know this process yet, and that has `changes` queued.
 fn tracker(changes: impl IntoIterator<Item = (u64, Change)>) -> Tracker {
     let watcher = Watcher::start(Vec::new(), None, false, true).unwrap();
     for (time_ns, change) in changes {

@@ -1,6 +1,6 @@
 /* Has the kernel name one of its addresses. User space runs it by hand; it is attached to nothing.
  */
-#include "kernel.h"
+#include "core/kernel.h"
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
 

@@ -2,25 +2,27 @@
 #ifndef SHARED_H
 #define SHARED_H
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef short s16;
-typedef long long s64;
-
-#define ASSERT_SIZE(type, size) _Static_assert(sizeof(struct type) == (size), #type)
-#define ASSERT_OFFSET(type, field, offset) \
-	_Static_assert(__builtin_offsetof(struct type, field) == (offset), #field)
+#include "arch/x86_64.h"
 
 /* The default of kernel.perf_event_max_stack, which bounds bpf_get_stack. */
 #define MAX_KERNEL_FRAMES 127
 #define MAX_USER_FRAMES 1024
 /* The end of a run counts as one. */
-#define MAX_PYTHON_FRAMES 1024
+#define MAX_RUNTIME_FRAMES 1024
 /* PID_MAX_LIMIT on 64-bit kernels. */
 #define MAX_PIDS (1 << 22)
 #define COUNTERS_PER_TABLE (1 << 15)
+
+/* The event sources. Each has its own counters, and its own state on each CPU. */
+#define SOURCE_CLOCK 0
+#define SOURCE_SWITCH 1
+#define MAX_SOURCES 8
+
+/* Positions in a source's array of programs. The runtimes follow, in the order of their list. */
+#define STAGE_NATIVE 0
+#define STAGE_FINISH 1
+#define FIRST_RUNTIME_STAGE 2
+#define MAX_STAGES 32
 
 /* Bits of settings.flags. */
 #define ONLY_LISTED (1 << 0)
@@ -71,9 +73,14 @@ struct settings {
 	/* Unless 0, only this cgroup and those below it are sampled. Hierarchy 0 is v2. */
 	u64 cgroup_id;
 	u64 cgroup_hierarchy;
+	u32 possible_cpus;
+	/* The probe of SOURCE_SWITCH. */
+	u32 switch_probe;
+	/* Each source's position among those in use. The maps have room only for those. */
+	u8 source_slots[MAX_SOURCES];
 	struct probe probes[MAX_PROBES];
 };
-ASSERT_SIZE(settings, 680);
+ASSERT_SIZE(settings, 696);
 ASSERT_OFFSET(settings, flags, 12);
 
 /* Changes while the program runs. */
@@ -82,10 +89,12 @@ struct control {
 	u64 table;
 	/* A child of the profiler that is sampled only once it has called exec. */
 	u64 held_tgid;
+	/* The stage that walks a process whose entry in `runtimes` names no walker. */
+	u64 default_walker;
 };
-ASSERT_SIZE(control, 16);
+ASSERT_SIZE(control, 24);
 
-/* Written by one CPU only, and a cache line long. */
+/* Written by one source on one CPU only, and a cache line long. */
 struct cpu_state {
 	/* Odd while a sample is being handled. */
 	u64 sequence;
@@ -123,13 +132,20 @@ ASSERT_SIZE(counter, 16);
 #define IN_KERNEL (1 << 0)
 #define HAS_USER_STACK (1 << 1)
 #define KERNEL_STACK_CUT (1 << 2)
-#define PYTHON_TOO_DEEP (1 << 3)
-#define PYTHON_BROKEN (1 << 4)
+#define LIST_TOO_DEEP (1 << 3)
+#define LIST_BROKEN (1 << 4)
+#define LISTER_NOT_LOADED (1 << 5)
 
-/* Every ring record starts with one of these kinds, and the CPU that wrote it. */
+/* Values of record_header.kind. */
 #define RECORD_SAMPLE 0
 #define RECORD_HANDOVER 1
 #define RECORD_PAGE 2
+
+/* Starts every ring record. One source can interrupt another, so their records interleave. */
+struct record_header {
+	u16 kind, source;
+	u32 cpu;
+};
 
 /* Differs after PID reuse, an exec, or a move to another cgroup. Zeros without IDENTIFY. */
 struct incarnation {
@@ -145,10 +161,9 @@ struct ignored_key {
 };
 ASSERT_SIZE(ignored_key, 32);
 
-/* The kernel frames, the user frames and the Python words follow it, each leaf first. */
+/* The kernel frames, the user frames and the runtime's frames follow it, each leaf first. */
 struct sample {
-	u32 kind;
-	u32 cpu;
+	struct record_header header;
 	u64 hash;
 	u64 time_ns;
 	/* From the mm. Together they tell one exec of a process from the next. */
@@ -164,9 +179,11 @@ struct sample {
 	u16 user_frames;
 	u8 kernel_frames;
 	u8 cut;
-	u32 flags;
+	u16 flags;
+	/* The stages that ran. The lister is 0 if the process has none. */
+	u8 walker, lister;
 	u16 probe;
-	u16 python_words;
+	u16 runtime_frames;
 	/* These are 0 unless the probe wants them, and so is thread_name. */
 	u32 wanted_tid;
 	u32 wanted_cpu;
@@ -182,66 +199,75 @@ ASSERT_SIZE(sample, 192);
 ASSERT_OFFSET(sample, generation, 48);
 ASSERT_OFFSET(sample, process_name, 136);
 
-/* Python words come in pairs. A call is its code object's address, and 16 bits of a hash of that
- * object's fields, 24 of a hash of its names, and the index of the instruction. The end of a run of
- * calls is one of the following, and the depth of its native frame or an address in that frame. */
-#define PYTHON_RUN_AT_DEPTH 1
-#define PYTHON_RUN_AT_ADDRESS 2
-#define PYTHON_INSTRUCTION_BITS 24
-/* How much of the end of a name is hashed. */
-#define PYTHON_TAIL_BYTES 64
+/* Values of runtime_frame.kind. The first two end a run of calls, with the depth of its native
+ * frame or with an address in that frame as the identity. A runtime may number kinds after the
+ * last. */
+#define FRAME_RUN_AT_DEPTH 0
+#define FRAME_RUN_AT_ADDRESS 1
+#define FRAME_CALL 2
 
-/* A process's interpreter: addresses, then offsets that scripts/python-offsets defines. */
-struct python {
-	u64 runtime, code_type;
-	/* The code whose frames are not shown among Python's, and the evaluation loop in it. */
-	u64 hidden_start, hidden_end, evaluator_start, evaluator_end;
-	u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
-	u8 cframe_frame, cframe_previous;
-	u8 frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_bytes;
-	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
-	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
+/* A frame of any runtime. */
+struct runtime_frame {
+	/* What is called, such as the address of a code object. */
+	u64 identity;
+	/* Changes when the identity is reused. A name that is read later must still match it. */
+	u64 mark;
+	/* Where in the function the call stands. */
+	u32 position;
+	/* The native frame that a walker's frame stands for, or that a run ends in. */
+	u16 depth;
+	u8 kind;
+	/* The walker or lister that found it. */
+	u8 stage;
 };
-ASSERT_SIZE(python, 80);
+ASSERT_SIZE(runtime_frame, 24);
+
+#define RUNTIME_OFFSET_BYTES 128
+
+/* A process's stages, or 0, and the addresses and offsets that each of them needs. */
+struct runtime {
+	u32 walker, lister;
+	u64 walker_offsets[RUNTIME_OFFSET_BYTES / 8];
+	u64 lister_offsets[RUNTIME_OFFSET_BYTES / 8];
+};
+ASSERT_SIZE(runtime, 264);
+
+/* Every lister's offsets start with this. */
+struct interpreter_code {
+	/* The code whose frames are not shown among the calls, and the evaluation loop in it. */
+	u64 hidden_start, hidden_end, evaluator_start, evaluator_end;
+};
 
 /* Where a walk stands. */
 struct cursor {
 	u64 ip, sp, bp;
 	/* Whether ip is not a return address. */
 	u64 interrupted;
+	/* The link register, if the architecture has one. It is valid only while interrupted. */
+	u64 link;
 };
-ASSERT_SIZE(cursor, 32);
+ASSERT_SIZE(cursor, 40);
 
-/* The two stacks of a thread in a Go program. All 0 if they are not known. */
-struct go_thread {
-	/* The bounds of its goroutine's stack; 0 if it runs none. */
-	u64 low, high;
-	/* Where the goroutine's stack was left, and where the system stack is entered. */
-	u64 goroutine_sp, goroutine_ip, system_sp;
-};
-ASSERT_SIZE(go_thread, 40);
+#define WALKER_STATE_WORDS 8
 
 /* Begins a hand-over. Pages of the stack follow, and then the sample. */
 struct handover {
-	u32 kind;
-	u32 cpu;
+	struct record_header header;
 	/* The thread's struct pt_regs. */
-	u64 registers[21];
+	u64 registers[REGISTER_WORDS];
 	struct cursor stuck;
 	/* Whether the copy starts at `stuck`, rather than at the registers. */
 	u32 resumes;
 	/* The bytes at the instruction pointer; zeros if they cannot be read. */
-	u8 code[12];
-	struct go_thread go;
+	u8 code[NEXT_CODE_BYTES];
+	/* The walker's own, for the place where the copy starts. */
+	u64 walker_state[WALKER_STATE_WORDS];
 };
-ASSERT_SIZE(handover, 264);
+ASSERT_SIZE(handover, 296);
 ASSERT_OFFSET(handover, stuck, 176);
 
-#define PAGE_BYTES 4096
-
 struct stack_page {
-	u32 kind;
-	u32 cpu;
+	struct record_header header;
 	u64 address;
 	u64 len_bytes;
 	u8 bytes[PAGE_BYTES];
@@ -252,7 +278,7 @@ ASSERT_SIZE(stack_page, 4120);
 #define LATE_AT_RESUME 1
 #define LATE_AT_SYSCALL_EXIT 2
 
-/* For off-CPU recordings, in which `taken`, `lost` and the counters are microseconds. */
+/* For SOURCE_SWITCH, whose `taken`, `lost` and the counters are microseconds. */
 struct wait_control {
 	/* Only the part of a wait between these counts. */
 	u64 from_us, until_us;
@@ -296,8 +322,7 @@ ASSERT_SIZE(wait_bucket, 768);
 
 /* Time for a stack that has no counter. */
 struct waited {
-	u32 kind;
-	u32 cpu;
+	struct record_header header;
 	u64 key;
 	u64 weight_us;
 };
@@ -306,14 +331,14 @@ ASSERT_SIZE(waited, 24);
 /* What the task iterator writes. */
 struct sleeper {
 	u32 bucket, place;
-	u64 registers[21];
+	u64 registers[REGISTER_WORDS];
 	u64 stack_start, stack_end, thread_pointer;
 	struct sample sample;
 	u64 frames[MAX_KERNEL_FRAMES];
 };
 ASSERT_OFFSET(sleeper, sample, 200);
 
-/* Values of rule.kind. src/unwind/x86_64.rs gives their equations. */
+/* Values of rule.kind. Rule in src/arch gives their equations. */
 #define RULE_UNKNOWN 0
 #define RULE_STOP 1
 #define RULE_ROOT 2
@@ -325,29 +350,27 @@ ASSERT_OFFSET(sleeper, sample, 200);
 #define RULE_AT_BP 8
 /* Never in the table: the answer for an address outside executable memory. */
 #define RULE_UNMAPPED 9
-/* cfa_offset is the size of the frame, and cfa_plus one of the following. */
-#define RULE_GO 10
+/* For the walker whose stage is bp_offset, which gives cfa_plus and cfa_offset their meaning. */
+#define RULE_RUNTIME 10
 /* No rules, but what is known of a return address: ReturnSite in src/unwind/calls.rs. */
 #define SITE_PLANTED 11
 #define SITE_ENTERS_GENERATED 12
 
-/* Passage in src/unwind/go/passage.rs. */
-#define GO_INJECTED 0
-#define GO_FRAME_POINTER 1
-#define GO_EXECUTE 2
-#define GO_MCALL 3
-#define GO_SYSTEM_STACK 4
-#define GO_MORE_STACK 5
-#define GO_CALLBACK 6
-#define GO_CGO_CALL_16 7
-#define GO_CGO_CALL_64 8
+/* Values of rule.return_address: where a rule with a CFA finds it. */
+#define RETURN_BELOW_CFA 0
+#define RETURN_IN_LINK_REGISTER 1
+/* In the word above the saved bp. */
+#define RETURN_ABOVE_SAVED_BP 2
+/* At bp_offset from the CFA. bp is then unchanged. */
+#define RETURN_AT_OFFSET 3
 
 /* Values of rule.bp_offset that are no offsets from the CFA. */
 #define BP_UNCHANGED (-32768)
 #define BP_AT_BP (-32767)
 
 struct rule {
-	u8 kind;
+	u8 kind : 4;
+	u8 return_address : 4;
 	u8 cfa_plus;
 	s16 bp_offset;
 	int cfa_offset;
@@ -371,16 +394,14 @@ ASSERT_SIZE(mapping, 32);
  *   KEY_CHUNK | file << 40 | chunk    its rows, likewise
  *   KEY_POINT | file << 40 | offset   the rule at one address that no row knows
  *   KEY_SITE | file << 40 | offset    what is known of the return address after it
- *   KEY_SKIP | generation             pages not worth copying, as first << 20 | count
- *   KEY_GO_TLS | generation           how far below the fs base Go keeps the running g */
-struct entry {
+ *   KEY_SKIP | generation             pages not worth copying, as first << 20 | count */
+struct directory_entry {
 	u64 key, value;
 };
 #define KEY_CHUNK (1ULL << 62)
 #define KEY_POINT (1ULL << 63)
 #define KEY_SITE (KEY_POINT | 1ULL << 61)
 #define KEY_SKIP (KEY_CHUNK | KEY_POINT)
-#define KEY_GO_TLS (KEY_SKIP | 1ULL << 61)
 #define SKIP_LENGTH_BITS 20
 #define FILE_SHIFT 40
 #define CHUNK_BITS 16
@@ -395,7 +416,7 @@ struct entry {
 /* What BPF needs to walk alone. Only user space writes it, and only by adding, until it is full
  * and is written anew. */
 struct unwind_table {
-	struct entry directory[1 << DIRECTORY_BITS];
+	struct directory_entry directory[1 << DIRECTORY_BITS];
 	struct mapping mappings[MAX_MAPPINGS];
 	struct rule rules[MAX_RULES];
 	/* The position in the chunk << 16 | the index of the rule. */

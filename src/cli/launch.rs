@@ -61,6 +61,10 @@ impl Launch {
         Ok(Self { held, program })
     }
 
+    pub fn program(&self) -> &OsString {
+        &self.program
+    }
+
     pub fn pid(&self) -> u32 {
         self.held.pid()
     }

@@ -125,7 +125,11 @@ impl Sampling {
                 pids: self.pids().collect(),
                 children,
             },
-            Some(pid) if !self.all => Target::Command { pid, children },
+            Some(pid) if !self.all => Target::Command {
+                pid,
+                program: self.command.first().cloned().unwrap_or_default(),
+                children,
+            },
             _ => Target::Machine,
         };
         let side = match (self.user, self.kernel) {

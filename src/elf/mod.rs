@@ -10,14 +10,13 @@ mod compressed;
 pub mod debug_file;
 mod dynamic;
 pub mod frames;
-mod greenlet;
 mod layout;
 pub mod pclntab;
 mod relocations;
 mod source;
 pub mod symbols;
-mod v8;
 
+use std::any::Any;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -60,8 +59,7 @@ pub struct Binary {
     eh_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     debug_frame: OnceLock<Option<Box<frames::FrameSection>>>,
     pclntab: OnceLock<Option<Box<pclntab::Pclntab>>>,
-    v8_builtins: OnceLock<Option<Range<ElfAddr>>>,
-    greenlet_roots: OnceLock<Vec<Range<ElfAddr>>>,
+    annex: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Binary {
@@ -89,8 +87,7 @@ impl Binary {
             eh_frame: OnceLock::new(),
             debug_frame: OnceLock::new(),
             pclntab: OnceLock::new(),
-            v8_builtins: OnceLock::new(),
-            greenlet_roots: OnceLock::new(),
+            annex: OnceLock::new(),
         }
     }
 
@@ -220,6 +217,13 @@ impl Binary {
     pub fn pclntab(&self) -> Option<&pclntab::Pclntab> {
         let find = || pclntab::Pclntab::find(self.layout()?).map(Box::new);
         self.pclntab.get_or_init(find).as_deref()
+    }
+
+    /// What a higher layer has found out about the binary, for as long as that lives. There is room
+    /// for one type, which is that of the runtimes that it contains.
+    pub fn annex<T: Any + Send + Sync>(&self, find: impl FnOnce() -> T) -> &T {
+        let annex = self.annex.get_or_init(|| Box::new(find()));
+        annex.downcast_ref().expect("a binary has one annex")
     }
 
     /// Drops the file's pages from our resident memory.

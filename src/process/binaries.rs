@@ -51,6 +51,23 @@ pub struct Binaries {
     closed_unused_ns: u64,
 }
 
+/// The files whose code these processes have mapped now, each once.
+pub fn mapped_binaries(tgids: impl Iterator<Item = u32>) -> Vec<Arc<Binary>> {
+    let (mut binaries, mut found) = (Binaries::default(), HashMap::default());
+    for tgid in tgids {
+        let Some(maps) = super::proc::Maps::read(tgid, tgid) else {
+            continue;
+        };
+        maps.for_each_executable(|mmap| {
+            let mapping = binaries.open([tgid; 2], &mmap, crate::perf::now_ns());
+            if let Backing::File(binary) = mapping.backing {
+                found.insert(binary.id(), binary);
+            }
+        });
+    }
+    found.into_values().collect()
+}
+
 impl Binaries {
     /// Opens the file behind `mmap`. `tids` are a thread of the process and its main thread, which
     /// are tried in that order.

@@ -18,6 +18,7 @@ mod tracker;
 mod unmapped;
 mod watcher;
 
+pub use binaries::mapped_binaries;
 pub use cgroup::Cgroup;
 pub use container::find_container;
 pub use identities::Incarnation;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::profile::FrameKind;
-use crate::unwind::Cut;
+use crate::unwind::{Cut, Reason};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -14,6 +14,8 @@ pub struct Frame {
     pub file: Option<Arc<str>>,
     pub line: u32,
     pub kind: FrameKind,
+    /// Why it only stands in for frames that could not be read, if it does.
+    pub unread: Option<&'static Reason>,
 }
 
 impl Frame {
@@ -24,6 +26,7 @@ impl Frame {
             file: None,
             line: 0,
             kind,
+            unread: None,
         }
     }
 }

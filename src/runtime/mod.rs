@@ -1,43 +1,54 @@
-//! Names the frames of language runtimes, which no ELF symbol describes.
+//! Language runtimes: their unwind rules, and the frames that no ELF symbol describes.
 //!
-//! Each runtime sees every sample on the naming thread, and says which of its frames stand for
-//! something else. It must cost next to nothing for a process that is not its own.
+//! All that is known about a runtime is in its folder and in its header in `ebpf/runtimes/`. The rest
+//! of ebprof reaches it through the traits of [`interface`].
 
+mod attach;
+mod detect;
 mod glosses;
-pub mod go;
-mod home;
+mod go;
+mod greenlet;
+mod interface;
+mod interleave;
 mod java;
 mod jit;
 mod node;
-pub mod python;
+mod process_tmp;
+mod python;
 
 use std::fmt;
 
 use indexmap::IndexSet;
 
 use crate::process::AddressSpace;
-use crate::unwind::{CodeAddress, Cut};
+use crate::unwind::{CodeAddress, Cut, Reason};
+pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
+pub use detect::{default_walker, detect, stages_of_command, symbolize, unwind_rules};
 pub use glosses::{Advice, Frame, Glosses};
+pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
+use interleave::{InterpreterCode, interleave};
+
+static RUNTIMES: &[&dyn Runtime] = &[
+    &go::Go,
+    // It is a part of Python programs, with rules of its own.
+    &greenlet::Greenlet,
+    &jit::PerfMaps,
+    &node::Node,
+    &python::Python,
+];
+
+pub static WALKER_NOT_LOADED: Reason = Reason {
+    what: "truncated: they came before the BPF program for their runtime was loaded",
+    remedy: LOAD_SOONER,
+};
+static LISTER_NOT_LOADED: Reason = Reason {
+    what: "without their interpreter's frames: they came before its BPF program was loaded",
+    remedy: LOAD_SOONER,
+};
+const LOAD_SOONER: &str = "that takes a moment when a runtime first appears; to have it done beforehand, name the process with -p, or run the program itself as the COMMAND";
 
 /// Any process can cause advice, so there is a limit.
 const MAX_ADVICE: usize = 64;
-
-/// It keeps no process's binaries open, and frees what it holds for a process that has ended.
-pub trait Runtime: Send {
-    /// Adds what it knows about a sample's user stack.
-    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses);
-
-    /// The subjects that follow were sampled shortly before `time_ns`.
-    fn set_time(&mut self, _time_ns: u64) {}
-
-    /// False while the subject's names are on their way. `is_urgent` when a profile is due.
-    fn is_ready(&mut self, _subject: &Subject<'_>, _is_urgent: bool) -> bool {
-        true
-    }
-
-    /// Called now and then, whether or not there are samples.
-    fn sweep(&mut self) {}
-}
 
 /// The user side of a sample.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +58,7 @@ pub struct Subject<'a> {
     /// Leaf first: the interrupted instruction, then return addresses.
     pub user: &'a [u64],
     pub cut: Option<Cut>,
-    pub python: Option<&'a python::Stack>,
+    pub runtimes: &'a [RuntimeStack],
 }
 
 impl<'a> Subject<'a> {
@@ -67,9 +78,9 @@ pub struct Options {
     pub jvm_attach: bool,
 }
 
-/// One of each runtime that glosses stacks. Go has native frames, which the symbolizer names.
+/// Has the runtimes say which frames of a stack stand for something else, on the naming thread.
 pub struct Runtimes {
-    all: Vec<Box<dyn Runtime>>,
+    namers: Vec<Box<dyn CodeNamer>>,
     options: Options,
     advice: IndexSet<Advice>,
     /// How much of `advice` has been taken.
@@ -78,13 +89,9 @@ pub struct Runtimes {
 
 impl Runtimes {
     pub fn new(options: Options) -> Self {
-        let all: Vec<Box<dyn Runtime>> = vec![
-            // Where two replace the same frame, the later one holds.
-            Box::new(jit::Jit::new(options.jvm_attach)),
-            Box::new(python::Python::default()),
-        ];
+        let namers = RUNTIMES.iter().filter_map(|each| each.code_namer(options));
         Self {
-            all,
+            namers: namers.collect(),
             options,
             advice: IndexSet::new(),
             taken: 0,
@@ -93,8 +100,21 @@ impl Runtimes {
 
     pub fn gloss(&mut self, subject: &Subject<'_>) -> Glosses {
         let mut out = Glosses::new(self.options.lines);
-        for runtime in &mut self.all {
-            runtime.gloss(subject, &mut out);
+        // Where two replace the same frame, the later one holds.
+        for namer in &mut self.namers {
+            namer.gloss(subject, &mut out);
+        }
+        for stack in subject.runtimes {
+            stack.process.place(stack, subject, &mut out);
+        }
+        let files = detect::files_in_stack(&subject.space.mappings, subject.user);
+        for detected in files.flat_map(|(_, binary)| detect(binary)) {
+            let mut stacks = subject.runtimes.iter();
+            if stacks.all(|stack| Some(stack.stage) != detected.stage)
+                && let Some(Advice { what, remedy }) = detected.runtime.advice()
+            {
+                out.advise(what, remedy);
+            }
         }
         let room = MAX_ADVICE.saturating_sub(self.advice.len());
         self.advice.extend(out.take_advice().take(room));
@@ -102,17 +122,19 @@ impl Runtimes {
     }
 
     pub fn set_time(&mut self, time_ns: u64) {
-        self.all.iter_mut().for_each(|each| each.set_time(time_ns));
+        self.namers
+            .iter_mut()
+            .for_each(|each| each.set_time(time_ns));
     }
 
     pub fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool {
-        self.all
+        self.namers
             .iter_mut()
             .all(|each| each.is_ready(subject, is_urgent))
     }
 
     pub fn sweep(&mut self) {
-        self.all.iter_mut().for_each(|each| each.sweep());
+        self.namers.iter_mut().for_each(|each| each.sweep());
     }
 
     /// The advice that no earlier call has returned.

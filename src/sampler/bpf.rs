@@ -12,42 +12,57 @@ use super::handover::Handovers;
 use super::layout::{self, control, cpu_state};
 use super::off_cpu::{self, Sleeper, Waits};
 use super::program::Program;
-use super::python::Pythons;
 use super::ring::Ring;
+use super::runtimes::{self, ProcessRuntimes};
 use super::sample::TaskName;
 use super::side_band::SideBand;
-use super::table::Table;
+use super::stages::StageLoader;
+use super::table::UnwindTable;
 use super::total::Total;
-use super::{Delivery, Facts, Gauge, Ignored, Loss, Options, Route, Sample, Target};
+use super::{
+    BpfStatus, Delivery, EventSource, Facts, Ignored, Loss, Options, Route, Sample, Target,
+};
 use crate::error::with_help;
 use crate::perf::{self, Hotplug, Sources};
 use crate::process::{ExecStamp, Incarnation, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
 use crate::unwind::Cut;
 
+/// What is kept apart for each event source.
+#[derive(Debug)]
+struct SourceAccount {
+    source: EventSource,
+    /// The probe that its losses are put down to.
+    probe: usize,
+    counters: Counters,
+    lost: u64,
+    total: Total,
+}
+
 #[derive(Debug)]
 pub struct Sampler {
-    /// `None` if time off the CPU is recorded.
+    /// `None` if only time off the CPU is recorded.
     sources: Option<Sources>,
     side_band: SideBand,
     hotplug: Hotplug,
     program: Program,
     control: SharedMemory,
-    gauge: Gauge,
+    status: BpfStatus,
     ring: Ring,
-    counters: Counters,
+    accounts: Vec<SourceAccount>,
+    /// The source of each probe.
+    probe_sources: Vec<EventSource>,
     handovers: Handovers,
     tracker: Tracker,
-    pythons: Pythons,
+    loader: Arc<StageLoader>,
+    runtimes: ProcessRuntimes,
     /// `None` unless time off the CPU is recorded.
     waits: Option<Waits>,
     pub ignored: Ignored,
-    /// The table that BPF counts in.
+    /// Which of each source's two tables BPF counts in.
     table: usize,
-    lost: u64,
-    total: Total,
     /// What has gone wrong without ending the sampling, and is yet to be reported.
-    pub faults: Vec<anyhow::Error>,
+    faults: Vec<anyhow::Error>,
     out: Vec<Delivery>,
 }
 
@@ -55,53 +70,70 @@ impl Sampler {
     /// Returns once sampling has begun.
     pub fn start(
         options: &Options,
-        mut program: Program,
+        program: Program,
         (hotplug, sources): (Hotplug, perf::Idle),
     ) -> Result<Self> {
-        let control = program.map_array("control", control::WORDS * 8)?;
+        let control = program.map_array("control", 0, control::WORDS * 8)?;
         let followed = follow(&options.target, &program, &control)?;
         crate::process::check_root()?;
+        let loader = StageLoader::new(&program)?;
+        let awaits_child = !program.walking_sources.is_empty()
+            && runtimes::load_ahead(options, followed.as_ref(), &loader);
         let (side_band, buffers) = SideBand::open(&options.target, followed.as_ref())?;
         let mut tracker = Tracker::start(buffers, followed.clone(), options.identify)?;
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
             set.members().for_each(|tgid| tracker.preload(tgid));
         }
         let wants_lines = options.probes.iter().any(|probe| probe.wants.lines);
-        let pythons = Pythons::new(program.take_pythons()?, &tracker, wants_lines);
-        let cpus = Arc::new(program.map_array("cpus", program.cpus * cpu_state::WORDS * 8)?);
-        let waits = options
-            .min_block()
-            .map(|min| Waits::attach(&mut program, min));
-        let waits = waits.transpose()?;
-        let gauge = Gauge {
-            cpus,
+        let map = program.take_runtimes()?;
+        let runtimes =
+            ProcessRuntimes::new(map, loader.clone(), awaits_child, &tracker, wants_lines);
+        let (mut accounts, mut waits) = (Vec::new(), None);
+        for (slot, (source, probe)) in options.sources().into_iter().enumerate() {
+            let counters =
+                program.map_array("counters", slot * Counters::BYTES, Counters::BYTES)?;
+            accounts.push(SourceAccount {
+                source,
+                probe,
+                counters: Counters::new(counters),
+                lost: 0,
+                total: Total::new(probe),
+            });
+            if let (EventSource::Switch, Some(min)) = (source, options.min_block()) {
+                waits = Some(Waits::attach(&program, probe, min)?);
+            }
+        }
+        let cpus_bytes = accounts.len().max(1) * program.cpus * cpu_state::WORDS * 8;
+        let status = BpfStatus {
+            cpus: Arc::new(program.map_array("cpus", 0, cpus_bytes)?),
+            sources: accounts.iter().map(|account| account.source).collect(),
             followed,
             waits: waits.as_ref().map(|waits| waits.limits.clone()),
             received_bytes: Arc::default(),
         };
-        let table = Table::new(program.map_array("unwind_table", layout::table::BYTES)?);
+        let table = UnwindTable::new(program.map_array("unwind_table", 0, layout::table::BYTES)?);
         let mut sampler = Self {
-            handovers: Handovers::new(table, gauge.clone()),
+            handovers: Handovers::new(table, status.clone()),
             sources: None,
             side_band,
             hotplug,
             control,
-            gauge,
-            ring: Ring::map(program.map_fd("ring")?, program.ring_bytes)
+            status,
+            ring: Ring::map(program.map_fd("ring")?.as_fd(), program.ring_bytes)
                 .context("cannot map the ring")?,
-            counters: Counters::new(program.map_array("counters", Counters::BYTES)?),
+            accounts,
+            probe_sources: options.probes.iter().map(EventSource::of).collect(),
             ignored: program.take_ignored()?,
             program,
             tracker,
-            pythons,
+            loader,
+            runtimes,
             waits,
             table: 0,
-            lost: 0,
-            total: Total::default(),
             faults: Vec::new(),
             out: Vec::new(),
         };
-        if sampler.waits.is_none() {
+        if sampler.probe_sources.contains(&EventSource::Clock) {
             let is_command = matches!(options.target, Target::Command { .. });
             sampler.sources = Some(sources.start(sampler.program.sampling_fd()?, is_command)?);
         }
@@ -110,8 +142,14 @@ impl Sampler {
         Ok(sampler)
     }
 
-    pub fn gauge(&self) -> Gauge {
-        self.gauge.clone()
+    pub fn status(&self) -> BpfStatus {
+        self.status.clone()
+    }
+
+    /// What has gone wrong since the last call, without ending the sampling.
+    pub fn take_faults(&mut self) -> Vec<anyhow::Error> {
+        self.faults.extend(self.loader.take_faults());
+        std::mem::take(&mut self.faults)
     }
 
     /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
@@ -123,8 +161,12 @@ impl Sampler {
             }
         }
         self.drain_ring();
-        self.counters.harvest_generated(self.table, &mut self.out);
-        if self.counters.is_crowded(self.table) {
+        let mut is_crowded = false;
+        for SourceAccount { counters, .. } in &mut self.accounts {
+            counters.harvest_generated(self.table, &mut self.out);
+            is_crowded |= counters.is_crowded(self.table);
+        }
+        if is_crowded {
             self.switch_tables();
         }
         self.take_deliveries()
@@ -153,7 +195,7 @@ impl Sampler {
         let due = self.taken();
         // All that is due is then in the ring or a counter, and so is a wait that ended before the
         // survey.
-        self.gauge.quiesce();
+        self.status.quiesce();
         self.drain_ring();
         self.tracker.sweep();
         self.sources.iter().for_each(Sources::check);
@@ -163,34 +205,47 @@ impl Sampler {
             self.switch_tables();
         }
         self.handovers.release_files();
-        self.pythons.sweep();
+        self.runtimes.sweep();
         // No counter of a generation that has ended may rise after this harvest.
-        self.gauge.quiesce();
-        self.counters.harvest(self.table, &mut self.out);
-        self.counters.forget(self.table, |hash, sample| {
-            sample.space.has_ended() && !open.contains(&hash)
-        });
-        if let Some(waits) = &mut self.waits {
-            waits.sweep(|key| self.counters.knows(self.table, key));
+        self.status.quiesce();
+        for account in &mut self.accounts {
+            let counters = &mut account.counters;
+            counters.harvest(self.table, &mut self.out);
+            counters.forget(self.table, |hash, sample| {
+                sample.space.has_ended() && !open.contains(&hash)
+            });
+            if let (EventSource::Switch, Some(waits)) = (account.source, &mut self.waits) {
+                waits.sweep(|key| counters.knows(self.table, key));
+            }
+            let lost = self.status.lost_by(account.source);
+            let weight = lost - std::mem::replace(&mut account.lost, lost);
+            self.out.extend((weight > 0).then_some(Delivery::Lost {
+                weight,
+                loss: Loss::RingFull,
+                probe: account.probe,
+            }));
         }
-        let lost = self.gauge.lost();
-        let weight = lost - std::mem::replace(&mut self.lost, lost);
-        self.out.extend((weight > 0).then_some(Delivery::Lost {
-            weight,
-            loss: Loss::RingFull,
-            probe: 0,
-        }));
         let mut deliveries = self.take_deliveries();
-        self.gauge.quiesce();
-        match self.total.check(due..=self.taken()) {
-            Ok(shortfall) => deliveries.extend(shortfall),
-            Err(surplus) => self.faults.push(surplus),
+        self.status.quiesce();
+        let taken = due.into_iter().zip(self.taken());
+        for (account, (before, after)) in self.accounts.iter_mut().zip(taken) {
+            match account.total.check(before..=after) {
+                Ok(shortfall) => deliveries.extend(shortfall),
+                Err(surplus) => self.faults.push(surplus),
+            }
         }
         deliveries
     }
 
-    fn taken(&self) -> u64 {
-        self.gauge.taken() + self.waits.as_ref().map_or(0, |waits| waits.taken_us)
+    /// One figure for each account.
+    fn taken(&self) -> Vec<u64> {
+        let taken = |account: &SourceAccount| match (account.source, &self.waits) {
+            (source @ EventSource::Switch, Some(waits)) => {
+                self.status.taken_by(source) + waits.taken_us
+            }
+            (source, _) => self.status.taken_by(source),
+        };
+        self.accounts.iter().map(taken).collect()
     }
 
     /// The time that waits which are still open have had since the last call.
@@ -227,12 +282,10 @@ impl Sampler {
             self.drain_ring();
             let mut sample = self.decode(&sleeper.header, &sleeper.kernel, &[]);
             if let Some(waits) = &self.waits {
-                sleeper.walk(&mut self.handovers.unwinder, waits, &mut sample);
+                let unwinder = &mut self.handovers.unwinder;
+                (self.runtimes).walk_sleeper(&mut sleeper, waits, unwinder, &mut sample);
             }
-            let is_blocked = || self.waits.as_ref().is_some_and(|w| sleeper.is_blocked(w));
-            let unwinder = &self.handovers.unwinder;
-            (self.pythons).complete_sleeper(&sleeper, is_blocked, unwinder, &mut sample);
-            self.deliver(sleeper.header.hash, Arc::new(sample), Route::Copied);
+            self.deliver(&sleeper.header, Arc::new(sample), Route::Copied);
         }
         Ok(())
     }
@@ -241,17 +294,22 @@ impl Sampler {
     pub fn stop(&mut self) -> Vec<Delivery> {
         self.sources.iter().for_each(Sources::disable);
         self.waits.iter().for_each(Waits::end);
-        self.gauge.quiesce();
+        self.status.quiesce();
         let mut last = self.take_open_waits();
-        self.gauge.quiesce();
+        self.status.quiesce();
         last.append(&mut self.harvest());
-        let bytes = self.ring.end() + self.counters.taken_bytes + self.tracker.received_bytes();
-        self.gauge.received_bytes.store(bytes, SeqCst);
+        let counted = self.accounts.iter().map(|each| each.counters.taken_bytes);
+        let bytes = self.ring.end() + counted.sum::<u64>() + self.tracker.received_bytes();
+        self.status.received_bytes.store(bytes, SeqCst);
         last
     }
 
     fn take_deliveries(&mut self) -> Vec<Delivery> {
-        self.total.add(&self.out);
+        for account in &mut self.accounts {
+            let is_own =
+                |each: &&Delivery| self.probe_sources.get(each.probe()) == Some(&account.source);
+            account.total.add(self.out.iter().filter(is_own));
+        }
         std::mem::take(&mut self.out)
     }
 
@@ -259,10 +317,12 @@ impl Sampler {
         let old = self.table;
         self.table = 1 - old;
         self.control.words()[control::TABLE].store(self.table as u64, SeqCst);
-        self.gauge.quiesce();
+        self.status.quiesce();
         self.drain_ring();
-        self.counters.harvest(old, &mut self.out);
-        self.counters.clear(old);
+        for SourceAccount { counters, .. } in &mut self.accounts {
+            counters.harvest(old, &mut self.out);
+            counters.clear(old);
+        }
     }
 
     fn drain_ring(&mut self) {
@@ -290,7 +350,7 @@ impl Sampler {
     }
 
     fn receive(&mut self, record: &[u64]) -> Option<()> {
-        match *record.first()? as u32 {
+        match *record.first()? as u16 {
             layout::RECORD_HANDOVER => self.handovers.begin(layout::split(record)?.0),
             layout::RECORD_PAGE => self.handovers.add_page(layout::split(record)?.0),
             layout::RECORD_SAMPLE => self.receive_sample(record)?,
@@ -307,35 +367,43 @@ impl Sampler {
     fn receive_sample(&mut self, record: &[u64]) -> Option<()> {
         let (header, frames) = layout::split::<layout::Sample>(record)?;
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
-        let (user, python) = user.split_at_checked(header.user_frames.into())?;
+        let (user, rest) = user.split_at_checked(header.user_frames.into())?;
+        let runtime_frames = bytemuck::try_cast_slice(rest).ok()?;
         let mut sample = self.decode(header, kernel, user);
         let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
             self.handovers.finish(header, &mut sample);
             let unwinder = Some(&self.handovers.unwinder);
-            self.pythons.complete(header, python, unwinder, &mut sample);
+            self.runtimes
+                .complete(header, runtime_frames, unwinder, &mut sample);
             (Arc::new(sample), Route::Copied)
         } else {
-            self.pythons.complete(header, python, None, &mut sample);
+            self.runtimes
+                .complete(header, runtime_frames, None, &mut sample);
             let sample = Arc::new(sample);
             // A sample that is sent one by one has no hash, and gets no counter.
+            let is_own = |each: &&mut SourceAccount| each.source as u16 == header.header.source;
             if header.hash != 0 {
-                self.counters
-                    .remember(header.table as usize & 1, header.hash, sample.clone());
+                (self.accounts.iter_mut().find(is_own)?.counters).remember(
+                    header.table as usize & 1,
+                    header.hash,
+                    sample.clone(),
+                );
             }
             (sample, Route::Sent)
         };
-        self.deliver(header.hash, sample, route);
+        self.deliver(header, sample, route);
         Some(())
     }
 
     /// The stack of a wait comes without weight, so that it is named while its process lives.
-    fn deliver(&mut self, key: u64, sample: Arc<Sample>, route: Route) {
-        if let Some(waits) = &mut self.waits {
-            waits.remember(key, sample.clone());
+    fn deliver(&mut self, header: &layout::Sample, sample: Arc<Sample>, route: Route) {
+        let is_wait = header.header.source == EventSource::Switch as u16;
+        if let Some(waits) = self.waits.as_mut().filter(|_| is_wait) {
+            waits.remember(header.hash, sample.clone());
         }
         self.out.push(Delivery::Samples {
             sample,
-            weight: self.waits.is_none().into(),
+            weight: (!is_wait).into(),
             route,
         });
     }
@@ -360,16 +428,7 @@ impl Sampler {
             kernel: kernel.into(),
             kernel_cut: header.flags & layout::KERNEL_STACK_CUT != 0,
             user: user.into(),
-            cut: match header.cut {
-                layout::CUT_NONE => None,
-                layout::CUT_TOO_DEEP => Some(Cut::TooDeep),
-                layout::CUT_NO_FRAME_POINTER => Some(Cut::NoFramePointer),
-                layout::CUT_BAD_RETURN => Some(Cut::BadReturn),
-                layout::CUT_STACK_MISSING => Some(Cut::StackMissing),
-                layout::CUT_OVERLOAD => Some(Cut::Overload),
-                layout::CUT_32_BIT => Some(Cut::Bits32),
-                _ => Some(Cut::NoRule),
-            },
+            cut: Cut::numbered(header.cut),
             incarnation: Incarnation {
                 start_time: header.start_time,
                 exec_id: header.exec_id,
@@ -413,7 +472,7 @@ fn follow(target: &Target, program: &Program, control: &SharedMemory) -> Result<
             std::slice::from_ref(pid)
         }
     };
-    let set = PidSet::new(program.map_array("listed", layout::MAX_PIDS / 8)?);
+    let set = PidSet::new(program.map_array("listed", 0, layout::MAX_PIDS / 8)?);
     pids.iter().for_each(|&pid| set.insert(pid));
     if matches!(target, Target::Processes { children: true, .. }) {
         set.add_descendants();

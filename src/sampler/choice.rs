@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
-use super::{Delivery, Gauge, Ignored, LeftOut, Options, Probe, Target, bpf, support};
+use super::{BpfStatus, Delivery, Ignored, LeftOut, Options, Probe, Target, bpf, support};
 use crate::{perf, process};
 
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Sampler {
 
     pub fn progress(&self) -> Progress {
         match self {
-            Self::Bpf(sampler) => Progress::Bpf(sampler.gauge()),
+            Self::Bpf(sampler) => Progress::Bpf(sampler.status()),
             Self::Perf(sampler) => Progress::Perf(sampler.status.clone()),
         }
     }
@@ -91,7 +91,7 @@ impl Sampler {
     /// What has gone wrong since the last call, without ending the sampling.
     pub fn take_faults(&mut self) -> Vec<anyhow::Error> {
         match self {
-            Self::Bpf(sampler) => std::mem::take(&mut sampler.faults),
+            Self::Bpf(sampler) => sampler.take_faults(),
             Self::Perf(_) => Vec::new(),
         }
     }
@@ -108,14 +108,14 @@ impl Sampler {
 /// What other threads may ask while a sampler runs.
 #[derive(Clone, Debug)]
 pub enum Progress {
-    Bpf(Gauge),
+    Bpf(BpfStatus),
     Perf(Arc<Status>),
 }
 
 impl Progress {
     pub fn taken(&self) -> u64 {
         match self {
-            Self::Bpf(gauge) => gauge.taken(),
+            Self::Bpf(status) => status.taken(),
             Self::Perf(status) => status.taken.load(Relaxed),
         }
     }
@@ -123,21 +123,21 @@ impl Progress {
     /// What BPF and the side-band records have brought from the kernel, once sampling has ended.
     pub fn received_bytes(&self) -> Option<u64> {
         match self {
-            Self::Bpf(gauge) => Some(gauge.received_bytes.load(Relaxed)),
+            Self::Bpf(status) => Some(status.received_bytes.load(Relaxed)),
             Self::Perf(_) => None,
         }
     }
 
     pub fn left_out(&self) -> LeftOut {
         match self {
-            Self::Bpf(gauge) => gauge.left_out(),
+            Self::Bpf(status) => status.left_out(),
             Self::Perf(_) => LeftOut::default(),
         }
     }
 
     pub fn targets_gone(&self) -> bool {
         match self {
-            Self::Bpf(gauge) => gauge.targets_gone(),
+            Self::Bpf(status) => status.targets_gone(),
             Self::Perf(status) => status.targets_gone.load(Relaxed),
         }
     }

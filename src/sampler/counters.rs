@@ -21,11 +21,11 @@ const MAX_AGE: Duration = Duration::from_secs(120);
 const HURRY_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
-struct Table {
+struct CounterTable {
     stacks: HashMap<u64, Arc<Sample>>,
     /// Includes the slots of stacks that have been forgotten.
     used_slots: usize,
-    /// Likewise.
+    /// Includes the bytes of stacks that have been forgotten.
     used_bytes: usize,
     /// The addresses of the mappings and identities that `used_bytes` includes. Stacks share them.
     charged: HashSet<usize>,
@@ -33,7 +33,7 @@ struct Table {
     has_generated_code: bool,
 }
 
-impl Table {
+impl CounterTable {
     fn remember(&mut self, hash: u64, sample: Arc<Sample>) {
         if self.stacks.insert(hash, sample.clone()).is_some() {
             return;
@@ -41,7 +41,11 @@ impl Table {
         self.first_used.get_or_insert_with(Instant::now);
         self.used_slots += 1;
         self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
-        self.used_bytes += sample.python.as_ref().map_or(0, |stack| stack.len_bytes());
+        self.used_bytes += sample
+            .runtimes
+            .iter()
+            .map(|stack| stack.len_bytes())
+            .sum::<usize>();
         let mappings = &sample.space.mappings;
         self.has_generated_code = self.has_generated_code || has_generated_code(&sample);
         if self.charged.insert(Arc::as_ptr(mappings).addr()) {
@@ -64,7 +68,7 @@ impl Table {
 #[derive(Debug)]
 pub struct Counters {
     memory: SharedMemory,
-    tables: [Table; 2],
+    tables: [CounterTable; 2],
     /// When stacks with generated code were last harvested alone.
     hurried: Instant,
     /// The size of the counters that have been harvested.
@@ -134,7 +138,7 @@ impl Counters {
     /// Lets go of the stacks that `is_dead`, and so of their files. They must have been harvested
     /// since they could last be counted.
     pub fn forget(&mut self, table: usize, is_dead: impl Fn(u64, &Sample) -> bool) {
-        let Table {
+        let CounterTable {
             stacks, charged, ..
         } = &mut self.tables[table];
         for (_, sample) in stacks.extract_if(|&hash, sample| is_dead(hash, sample)) {
@@ -152,7 +156,7 @@ impl Counters {
             .as_flattened()
             .iter()
             .for_each(|word| word.store(0, Relaxed));
-        self.tables[table] = Table::default();
+        self.tables[table] = CounterTable::default();
     }
 }
 
@@ -176,7 +180,7 @@ mod tests {
 
     /// How many of the stacks a table takes until it is crowded.
     fn capacity(stack: impl Fn() -> Sample) -> usize {
-        let (mut table, now) = (Table::default(), Instant::now());
+        let (mut table, now) = (CounterTable::default(), Instant::now());
         while !table.is_crowded(now) {
             table.remember(table.used_slots as u64, Arc::new(stack()));
         }
@@ -207,7 +211,7 @@ mod tests {
 
     #[test]
     fn a_table_in_use_is_crowded_by_age() {
-        let mut table = Table::default();
+        let mut table = CounterTable::default();
         assert!(!table.is_crowded(Instant::now() + MAX_AGE));
         table.remember(1, Arc::default());
         assert!(!table.is_crowded(Instant::now()));

@@ -62,7 +62,7 @@ impl Fallback {
         let period_ns = probe.trigger.period_ns().context("the probe is no clock")?;
         let (pids, children, from_exec) = match &options.target {
             Target::Processes { pids, children } => (pids.as_slice(), *children, false),
-            Target::Command { pid, children } => (std::slice::from_ref(pid), *children, true),
+            Target::Command { pid, children, .. } => (std::slice::from_ref(pid), *children, true),
             Target::Machine | Target::Cgroup(_) => return Err(support::needs_bpf(no_bpf)),
         };
         let sees_kernel = support::fallback(no_bpf)?;
@@ -109,7 +109,7 @@ impl Fallback {
             clocks,
             _side_band: side_band.events,
             tracker,
-            unwinder: Unwinder::default(),
+            unwinder: Unwinder::new(crate::runtime::unwind_rules),
             max_kernel_frames: max_stack.unwrap_or(layout::MAX_KERNEL_FRAMES.into()) as usize,
             waiting: Vec::new(),
             chosen: HashMap::default(),

@@ -2,9 +2,11 @@
 
 use foldhash::HashMap;
 
-use super::table::{Full, Table};
-use super::{Gauge, Sample, layout};
-use crate::unwind::{self, Code, Cursor, Cut, Lesson, Registers, StackCopy, Unwinder};
+use super::table::{Full, UnwindTable};
+use super::{BpfStatus, Sample, layout};
+use crate::runtime;
+use crate::sys::walkers::{self, Stage, WalkerState};
+use crate::unwind::{Code, Cursor, Cut, Registers, StackCopy, TableUpdate, Unwinder};
 
 /// A frame this large is left out of later copies. rustc has one of 600 KB under all its work.
 const HUGE_FRAME_BYTES: u64 = 128 << 10;
@@ -13,31 +15,30 @@ const FRAME_MARGIN_BYTES: u64 = 4 << 10;
 
 #[derive(Debug)]
 pub struct Handovers {
-    /// For each CPU, what has arrived ahead of its next sample.
-    pending: HashMap<u32, (layout::Handover, StackCopy)>,
+    /// For each source and CPU, what has arrived ahead of its next sample.
+    pending: HashMap<(u16, u32), (layout::Handover, StackCopy)>,
     pub unwinder: Unwinder,
-    table: Table,
-    gauge: Gauge,
+    table: UnwindTable,
+    status: BpfStatus,
 }
 
 impl Handovers {
-    pub fn new(table: Table, gauge: Gauge) -> Self {
+    pub fn new(table: UnwindTable, status: BpfStatus) -> Self {
         Self {
             pending: HashMap::default(),
-            unwinder: Unwinder::default(),
+            unwinder: Unwinder::new(runtime::unwind_rules),
             table,
-            gauge,
+            status,
         }
     }
 
     pub fn begin(&mut self, handover: &layout::Handover) {
-        let mut stack = StackCopy::default();
-        stack.go = handover.go;
-        self.pending.insert(handover.cpu, (*handover, stack));
+        let pending = (*handover, StackCopy::default());
+        self.pending.insert(writer(handover.header), pending);
     }
 
     pub fn add_page(&mut self, page: &layout::StackPage) {
-        if let Some((_, stack)) = self.pending.get_mut(&page.cpu) {
+        if let Some((_, stack)) = self.pending.get_mut(&writer(page.header)) {
             stack.push(
                 page.address,
                 page.bytes
@@ -49,15 +50,20 @@ impl Handovers {
 
     /// `sample` has the frames that BPF found, and gets all of them.
     pub fn finish(&mut self, header: &layout::Sample, sample: &mut Sample) {
-        let Some((handover, stack)) = self.pending.remove(&header.cpu) else {
+        let Some((handover, mut stack)) = self.pending.remove(&writer(header.header)) else {
             sample.cut = Some(Cut::StackMissing);
             return;
         };
-        let layout::Cursor {
+        stack.walker_state = WalkerState {
+            stage: Stage::numbered(header.walker).unwrap_or_default(),
+            words: handover.walker_state,
+        };
+        let walkers::Cursor {
             ip,
             sp,
             bp,
             interrupted,
+            ..
         } = handover.stuck;
         let stuck = Cursor {
             registers: Registers::minimal(ip, sp, Some(bp)),
@@ -80,55 +86,55 @@ impl Handovers {
         };
         let mappings = &sample.space.mappings;
         let locate = |address| mappings.code_at(address);
-        let mut lessons = Vec::new();
+        let mut updates = Vec::new();
         sample.cut = self
             .unwinder
-            .walk(cursor, &stack, locate, &mut frames, |lesson| {
-                lessons.push(lesson)
+            .walk(cursor, &stack, locate, &mut frames, |update| {
+                updates.push(update)
             });
         sample.user = frames.into();
         // With a copy that was cut short, the walk may not have got as far as BPF's.
         if let Some(Code::File(binary, offset)) = locate(stuck.at().lookup()) {
-            lessons.push(Lesson::at(binary, offset));
+            updates.push(TableUpdate::at(binary, offset));
         }
 
         let unread = stack.widest_unread();
         let unneeded = match unread.end.saturating_sub(unread.start) >= HUGE_FRAME_BYTES {
-            // What lies between a Go thread's stacks is no frame.
-            true if stack.go.is_known() => None,
+            // What lies between a thread's several stacks is no frame.
+            true if !stack.walker_state.is_empty() => None,
             true => Some(unread.start + FRAME_MARGIN_BYTES..unread.end - FRAME_MARGIN_BYTES),
             // The frame that was left out may have returned since.
             false => (sample.cut == Some(Cut::StackMissing)).then_some(0..0),
         };
 
-        let go_tls = lessons.iter().find_map(unwind::go_tls_bytes);
-
-        let context = &mut self.unwinder.context;
-        let mut teach = |table: &mut Table| -> Result<(), Full> {
-            lessons
+        let unwinder = &mut self.unwinder;
+        let mut update_table = |table: &mut UnwindTable| -> Result<(), Full> {
+            updates
                 .iter()
-                .try_for_each(|lesson| table.learn(lesson, context))?;
+                .try_for_each(|update| table.apply(update, unwinder))?;
             if let Some(unneeded) = unneeded.clone() {
                 table.set_skipped(header.generation, unneeded)?;
             }
-            if let Some(below_bytes) = go_tls {
-                table.set_go_tls(header.generation, below_bytes)?;
-            }
             table.set_mappings(header, &sample.space)
         };
-        let quiesce = || self.gauge.quiesce();
-        let taught = teach(&mut self.table).or_else(|Full| {
+        let quiesce = || self.status.quiesce();
+        let updated = update_table(&mut self.table).or_else(|Full| {
             self.table.compact(quiesce)?;
-            teach(&mut self.table)
+            update_table(&mut self.table)
         });
-        if taught.is_err() {
+        if updated.is_err() {
             self.table.start_over(quiesce);
             // What does not fit even now is left to hand-overs.
-            let _ = teach(&mut self.table);
+            let _ = update_table(&mut self.table);
         }
     }
 
     pub fn release_files(&mut self) {
         self.unwinder.release_pages();
     }
+}
+
+/// The records of one hand-over are in order only among those of the same source and CPU.
+fn writer(header: layout::RecordHeader) -> (u16, u32) {
+    (header.source, header.cpu)
 }

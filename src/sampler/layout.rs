@@ -4,9 +4,16 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::sys::walkers::{
+    Cursor, NextCode, REGISTER_WORDS, RUNTIME_OFFSET_BYTES, WALKER_STATE_WORDS,
+};
+
 pub const MAX_KERNEL_FRAMES: u32 = 127;
 pub const MAX_PIDS: usize = 1 << 22;
 pub const COUNTERS_PER_TABLE: usize = 1 << 15;
+
+pub const MAX_SOURCES: usize = 8;
+pub const STAGE_FINISH: u8 = 1;
 
 pub const ONLY_LISTED: u32 = 1 << 0;
 pub const LIST_CHILDREN: u32 = 1 << 1;
@@ -58,15 +65,19 @@ pub struct Settings {
     pub ring_bytes: u32,
     pub cgroup_id: u64,
     pub cgroup_hierarchy: u64,
+    pub possible_cpus: u32,
+    pub switch_probe: u32,
+    pub source_slots: [u8; MAX_SOURCES],
     pub probes: [Probe; MAX_PROBES],
 }
-const _: () = assert!(size_of::<Settings>() == 680 && offset_of!(Settings, flags) == 12);
+const _: () = assert!(size_of::<Settings>() == 696 && offset_of!(Settings, flags) == 12);
 
 /// `struct control`, as word positions.
 pub mod control {
     pub const TABLE: usize = 0;
     pub const HELD_TGID: usize = 1;
-    pub const WORDS: usize = 2;
+    pub const DEFAULT_WALKER: usize = 2;
+    pub const WORDS: usize = 3;
 }
 
 /// `struct cpu_state`, as word positions.
@@ -79,26 +90,28 @@ pub mod cpu_state {
     pub const WORDS: usize = 8;
 }
 
-pub const CUT_NONE: u8 = 0;
-pub const CUT_TOO_DEEP: u8 = 1;
-pub const CUT_NO_FRAME_POINTER: u8 = 3;
-pub const CUT_STACK_MISSING: u8 = 4;
-pub const CUT_OVERLOAD: u8 = 5;
-pub const CUT_32_BIT: u8 = 6;
 pub const CUT_HANDED_OVER: u8 = 7;
-pub const CUT_BAD_RETURN: u8 = 8;
 
-pub const IN_KERNEL: u32 = 1 << 0;
-pub const HAS_USER_STACK: u32 = 1 << 1;
-pub const KERNEL_STACK_CUT: u32 = 1 << 2;
-pub const PYTHON_TOO_DEEP: u32 = 1 << 3;
-pub const PYTHON_BROKEN: u32 = 1 << 4;
+pub const IN_KERNEL: u16 = 1 << 0;
+pub const HAS_USER_STACK: u16 = 1 << 1;
+pub const KERNEL_STACK_CUT: u16 = 1 << 2;
+pub const LIST_TOO_DEEP: u16 = 1 << 3;
+pub const LIST_BROKEN: u16 = 1 << 4;
+pub const LISTER_NOT_LOADED: u16 = 1 << 5;
 
 pub const PAGE_BYTES: u64 = 4096;
 
-pub const RECORD_SAMPLE: u32 = 0;
-pub const RECORD_HANDOVER: u32 = 1;
-pub const RECORD_PAGE: u32 = 2;
+pub const RECORD_SAMPLE: u16 = 0;
+pub const RECORD_HANDOVER: u16 = 1;
+pub const RECORD_PAGE: u16 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RecordHeader {
+    pub kind: u16,
+    pub source: u16,
+    pub cpu: u32,
+}
 
 /// Splits a ring record into its struct and what follows.
 pub fn split<T: Pod>(record: &[u64]) -> Option<(&T, &[u64])> {
@@ -112,8 +125,7 @@ pub fn split<T: Pod>(record: &[u64]) -> Option<(&T, &[u64])> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Sample {
-    pub kind: u32,
-    pub cpu: u32,
+    pub header: RecordHeader,
     pub hash: u64,
     pub time_ns: u64,
     pub start_stack: u64,
@@ -126,9 +138,11 @@ pub struct Sample {
     pub user_frames: u16,
     pub kernel_frames: u8,
     pub cut: u8,
-    pub flags: u32,
+    pub flags: u16,
+    pub walker: u8,
+    pub lister: u8,
     pub probe: u16,
-    pub python_words: u16,
+    pub runtime_frames: u16,
     pub wanted_tid: u32,
     pub wanted_cpu: u32,
     pub uid: u32,
@@ -147,31 +161,29 @@ const _: () =
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Cursor {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-    pub interrupted: u64,
+pub struct Runtime {
+    pub walker: u32,
+    pub lister: u32,
+    pub walker_offsets: [u8; RUNTIME_OFFSET_BYTES],
+    pub lister_offsets: [u8; RUNTIME_OFFSET_BYTES],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Handover {
-    pub kind: u32,
-    pub cpu: u32,
-    pub registers: [u64; 21],
+    pub header: RecordHeader,
+    pub registers: [u64; REGISTER_WORDS],
     pub stuck: Cursor,
     pub resumes: u32,
-    pub code: crate::unwind::NextCode,
-    pub go: crate::unwind::GoThread,
+    pub code: NextCode,
+    pub walker_state: [u64; WALKER_STATE_WORDS],
 }
-const _: () = assert!(size_of::<Handover>() == 264 && offset_of!(Handover, stuck) == 176);
+const _: () = assert!(size_of::<Handover>() == 296 && offset_of!(Handover, stuck) == 176);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct StackPage {
-    pub kind: u32,
-    pub cpu: u32,
+    pub header: RecordHeader,
     pub address: u64,
     pub len_bytes: u64,
     pub bytes: [u8; PAGE_BYTES as usize],
@@ -189,7 +201,7 @@ pub mod table {
     pub const RULE_BP: u8 = 6;
     pub const RULE_AT_SP: u8 = 7;
     pub const RULE_AT_BP: u8 = 8;
-    pub const RULE_GO: u8 = 10;
+    pub const RULE_RUNTIME: u8 = 10;
     pub const SITE_PLANTED: u64 = 11;
     pub const SITE_ENTERS_GENERATED: u64 = 12;
 
@@ -199,6 +211,7 @@ pub mod table {
     #[repr(C)]
     #[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
     pub struct Rule {
+        /// The high half says where the return address is, and is 0 for just below the CFA.
         pub kind: u8,
         pub cfa_plus: u8,
         pub bp_offset: i16,
@@ -212,7 +225,6 @@ pub mod table {
     pub const KEY_POINT: u64 = 1 << 63;
     pub const KEY_SITE: u64 = KEY_POINT | 1 << 61;
     pub const KEY_SKIP: u64 = KEY_CHUNK | KEY_POINT;
-    pub const KEY_GO_TLS: u64 = KEY_SKIP | 1 << 61;
     pub const SKIP_LENGTH_BITS: u32 = 20;
     pub const FILE_SHIFT: u32 = 40;
 

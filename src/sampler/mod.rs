@@ -7,7 +7,6 @@ mod choice;
 mod counters;
 mod diagnosis;
 mod fallback;
-mod gauge;
 mod handover;
 mod ignored;
 mod kernel_names;
@@ -15,27 +14,30 @@ mod layout;
 mod off_cpu;
 mod probe;
 mod program;
-mod python;
 mod ring;
+mod runtimes;
 mod sample;
 mod side_band;
+mod stages;
+mod status;
 mod support;
 mod table;
 mod thinning;
 mod total;
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use crate::perf::Trigger;
 use crate::process::Cgroup;
 pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
-use gauge::Gauge;
 pub use ignored::Ignored;
 pub use kernel_names::{KernelNames, modules_start};
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, StackId, TaskName};
+use status::BpfStatus;
 pub use support::{checks, perf_events};
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.
@@ -51,6 +53,8 @@ pub enum Target {
     /// A child that has not yet called exec, and is sampled from when it does.
     Command {
         pid: u32,
+        /// What it will run, as the user named it.
+        program: OsString,
         children: bool,
     },
 }
@@ -68,10 +72,36 @@ impl Target {
     }
 }
 
+/// Where samples come from. Each source has its own counters, and its own figures of what was taken
+/// and lost. The numbers and names are those of ebpf/shared.h and ebpf/core/stages.h.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventSource {
+    /// Perf events. Each sample weighs 1.
+    Clock = 0,
+    /// Context switches. A weight is microseconds.
+    Switch = 1,
+}
+
+impl EventSource {
+    fn of(probe: &Probe) -> Self {
+        match probe.trigger {
+            Trigger::Block { .. } => Self::Switch,
+            _ => Self::Clock,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Clock => "clock",
+            Self::Switch => "switch",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
-    /// At most [`MAX_PROBES`].
+    /// At most [`MAX_PROBES`], of which at most one is [`Trigger::Block`].
     pub probes: Vec<Probe>,
     pub idle: bool,
     /// Whether perf events may stand in for BPF. They serve one clock, and give no [`Facts`].
@@ -85,6 +115,16 @@ impl Options {
     pub fn shortest_period(&self) -> Option<Duration> {
         let periods = self.probes.iter().filter_map(|p| p.trigger.period_ns());
         periods.min().map(Duration::from_nanos)
+    }
+
+    /// The sources in use, each with its first probe. The clock comes first.
+    fn sources(&self) -> Vec<(EventSource, usize)> {
+        let first_probe = |source| {
+            let mut sources = self.probes.iter().map(EventSource::of);
+            Some((source, sources.position(|each| each == source)?))
+        };
+        let all = [EventSource::Clock, EventSource::Switch];
+        all.into_iter().filter_map(first_probe).collect()
     }
 
     /// `None` unless time off the CPU is recorded.

@@ -18,8 +18,8 @@ use super::program::Program;
 use super::{Delivery, Loss, Route, Sample};
 use crate::perf;
 use crate::sys::shared_memory::SharedMemory;
-use layout::{Bucket, WAIT_BUCKETS, Wait, control};
-pub use layout::{RECORD_WAITED, Waited};
+use layout::{Bucket, Wait, control};
+pub use layout::{RECORD_WAITED, WAIT_BUCKETS, Waited};
 pub use sleepers::Sleeper;
 
 /// What an off-CPU recording has left out.
@@ -52,6 +52,7 @@ impl Limits {
 #[derive(Debug)]
 pub struct Waits {
     pub limits: Limits,
+    probe: usize,
     table: SharedMemory,
     stacks: HashMap<u64, Arc<Sample>>,
     /// The stacks that no wait had at the survey, and that have not been sent again since.
@@ -62,8 +63,8 @@ pub struct Waits {
 
 impl Waits {
     /// Waits are followed from now on, and count from [`Self::begin`].
-    pub fn attach(program: &mut Program, min_block: Duration) -> Result<Self> {
-        let limits = program.map_array("wait_control", control::WORDS * 8)?;
+    pub fn attach(program: &Program, probe: usize, min_block: Duration) -> Result<Self> {
+        let limits = program.map_array("wait_control", 0, control::WORDS * 8)?;
         let limits = Limits(Arc::new(limits));
         let min_us = min_block.as_micros().try_into().unwrap_or(u64::MAX);
         for (index, value) in [
@@ -90,7 +91,8 @@ impl Waits {
         program.hook("on_switch", "sched_switch")?;
         Ok(Self {
             limits,
-            table: program.map_array("waits", WAIT_BUCKETS * size_of::<Bucket>())?,
+            probe,
+            table: program.map_array("waits", 0, WAIT_BUCKETS * size_of::<Bucket>())?,
             stacks: HashMap::default(),
             idle: HashSet::default(),
             taken_us: 0,
@@ -121,7 +123,7 @@ impl Waits {
                 },
             },
             None => Delivery::Lost {
-                probe: 0,
+                probe: self.probe,
                 weight,
                 loss: match key {
                     0 => Loss::RingFull,

@@ -35,7 +35,7 @@ pub struct Wants {
     pub registers: Vec<u8>,
     /// Every sample is delivered on its own, with its time.
     pub one_by_one: bool,
-    /// The instruction that each Python frame is at.
+    /// The position of each of a runtime's frames.
     pub lines: bool,
     /// No address or offset is shown, so samples that differ only there may be counted together.
     pub names_only: bool,

@@ -4,154 +4,209 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use aya::maps::Map;
+use aya::maps::{HashMap, Map, MapData, ProgramArray};
 use aya::programs::{self, Iter, RawTracePoint};
 use aya::{Btf, Ebpf};
+use parking_lot::Mutex;
 
 use super::layout::{self, Settings};
-use super::{Ignored, Options, Probe, Target, btf};
+use super::off_cpu::WAIT_BUCKETS;
+use super::runtimes::RuntimeMap;
+use super::{EventSource, Ignored, Options, Probe, Target, btf};
 use crate::perf;
 use crate::sys::shared_memory::{Access, SharedMemory};
+use crate::sys::walkers::Stage;
 
-/// Processes that were on a CPU lately. One that is evicted is sampled, and ignored anew.
+/// The size of the LRU map of ignored processes. One that is evicted is sampled, and ignored anew.
 const MAX_IGNORED: u32 = 8192;
-/// The processes that have a generation, and those known to run Python. One that is evicted starts
-/// a new generation, or is put back at its next sample.
+/// The size of the LRU maps of generations and of runtimes. A process that is evicted starts a new
+/// generation, or is put back at its next sample.
 const MAX_PROCESSES: u32 = 4096;
 /// An LRU map hands its free nodes to the CPUs in batches of up to this many, and evicts live
 /// entries once all are handed out (`LOCAL_FREE_TARGET` in kernel/bpf/bpf_lru_list.c).
 const LRU_NODES_PER_CPU: u32 = 128;
 
 pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
-pub const OFF_CPU_OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/off_cpu.bpf.o");
 
 #[derive(Debug)]
 pub struct Program {
-    ebpf: Ebpf,
+    /// The thread that loads a runtime's stage holds the lock while the verifier runs.
+    pub ebpf: Arc<Mutex<Ebpf>>,
+    spaces: HashMap<MapData, u32, [u64; 3]>,
+    /// The sources that have a probe which wants user frames.
+    pub walking_sources: Vec<EventSource>,
     pub cpus: usize,
     pub ring_bytes: usize,
 }
 
 impl Program {
+    /// Loads what the probes need for native code, and no runtime's stage.
     pub fn load(options: &Options) -> Result<Self> {
         let cpus = perf::possible_cpus()?;
         let settings = settings(options, cpus)?;
-        let off_cpu = options.min_block().is_some();
-        let object = if off_cpu { OFF_CPU_OBJECT } else { OBJECT };
-        let types = btf::kernel_types(object);
+        let sources = Vec::from_iter(options.sources().into_iter().map(|(source, _)| source));
+        let slots = sources.len().max(1) as u32;
+        let types = btf::kernel_types(OBJECT);
         let lru_len = |entries| entries + LRU_NODES_PER_CPU * cpus;
-        let ignored = if options.identify {
-            lru_len(MAX_IGNORED)
-        } else {
-            1
-        };
-        let ebpf = btf::loader(types.as_ref())
+        let len_if = |is_used, len| if is_used { len } else { 1 };
+        let has_waits = sources.contains(&EventSource::Switch);
+        let mut ebpf = btf::loader(types.as_ref())
             .override_global("settings", bytemuck::bytes_of(&settings), true)
-            .map_max_entries("cpus", cpus)
-            .map_max_entries("ignored", ignored)
+            .map_max_entries("cpus", slots * cpus)
+            .map_max_entries("workspaces", slots * cpus)
+            .map_max_entries("counters", slots * 2 * layout::COUNTERS_PER_TABLE as u32)
+            .map_max_entries("waits", len_if(has_waits, WAIT_BUCKETS as u32))
+            .map_max_entries("ignored", len_if(options.identify, lru_len(MAX_IGNORED)))
             .map_max_entries("spaces", lru_len(MAX_PROCESSES))
-            .map_max_entries("pythons", lru_len(MAX_PROCESSES))
+            .map_max_entries("runtimes", lru_len(MAX_PROCESSES))
             .map_max_entries("ring", settings.ring_bytes)
-            .load(object)?;
-        let mut program = Self {
-            ebpf,
+            .load(OBJECT)?;
+        let mut walking_sources = Vec::new();
+        for source in sources {
+            match source {
+                EventSource::Clock => sampling(&mut ebpf)?.load()?,
+                EventSource::Switch => iterator(&mut ebpf)?.load("task", &Btf::from_sys_fs()?)?,
+            }
+            load_stage(&mut ebpf, source, "finish", layout::STAGE_FINISH)?;
+            let walks =
+                |probe: &Probe| EventSource::of(probe) == source && probe.wants.user_frames > 0;
+            if options.probes.iter().any(walks) {
+                load_stage(
+                    &mut ebpf,
+                    source,
+                    Stage::NATIVE.name(),
+                    Stage::NATIVE.number(),
+                )?;
+                walking_sources.push(source);
+            }
+        }
+        let program = Self {
+            spaces: take_map(&mut ebpf, "spaces")?.try_into()?,
+            ebpf: Arc::new(Mutex::new(ebpf)),
+            walking_sources,
             cpus: cpus as usize,
             ring_bytes: settings.ring_bytes as usize,
         };
-        match off_cpu {
-            true => program.iterator()?.load("task", &Btf::from_sys_fs()?)?,
-            false => program.sampling()?.load()?,
-        }
         if options.target.lists_processes() {
             program.hook("on_fork", "sched_process_fork")?;
         }
-        if options
-            .probes
-            .iter()
-            .any(|probe| probe.wants.user_frames > 0)
-        {
+        if !program.walking_sources.is_empty() {
             program.hook("on_irq_work", "irq_work_entry")?;
         }
         Ok(program)
     }
 
     /// The program that perf events run.
-    pub fn sampling_fd(&mut self) -> Result<OwnedFd> {
-        Ok(self.sampling()?.fd()?.as_fd().try_clone_to_owned()?)
+    pub fn sampling_fd(&self) -> Result<OwnedFd> {
+        Ok(sampling(&mut self.ebpf.lock())?
+            .fd()?
+            .as_fd()
+            .try_clone_to_owned()?)
     }
 
     /// Reading it runs the task iterator once over all threads.
-    pub fn list_sleepers(&mut self) -> Result<File> {
-        let iterator = self.iterator()?;
+    pub fn list_sleepers(&self) -> Result<File> {
+        let mut ebpf = self.ebpf.lock();
+        let iterator = iterator(&mut ebpf)?;
         let link = iterator
             .attach()
             .context("cannot list the blocked threads")?;
         Ok(iterator.take_link(link)?.into_file()?)
     }
 
-    pub fn map_fd(&self, name: &str) -> Result<BorrowedFd<'_>> {
-        match self.ebpf.map(name) {
-            Some(Map::Array(map) | Map::RingBuf(map)) => Ok(map.fd().as_fd()),
+    pub fn map_fd(&self, name: &str) -> Result<OwnedFd> {
+        match self.ebpf.lock().map(name) {
+            Some(Map::Array(map) | Map::RingBuf(map)) => {
+                Ok(map.fd().as_fd().try_clone_to_owned()?)
+            }
             _ => bail!("the BPF object has no array {name}"),
         }
     }
 
-    pub fn map_array(&self, name: &str, len_bytes: usize) -> Result<SharedMemory> {
-        let memory = SharedMemory::map(self.map_fd(name)?, 0, len_bytes, Access::ReadWrite);
+    pub fn map_array(&self, name: &str, offset: usize, len_bytes: usize) -> Result<SharedMemory> {
+        let memory = SharedMemory::map(self.map_fd(name)?, offset, len_bytes, Access::ReadWrite);
         memory.with_context(|| format!("cannot map the BPF array {name}"))
     }
 
-    pub fn take_ignored(&mut self) -> Result<Ignored> {
-        let map = self.ebpf.take_map("ignored");
-        let map = map.context("the BPF object has no map of ignored processes")?;
-        Ok(Ignored::new(map.try_into()?))
+    pub fn take_ignored(&self) -> Result<Ignored> {
+        Ok(Ignored::new(
+            take_map(&mut self.ebpf.lock(), "ignored")?.try_into()?,
+        ))
     }
 
-    pub fn take_pythons(&mut self) -> Result<super::python::Map> {
-        let map = self.ebpf.take_map("pythons");
-        let map = map.context("the BPF object has no map of Python processes")?;
-        Ok(map.try_into()?)
+    pub fn take_runtimes(&self) -> Result<RuntimeMap> {
+        Ok(take_map(&mut self.ebpf.lock(), "runtimes")?.try_into()?)
     }
 
     /// Makes the process's next sample begin a generation.
     pub fn end_generation(&mut self, tgid: u32) {
-        type Spaces<'a> = aya::maps::HashMap<&'a mut aya::maps::MapData, u32, [u64; 3]>;
-        if let Some(Ok(mut spaces)) = self.ebpf.map_mut("spaces").map(Spaces::try_from) {
-            // It has no entry if it has not been sampled lately.
-            let _ = spaces.remove(&tgid);
-        }
+        // It has no entry if it has not been sampled lately.
+        let _ = self.spaces.remove(&tgid);
     }
 
-    fn named(&mut self, name: &str) -> Result<&mut programs::Program> {
-        let program = self.ebpf.program_mut(name);
-        program.with_context(|| format!("the BPF object has no program {name}"))
-    }
-
-    fn sampling(&mut self) -> Result<&mut programs::PerfEvent> {
-        Ok(self.named("on_sample")?.try_into()?)
-    }
-
-    fn iterator(&mut self) -> Result<&mut Iter> {
-        Ok(self.named("on_task")?.try_into()?)
-    }
-
-    pub fn hook(&mut self, name: &str, tracepoint: &str) -> Result<()> {
-        let program: &mut RawTracePoint = self.named(name)?.try_into()?;
+    pub fn hook(&self, name: &str, tracepoint: &str) -> Result<()> {
+        let mut ebpf = self.ebpf.lock();
+        let program: &mut RawTracePoint = named(&mut ebpf, name)?.try_into()?;
         if program.fd().is_err() {
-            program.load()?;
-            // A sample can have the hook among its frames, and be named after the stop. The
-            // kernel knows a program's name only while it is loaded.
-            std::mem::forget(program.fd()?.try_clone()?);
+            load_for_good(program)?;
         }
         program
             .attach(tracepoint)
             .with_context(|| format!("cannot attach to {tracepoint}"))?;
         Ok(())
     }
+}
+
+/// Loads the source's copy of a stage, and has tail calls to `number` reach it.
+pub fn load_stage(ebpf: &mut Ebpf, source: EventSource, name: &str, number: u8) -> Result<()> {
+    let program = named(ebpf, &format!("{}_{name}", source.name()))?;
+    match program {
+        programs::Program::PerfEvent(program) => program.load()?,
+        _ => load_for_good((&mut *program).try_into()?)?,
+    }
+    let fd = program.fd()?.try_clone()?;
+    let stages = ebpf.map_mut(&format!("{}_stages", source.name()));
+    let stages = stages.context("the BPF object has no array of stages")?;
+    Ok(ProgramArray::try_from(stages)?.set(number.into(), &fd, 0)?)
+}
+
+/// A sample can have a hook among its frames, and be named after the stop. The kernel knows a
+/// program's name only while it is loaded.
+fn load_for_good(program: &mut RawTracePoint) -> Result<()> {
+    program.load()?;
+    std::mem::forget(program.fd()?.try_clone()?);
+    Ok(())
+}
+
+/// The verifier's log can run to megabytes, and ends with its complaint.
+pub fn summarize_failure(error: &anyhow::Error) -> String {
+    let text = format!("{error:#}");
+    let lines = Vec::from_iter(text.lines());
+    let last = lines[lines.len().saturating_sub(8)..].iter().skip(1);
+    Vec::from_iter(lines.first().into_iter().chain(last).copied()).join("\n  ")
+}
+
+fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<Map> {
+    let map = ebpf.take_map(name);
+    map.with_context(|| format!("the BPF object has no map {name}"))
+}
+
+fn named<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut programs::Program> {
+    let program = ebpf.program_mut(name);
+    program.with_context(|| format!("the BPF object has no program {name}"))
+}
+
+fn sampling(ebpf: &mut Ebpf) -> Result<&mut programs::PerfEvent> {
+    Ok(named(ebpf, "on_sample")?.try_into()?)
+}
+
+fn iterator(ebpf: &mut Ebpf) -> Result<&mut Iter> {
+    Ok(named(ebpf, "on_task")?.try_into()?)
 }
 
 fn settings(options: &Options, cpus: u32) -> Result<Settings> {
@@ -174,7 +229,17 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         Target::Cgroup(cgroup) => (cgroup.id, cgroup.hierarchy.into()),
         _ => (0, 0),
     };
+    let (mut source_slots, mut switch_probe) = ([0; layout::MAX_SOURCES], 0);
+    for (slot, (source, probe)) in options.sources().into_iter().enumerate() {
+        source_slots[source as usize] = slot as u8;
+        if source == EventSource::Switch {
+            switch_probe = probe as u32;
+        }
+    }
     Ok(Settings {
+        possible_cpus: cpus,
+        switch_probe,
+        source_slots,
         cgroup_id,
         cgroup_hierarchy,
         seed: fastrand::u64(..),
@@ -205,12 +270,16 @@ mod tests {
         });
         let (program, cpus) = (program.unwrap(), perf::possible_cpus().unwrap());
         let mut lru_maps = 0;
-        for (name, map) in program.ebpf.maps() {
-            if let Map::LruHashMap(map) = map {
-                let len = map.info().unwrap().max_entries();
-                assert!(len >= MAX_PROCESSES + 128 * cpus, "{name}: {len}");
-                lru_maps += 1;
-            }
+        let ebpf = program.ebpf.lock();
+        let others = ebpf.maps().filter_map(|(name, map)| match map {
+            Map::LruHashMap(map) => Some((name, map)),
+            _ => None,
+        });
+        for (name, map) in others.chain([("spaces", aya::maps::IterableMap::map(&program.spaces))])
+        {
+            let len = map.info().unwrap().max_entries();
+            assert!(len >= MAX_PROCESSES + 128 * cpus, "{name}: {len}");
+            lru_maps += 1;
         }
         assert_eq!(lru_maps, 3);
     }

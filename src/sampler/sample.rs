@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::process::{AddressSpace, Identity, Incarnation};
-use crate::runtime::{Subject, python};
+use crate::runtime::{RuntimeStack, Subject};
 use crate::unwind::Cut;
 
 /// Why a sample never arrived.
@@ -62,8 +62,8 @@ pub struct Sample {
     /// Leaf first, like `kernel`.
     pub user: Box<[u64]>,
     pub cut: Option<Cut>,
-    /// `None` unless BPF took it, in an interpreter that we can read.
-    pub python: Option<Box<python::Stack>>,
+    /// The frames that walkers and listers have found besides the native ones.
+    pub runtimes: Vec<RuntimeStack>,
     pub space: AddressSpace,
     /// The same `Arc` until the process calls exec, exits or moves to another cgroup. `None` unless
     /// asked for, or if the program was gone before it could be read.
@@ -78,7 +78,7 @@ impl Sample {
             space: &self.space,
             user: &self.user,
             cut: self.cut,
-            python: self.python.as_deref(),
+            runtimes: &self.runtimes,
         }
     }
 }
@@ -108,4 +108,14 @@ pub enum Delivery {
         /// The position in `Options::probes`.
         probe: usize,
     },
+}
+
+impl Delivery {
+    /// The position in `Options::probes`.
+    pub fn probe(&self) -> usize {
+        match self {
+            Self::Samples { sample, .. } => sample.facts.probe,
+            Self::Lost { probe, .. } => *probe,
+        }
+    }
 }

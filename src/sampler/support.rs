@@ -1,16 +1,19 @@
 //! Finds out whether this machine and this user can sample, and says what is missing.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::thread::CapabilitySet;
 
 use super::diagnosis::Kernel;
-use super::program::Program;
+use super::program::{Program, summarize_failure};
+use super::stages::StageLoader;
 use super::{Only, Options, Probe, Target, Wants};
 use crate::error::with_help;
 use crate::perf;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
+use crate::sys::walkers::Stage;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const LOWER_PARANOID: &str = "run `sudo sysctl kernel.perf_event_paranoid=2`";
@@ -86,8 +89,11 @@ pub fn checks() -> Vec<Check> {
         };
         ("fallback", fallback(no_bpf).map(describe))
     });
+    let runtimes =
+        (no_bpf.is_none()).then(|| ("runtimes' BPF programs", runtime_programs(options)));
     outcomes
         .into_iter()
+        .chain(runtimes)
         .chain(without_bpf)
         .map(|(name, outcome)| Check {
             name: name.into(),
@@ -100,17 +106,26 @@ pub fn checks() -> Vec<Check> {
 pub fn load(options: &Options) -> Result<Program> {
     privileges()?;
     btf()?;
-    Program::load(options).map_err(|error| {
-        // The verifier's log can run to megabytes, and ends with its complaint.
-        let text = format!("{error:#}");
-        let lines: Vec<&str> = text.lines().collect();
-        let mut cause = lines.first().copied().unwrap_or_default().to_owned();
-        lines[lines.len().saturating_sub(8)..]
-            .iter()
-            .skip(1)
-            .for_each(|line| cause += &format!("\n  {line}"));
-        Kernel::running().explain_failed_load(&cause)
-    })
+    Program::load(options)
+        .map_err(|error| Kernel::running().explain_failed_load(&summarize_failure(&error)))
+}
+
+/// Loads every runtime's programs for every event source.
+fn runtime_programs(mut options: Options) -> Result<String> {
+    options
+        .probes
+        .extend(options.probes.first().cloned().map(|probe| Probe {
+            trigger: perf::Trigger::Block {
+                min: Duration::ZERO,
+            },
+            ..probe
+        }));
+    let program = load(&options)?;
+    let loader = StageLoader::new(&program)?;
+    loader.load_now(Stage::of_runtimes());
+    let names = Vec::from_iter(Stage::of_runtimes().map(Stage::name)).join(", ");
+    let fault = loader.take_faults().pop();
+    fault.map_or_else(|| Ok(format!("load for {names}")), Err)
 }
 
 /// Whether this thread may open a perf event on a whole CPU.

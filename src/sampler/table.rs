@@ -15,11 +15,10 @@ use foldhash::HashMap;
 
 use super::layout::table::*;
 use super::layout::{PAGE_BYTES, Sample};
-use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Backing, Mappings};
 use crate::sys::shared_memory::SharedMemory;
-use crate::unwind::{self, CHUNK_BITS, Cfa, Lesson, ReturnSite, SavedBp};
+use crate::unwind::{self, CHUNK_BITS, Cfa, ReturnSite, SavedBp, TableUpdate, Unwinder};
 
 /// A file that has needed this many chunks is likely to need more, each of which would cost a copy.
 const CHUNKS_BEFORE_READ_AHEAD: usize = 4;
@@ -54,12 +53,12 @@ struct Generation {
 }
 
 #[derive(Debug)]
-pub struct Table {
+pub struct UnwindTable {
     memory: SharedMemory,
     contents: Contents,
 }
 
-impl Table {
+impl UnwindTable {
     pub fn new(memory: SharedMemory) -> Self {
         Self {
             memory,
@@ -120,18 +119,13 @@ impl Table {
         )
     }
 
-    /// Says where the threads of a Go program keep their running goroutine.
-    pub fn set_go_tls(&mut self, generation: u64, below_bytes: u64) -> Result<(), Full> {
-        self.set(KEY_GO_TLS | generation, below_bytes)
-    }
-
-    pub fn learn(&mut self, lesson: &Lesson<'_>, context: &mut RowContext) -> Result<(), Full> {
-        let Lesson {
+    pub fn apply(&mut self, update: &TableUpdate<'_>, unwinder: &mut Unwinder) -> Result<(), Full> {
+        let TableUpdate {
             binary,
             offset,
             inferred,
             site,
-        } = *lesson;
+        } = *update;
         if offset.0 >> FILE_SHIFT != 0 {
             return Ok(());
         }
@@ -147,7 +141,7 @@ impl Table {
             let key = KEY_SITE | self.file(binary).0 << FILE_SHIFT | offset.0;
             self.set(key, value)?;
         }
-        if self.add_chunk(binary, offset.0 >> CHUNK_BITS, context)?
+        if self.add_chunk(binary, offset.0 >> CHUNK_BITS, unwinder)?
             && self.file(binary).1 == CHUNKS_BEFORE_READ_AHEAD
         {
             let code = binary.code_segments().map(|(offsets, _)| offsets);
@@ -156,7 +150,7 @@ impl Table {
             let chunks: Vec<u64> = chunks.take(MAX_READ_AHEAD_CHUNKS + 1).collect();
             if chunks.len() <= MAX_READ_AHEAD_CHUNKS && self.contents.rows < MAX_ROWS / 2 {
                 for chunk in chunks {
-                    self.add_chunk(binary, chunk, context)?;
+                    self.add_chunk(binary, chunk, unwinder)?;
                 }
             }
         }
@@ -168,14 +162,14 @@ impl Table {
         &mut self,
         binary: &Binary,
         chunk: u64,
-        context: &mut RowContext,
+        unwinder: &mut Unwinder,
     ) -> Result<bool, Full> {
         let key = KEY_CHUNK | self.file(binary).0 << FILE_SHIFT | chunk;
         if self.entry(key)?[0].load(Relaxed) == key {
             return Ok(false);
         }
         let mut rows = Vec::new();
-        for (position, rule) in unwind::chunk_rows(binary, chunk, context) {
+        for (position, rule) in unwinder.chunk_rows(binary, chunk) {
             rows.push(u64::from(position) << 16 | u64::from(self.rule_index(encode(rule))?));
         }
         let first = take(
@@ -263,12 +257,12 @@ fn encode(rule: Option<unwind::Rule>) -> u64 {
         Some(unwind::Rule::Root) => return RULE_ROOT.into(),
         Some(unwind::Rule::Signal) => return RULE_SIGNAL.into(),
         Some(unwind::Rule::Generated) => return RULE_GENERATED.into(),
-        Some(unwind::Rule::Go(passage, frame_bytes)) => {
+        Some(unwind::Rule::Runtime(rule)) => {
             return bytemuck::cast(Rule {
-                kind: RULE_GO,
-                cfa_plus: passage as u8,
-                bp_offset: 0,
-                cfa_offset: frame_bytes,
+                kind: RULE_RUNTIME,
+                cfa_plus: rule.variant,
+                bp_offset: rule.stage.number().into(),
+                cfa_offset: rule.operand,
             });
         }
         Some(unwind::Rule::Step(cfa, bp)) => (cfa, bp),

@@ -9,12 +9,21 @@ use crate::error::with_help;
 
 #[derive(Debug, Default)]
 pub struct Total {
+    /// The probe that a shortfall is put down to.
+    probe: usize,
     /// The weight that has been handed on, less any surplus that has been reported.
     delivered: u64,
 }
 
 impl Total {
-    pub fn add(&mut self, deliveries: &[Delivery]) {
+    pub fn new(probe: usize) -> Self {
+        Self {
+            probe,
+            delivered: 0,
+        }
+    }
+
+    pub fn add<'a>(&mut self, deliveries: impl IntoIterator<Item = &'a Delivery>) {
         for Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } in deliveries {
             self.delivered += weight;
         }
@@ -36,7 +45,7 @@ impl Total {
         Ok((weight > 0).then_some(Delivery::Lost {
             weight,
             loss,
-            probe: 0,
+            probe: self.probe,
         }))
     }
 }

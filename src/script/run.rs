@@ -3,6 +3,7 @@
 //! Every sample taken before a tick has been run before that tick's probe, and none while it runs.
 //! So nothing falls between a `print` and its `clear`.
 
+use std::ffi::OsString;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -26,11 +27,16 @@ pub struct Attached<'a> {
 }
 
 impl<'a> Attached<'a> {
-    /// `pid` is that of `-p`, and `cpid` that of a command that has yet to call exec.
-    pub fn new(program: &'a Program, pid: Option<u32>, cpid: Option<u32>) -> Result<Self> {
-        let feeds = plan(program, cpid.unwrap_or(0));
+    /// `pid` is that of `-p`, and `command` has the PID and the program of one that has yet to
+    /// call exec.
+    pub fn new(
+        program: &'a Program,
+        pid: Option<u32>,
+        command: Option<(u32, OsString)>,
+    ) -> Result<Self> {
+        let feeds = plan(program, command.as_ref().map_or(0, |(pid, _)| *pid));
         let options = Options {
-            target: target(&feeds, pid, cpid),
+            target: target(&feeds, pid, command),
             probes: feeds.iter().map(|feed| feed.sampling.clone()).collect(),
             idle: true,
             may_fall_back: false,
@@ -76,12 +82,16 @@ impl<'a> Attached<'a> {
 }
 
 /// Where every probe names its process, the files of other processes need not be followed.
-fn target(feeds: &[Feed], pid: Option<u32>, cpid: Option<u32>) -> Target {
+fn target(feeds: &[Feed], pid: Option<u32>, command: Option<(u32, OsString)>) -> Target {
     let named: Option<Vec<u32>> = feeds.iter().map(|feed| feed.sampling.only.tgid).collect();
     let children = pid.is_some();
-    match (pid.map(|pid| vec![pid]).or(named), cpid) {
-        (Some(pids), Some(pid)) if pids.iter().all(|&named| named == pid) => {
-            Target::Command { pid, children }
+    match (pid.map(|pid| vec![pid]).or(named), command) {
+        (Some(pids), Some((pid, program))) if pids.iter().all(|&named| named == pid) => {
+            Target::Command {
+                pid,
+                program,
+                children,
+            }
         }
         (Some(pids), _) if children || pids.iter().all(|&p| process::check_pid(p).is_ok()) => {
             Target::Processes { pids, children }

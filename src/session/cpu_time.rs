@@ -132,7 +132,7 @@ impl CpuTime {
     fn read(&self) -> Option<Reading> {
         let samples = self.progress.taken();
         let of_targets = |pids: &[u32], children: bool| match &self.progress {
-            Progress::Bpf(gauge) => of_processes(&gauge.followed(), children),
+            Progress::Bpf(status) => of_processes(&status.followed(), children),
             Progress::Perf(_) if children => {
                 of_processes(&[pids, &process::descendants(pids)].concat(), true)
             }
@@ -145,7 +145,7 @@ impl CpuTime {
                 let time = of_targets(pids, *children);
                 pids.iter().all(|&pid| exists(pid)).then_some(time)?
             }
-            Target::Command { pid, children } => {
+            Target::Command { pid, children, .. } => {
                 let (seconds, rounding) = of_targets(&[*pid], *children);
                 let own = process::stat(std::process::id())?;
                 let reaped = (own.cutime + own.cstime) as f64 * tick_seconds();

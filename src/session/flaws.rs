@@ -8,7 +8,7 @@ use super::config::{Notice, Stats};
 use crate::plural::counted;
 use crate::profile::SampleType;
 use crate::sampler::{Loss, Route};
-use crate::unwind::Cut;
+use crate::unwind::{Cut, Reason};
 
 /// Why a frame has no function's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,7 @@ pub enum Unnamed {
     NoSymbol,
     NoKernelSymbol,
     Generated,
-    Python,
+    Runtime(&'static Reason),
     Unopened,
     Unmapped,
 }
@@ -51,7 +51,7 @@ impl Flaw {
     fn remedy_by_rights(self, rights: CapabilitySet, is_off_cpu: bool) -> Option<&'static str> {
         let ptrace = "give ebprof CAP_SYS_PTRACE, or run it as root";
         let (needed, remedy) = match self {
-            Self::Unnamed(Unnamed::Python) => (CapabilitySet::SYS_PTRACE, ptrace),
+            Self::Unnamed(Unnamed::Runtime(_)) => (CapabilitySet::SYS_PTRACE, ptrace),
             Self::Cut(Cut::StackMissing) if is_off_cpu => (CapabilitySet::SYS_PTRACE, ptrace),
             Self::Unnamed(Unnamed::NoKernelSymbol) => {
                 (CapabilitySet::SYS_ADMIN | CapabilitySet::BPF, "run as root")
@@ -127,10 +127,9 @@ impl Flaw {
                 "truncated: the process is a 32-bit one",
                 "only the leaf is kept; profile a 64-bit build for whole stacks",
             ),
-            Self::Cut(Cut::PythonFrame) => (
-                "truncated: a Python frame did not lead to its caller",
-                "a few are normal, as the interpreter was just linking that frame; else its memory is swapped out",
-            ),
+            Self::Cut(Cut::Runtime(reason)) | Self::Unnamed(Unnamed::Runtime(reason)) => {
+                (reason.what, reason.remedy)
+            }
             Self::KernelCut => (
                 "truncated: the kernel gave only part of its own stack",
                 "check that kernel.perf_event_max_stack is 127",
@@ -146,10 +145,6 @@ impl Flaw {
             Self::Unnamed(Unnamed::Generated) => (
                 "with frames in generated code, shown as [jit]",
                 "use the runtime's option to write /tmp/perf-PID.map or a jitdump file, if it has any",
-            ),
-            Self::Unnamed(Unnamed::Python) => (
-                "with Python frames that could not be read, shown as [python]",
-                "a few are normal, when a process is first seen, switches coroutines or frees code soon after it ran",
             ),
             Self::Unnamed(Unnamed::Unopened) => (
                 "with frames in a file that could not be opened, shown as [FILE]",
@@ -238,7 +233,11 @@ mod tests {
 
     #[test]
     fn a_right_is_asked_for_only_where_it_is_lacking() {
-        for unnamed in [Unnamed::Python, Unnamed::NoKernelSymbol, Unnamed::Unopened] {
+        let unread = Unnamed::Runtime(&Reason {
+            what: "unread",
+            remedy: "wait",
+        });
+        for unnamed in [unread, Unnamed::NoKernelSymbol, Unnamed::Unopened] {
             let flaw = Flaw::Unnamed(unnamed);
             let lacking = flaw.remedy_by_rights(CapabilitySet::empty(), false);
             assert!(lacking.unwrap().contains("as root"));

@@ -189,7 +189,6 @@ impl StackBuilder {
     }
 
     fn interpreted(&mut self, frames: &[runtime::Frame]) -> Arc<Code> {
-        let is_unread = |frame: &runtime::Frame| &*frame.name == runtime::python::UNREAD;
         let named = frames.iter().map(|frame| NamedFrame {
             name: frame.name.clone(),
             kind: frame.kind,
@@ -199,7 +198,10 @@ impl StackBuilder {
         self.unshared(Code {
             frames: named.collect(),
             is_interpreted: true,
-            unnamed: frames.iter().any(is_unread).then_some(Unnamed::Python),
+            unnamed: frames
+                .iter()
+                .find_map(|frame| frame.unread)
+                .map(Unnamed::Runtime),
             ..Code::default()
         })
     }

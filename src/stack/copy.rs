@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use crate::unwind::GoThread;
+use crate::sys::walkers::{Target, WalkerState};
 
 #[derive(Clone, Debug, Default)]
 pub struct StackCopy {
@@ -11,8 +11,8 @@ pub struct StackCopy {
     runs: Vec<(u64, Vec<u8>)>,
     /// The addresses that have been asked for.
     asked: RefCell<Vec<u64>>,
-    /// A thread of a Go program has several stacks.
-    pub go: GoThread,
+    /// What a runtime's walker knows of the thread, if it has several stacks.
+    pub walker_state: WalkerState,
 }
 
 impl StackCopy {
@@ -40,12 +40,29 @@ impl StackCopy {
 
     pub fn word(&self, address: u64) -> Option<u64> {
         self.asked.borrow_mut().push(address);
+        Some(u64::from_le_bytes(*self.bytes(address, 8)?.first_chunk()?))
+    }
+
+    fn bytes(&self, address: u64, len: usize) -> Option<&[u8]> {
         let before = self.runs.partition_point(|(start, _)| *start <= address);
-        // The copies of a Go thread's stacks may overlap.
-        self.runs[..before].iter().rev().find_map(|(start, run)| {
-            let bytes = run.get(usize::try_from(address - start).ok()?..)?;
-            Some(u64::from_le_bytes(*bytes.first_chunk()?))
+        // The copies of a thread's several stacks may overlap.
+        let mut runs = self.runs[..before].iter().rev();
+        runs.find_map(|(start, run)| {
+            run.get(usize::try_from(address - start).ok()?..)?
+                .get(..len)
         })
+    }
+}
+
+impl Target for &StackCopy {
+    fn read(&mut self, address: u64, to: &mut [u8]) -> bool {
+        // A walker also tries addresses that are on no stack, which do not count as asked for.
+        let Some(bytes) = self.bytes(address, to.len()) else {
+            return false;
+        };
+        self.asked.borrow_mut().push(address);
+        to.copy_from_slice(bytes);
+        true
     }
 }
 

@@ -19,8 +19,31 @@ pub enum Cut {
     /// The stack needed copying when there was no room for a copy.
     Overload,
     Bits32,
-    /// A Python frame leads to no valid caller.
-    PythonFrame,
+    Runtime(&'static Reason),
+}
+
+impl Cut {
+    /// From a `CUT_*` of ebpf/shared.h. `None` if the stack is whole.
+    pub fn numbered(number: u8) -> Option<Self> {
+        Some(match number {
+            0 => return None,
+            1 => Self::TooDeep,
+            3 => Self::NoFramePointer,
+            4 => Self::StackMissing,
+            5 => Self::Overload,
+            6 => Self::Bits32,
+            8 => Self::BadReturn,
+            _ => Self::NoRule,
+        })
+    }
+}
+
+/// A runtime's words for why samples are truncated or have a frame without a name.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reason {
+    /// Follows "12 samples (1.2%)".
+    pub what: &'static str,
+    pub remedy: &'static str,
 }
 
 /// Where a thread is in its code.

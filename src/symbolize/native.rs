@@ -8,7 +8,7 @@ use super::{Function, Options, Symbol, names};
 use crate::arch::plt::{self, Target};
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, FileOffset};
-use crate::runtime::go;
+use crate::runtime;
 
 /// The assumed length of an entry stub. It reaches past the last call in that of glibc's ld.so.
 const ENTRY_STUB_BYTES: u64 = 64;
@@ -74,7 +74,7 @@ impl ElfSymbolizer {
     ) -> Option<Symbol> {
         let address = binary.elf_addr(offset)?;
         let symbol =
-            in_go(binary, address, options).or_else(|| self.read(binary, address, options));
+            by_runtime(binary, address, options).or_else(|| self.read(binary, address, options));
         if self
             .debug_file
             .as_ref()
@@ -181,13 +181,13 @@ impl ElfSymbolizer {
     }
 }
 
-fn in_go(binary: &Binary, address: ElfAddr, options: &Options) -> Option<Symbol> {
-    let detail = go::Detail {
+fn by_runtime(binary: &Binary, address: ElfAddr, options: &Options) -> Option<Symbol> {
+    let detail = runtime::Detail {
         inline: options.inline,
         lines: options.lines,
         mangled: options.mangled,
     };
-    let (start, frames) = go::frames(binary, address, detail)?;
+    let (start, frames) = runtime::symbolize(binary, address, detail)?;
     let functions = frames.into_iter().map(|frame| Function {
         name: frame.name,
         file: frame.file,

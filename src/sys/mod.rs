@@ -22,6 +22,7 @@ pub mod terminal;
 #[cfg(test)]
 pub mod tracee;
 pub mod unix_socket;
+pub mod walkers;
 
 pub mod mapped;
 mod sigbus;

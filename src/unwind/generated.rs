@@ -1,32 +1,15 @@
-//! Finds where generated code is setting up or leaving its frame, as `ebpf/x86_64.h` does.
+//! Finds where generated code is setting up or leaving its frame, by the test in `ebpf/arch/`.
 //!
 //! There bp is still or again its caller's, and a step by it would skip that caller.
 
 use super::{Cfa, Rule, SavedBp};
-
-/// The bytes at the instruction pointer.
-pub type NextCode = [u8; 12];
+use crate::sys::walkers::{NextCode, frameless_cfa};
 
 /// The rule for generated code that is about to run `code`.
-pub fn rule(code: NextCode, bp_is_sp: bool) -> Rule {
-    let unframed = |cfa| Rule::Step(Cfa::Sp(cfa), SavedBp::Unchanged);
-    let saved_at = |at: u8| Rule::Step(Cfa::Sp(i32::from(at) + 16), SavedBp::AtCfa(-16));
-    match code {
-        // push %rbp; ret; ret $n
-        [0x55 | 0xc3 | 0xc2, ..] => unframed(8),
-        // HotSpot touches the stack before the push: mov %eax,-N(%rsp)
-        [0x89, 0x84, 0x24, _, _, _, 0xff, 0x55, ..] => unframed(8),
-        // It polls for a safepoint after the pop: cmp N(%r15),%rsp; ja; ret
-        [0x49, 0x3b, 0xa7 | 0x67, ..] | [0x0f, 0x87, _, _, _, _, 0xc3, ..] => unframed(8),
-        // Its small leaves begin: sub $N,%rsp; mov %rbp,AT(%rsp); mov %rsp,%rbp; add $AT,%rbp
-        [0x48, 0x81, 0xec, _, _, _, _, 0x48, 0x89, 0x6c, 0x24, _] => unframed(8),
-        [0x48, 0x89, 0x6c, 0x24, at, 0x48, 0x8b, 0xec, ..] => unframed(i32::from(at) + 16),
-        [0x48, 0x8b, 0xec, 0x48, 0x83, 0xc5, at, ..] => saved_at(at),
-        [0x48, 0x83, 0xc5, at, ..] if bp_is_sp => saved_at(at),
-        // mov %rsp,%rbp, in both encodings
-        [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => unframed(16),
-        _ => Rule::Generated,
-    }
+pub fn generated_rule(code: NextCode, bp_is_sp: bool) -> Rule {
+    frameless_cfa(&code, bp_is_sp).map_or(Rule::Generated, |(cfa, bp)| {
+        Rule::Step(Cfa::Sp(cfa), bp.map_or(SavedBp::Unchanged, SavedBp::AtCfa))
+    })
 }
 
 #[cfg(test)]
@@ -40,7 +23,7 @@ mod tests {
             let mut rest = method[index..].iter().flat_map(|(bytes, _)| *bytes);
             let code = std::array::from_fn(|_| rest.next().copied().unwrap_or(0xf4));
             let bp_is_sp = index > 0 && method[index - 1].0 == [0x48, 0x8b, 0xec];
-            let found = match rule(code, bp_is_sp) {
+            let found = match generated_rule(code, bp_is_sp) {
                 Rule::Step(Cfa::Sp(cfa), _) => cfa,
                 Rule::Generated => 0,
                 other => panic!("{other:?}"),
@@ -50,7 +33,7 @@ mod tests {
     }
 
     #[test]
-    fn each_instruction_of_hotspots_methods_finds_the_frame() {
+    fn each_instruction_of_a_compiled_method_finds_the_frame() {
         assert_frames(&[
             (&[0x89, 0x84, 0x24, 0, 0xc0, 0xfe, 0xff], 8),
             (&[0x55], 8),

@@ -5,19 +5,19 @@
 
 mod cfi;
 mod generated;
-mod go;
 mod rows;
+mod runtime;
 #[cfg(test)]
 mod tests;
-mod v8;
 mod walk;
 
 pub use crate::arch::{Cfa, Registers, ReturnSite, Rule, SavedBp};
-pub use crate::stack::{CodeAddress, Cut, StackCopy};
-pub use generated::NextCode;
-pub use go::{GoThread, Passage, go_tls_bytes};
-pub use rows::{CHUNK_BITS, chunk_rows};
-pub use walk::{Code, Cursor, Lesson, Unwinder};
+pub use crate::stack::{CodeAddress, Cut, Reason, StackCopy};
+pub use generated::generated_rule;
+pub use rows::CHUNK_BITS;
+use rows::chunk_rows;
+pub use runtime::{FindRules, RuntimeRules, RuntimeStep};
+pub use walk::{Code, Cursor, TableUpdate, Unwinder};
 
 /// Deeper stacks keep the frames nearest the leaf.
 pub const MAX_FRAMES: usize = 1024;

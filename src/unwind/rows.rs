@@ -5,7 +5,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use super::{Rule, go};
+use super::{Rule, RuntimeRules, RuntimeStep};
 use crate::elf::frames::{Fde, FrameSection, RowContext};
 use crate::elf::{Binary, ElfAddr};
 
@@ -17,6 +17,7 @@ const MAX_ENTRY_BYTES_PER_CHUNK: usize = 1 << 20;
 /// Each row's position in the chunk, and its rule. The first is at 0.
 pub fn chunk_rows(
     binary: &Binary,
+    runtime: &dyn RuntimeRules,
     chunk: u64,
     context: &mut RowContext,
 ) -> Vec<(u16, Option<Rule>)> {
@@ -26,6 +27,7 @@ pub fn chunk_rows(
     let first = chunk << CHUNK_BITS;
     let mut spans = Spans {
         list: Vec::new(),
+        claimed: Vec::new(),
         context,
         budget_bytes: MAX_ENTRY_BYTES_PER_CHUNK,
     };
@@ -43,20 +45,18 @@ pub fn chunk_rows(
         if start >= end || range.is_empty() {
             continue;
         }
-        go::spans(binary, range.clone(), |span, found| {
-            if let go::Found::Rule(rule) = found {
+        spans.claimed.clear();
+        runtime.spans(binary, range.clone(), &mut |span, step| {
+            spans.claimed.push(span.clone());
+            if let RuntimeStep::Rule(rule) = step {
                 spans.list.push((span, rule));
             }
         });
-        spans.add_section(binary, binary.eh_frame(), &range, None);
+        spans.claimed.sort_by_key(|span| span.start);
+        spans.add_section(binary.eh_frame(), &range, None);
         // A second section is not looked for here: the walk that asks for this chunk has done so
         // if it had to.
-        spans.add_section(
-            binary,
-            binary.loaded_debug_frame(),
-            &range,
-            binary.eh_frame(),
-        );
+        spans.add_section(binary.loaded_debug_frame(), &range, binary.eh_frame());
         spans.list.sort_by_key(|(span, _)| span.start);
         let position = |address: u64| address.wrapping_sub(bias).wrapping_sub(first);
         for (span, rule) in spans.list.drain(..) {
@@ -72,27 +72,23 @@ pub fn chunk_rows(
 /// Ranges of ELF addresses with their rules.
 struct Spans<'a> {
     list: Vec<(Range<u64>, Rule)>,
+    /// The sorted ranges for which a runtime has the rules.
+    claimed: Vec<Range<u64>>,
     context: &'a mut RowContext,
     budget_bytes: usize,
 }
 
 impl Spans<'_> {
-    /// Leaves out the functions that `preferred` describes, and Go's.
+    /// Leaves out the functions that `preferred` describes, and what a runtime has claimed.
     fn add_section(
         &mut self,
-        binary: &Binary,
         section: Option<&FrameSection>,
         range: &Range<u64>,
         preferred: Option<&FrameSection>,
     ) {
         let fdes = section
             .into_iter()
-            .flat_map(|s| s.fdes(ElfAddr(range.start)..ElfAddr(range.end)))
-            .filter(|fde| {
-                binary
-                    .pclntab()
-                    .is_none_or(|go| go.function(fde.range().start.0).is_none())
-            });
+            .flat_map(|s| s.fdes(ElfAddr(range.start)..ElfAddr(range.end)));
         for fde in fdes.filter(|fde| preferred.is_none_or(|p| p.fdes(fde.range()).next().is_none()))
         {
             let cost = fde.entry.entry_len() + fde.entry.cie().entry_len();
@@ -102,19 +98,37 @@ impl Spans<'_> {
             self.budget_bytes = left;
             let own = fde.range();
             let part = range.start.max(own.start.0)..range.end.min(own.end.0);
-            self.add_function(&fde, part, binary.greenlet_roots());
+            for (index, part) in self.unclaimed(part).into_iter().enumerate() {
+                // Each further part runs the entry's instructions again.
+                if index > 0 {
+                    let Some(left) = self.budget_bytes.checked_sub(cost) else {
+                        return;
+                    };
+                    self.budget_bytes = left;
+                }
+                self.add_function(&fde, part);
+            }
         }
     }
 
-    fn add_function(&mut self, fde: &Fde<'_>, range: Range<u64>, roots: &[Range<ElfAddr>]) {
-        let has_root = (roots.iter()).any(|root| fde.range().contains(&root.start));
+    fn unclaimed(&self, range: Range<u64>) -> Vec<Range<u64>> {
+        let first = self.claimed.partition_point(|span| span.end <= range.start);
+        let within = self.claimed[first..].iter();
+        let (mut parts, mut start) = (Vec::new(), range.start);
+        for span in within.take_while(|span| span.start < range.end) {
+            parts.push(start..span.start);
+            start = start.max(span.end);
+        }
+        parts.push(start..range.end);
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+
+    fn add_function(&mut self, fde: &Fde<'_>, range: Range<u64>) {
         fde.rows(self.context, |row| {
             let span = row.start_address().max(range.start)..row.end_address().min(range.end);
-            let rule = |address| match roots.iter().any(|root| root.contains(&ElfAddr(address))) {
-                true => Some(Rule::Root),
-                false => Rule::from_row(fde, row, address),
-            };
-            if has_root || Rule::varies_in(fde, row) {
+            let rule = |address| Rule::from_row(fde, row, address);
+            if Rule::varies_in(fde, row) {
                 let room = (2usize << CHUNK_BITS).saturating_sub(self.list.len());
                 self.list.extend(
                     span.take(room)

@@ -5,7 +5,7 @@ use gimli::{CfaRule, RegisterRule};
 use super::registers::{BP, RETURN_ADDRESS, Registers, SP};
 use crate::elf::frames::{Fde, Row};
 use crate::stack::{Cut, StackCopy};
-use crate::unwind::Passage;
+use crate::sys::walkers::RuntimeRule;
 
 /// No frame of generated code is this large, so a bp so far above sp holds something else.
 const MAX_GENERATED_FRAME_BYTES: u64 = 1 << 20;
@@ -44,8 +44,8 @@ pub enum Rule {
     Root,
     /// Generated code, which is trusted to keep a frame pointer as far as checks bear that out.
     Generated,
-    /// A special function of Go's runtime, and the size of its frame with the return address.
-    Go(Passage, i32),
+    /// A runtime's walker leaves this frame.
+    Runtime(RuntimeRule),
     /// The caller cannot be known.
     Stop,
 }
@@ -101,8 +101,8 @@ impl Rule {
         let plus = |base: u64, offset: i32| base.wrapping_add_signed(offset.into());
         let (cfa, saved_bp) = match self {
             Self::Root => return Ok(None),
-            // `Passage::apply` needs more than registers.
-            Self::Stop | Self::Go(..) => return Err(Cut::NoRule),
+            // A walker needs more than registers.
+            Self::Stop | Self::Runtime(_) => return Err(Cut::NoRule),
             Self::Signal => {
                 let saved = Registers::from_signal_context(sp, stack);
                 return saved

@@ -47,7 +47,8 @@ pub fn run(args: &Args, program: &Program) -> Result<u8> {
         jvm_attach: !args.symbols.no_jvm_attach,
     };
     let print_requests = Signals::open(&[libc::SIGUSR1]).context("cannot watch for signals")?;
-    let start = Cell::new(Some((Attached::new(program, args.pid, cpid)?, setup)));
+    let command = launch.as_ref().map(|it| (it.pid(), it.program().clone()));
+    let start = Cell::new(Some((Attached::new(program, args.pid, command)?, setup)));
     let driver = RefCell::new(Driver {
         args,
         program,

@@ -90,7 +90,7 @@ fn shared_depth(a: &[FrameId], b: &[FrameId]) -> usize {
 /// Returns the text of a frame in a folded line.
 pub fn label(profile: &Profile, frame: &Frame) -> String {
     let (name, file) = (profile.string(frame.name), profile.string(frame.file));
-    // A Python function's name has its file already.
+    // An interpreted function's name has its file already.
     let bare = || name.strip_suffix(&format!(" ({file})")).unwrap_or(name);
     let text = match frame.line {
         _ if !profile.meta.show_lines || file.is_empty() => clean(name),

@@ -16,7 +16,7 @@ use rustix::process::{Gid, Pid, PidfdFlags, Signal, Uid, getegid, geteuid};
 
 use super::flags::Flags;
 use crate::process;
-use crate::runtime::home::{Home, Status};
+use crate::runtime::process_tmp::{ProcessTmp, Status};
 use crate::sys::reopen::descriptor_path;
 use crate::sys::unix_socket;
 
@@ -83,38 +83,42 @@ impl Failure {
 
 /// Has the JVM write its perf map, and returns how long that took it. The calling thread becomes
 /// the JVM's user for good.
-pub fn write_map(home: &Home, flags: Flags, is_wanted: &Mutex<bool>) -> Result<Duration, Failure> {
-    let pid = Pid::from_raw(home.tgid as i32).ok_or(Failure::Gone)?;
+pub fn write_map(
+    tmp: &ProcessTmp,
+    flags: Flags,
+    is_wanted: &Mutex<bool>,
+) -> Result<Duration, Failure> {
+    let pid = Pid::from_raw(tmp.tgid as i32).ok_or(Failure::Gone)?;
     let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty()).map_err(|_| Failure::Gone)?;
-    if !home.has_pid() || !process::is_alive(home.tgid) {
+    if !tmp.has_pid() || !process::is_alive(tmp.tgid) {
         return Err(Failure::Gone);
     }
-    become_owner(home).map_err(|_| Failure::Forbidden)?;
-    check_map(home)?;
-    let socket = match socket(home)? {
+    become_owner(tmp).map_err(|_| Failure::Forbidden)?;
+    check_map(tmp)?;
+    let socket = match socket(tmp)? {
         Some(socket) => socket,
         None => {
             let is_wanted = is_wanted.lock();
             if !*is_wanted {
                 return Err(Failure::Gone);
             }
-            start_listener(home, flags, &pidfd)?
+            start_listener(tmp, flags, &pidfd)?
         }
     };
     // Nobody else may find the name free before the JVM writes to it.
-    if !create(home, &home.map_name())? {
-        check_map(home)?;
+    if !create(tmp, &tmp.map_name())? {
+        check_map(tmp)?;
     }
-    converse(home, &socket).map_err(|failure| match process::is_alive(home.tgid) {
+    converse(tmp, &socket).map_err(|failure| match process::is_alive(tmp.tgid) {
         true => failure,
         false => Failure::Gone,
     })
 }
 
 /// The JVM would follow a link, and overwrite what it leads to.
-fn check_map(home: &Home) -> Result<(), Failure> {
-    match home.reach(&home.map_name()) {
-        Some((_, map)) if !(map.is_file() && map.uid() == home.uid && map.nlink() == 1) => {
+fn check_map(tmp: &ProcessTmp) -> Result<(), Failure> {
+    match tmp.reach(&tmp.map_name()) {
+        Some((_, map)) if !(map.is_file() && map.uid() == tmp.uid && map.nlink() == 1) => {
             Err(Failure::Obstructed)
         }
         _ => Ok(()),
@@ -122,9 +126,9 @@ fn check_map(home: &Home) -> Result<(), Failure> {
 }
 
 /// Makes an empty file in /tmp. False if the name is taken.
-fn create(home: &Home, name: &str) -> Result<bool, Failure> {
+fn create(tmp: &ProcessTmp, name: &str) -> Result<bool, Failure> {
     let flags = OFlags::CREATE | OFlags::EXCL | OFlags::WRONLY | OFlags::CLOEXEC;
-    match rustix::fs::openat(&home.tmp, name, flags, Mode::RUSR | Mode::WUSR) {
+    match rustix::fs::openat(&tmp.directory, name, flags, Mode::RUSR | Mode::WUSR) {
         Ok(_) => Ok(true),
         Err(rustix::io::Errno::EXIST) => Ok(false),
         Err(_) => Err(Failure::Obstructed),
@@ -133,8 +137,8 @@ fn create(home: &Home, name: &str) -> Result<bool, Failure> {
 
 /// A JVM in a user namespace does not know our root, and its /tmp can be any directory. Only the
 /// effective IDs change, so the user gains no right to signal or trace us.
-fn become_owner(home: &Home) -> rustix::io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(home.uid), Gid::from_raw(home.gid));
+fn become_owner(tmp: &ProcessTmp) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(tmp.uid), Gid::from_raw(tmp.gid));
     if uid == geteuid() && (gid == getegid() || !uid.is_root()) {
         return Ok(());
     }
@@ -143,17 +147,17 @@ fn become_owner(home: &Home) -> rustix::io::Result<()> {
     rustix::thread::set_thread_res_uid(None, uid, None)
 }
 
-fn socket(home: &Home) -> Result<Option<OwnedFd>, Failure> {
-    match home.reach(&format!(".java_pid{}", home.inner_pid)) {
+fn socket(tmp: &ProcessTmp) -> Result<Option<OwnedFd>, Failure> {
+    match tmp.reach(&format!(".java_pid{}", tmp.inner_pid)) {
         None => Ok(None),
-        Some((fd, found)) if found.file_type().is_socket() && found.uid() == home.uid => {
+        Some((fd, found)) if found.file_type().is_socket() && found.uid() == tmp.uid => {
             Ok(Some(fd))
         }
         Some(_) => Err(Failure::Obstructed),
     }
 }
 
-fn start_listener(home: &Home, flags: Flags, pidfd: &OwnedFd) -> Result<OwnedFd, Failure> {
+fn start_listener(tmp: &ProcessTmp, flags: Flags, pidfd: &OwnedFd) -> Result<OwnedFd, Failure> {
     // With either flag it starts to listen by itself, if it has not come that far yet.
     let will_listen = flags.reduce_signal_usage || flags.start_attach_listener;
     let may_signal = !flags.reduce_signal_usage && !flags.is_embedded;
@@ -161,30 +165,30 @@ fn start_listener(home: &Home, flags: Flags, pidfd: &OwnedFd) -> Result<OwnedFd,
         return Err(Failure::Deaf);
     }
     if may_signal {
-        check_handles_sigquit(home)?;
+        check_handles_sigquit(tmp)?;
     }
     let trigger = match may_signal {
-        true => Trigger::create(home)?,
+        true => Trigger::create(tmp)?,
         false => None,
     };
-    if trigger.is_some() && socket(home)?.is_none() {
-        check_handles_sigquit(home)?;
+    if trigger.is_some() && socket(tmp)?.is_none() {
+        check_handles_sigquit(tmp)?;
         rustix::process::pidfd_send_signal(pidfd, Signal::QUIT).map_err(|_| Failure::Forbidden)?;
     }
     let deadline = Instant::now() + TIME_LIMIT;
     loop {
-        match socket(home)? {
+        match socket(tmp)? {
             Some(socket) => return Ok(socket),
-            None if !process::is_alive(home.tgid) => return Err(Failure::Gone),
+            None if !process::is_alive(tmp.tgid) => return Err(Failure::Gone),
             None if Instant::now() >= deadline => return Err(Failure::Deaf),
             None => std::thread::sleep(POLL_EVERY),
         }
     }
 }
 
-fn check_handles_sigquit(home: &Home) -> Result<(), Failure> {
-    let has_dispatcher = home.has_thread(DISPATCHER);
-    let status = Status::read(home.tgid).ok_or(Failure::Gone)?;
+fn check_handles_sigquit(tmp: &ProcessTmp) -> Result<(), Failure> {
+    let has_dispatcher = tmp.has_thread(DISPATCHER);
+    let status = Status::read(tmp.tgid).ok_or(Failure::Gone)?;
     let caught = status
         .field("SigCgt")
         .next()
@@ -193,7 +197,7 @@ fn check_handles_sigquit(home: &Home) -> Result<(), Failure> {
         Err(Failure::Starting)
     } else if caught.unwrap_or(0) & 1 << (libc::SIGQUIT - 1) == 0 {
         Err(Failure::Deaf)
-    } else if home.is_paused(&status) {
+    } else if tmp.is_paused(&status) {
         // It would get the signal after the trigger is gone.
         Err(Failure::Silent)
     } else {
@@ -203,42 +207,42 @@ fn check_handles_sigquit(home: &Home) -> Result<(), Failure> {
 
 /// The file that gives SIGQUIT its meaning. Dropping it removes it.
 struct Trigger<'a> {
-    home: &'a Home,
+    tmp: &'a ProcessTmp,
     name: String,
 }
 
 impl<'a> Trigger<'a> {
     /// `None` if another tool is attaching right now: a second signal would print the threads.
-    fn create(home: &'a Home) -> Result<Option<Self>, Failure> {
-        let name = format!(".attach_pid{}", home.inner_pid);
-        if let Some((_, old)) = home.reach(&name)
+    fn create(tmp: &'a ProcessTmp) -> Result<Option<Self>, Failure> {
+        let name = format!(".attach_pid{}", tmp.inner_pid);
+        if let Some((_, old)) = tmp.reach(&name)
             && old
                 .modified()
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > TIME_LIMIT))
         {
-            rustix::fs::unlinkat(&home.tmp, &name, AtFlags::empty())
+            rustix::fs::unlinkat(&tmp.directory, &name, AtFlags::empty())
                 .map_err(|_| Failure::Obstructed)?;
         }
-        Ok(create(home, &name)?.then(|| Self { home, name }))
+        Ok(create(tmp, &name)?.then(|| Self { tmp, name }))
     }
 }
 
 impl Drop for Trigger<'_> {
     fn drop(&mut self) {
-        let _ = rustix::fs::unlinkat(&self.home.tmp, &self.name, AtFlags::empty());
+        let _ = rustix::fs::unlinkat(&self.tmp.directory, &self.name, AtFlags::empty());
     }
 }
 
-fn converse(home: &Home, socket: &OwnedFd) -> Result<Duration, Failure> {
+fn converse(tmp: &ProcessTmp, socket: &OwnedFd) -> Result<Duration, Failure> {
     let connected = unix_socket::connect(&descriptor_path(socket), TIME_LIMIT);
     let (mut stream, listener) = connected.map_err(|_| Failure::Silent)?;
     // Containers can share a /tmp, and each have a PID 1.
-    if listener != home.tgid {
+    if listener != tmp.tgid {
         return Err(Failure::Obstructed);
     }
     let began = Instant::now();
     let reply = exchange(&mut stream).map_err(|_| Failure::Silent)?;
-    let is_unwritten = || (home.reach(&home.map_name())).is_none_or(|(_, map)| map.len() == 0);
+    let is_unwritten = || (tmp.reach(&tmp.map_name())).is_none_or(|(_, map)| map.len() == 0);
     match reply.get(..2).ok_or(Failure::Silent)? {
         b"0\n" if is_unwritten() => Err(Failure::Obstructed),
         b"0\n" => Ok(began.elapsed()),

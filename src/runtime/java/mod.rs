@@ -14,7 +14,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Glosses;
-use super::home::Home;
+use super::process_tmp::ProcessTmp;
 use crate::elf::Binary;
 use crate::perf::now_ns;
 use crate::process::{Backing, Mappings};
@@ -38,7 +38,7 @@ const MAX_LAUNCHER_STRING_BYTES: usize = 64 << 10;
 
 pub struct Jvm {
     pub keeps_frame_pointers: bool,
-    home: Option<Arc<Home>>,
+    tmp: Option<Arc<ProcessTmp>>,
     flags: Flags,
     found_ns: u64,
     /// Why the last request failed, or none is made.
@@ -62,7 +62,11 @@ struct Request {
 impl Jvm {
     /// `None` if the process is no HotSpot JVM. It must have run generated code, as its flags are
     /// settled only by then.
-    pub fn find(mappings: &Mappings, home: Option<&Arc<Home>>, may_attach: bool) -> Option<Self> {
+    pub fn find(
+        mappings: &Mappings,
+        tmp: Option<&Arc<ProcessTmp>>,
+        may_attach: bool,
+    ) -> Option<Self> {
         let library = mappings
             .as_slice()
             .iter()
@@ -72,21 +76,21 @@ impl Jvm {
                 }
                 _ => None,
             })?;
-        let mut flags = home
-            .map(|home| Flags::read(home.tgid, &library))
+        let mut flags = tmp
+            .map(|tmp| Flags::read(tmp.tgid, &library))
             .unwrap_or_default();
         flags.is_embedded = !(mappings.as_slice().iter())
             .any(|mapping| matches!(&mapping.backing, Backing::File(file) if is_launcher(file)));
         Some(Self {
             keeps_frame_pointers: flags.preserve_frame_pointer,
-            failure: match home {
+            failure: match tmp {
                 _ if !may_attach => Some(Failure::TurnedOff),
                 None => Some(Failure::Gone),
                 _ if flags.disable_attach_mechanism => Some(Failure::Disabled),
                 _ if flags.is_too_old => Some(Failure::TooOld),
                 _ => None,
             },
-            home: home.cloned(),
+            tmp: tmp.cloned(),
             flags,
             found_ns: now_ns(),
             request: None,
@@ -150,8 +154,8 @@ impl Jvm {
     }
 
     fn ask(&mut self) {
-        let (home, flags, is_wanted) = (self.home.clone(), self.flags, self.is_wanted.clone());
-        let ask = move || attach::write_map(&*home.ok_or(Failure::Gone)?, flags, &is_wanted);
+        let (tmp, flags, is_wanted) = (self.tmp.clone(), self.flags, self.is_wanted.clone());
+        let ask = move || attach::write_map(&*tmp.ok_or(Failure::Gone)?, flags, &is_wanted);
         let asked_ns = now_ns();
         match thread::Builder::new().name("ebprof-jvm".into()).spawn(ask) {
             Ok(thread) => self.request = Some(Request { asked_ns, thread }),

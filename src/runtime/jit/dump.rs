@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::table::Table;
+use super::table::CodeTable;
 use super::{MAX_NAME_BYTES, text};
 use crate::perf::now_ns;
 use crate::sys::guarded_file::GuardedFile;
@@ -41,7 +41,7 @@ impl Dump {
     }
 
     /// Reads the whole records that are new. One whose time is on another clock gets `guess_ns`.
-    pub fn read(&mut self, table: &mut Table, guess_ns: u64) -> Option<()> {
+    pub fn read(&mut self, table: &mut CodeTable, guess_ns: u64) -> Option<()> {
         let (len, now_ns) = (self.file.metadata().ok()?.len(), now_ns());
         let mut buffer = [0; NAME_AT + MAX_NAME_BYTES];
         for _ in 0..MAX_RECORDS_PER_READ {
@@ -60,7 +60,7 @@ impl Dump {
     }
 }
 
-fn apply(record: &[u8], time_ns: u64, table: &mut Table) -> Option<()> {
+fn apply(record: &[u8], time_ns: u64, table: &mut CodeTable) -> Option<()> {
     match half(record, 0)? {
         CODE_LOAD => {
             let name = record.get(NAME_AT..)?.split(|&byte| byte == 0).next();

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Glosses, Runtime, Subject, node};
+use super::{CodeNamer, Glosses, Options, Runtime, Subject, node};
 use crate::perf::now_ns;
 use crate::process::Mappings;
 use process::Process;
@@ -29,7 +29,19 @@ const SLOW_READ_NS: u64 = 100_000_000;
 /// How long a process's names outlive it, for the samples that still wait.
 const LINGER_NS: u64 = 5_000_000_000;
 
-pub struct Jit {
+pub struct PerfMaps;
+
+impl Runtime for PerfMaps {
+    fn name(&self) -> &'static str {
+        "perf maps"
+    }
+
+    fn code_namer(&self, options: Options) -> Option<Box<dyn CodeNamer>> {
+        Some(Box::new(Jit::new(options.jvm_attach)))
+    }
+}
+
+struct Jit {
     jvm_attach: bool,
     max_total_bytes: usize,
     processes: HashMap<u32, Process>,
@@ -94,7 +106,7 @@ impl Jit {
     }
 }
 
-impl Runtime for Jit {
+impl CodeNamer for Jit {
     fn set_time(&mut self, time_ns: u64) {
         self.time_ns = time_ns;
     }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::time::SystemTime;
 
-use super::table::Table;
+use super::table::CodeTable;
 use super::{MAX_NAME_BYTES, MAX_READ_BYTES, text};
 use crate::sys::guarded_file::GuardedFile;
 
@@ -53,7 +53,11 @@ impl PerfMap {
     }
 
     /// Reads the whole lines that are new. `times` is given the file's metadata.
-    pub fn read(&mut self, table: &mut Table, times: impl Fn(&Metadata) -> Times) -> Option<()> {
+    pub fn read(
+        &mut self,
+        table: &mut CodeTable,
+        times: impl Fn(&Metadata) -> Times,
+    ) -> Option<()> {
         let metadata = self.file.as_ref()?.metadata().ok()?;
         let (len, stamp) = (metadata.len(), (metadata.len(), metadata.modified().ok()?));
         if self.stamp == Some(stamp) {

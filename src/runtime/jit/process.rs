@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::dump::Dump;
 use super::perf_map::{PerfMap, Times};
-use super::table::Table;
+use super::table::CodeTable;
 use crate::perf::now_ns;
 use crate::process::{AddressSpace, Backing, Mappings};
 use crate::profile::FrameKind;
-use crate::runtime::home::{Home, Refusal};
 use crate::runtime::java::{self, Jvm};
-use crate::runtime::node::Node;
+use crate::runtime::node::V8Names;
+use crate::runtime::process_tmp::{ProcessTmp, Refusal};
 use crate::runtime::{Frame, Glosses, Subject};
 use crate::unwind::Cut;
 
@@ -22,15 +22,15 @@ pub struct Process {
     pub space: AddressSpace,
     /// As of the last sweep.
     pub had_ended: bool,
-    home: Option<Arc<Home>>,
-    table: Table,
+    tmp: Option<Arc<ProcessTmp>>,
+    table: CodeTable,
     /// Whether its names were dropped for good, to make room.
     is_evicted: bool,
     map: PerfMap,
     refusal: Option<Refusal>,
     dump: Option<Dump>,
     jvm: Option<Jvm>,
-    node: Node,
+    node: V8Names,
     /// When the last read began, and when the next may.
     read_ns: u64,
     next_read_ns: u64,
@@ -41,14 +41,14 @@ impl Process {
         Self {
             space: subject.space.without_mappings(),
             had_ended: false,
-            home: Home::find(subject.tgid, time_ns).map(Arc::new),
-            table: Table::default(),
+            tmp: ProcessTmp::find(subject.tgid, time_ns).map(Arc::new),
+            table: CodeTable::default(),
             is_evicted: false,
             map: PerfMap::default(),
             refusal: None,
             dump: None,
             jvm: None,
-            node: Node::default(),
+            node: V8Names::default(),
             read_ns: 0,
             next_read_ns: 0,
         }
@@ -61,7 +61,7 @@ impl Process {
             return true;
         }
         let is_same = self.space.is_same_exec(space)
-            && self.home.as_ref().is_some_and(|home| !home.is_pid_reused());
+            && self.tmp.as_ref().is_some_and(|tmp| !tmp.is_pid_reused());
         if is_same && !space.has_ended() {
             self.space = space.without_mappings();
         }
@@ -73,7 +73,7 @@ impl Process {
     }
 
     pub fn evict(&mut self) {
-        (self.table, self.is_evicted) = (Table::default(), true);
+        (self.table, self.is_evicted) = (CodeTable::default(), true);
     }
 
     /// Leaves its files alone for this long, from the start of the last read.
@@ -110,7 +110,7 @@ impl Process {
             return 0;
         }
         if self.jvm.is_none() {
-            self.jvm = Jvm::find(mappings, self.home.as_ref(), jvm_attach);
+            self.jvm = Jvm::find(mappings, self.tmp.as_ref(), jvm_attach);
         }
         if self.dump.is_none() {
             self.dump = self.find_dump(mappings);
@@ -181,7 +181,7 @@ impl Process {
         if let Some(jvm) = &self.jvm {
             jvm.explain(out);
         }
-        let Some(home) = &self.home else {
+        let Some(tmp) = &self.tmp else {
             return out.advise(
                 "a process with generated code was gone or out of reach before its map was opened"
                     .into(),
@@ -200,7 +200,7 @@ impl Process {
             Some(Refusal::Stale) => ("is ignored: it is older than the process", own),
             Some(Refusal::Unreadable) => ("cannot be read", "run as root"),
         };
-        let (name, tgid) = (home.map_name(), home.tgid);
+        let (name, tgid) = (tmp.map_name(), tmp.tgid);
         out.advise(
             format!("/tmp/{name} of process {tgid} {why}"),
             remedy.into(),
@@ -208,11 +208,11 @@ impl Process {
     }
 
     fn read_map(&mut self, times: impl Fn(&Metadata) -> Times) {
-        if let Some(home) = &self.home {
+        if let Some(tmp) = &self.tmp {
             // Once the process is gone, a file of that name can be another's.
             // Every space ends when sampling stops.
-            if self.table.is_empty() || !self.space.has_ended() || home.has_pid() {
-                self.refusal = home.open_map().map(|file| self.map.adopt(file)).err();
+            if self.table.is_empty() || !self.space.has_ended() || tmp.has_pid() {
+                self.refusal = tmp.open_map().map(|file| self.map.adopt(file)).err();
             }
         }
         self.map.read(&mut self.table, times);
@@ -227,9 +227,9 @@ impl Process {
             let name = binary.path().file_name()?.to_str()?;
             name.strip_prefix("jit-")?.strip_suffix(".dump")?;
             let file = binary.reopen()?;
-            let (metadata, home) = (file.metadata().ok()?, self.home.as_ref());
-            let dump = Dump::new(file, home.map(|home| home.inner_pid));
-            dump.filter(|_| home.is_none_or(|home| home.owns(&metadata)))
+            let (metadata, tmp) = (file.metadata().ok()?, self.tmp.as_ref());
+            let dump = Dump::new(file, tmp.map(|tmp| tmp.inner_pid));
+            dump.filter(|_| tmp.is_none_or(|tmp| tmp.owns(&metadata)))
         })
     }
 }

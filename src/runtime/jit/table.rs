@@ -13,7 +13,7 @@ const MAX_BYTES: usize = 48 << 20;
 const ENTRY_BYTES: usize = 96;
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct CodeRange {
     end: u64,
     name: Arc<str>,
     /// When a present entry began, or a past one ended.
@@ -23,17 +23,17 @@ struct Entry {
 /// Ranges that do not overlap, by their start.
 #[derive(Debug, Default)]
 struct Layer {
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, CodeRange>,
     len_bytes: usize,
 }
 
 impl Layer {
-    fn at(&self, address: u64) -> Option<(u64, &Entry)> {
+    fn at(&self, address: u64) -> Option<(u64, &CodeRange)> {
         let (&start, entry) = self.entries.range(..=address).next_back()?;
         (address < entry.end).then_some((start, entry))
     }
 
-    fn put(&mut self, start: u64, entry: Entry) {
+    fn put(&mut self, start: u64, entry: CodeRange) {
         if start < entry.end && self.len_bytes < MAX_BYTES {
             self.len_bytes += ENTRY_BYTES + entry.name.len();
             self.entries.insert(start, entry);
@@ -49,7 +49,7 @@ impl Layer {
             self.len_bytes -= ENTRY_BYTES + old.name.len();
             self.put(
                 start,
-                Entry {
+                CodeRange {
                     end: range.start,
                     ..old.clone()
                 },
@@ -61,16 +61,16 @@ impl Layer {
 }
 
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct CodeTable {
     present: Layer,
     past: Layer,
 }
 
-impl Table {
+impl CodeTable {
     pub fn insert(&mut self, start: u64, len_bytes: u64, name: Arc<str>, time_ns: u64) {
         let end = start.saturating_add(len_bytes);
         self.remove(start..end, time_ns);
-        self.present.put(start, Entry { end, name, time_ns });
+        self.present.put(start, CodeRange { end, name, time_ns });
     }
 
     pub fn remove(&mut self, range: Range<u64>, time_ns: u64) {
@@ -83,7 +83,7 @@ impl Table {
         self.present.clear(&range, |piece, name| {
             self.past.clear(&piece, |_, _| ());
             let end = piece.end;
-            self.past.put(piece.start, Entry { end, name, time_ns });
+            self.past.put(piece.start, CodeRange { end, name, time_ns });
         });
     }
 

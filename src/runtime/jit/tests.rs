@@ -10,11 +10,11 @@ use fastrand::Rng;
 use super::Jit;
 use super::dump::Dump;
 use super::perf_map::{PerfMap, Times};
-use super::table::Table;
+use super::table::CodeTable;
 use crate::elf::FileOffset;
 use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
-use crate::runtime::node::Node;
-use crate::runtime::{Glosses, Runtime, Subject, java};
+use crate::runtime::node::V8Names;
+use crate::runtime::{CodeNamer, Glosses, Subject, java};
 use crate::sys::guarded_file::GuardedFile;
 
 const PID: u32 = 7;
@@ -31,7 +31,7 @@ fn function(random: &mut Rng, model: &mut Model) -> (u64, u64, String) {
     (start, len, name)
 }
 
-fn names(table: &Table, time_ns: u64) -> Model {
+fn names(table: &CodeTable, time_ns: u64) -> Model {
     let name = |address| table.name(address, time_ns).map(|name| name.to_string());
     (0..ADDRESSES).map(name).collect()
 }
@@ -47,7 +47,7 @@ fn new_map() -> (File, PerfMap) {
     (named.into_file(), map)
 }
 
-fn read(map: &mut PerfMap, table: &mut Table) {
+fn read(map: &mut PerfMap, table: &mut CodeTable) {
     let times = Times {
         new_since_ns: 0,
         old_until_ns: 0,
@@ -99,7 +99,7 @@ fn write_in_pieces(
 #[test]
 fn a_sample_gets_the_name_of_its_time() {
     let mut random = Rng::with_seed(1);
-    let (mut table, mut model) = (Table::default(), nothing());
+    let (mut table, mut model) = (CodeTable::default(), nothing());
     for time_ns in 1..500 {
         let before = model.clone();
         let (start, len, name) = function(&mut random, &mut model);
@@ -116,7 +116,7 @@ fn a_sample_gets_the_name_of_its_time() {
 #[test]
 fn a_map_reads_the_same_however_it_grows_and_when_it_is_written_anew() {
     let mut random = Rng::with_seed(2);
-    let ((mut file, mut map), mut table) = (new_map(), Table::default());
+    let ((mut file, mut map), mut table) = (new_map(), CodeTable::default());
     for _ in 0..50 {
         let (mut model, mut text) = (nothing(), String::new());
         for _ in 0..random.usize(1..20) {
@@ -138,7 +138,7 @@ fn a_map_reads_the_same_however_it_grows_and_when_it_is_written_anew() {
 
 #[test]
 fn a_longer_map_in_place_of_the_old_one_is_read_from_its_start() {
-    let ((mut file, mut map), mut table) = (new_map(), Table::default());
+    let ((mut file, mut map), mut table) = (new_map(), CodeTable::default());
     for text in ["0 1 old\n", "1 1 new\n2 1 more\n"] {
         file.rewind()
             .and_then(|()| file.write_all(text.as_bytes()))
@@ -156,7 +156,7 @@ fn a_dump_reads_the_same_however_it_grows() {
     let mut random = Rng::with_seed(3);
     for _ in 0..50 {
         let (mut file, dump) = new_dump(PID);
-        let (mut dump, mut table) = (dump.unwrap(), Table::default());
+        let (mut dump, mut table) = (dump.unwrap(), CodeTable::default());
         let (mut model, mut bytes) = (nothing(), Vec::new());
         for time_ns in 1..20 {
             let (start, len, name) = function(&mut random, &mut model);
@@ -172,7 +172,7 @@ fn a_dump_reads_the_same_however_it_grows() {
 
 #[test]
 fn a_name_moves_with_its_code_and_the_dump_of_another_process_is_refused() {
-    let ((mut file, dump), mut table) = (new_dump(PID), Table::default());
+    let ((mut file, dump), mut table) = (new_dump(PID), CodeTable::default());
     let bytes = [load(1, 0, 1, "f"), record(1, 5, &[0, 1, 0, 1, 1, 0], b"")];
     file.write_all(&bytes.concat()).unwrap();
     dump.unwrap().read(&mut table, 0);
@@ -204,16 +204,16 @@ fn noise_does_not_hide_what_follows_it() {
         let noise = String::from_iter((0..30).map(|_| random.choice(pieces).unwrap()));
         for tidied in [
             java::tidy(&noise),
-            Node::default().tidy(&format!("JS:{noise}")),
+            V8Names::default().tidy(&format!("JS:{noise}")),
         ] {
             assert!(tidied.is_none_or(|name| !name.is_empty()), "{noise:?}");
         }
-        let ((mut file, mut map), mut table) = (new_map(), Table::default());
+        let ((mut file, mut map), mut table) = (new_map(), CodeTable::default());
         write!(file, "{noise}\n1 1 last\n").unwrap();
         read(&mut map, &mut table);
         assert_eq!(names(&table, 1)[1], Some("last".into()), "{noise:?}");
 
-        let ((mut file, dump), mut table) = (new_dump(PID), Table::default());
+        let ((mut file, dump), mut table) = (new_dump(PID), CodeTable::default());
         for _ in 0..8 {
             let words = [0; 6].map(|_| random.choice([0, 1, 9, u64::MAX]).unwrap());
             let bytes = record(
@@ -265,7 +265,7 @@ impl Sleeper {
             space: &AddressSpace::tracked(mappings, life, stamp),
             user: &[0x1004],
             cut: None,
-            python: None,
+            runtimes: &[],
         };
         let mut out = Glosses::new(false);
         jit.set_time(crate::perf::now_ns());

@@ -1,14 +1,16 @@
 //! Reads a code object from a running process.
 //!
 //! It may have been freed since the sample, and its address reused. So what we read must give the
-//! mark that BPF computed at the sample (`add_code` in ebpf/python.h).
+//! mark that BPF computed at the sample (`python_add_code` in ebpf/runtimes/python.h).
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::interpreter::Layout;
+use super::lines::line_at;
+use crate::profile::FrameKind;
+use crate::runtime::{Frame, Function};
 
-pub const INSTRUCTION_BITS: u32 = 24;
 const TAIL_BYTES: usize = 64;
 const MAX_TEXT_BYTES: u64 = 16 << 10;
 /// The instructions beyond this much of a line table have no line.
@@ -25,7 +27,6 @@ pub struct Code {
 }
 
 impl Code {
-    /// `mark` is without its instruction.
     pub fn read(
         memory: &impl FileExt,
         of: &Layout,
@@ -36,13 +37,13 @@ impl Code {
         let at = &of.offsets;
         let object = read(memory, address, at.code_instructions.into())?;
         let [name, first_line, file, table] = parts(&object, of)?;
-        if mark_of([name, first_line, file, table]) >> 48 != mark >> 48 {
+        if mark_of([name, first_line, file, table]) >> 32 != mark >> 32 {
             return None;
         }
         let (name, file) = (Text::read(memory, of, name)?, Text::read(memory, of, file)?);
         // BPF leaves this at 0 if a string was not in memory, as one in the binary's data can be.
-        let text = mark << 16 >> 40;
-        if text != 0 && text != file.mix_into(name.mix_into(1)) >> 40 {
+        let text = mark << 32 >> 32;
+        if text != 0 && text != file.mix_into(name.mix_into(1)) >> 32 {
             return None;
         }
         let line_table = lines.then(|| {
@@ -58,19 +59,21 @@ impl Code {
             line_table: line_table.flatten().unwrap_or_default().into(),
         })
     }
+}
 
-    /// The mark of the code object that is at `address` now, with no hash of its names.
-    pub fn mark_at(memory: &impl FileExt, of: &Layout, address: u64) -> Option<u64> {
-        let object = read(memory, address, of.offsets.code_instructions.into())?;
-        parts(&object, of).map(mark_of)
+impl Function for Code {
+    fn frames(&self, position: u32, out: &mut Vec<Frame>) {
+        // Since 3.13 the interpreter puts a frame of its own under each `__init__` that it inlines.
+        if &*self.name != "__init__ (__init__)" {
+            out.push(Frame {
+                file: Some(self.file.clone()),
+                line: line_at(&self.line_table, self.first_line, position),
+                ..Frame::named(self.name.clone(), FrameKind::User)
+            });
+        }
     }
 
-    /// Since 3.13 the interpreter puts a frame of its own under each `__init__` that it inlines.
-    pub fn is_shim(&self) -> bool {
-        &*self.name == "__init__ (__init__)"
-    }
-
-    pub fn len_bytes(&self) -> usize {
+    fn len_bytes(&self) -> usize {
         size_of::<Self>() + self.name.len() + self.file.len() + self.line_table.len()
     }
 }
@@ -87,7 +90,7 @@ fn parts(object: &[u8], of: &Layout) -> Option<[u64; 4]> {
 }
 
 fn mark_of([name, rest @ ..]: [u64; 4]) -> u64 {
-    rest.into_iter().fold(name, mix) >> 48 << 48
+    rest.into_iter().fold(name, mix) >> 32 << 32
 }
 
 /// A compact `str`.
@@ -128,18 +131,18 @@ impl Text {
     }
 }
 
-pub fn read(memory: &impl FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
+fn read(memory: &impl FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; len_bytes as usize];
     memory.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)
 }
 
-pub fn word(object: &[u8], offset: u8) -> Option<u64> {
+fn word(object: &[u8], offset: u8) -> Option<u64> {
     let bytes = object.get(offset.into()..)?.first_chunk()?;
     Some(u64::from_le_bytes(*bytes))
 }
 
-/// As in ebpf/count.h.
+/// As in ebpf/core/base.h.
 fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
@@ -190,7 +193,7 @@ mod tests {
         memory.write_all_at(&bytes, 0).unwrap();
         let texts = [NAME, FILE].map(|text| Text::read(&memory, &of, text).unwrap());
         let names = texts.iter().fold(1, |hash, text| text.mix_into(hash));
-        let mark = Code::mark_at(&memory, &of, CODE).unwrap() | names >> 40 << INSTRUCTION_BITS;
+        let mark = mark_of(parts(&bytes, &of).unwrap()) | names >> 32;
         let (mut random, mut refused) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..2000 {
             let mut damaged = bytes.clone();

@@ -1,29 +1,21 @@
 //! Recognises CPython in a binary, by the symbols that it exports for extension modules.
 
-use std::sync::Arc;
-
 use bytemuck::{Pod, Zeroable};
-use foldhash::HashMap;
 
 use super::offsets::Offsets;
 use crate::elf::symbols::globals;
 use crate::elf::{Binary, BinaryId};
-use crate::process::{Backing, Mapping, Mappings};
-use crate::unwind::CodeAddress;
 
-/// Past this many binaries, what is known of them is found out anew.
-const MAX_KNOWN: usize = 4096;
-
-/// `struct python` in ebpf/shared.h: an interpreter in a process.
+/// `struct python_offsets` in ebpf/runtimes/python.h: an interpreter in a process.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
-    pub runtime: u64,
-    pub code_type: u64,
     /// The start and the end of code whose frames are not shown among Python's.
     pub hidden: [u64; 2],
     /// Those of the main part of `_PyEval_EvalFrameDefault`.
     pub evaluator: [u64; 2],
+    pub runtime: u64,
+    pub code_type: u64,
     pub offsets: Offsets,
 }
 
@@ -36,71 +28,15 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn evaluates(&self, address: u64) -> bool {
-        let [start, end] = self.layout.evaluator;
-        (start..end).contains(&address)
-    }
-}
-
-/// An interpreter, or why its frames cannot be read.
-pub type Found = Result<Interpreter, Arc<str>>;
-
-#[derive(Debug, Default)]
-pub struct Interpreters {
-    /// With the addresses that the file gives.
-    known: HashMap<BinaryId, Option<Found>>,
-}
-
-impl Interpreters {
-    /// The interpreter that a stack passes through. Unwinding has read these files' headers.
-    pub fn in_stack(&mut self, mappings: &Mappings, user: &[u64]) -> Option<Found> {
-        let mut last = 0..0;
-        calls(user).find_map(|address| {
-            if last.contains(&address) {
-                return None;
-            }
-            let mapping = mappings.find(address)?;
-            last = mapping.start..mapping.end;
-            self.in_mapping(mapping)
-        })
-    }
-
-    /// Reads no file that is not named like an interpreter.
-    pub fn by_name(&mut self, mapping: &Mapping) -> Option<Interpreter> {
-        matches!(&mapping.backing, Backing::File(binary) if has_the_name(binary))
-            .then(|| self.in_mapping(mapping)?.ok())?
-    }
-
-    fn in_mapping(&mut self, mapping: &Mapping) -> Option<Found> {
-        let Backing::File(binary) = &mapping.backing else {
-            return None;
-        };
-        if self.known.len() >= MAX_KNOWN {
-            self.known.clear();
+    pub fn loaded_at(&self, load_bias: u64) -> Self {
+        let mut interpreter = self.clone();
+        let layout = &mut interpreter.layout;
+        let data = [&mut layout.runtime, &mut layout.code_type];
+        for address in (data.into_iter().chain(&mut layout.hidden)).chain(&mut layout.evaluator) {
+            *address = address.wrapping_add(load_bias);
         }
-        let known = self.known.entry(binary.id());
-        let found = known.or_insert_with(|| examine(binary)).clone()?;
-        // A mapping starts at a page, which may be before its segment does.
-        let end = mapping.file_offset(mapping.end);
-        let mut segments = binary.code_segments();
-        let (offsets, address) = segments.find(|(o, _)| o.start < end && mapping.offset < o.end)?;
-        let file_start = mapping.start.wrapping_sub(mapping.offset.0);
-        let bias = (file_start.wrapping_add(offsets.start.0)).wrapping_sub(address.0);
-        Some(found.map(|mut interpreter| {
-            let layout = &mut interpreter.layout;
-            let data = [&mut layout.runtime, &mut layout.code_type];
-            for address in (data.into_iter().chain(&mut layout.hidden)).chain(&mut layout.evaluator)
-            {
-                *address = address.wrapping_add(bias);
-            }
-            interpreter
-        }))
+        interpreter
     }
-}
-
-/// For each native frame, leaf first, an address inside its instruction.
-pub fn calls(user: &[u64]) -> impl Iterator<Item = u64> {
-    CodeAddress::of_stack(user).map(CodeAddress::lookup)
 }
 
 fn file_name(binary: &Binary) -> String {
@@ -109,14 +45,14 @@ fn file_name(binary: &Binary) -> String {
         .replace(crate::error::is_unprintable, "?")
 }
 
-fn has_the_name(binary: &Binary) -> bool {
-    let name = binary.path().file_name().unwrap_or_default();
-    let name = name.as_encoded_bytes();
-    name.starts_with(b"python") || name.starts_with(b"libpython")
+pub fn is_its_name(file_name: &[u8]) -> bool {
+    file_name.starts_with(b"python") || file_name.starts_with(b"libpython")
 }
 
-fn examine(binary: &Binary) -> Option<Found> {
-    let is_alone = has_the_name(binary);
+/// `None` unless the binary has an interpreter. An error says why its frames cannot be read.
+pub fn examine(binary: &Binary) -> Option<Result<Interpreter, String>> {
+    let name = binary.path().file_name().unwrap_or_default();
+    let is_alone = is_its_name(name.as_encoded_bytes());
     let has_runtime = binary.lazy_section(".PyRuntime").is_some();
     if !is_alone && !has_runtime {
         return None;
@@ -174,5 +110,5 @@ fn examine(binary: &Binary) -> Option<Found> {
         })
     })();
     binary.release_pages();
-    Some(found.map_err(Arc::from))
+    Some(found)
 }

@@ -1,120 +1,105 @@
-//! CPython: puts each run of Python frames in place of the native frame that evaluates it.
-//!
-//! BPF finds the frames (ebpf/python.h), and the sampler has them named at once by [`Names`].
+//! CPython. Its lister is ebpf/runtimes/python.h.
 
-mod blocked;
 mod code;
 mod interpreter;
 mod lines;
 mod offsets;
-mod stack;
 
-use super::{Frame, Glosses, Runtime, Subject};
-use crate::process::Backing;
-use crate::profile::FrameKind;
-use crate::unwind::Cut;
-pub use blocked::Blocked;
+use std::sync::Arc;
+
+use super::{
+    Advice, Function, Glosses, InterpreterCode, Runtime, RuntimeBinary, RuntimeProcess,
+    RuntimeStack, Subject, interleave,
+};
+use crate::elf::Binary;
+use crate::sys::guarded_file::GuardedFile;
+use crate::sys::walkers::RuntimeFrame;
+use crate::unwind::{Reason, RuntimeRules};
 use code::Code;
-pub use interpreter::{Interpreter, Interpreters, Layout};
-use stack::Entry;
-pub use stack::{Names, Stack};
+use interpreter::Interpreter;
 
-/// Stands for one or more Python frames that could not be read.
-pub const UNREAD: &str = "[python]";
+static BROKEN: Reason = Reason {
+    what: "truncated: a Python frame did not lead to its caller",
+    remedy: "a few are normal, as the interpreter was just linking that frame; else its memory is swapped out",
+};
+static UNREAD: Reason = Reason {
+    what: "with Python frames that could not be read, shown as [python]",
+    remedy: "a few are normal, when a process is first seen, switches coroutines or frees code soon after it ran",
+};
 
-#[derive(Debug, Default)]
-pub struct Python {
-    interpreters: Interpreters,
-}
+pub struct Python;
 
 impl Runtime for Python {
-    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses) {
-        if let Some(stack) = subject.python {
-            return interleave(stack, subject, out);
-        }
-        let mappings = &subject.space.mappings;
-        let (why, remedy) = match self.interpreters.in_stack(mappings, subject.user) {
-            None => return,
-            Some(Ok(_)) => (
-                "only BPF can read Python's".into(),
+    fn name(&self) -> &'static str {
+        "python"
+    }
+
+    fn is_likely_file(&self, file_name: &[u8]) -> bool {
+        interpreter::is_its_name(file_name)
+    }
+
+    fn detect(&self, binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
+        Some(Box::new(PythonBinary(interpreter::examine(binary)?)))
+    }
+}
+
+/// An interpreter with the addresses that its file gives, or why its frames cannot be read.
+#[derive(Debug)]
+struct PythonBinary(Result<Interpreter, String>);
+
+impl RuntimeRules for PythonBinary {}
+
+impl RuntimeBinary for PythonBinary {
+    fn attach(&self, _: &Binary, _: u32, load_bias: u64) -> Option<Arc<dyn RuntimeProcess>> {
+        Some(Arc::new(self.0.as_ref().ok()?.loaded_at(load_bias)))
+    }
+
+    fn advice(&self) -> Option<Advice> {
+        let (why, remedy) = match &self.0 {
+            Ok(_) => (
+                "only BPF can read Python's",
                 "run as root; `ebprof doctor` says what else BPF needs",
             ),
-            Some(Err(why)) => (why, "use CPython 3.11 to 3.14, built with the GIL"),
+            Err(why) => (&**why, "use CPython 3.11 to 3.14, built with the GIL"),
         };
-        out.advise(
-            format!("a Python process shows only native frames: {why}"),
-            remedy.into(),
-        );
+        Some(Advice {
+            what: format!("a Python process shows only native frames: {why}"),
+            remedy: remedy.into(),
+        })
     }
 }
 
-fn interleave(stack: &Stack, subject: &Subject<'_>, out: &mut Glosses) {
-    let interpreter = &stack.interpreter;
-    let calls: Vec<_> = interpreter::calls(subject.user).collect();
-    let evaluates = |depth: usize| interpreter.evaluates(calls[depth]);
-    // For each native frame, what stands in its place, leaf first. The last is for those beyond.
-    let beyond = calls.len();
-    let mut places: Vec<Option<Vec<Frame>>> = vec![None; beyond + 1];
-    // Whether the last run that has a place lacks its end.
-    let (mut next, mut is_open) = (0, false);
-    // A coroutine's native stack is whole without the runs that other stacks hold.
-    let is_complete = |next| subject.cut.is_none() && !(next..beyond).any(evaluates);
-    for run in (stack.entries).split_inclusive(|entry| matches!(entry, Entry::RunEnd(_))) {
-        let depth = match run.last() {
-            Some(&Entry::RunEnd(depth)) => depth.filter(|depth| (next..beyond).contains(depth)),
-            _ => (next..beyond).find(|&depth| evaluates(depth)),
+impl RuntimeProcess for Interpreter {
+    fn offsets(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.layout)
+    }
+
+    fn name(
+        &self,
+        memory: &GuardedFile,
+        frame: &RuntimeFrame,
+        wants_lines: bool,
+    ) -> Option<Arc<dyn Function>> {
+        let code = Code::read(
+            memory,
+            &self.layout,
+            frame.identity,
+            frame.mark,
+            wants_lines,
+        )?;
+        Some(Arc::new(code))
+    }
+
+    fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut Glosses) {
+        let [start, end] = self.layout.evaluator;
+        let code = InterpreterCode {
+            binary: self.binary,
+            is_alone: self.is_alone,
+            evaluator: start..end,
+            stand_in: "[python]",
+            unread: &UNREAD,
+            broken: &BROKEN,
         };
-        if depth.is_none() && is_complete(next) {
-            break;
-        }
-        let depth = depth.unwrap_or(beyond);
-        is_open = !matches!(run.last(), Some(Entry::RunEnd(_)));
-        let frames = run.iter().filter_map(|entry| match entry {
-            Entry::Call(Some(code), _) if code.is_shim() => None,
-            Entry::Call(code, instruction) => Some(frame(code.as_deref(), *instruction)),
-            Entry::RunEnd(_) => None,
-        });
-        places[depth].get_or_insert_default().extend(frames);
-        next = beyond.min(depth + 1);
-    }
-    let above_root = places.pop().flatten();
-    let lacks_calls = !stack.entries.is_empty() && (is_open || !is_complete(next));
-    match stack.cut.filter(|_| lacks_calls) {
-        // The other native frames would seem to call the outermost Python frame that we have.
-        Some(cut) => out.truncate(next, cut),
-        None if above_root.is_some() => out.truncate(next, subject.cut.unwrap_or(Cut::PythonFrame)),
-        None => {}
-    }
-    out.set_above_root(above_root.into_iter().flatten().rev());
-
-    let has_python = !stack.entries.is_empty();
-    let is_plumbing = |depth: usize| {
-        let mapping = subject.space.mappings.find(calls[depth]);
-        let backing = mapping.map(|mapping| &mapping.backing);
-        matches!(backing, Some(Backing::File(binary)) if binary.id() == interpreter.binary)
-            && (interpreter.is_alone || evaluates(depth))
-    };
-    let hides = has_python || (0..beyond).any(evaluates);
-    for (depth, frames) in places.into_iter().enumerate() {
-        match frames {
-            Some(frames) => out.replace(depth, frames.into_iter().rev()),
-            // As the leaf, the loop may be about to link its first frame, or just past its last.
-            None if evaluates(depth) && (depth > 0 || !has_python) => {
-                out.replace(depth, [frame(None, 0)]);
-            }
-            None if hides && depth + 1 < beyond && is_plumbing(depth) => out.replace(depth, []),
-            None => {}
-        }
-    }
-}
-
-fn frame(code: Option<&Code>, instruction: u32) -> Frame {
-    Frame {
-        name: code.map_or_else(|| UNREAD.into(), |code| code.name.clone()),
-        file: code.map(|code| code.file.clone()),
-        line: code.map_or(0, |code| {
-            lines::line_at(&code.line_table, code.first_line, instruction)
-        }),
-        kind: FrameKind::User,
+        interleave(&code, stack, subject, out);
     }
 }

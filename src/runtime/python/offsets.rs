@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 const TABLE: &str = include_str!("offsets.txt");
 const COOKIE: &[u8] = b"xdebugpy";
 
-/// The end of `struct python` in ebpf/shared.h. What a version lacks is 0.
+/// The end of `struct python_offsets`. What a version lacks is 0.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Offsets {

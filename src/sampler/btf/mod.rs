@@ -170,24 +170,23 @@ impl Extract<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::program::{OBJECT, OFF_CPU_OBJECT};
+    use super::super::program::OBJECT;
     use super::*;
 
     #[test]
     fn the_extract_relocates_the_object_as_the_whole_btf_does() {
-        for object in [OBJECT, OFF_CPU_OBJECT] {
-            let instructions = |types: Option<&aya::Btf>| {
-                let mut parsed = aya_obj::Object::parse(object).unwrap();
-                types.inspect(|types| parsed.relocate_btf(types).unwrap());
-                let functions = parsed.functions.values();
-                let all = functions.flat_map(|function| &function.instructions);
-                Vec::from_iter(all.map(|each| (each.code, each.off, each.imm)))
-            };
-            let expected = instructions(Some(&aya::Btf::from_sys_fs().unwrap()));
-            assert!(instructions(Some(&kernel_types(object).unwrap())) == expected);
-            let read = extract(object, Source::File(&File::open(KERNEL_BTF).unwrap()));
-            assert!(instructions(Some(&read.unwrap())) == expected);
-            assert!(instructions(None) != expected);
-        }
+        let object = OBJECT;
+        let instructions = |types: Option<&aya::Btf>| {
+            let mut parsed = aya_obj::Object::parse(object).unwrap();
+            types.inspect(|types| parsed.relocate_btf(types).unwrap());
+            let functions = parsed.functions.values();
+            let all = functions.flat_map(|function| &function.instructions);
+            Vec::from_iter(all.map(|each| (each.code, each.off, each.imm)))
+        };
+        let expected = instructions(Some(&aya::Btf::from_sys_fs().unwrap()));
+        assert!(instructions(Some(&kernel_types(object).unwrap())) == expected);
+        let read = extract(object, Source::File(&File::open(KERNEL_BTF).unwrap()));
+        assert!(instructions(Some(&read.unwrap())) == expected);
+        assert!(instructions(None) != expected);
     }
 }

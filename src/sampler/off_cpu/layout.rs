@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicU64;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::sampler::layout::{MAX_KERNEL_FRAMES, Sample};
+use crate::sampler::layout::{MAX_KERNEL_FRAMES, RecordHeader, Sample};
 
-pub const RECORD_WAITED: u32 = 16;
+pub const RECORD_WAITED: u16 = 16;
 pub const WAIT_BUCKETS: usize = 1 << 12;
 const WAITS_PER_BUCKET: usize = 16;
 pub const KEY_HASHED: u64 = 1 << 63;
@@ -45,8 +45,7 @@ pub fn places(bucket: &Bucket) -> impl Iterator<Item = (&AtomicU64, &Wait)> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Waited {
-    pub kind: u32,
-    pub cpu: u32,
+    pub header: RecordHeader,
     pub key: u64,
     pub weight_us: u64,
 }

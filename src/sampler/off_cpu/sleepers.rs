@@ -9,9 +9,8 @@ use crate::process::memory;
 use crate::sampler::Sample;
 use crate::sampler::layout::{self as shared, split};
 use crate::sys::guarded_file::GuardedFile;
-use crate::unwind::{
-    CodeAddress, Cursor, Cut, GoThread, Registers, StackCopy, Unwinder, go_tls_bytes,
-};
+use crate::sys::walkers::{Thread, WalkerState};
+use crate::unwind::{CodeAddress, Cursor, Cut, Registers, StackCopy, Unwinder};
 
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 
@@ -22,7 +21,7 @@ pub struct Sleeper {
     thread: layout::Sleeper,
     registers: Registers,
     stack: StackCopy,
-    memory: Option<GuardedFile>,
+    pub memory: Option<GuardedFile>,
 }
 
 impl Sleeper {
@@ -60,18 +59,12 @@ impl Sleeper {
             .then(|| self.stack.push(start, &bytes[..copied]))
     }
 
-    /// For a thread on Go's system stack, whose running g is `tls_bytes` below its thread pointer.
-    fn copy_goroutine(&mut self, tls_bytes: u64, waits: &Waits) -> Option<()> {
-        let word = |address| {
-            let mut bytes = [0; 8];
-            let read = self.memory.as_ref()?.read_exact_at(&mut bytes, address);
-            read.ok().map(|()| u64::from_le_bytes(bytes))
-        };
-        let g = word(self.thread.thread_pointer.checked_sub(tls_bytes)?)?;
-        let go = GoThread::read(g, word)?;
-        self.copy(go.resume().ok()?, go.high, waits)?;
-        self.stack.go = go;
-        Some(())
+    /// Copies the other stacks that a runtime's walker has found. One without an end is left out.
+    pub fn add_stacks(&mut self, state: WalkerState, stacks: &[[u64; 2]], waits: &Waits) {
+        self.stack.walker_state = state;
+        for &[start, end] in stacks {
+            self.copy(start, end, waits);
+        }
     }
 
     /// Whether it is still in the wait that it was listed in.
@@ -81,12 +74,16 @@ impl Sleeper {
         place.is_some_and(|(_, wait)| wait[layout::KEY].load(SeqCst) == self.header.hash)
     }
 
-    pub fn thread_pointer(&self) -> u64 {
-        self.thread.thread_pointer
+    pub fn thread<'a>(&self, offsets: &'a [u8]) -> Thread<'a> {
+        Thread {
+            registers: self.thread.registers,
+            thread_pointer: self.thread.thread_pointer,
+            offsets,
+        }
     }
 
     /// Gives `sample`, which was made from the header, its user frames.
-    pub fn walk(&mut self, unwinder: &mut Unwinder, waits: &Waits, sample: &mut Sample) {
+    pub fn walk(&self, unwinder: &mut Unwinder, sample: &mut Sample) {
         let mut frames = Vec::new();
         if sample.cut == Some(Cut::Bits32) {
             frames.push(self.registers.ip());
@@ -97,16 +94,7 @@ impl Sleeper {
                 code: None,
             };
             let locate = |address| sample.space.mappings.code_at(address);
-            let mut last = None;
-            let note = |lesson| last = Some(lesson);
-            sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, note);
-            if sample.cut == Some(Cut::StackMissing)
-                && let Some(last) = last.filter(|last| last.binary.pclntab().is_some())
-                && let Some(()) = self.copy_goroutine(go_tls_bytes(&last).unwrap_or(8), waits)
-            {
-                frames.clear();
-                sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, drop);
-            }
+            sample.cut = unwinder.walk(cursor, &self.stack, locate, &mut frames, drop);
         }
         sample.user = frames.into();
     }

@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Contents, Full, Table, range, take};
+use super::{Contents, Full, UnwindTable, range, take};
 use crate::sampler::layout::table::*;
 
 /// The top bits of a directory key, which tell its kind.
-const KIND: u64 = KEY_GO_TLS;
+const KIND: u64 = KEY_CHUNK | KEY_SITE;
 const MAPPING_WORDS: usize = 4;
 
-impl Table {
+impl UnwindTable {
     /// Keeps the latest generation of each running process, the newest first, up to half of the
     /// room for mappings. The rules of files that none of those maps are dropped too if room for
     /// rules is short. Fails if that leaves too little room. `quiesce` is as for `start_over`.

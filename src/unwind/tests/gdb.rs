@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::memory::Memory;
-use crate::unwind::{Registers, Unwinder};
+use crate::unwind::Registers;
 
 const STOPS: usize = 6;
 /// In DWARF's order.
@@ -60,7 +60,7 @@ fn compare(program: &str, arguments: &[&str]) {
     let pid = Pid::from_child(&running.0);
     let process = procfs::process::Process::new(running.0.id() as i32).unwrap();
     let ticks = || process.stat().unwrap().utime;
-    let mut unwinder = Unwinder::default();
+    let mut unwinder = super::new_unwinder();
     for _ in 0..STOPS {
         // By CPU time, so that under load too it leaves the dynamic linker, where gdb guesses.
         let enough = ticks() + 3;

@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use super::{build, open};
 use crate::elf::FileOffset;
-use crate::unwind::{
-    Code, Cursor, Cut, MAX_FRAMES, Registers, Rule, StackCopy, Unwinder, chunk_rows,
-};
+use crate::unwind::{Code, Cursor, Cut, MAX_FRAMES, Registers, StackCopy};
 
 const STACK: u64 = 0x7000_0000;
 const CODE: std::ops::Range<u64> = 0x1000..0x1600;
@@ -16,8 +14,8 @@ const CODE: std::ops::Range<u64> = 0x1000..0x1600;
 /// Walks stacks of garbage through the file, mapped at 0. Gives the number of callers found.
 fn walk_garbage(path: &Path, random: &mut fastrand::Rng) -> usize {
     let binary = Arc::new(open(path));
-    let mut unwinder = Unwinder::default();
-    let rows = chunk_rows(&binary, 0, &mut unwinder.context);
+    let mut unwinder = super::new_unwinder();
+    let rows = unwinder.chunk_rows(&binary, 0);
     assert!(rows[0].0 == 0 && rows.is_sorted_by(|a, b| a.0 < b.0));
     let mut word = || match random.u8(..8) {
         0 => random.u64(..),
@@ -82,37 +80,4 @@ fn corrupt_files_and_stacks_end_the_walk() {
         callers += walk_garbage(&path, &mut random);
     }
     assert!(callers > 100, "only {callers} steps were taken");
-}
-
-#[test]
-fn greenlets_module_has_two_roots_and_any_damage_is_survived() {
-    let name = "_greenlet.so";
-    let mut find = std::process::Command::new("/usr/bin/python3");
-    find.args([
-        "-c",
-        "import greenlet; print(greenlet._greenlet.__file__, end='')",
-    ]);
-    let installed = String::from_utf8(find.output().unwrap().stdout).unwrap();
-    let module = open(Path::new(&installed));
-    let roots = module.greenlet_roots();
-    let rows = chunk_rows(&module, 0, &mut Unwinder::default().context);
-    let root_rows = rows.iter().filter(|(_, rule)| *rule == Some(Rule::Root));
-    assert_eq!((roots.len(), root_rows.count()), (2, 2), "{roots:x?}");
-
-    let (dir, sound) = (tempfile::tempdir().unwrap(), fs::read(installed).unwrap());
-    let mut random = fastrand::Rng::with_seed(5);
-    for _ in 0..60 {
-        let mut bytes = sound.clone();
-        for _ in 0..random.usize(..400) {
-            bytes[random.usize(..sound.len())] = [0, 0xff, random.u8(..)][random.usize(..3)];
-        }
-        fs::write(dir.path().join(name), bytes).unwrap();
-        let damaged = open(&dir.path().join(name));
-        assert!(
-            damaged
-                .greenlet_roots()
-                .iter()
-                .all(|root| root.start < root.end)
-        );
-    }
 }

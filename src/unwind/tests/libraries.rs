@@ -9,9 +9,7 @@ use super::{build, open};
 use crate::arch::{BP, Inference, Inferred};
 use crate::elf::frames::{Fde, Row, RowContext};
 use crate::elf::{Binary, ElfAddr, FileOffset};
-use crate::unwind::{
-    CHUNK_BITS, Cfa, CodeAddress, Registers, Rule, SavedBp, StackCopy, cfi, chunk_rows,
-};
+use crate::unwind::{CHUNK_BITS, Cfa, CodeAddress, Registers, Rule, SavedBp, StackCopy, cfi};
 
 /// All come with gcc and g++.
 const LIBRARIES: [&str; 5] = [
@@ -51,7 +49,7 @@ fn rows_give_the_callers_that_full_evaluation_gives() {
     for binary in LIBRARIES.map(library) {
         for _ in 0..4 {
             let chunk = random_offset(&binary, &mut random) >> CHUNK_BITS;
-            let rows = chunk_rows(&binary, chunk, &mut RowContext::new());
+            let rows = super::new_unwinder().chunk_rows(&binary, chunk);
             assert!(rows[0].0 == 0 && rows.is_sorted_by(|a, b| a.0 < b.0));
             // Mistakes gather where one row ends and the next begins.
             for _ in 0..500 {
@@ -112,7 +110,7 @@ fn debug_frame_gives_rows_where_eh_frame_has_none() {
         .map(|fde| fde.range().start)
         .collect();
     assert!(starts.len() >= 10, "{starts:?}");
-    let rows = chunk_rows(&binary, 0, &mut RowContext::new());
+    let rows = super::new_unwinder().chunk_rows(&binary, 0);
     for start in starts {
         assert!(binary.eh_frame().unwrap().fde(start).is_none() && binary.fde(start).is_some());
         let offset = |row: &(u16, _)| binary.elf_addr(FileOffset(row.0.into()));

@@ -12,6 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::elf::Binary;
+use crate::unwind::Unwinder;
+
+fn new_unwinder() -> Unwinder {
+    Unwinder::new(crate::runtime::unwind_rules)
+}
 
 fn open(path: &Path) -> Binary {
     let file = File::open(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));

@@ -7,7 +7,7 @@ use object::{Object, ObjectSection};
 
 use super::open;
 use crate::elf::pclntab::tests::build;
-use crate::unwind::{CHUNK_BITS, chunk_rows};
+use crate::unwind::CHUNK_BITS;
 
 #[test]
 fn damage_costs_names_but_never_panics() {
@@ -60,7 +60,7 @@ fn damage_costs_names_but_never_panics() {
             named += 1;
         }
         let chunk = random.u64(text.clone()) >> CHUNK_BITS;
-        let rows = chunk_rows(&damaged, chunk, &mut Default::default());
+        let rows = super::new_unwinder().chunk_rows(&damaged, chunk);
         assert!(rows.is_sorted_by(|a, b| a.0 < b.0));
         for &at in &places {
             file.write_all_at(&clean[at as usize..][..4], at).unwrap();

@@ -10,19 +10,19 @@ use super::build;
 use super::memory::Memory;
 use crate::arch::{RETURN_ADDRESS, SP, SYSCALL_RESULT};
 use crate::sys::tracee::Tracee;
-use crate::unwind::{Registers, Unwinder};
+use crate::unwind::Registers;
 
 /// No single step stops inside the system call, so `registers` are those from just before it.
 fn check_inside_sigreturn(memory: &Memory, mut registers: Registers, callers: &[u64]) {
     let system_call = registers.ip();
     registers.set(RETURN_ADDRESS, Some(system_call + 2));
-    let (frames, cut) = memory.walk(&mut Unwinder::default(), registers);
+    let (frames, cut) = memory.walk(&mut super::new_unwinder(), registers);
     assert!((system_call - 7..=system_call).contains(&frames[0]));
     assert!(frames[1..].iter().eq(callers.iter().rev()) && cut.is_none());
 
     // With another sp, whatever is taken for the saved registers is not to be trusted.
     registers.set(SP, Some(registers.sp() + 48));
-    let (frames, cut) = memory.walk(&mut Unwinder::default(), registers);
+    let (frames, cut) = memory.walk(&mut super::new_unwinder(), registers);
     assert!(frames.len() == 1 && cut.is_some());
 }
 
@@ -32,7 +32,7 @@ fn replay(command: &str, most_cut: usize) {
     let tracee = Tracee::start(Command::new(build(dir.path(), command)).env_clear());
     let mut memory = Memory::of(tracee.pid());
     let entry = memory.process.auxv().unwrap()[&libc::AT_ENTRY];
-    let mut unwinder = Unwinder::default();
+    let mut unwinder = super::new_unwinder();
     let (mut seen, mut mnemonics) = (HashSet::default(), HashMap::default());
     let (mut callers, mut cut, mut wrong) = (Vec::new(), Vec::new(), Vec::new());
     let (mut signal, mut handled) = (0, 0);

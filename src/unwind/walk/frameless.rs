@@ -32,7 +32,7 @@ impl Unwinder {
         let Some((binary, site)) = native(framed.ip()) else {
             return Ok(framed);
         };
-        if (binary.v8_builtins()).is_some_and(|builtins| builtins.contains(&site)) {
+        if (self.runtime_rules)(binary).is_like_generated(binary, site) {
             return Ok(framed);
         }
         if !is_return_address(binary, site) {

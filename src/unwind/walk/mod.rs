@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::generated::{self, NextCode};
-use super::go::{self, Found, GoThread, Passage};
-use super::{CodeAddress, Cut, MAX_FRAMES, Registers, Rule, StackCopy, cfi, v8};
+use super::{
+    CodeAddress, Cut, FindRules, MAX_FRAMES, Registers, Rule, RuntimeStep, StackCopy, cfi,
+    chunk_rows, generated_rule,
+};
 use crate::arch::{self, BP, Inference, Inferred, RETURN_ADDRESS_BYTES, ReturnSite};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
+use crate::sys::walkers::{self, NextCode, RuntimeRule, WalkerState, Walkers};
 
 /// Pages of a file count as resident once read. They are given back after this many steps.
 const STEPS_PER_RELEASE: usize = 2000;
@@ -46,9 +48,9 @@ impl Cursor {
     }
 }
 
-/// A place that a walk passed, and that BPF should know next time.
+/// A place that a walk passed, and whose rule BPF's table should have next time.
 #[derive(Clone, Copy, Debug)]
-pub struct Lesson<'a> {
+pub struct TableUpdate<'a> {
     pub binary: &'a Arc<Binary>,
     pub offset: FileOffset,
     /// The rule at this one address, if no FDE covers it.
@@ -57,7 +59,7 @@ pub struct Lesson<'a> {
     pub site: Option<ReturnSite>,
 }
 
-impl<'a> Lesson<'a> {
+impl<'a> TableUpdate<'a> {
     /// For a place whose rule is in its file.
     pub fn at(binary: &'a Arc<Binary>, offset: FileOffset) -> Self {
         Self {
@@ -69,20 +71,41 @@ impl<'a> Lesson<'a> {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Unwinder {
-    pub context: RowContext,
+    runtime_rules: FindRules,
+    walkers: Walkers,
+    context: RowContext,
     /// The files that have been read since pages were last given back.
     read: HashMap<BinaryId, Arc<Binary>>,
     steps: usize,
     inference: Inference,
     /// As it was when the current frame of the current walk ran.
-    go: GoThread,
+    walker_state: WalkerState,
     /// The depth and the sp of each frame of the last walk.
     stack_pointers: Vec<(usize, u64)>,
 }
 
 impl Unwinder {
+    pub fn new(runtime_rules: FindRules) -> Self {
+        Self {
+            runtime_rules,
+            walkers: Walkers::default(),
+            context: RowContext::default(),
+            read: HashMap::default(),
+            steps: 0,
+            inference: Inference::default(),
+            walker_state: WalkerState::default(),
+            stack_pointers: Vec::new(),
+        }
+    }
+
+    /// The rows of BPF's table for one chunk of a file.
+    pub fn chunk_rows(&mut self, binary: &Binary, chunk: u64) -> Vec<(u16, Option<Rule>)> {
+        let runtime = (self.runtime_rules)(binary);
+        chunk_rows(binary, runtime, chunk, &mut self.context)
+    }
+
     /// Appends the frame at `cursor` and its callers to `frames`. `locate` gives `None` outside
     /// executable memory.
     ///
@@ -94,12 +117,12 @@ impl Unwinder {
         stack: &StackCopy,
         locate: impl Fn(u64) -> Option<Code<'a>>,
         frames: &mut Vec<u64>,
-        mut learn: impl FnMut(Lesson<'a>),
+        mut learn: impl FnMut(TableUpdate<'a>),
     ) -> Option<Cut> {
         if self.steps >= STEPS_PER_RELEASE {
             self.release_pages();
         }
-        self.go = stack.go;
+        self.walker_state = stack.walker_state;
         self.stack_pointers.clear();
         let mut arrival = Arrival::Other;
         while frames.len() < MAX_FRAMES {
@@ -117,9 +140,9 @@ impl Unwinder {
                 Some(Code::File(binary, offset)) if !binary.is_generated() => {
                     let step = self.step_in_file(binary, offset, &cursor, stack, &locate);
                     if step.is_planted {
-                        learn(Lesson {
+                        learn(TableUpdate {
                             site: Some(ReturnSite::Planted),
-                            ..Lesson::at(binary, offset)
+                            ..TableUpdate::at(binary, offset)
                         });
                         let is_root = matches!(arrival, Arrival::FromFrame | Arrival::FromLeaf);
                         return (!is_root).then_some(Cut::BadReturn);
@@ -128,7 +151,7 @@ impl Unwinder {
                     let inferred = step
                         .inferred
                         .filter(|&rule| step.caller.is_ok() || rule == Rule::Stop);
-                    learn(Lesson {
+                    learn(TableUpdate {
                         binary,
                         offset,
                         inferred,
@@ -138,7 +161,7 @@ impl Unwinder {
                     step
                 }
                 Some(Code::File(binary, offset)) => {
-                    learn(Lesson::at(binary, offset));
+                    learn(TableUpdate::at(binary, offset));
                     self.step_in_generated(&cursor, stack, &locate)
                 }
                 Some(Code::Generated) => self.step_in_generated(&cursor, stack, &locate),
@@ -191,7 +214,7 @@ impl Unwinder {
     ) -> Step {
         let own = &cursor.registers;
         let bp_is_sp = own.get(BP) == Some(own.sp());
-        let rule = (cursor.code).map_or(Rule::Generated, |code| generated::rule(code, bp_is_sp));
+        let rule = (cursor.code).map_or(Rule::Generated, |code| generated_rule(code, bp_is_sp));
         let mut step = Step::by_rule(rule, cursor, stack);
         step.is_generated = true;
         if (step.return_address()).is_some_and(|address| locate(address.lookup()).is_none()) {
@@ -203,6 +226,32 @@ impl Unwinder {
             step.caller = caller.map(Some);
         }
         step
+    }
+
+    fn step_by_walker(
+        &mut self,
+        rule: RuntimeRule,
+        cursor: &Cursor,
+        mut stack: &StackCopy,
+    ) -> Step {
+        let own = walkers::Cursor {
+            ip: cursor.registers.ip(),
+            sp: cursor.registers.sp(),
+            bp: cursor.registers.get(BP).unwrap_or(0),
+            interrupted: cursor.interrupted.into(),
+            link: 0,
+        };
+        let caller = (self.walkers).step(rule, own, &mut self.walker_state, &mut stack);
+        Step {
+            caller: match caller {
+                Ok(walkers::Cursor { ip, sp, bp, .. }) => {
+                    Ok(Some(Registers::minimal(ip, sp, (bp != 0).then_some(bp))))
+                }
+                Err(cut) => Cut::numbered(cut).map_or(Ok(None), Err),
+            },
+            is_injected: caller.is_ok_and(|caller| caller.interrupted != 0),
+            ..Step::by_rule(Rule::Stop, cursor, stack)
+        }
     }
 
     fn step_in_file<'a>(
@@ -218,12 +267,20 @@ impl Unwinder {
             .entry(binary.id())
             .or_insert_with(|| binary.clone());
         let address = binary.elf_addr(offset);
-        if let Some(found) = address.and_then(|address| go::at(binary, address.0)) {
-            return Step::in_go(found, cursor, &mut self.go, stack);
+        let (runtime, mut claimed) = ((self.runtime_rules)(binary), None);
+        if let Some(ElfAddr(at)) = address {
+            runtime.spans(binary, at..at.saturating_add(1), &mut |_, step| {
+                claimed = Some(step)
+            });
         }
-        let roots = binary.greenlet_roots();
-        if address.is_some_and(|address| roots.iter().any(|root| root.contains(&address))) {
-            return Step::by_rule(Rule::Root, cursor, stack);
+        match claimed {
+            Some(RuntimeStep::Rule(Rule::Runtime(rule))) => {
+                return self.step_by_walker(rule, cursor, stack);
+            }
+            Some(RuntimeStep::Rule(rule)) => return Step::by_rule(rule, cursor, stack),
+            Some(RuntimeStep::Inferred(it)) => return Step::by_inference(it, cursor, stack),
+            Some(RuntimeStep::InSigreturn(at)) => return Step::in_sigreturn(at, cursor, stack),
+            None => {}
         }
         let is_planted = || {
             let after = address.map(|address| ElfAddr(address.0.wrapping_add(1)));
@@ -232,7 +289,7 @@ impl Unwinder {
         let fde = address.and_then(|address| Some((address, binary.fde(address)?)));
         let Some((address, fde)) = fde else {
             let at = address.map(|address| cursor.at().moved_to(address.0));
-            if let Some(rules) = at.and_then(|at| v8::rules(binary, at)) {
+            if let Some(rules) = at.and_then(|at| runtime.likely_rules(binary, at)) {
                 let step =
                     |rule| Step::by_inference(Inferred::Rule(rule), cursor, stack).checked(locate);
                 let [first, second] = rules.map(step);
@@ -286,7 +343,7 @@ impl Unwinder {
     }
 }
 
-/// How a walk came to a frame. `enum arrival` in ebpf/maps.h is the same.
+/// How a walk came to a frame. `enum arrival` in ebpf/core/draft.h is the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Arrival {
     Other,
@@ -345,19 +402,6 @@ impl Step {
         }
     }
 
-    fn in_go(found: Found, cursor: &Cursor, thread: &mut GoThread, stack: &StackCopy) -> Self {
-        match found {
-            Found::Rule(Rule::Go(passage, frame_bytes)) => Self {
-                caller: passage.apply(frame_bytes, cursor, thread, stack),
-                is_injected: passage == Passage::Injected,
-                ..Self::by_rule(Rule::Stop, cursor, stack)
-            },
-            Found::Rule(rule) => Self::by_rule(rule, cursor, stack),
-            Found::AfterClone => Self::by_inference(Inferred::AfterClone, cursor, stack),
-            Found::InSigreturn(bytes) => Self::in_sigreturn(bytes, cursor, stack),
-        }
-    }
-
     /// Inside rt_sigreturn, ip is past the end of the trampoline, where no symbol names it. BPF
     /// can neither move the frame nor make the check, so it learns nothing.
     fn in_sigreturn(trampoline_bytes: u64, cursor: &Cursor, stack: &StackCopy) -> Self {
@@ -370,7 +414,7 @@ impl Step {
         step
     }
 
-    /// What depends on other registers than sp and bp is no lesson for BPF.
+    /// What depends on other registers than sp and bp cannot be given to BPF.
     fn by_inference(inferred: Inferred, cursor: &Cursor, stack: &StackCopy) -> Self {
         match inferred {
             Inferred::Rule(rule) => Self {

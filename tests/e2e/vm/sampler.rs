@@ -113,3 +113,11 @@ fn a_vhost_worker_has_only_kernel_frames() {
     assert_eq!(whole, recorded.folded.count(is_worker), "{recorded}");
     assert_eq!(recorded.stat("truncated"), 0, "{recorded}");
 }
+
+#[test]
+#[ignore = "needs a VM"]
+fn the_verifier_accepts_every_runtime() {
+    let output = crate::support::ebprof().arg("doctor").output().unwrap();
+    let report = crate::support::text(&output.stdout);
+    assert!(report.contains("ok    runtimes' BPF programs"), "{report}");
+}

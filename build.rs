@@ -1,0 +1,30 @@
+//! Compiles the walkers and listers in `ebpf/` for the host, where they finish what BPF hands over.
+
+use std::{fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=ebpf");
+    let mut names = Vec::new();
+    for header in fs::read_dir("ebpf/runtimes")? {
+        let name = header?.file_name().to_string_lossy().into_owned();
+        names.extend(name.strip_suffix(".h").map(str::to_owned));
+    }
+    names.sort();
+
+    let mut build = cc::Build::new();
+    let mut stages = String::new();
+    for name in names {
+        build
+            .flag("-include")
+            .flag(format!("ebpf/runtimes/{name}.h"));
+        stages += &format!("&{name}_stage,");
+    }
+    build
+        .file("ebpf/host.c")
+        .include("ebpf")
+        .define("RUNTIME_STAGES", stages.as_str())
+        .std("gnu11")
+        .flag("-fno-strict-aliasing")
+        .compile("walkers");
+    Ok(())
+}

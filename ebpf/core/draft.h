@@ -1,0 +1,130 @@
+/* A sample as it is built up, with all that the stages pass to one another. */
+#ifndef DRAFT_H
+#define DRAFT_H
+
+#include "core/platform.h"
+
+#define MAX_NATIVE_FRAMES (MAX_KERNEL_FRAMES + MAX_USER_FRAMES)
+#define RUNTIME_FRAME_WORDS (sizeof(struct runtime_frame) / 8)
+#define CACHED_RULES_BITS 10
+#define SEEN_FRAMES 2048
+#define LISTER_STATE_WORDS 64
+
+/* What a step gives when there is a caller. Any other value is the sample's cut. */
+#define GO_ON 0xff
+/* What a runtime's step gives for a frame that it leaves to the native step. */
+#define NOT_OWN 0xfe
+
+/* How a walk came to its cursor. Arrival in src/unwind/walk/mod.rs explains the values. */
+enum arrival {
+	ARRIVAL_OTHER,
+	ARRIVAL_FROM_FRAME,
+	ARRIVAL_FROM_LEAF,
+	ARRIVAL_BY_FRAME_POINTER,
+};
+
+struct draft {
+	/* These three are sent, once the gap before the runtime's frames has been closed. */
+	struct sample sample;
+	u64 frames[MAX_NATIVE_FRAMES];
+	struct runtime_frame runtime_frames[MAX_RUNTIME_FRAMES];
+
+	/* The entry sets these. */
+	struct registers registers;
+	u64 thread_pointer;
+	u32 max_user_frames, wants_lines;
+	struct runtime runtime;
+	/* Whether user space should be woken, because it must look at the process while it lives.
+	 */
+	u64 is_urgent;
+	/* If not 0, a hash of what is shown of the user stack, which replaces its frames' hash. */
+	u64 shown;
+
+	struct cursor cursor;
+	/* The rule of the cursor's frame. */
+	struct rule rule;
+	/* If not 0, the cursor's bp is still to be read from here. Few frames need it. */
+	u64 bp_address;
+	/* Whether the last step left generated code, and where it stood before. */
+	u64 after_generated;
+	struct cursor generated;
+	u64 arrival;
+	/* A runtime's own. It starts as zeros, and goes with a hand-over. */
+	u64 walker_state[WALKER_STATE_WORDS];
+	/* The low half of each user frame's sp. */
+	u32 stack_pointers[MAX_USER_FRAMES + 2];
+
+	/* The native frame that a lister has come to, and the one that holds its last run. */
+	u64 list_depth, run_depth;
+	/* A runtime's own. It starts with any contents. */
+	u64 lister_state[LISTER_STATE_WORDS];
+
+	/* The rest are caches, which last from one sample to the next. */
+	u64 threads[1 << CACHED_THREADS_BITS];
+	u32 seen[SEEN_FRAMES];
+	/* A search of the table touches some 20 cache lines, which the sampled program has evicted
+	 * since the last sample. This touches one. */
+	struct cached_rule {
+		u64 generation, address, rule;
+	} rules[1 << CACHED_RULES_BITS];
+};
+
+/* A runtime's own struct in one of the draft's arrays, which must have room for it. */
+#define VIEW(type, words)                                                    \
+	({                                                                   \
+		_Static_assert(sizeof(struct type) <= sizeof(words), #type); \
+		(struct type *)(words);                                      \
+	})
+
+/* A rule travels as its 8 bytes, of which the lowest has the kind. */
+union packed_rule {
+	u64 bits;
+	struct rule rule;
+};
+
+INLINE int load_bp(struct draft *draft)
+{
+	u64 address = draft->bp_address;
+
+	draft->bp_address = 0;
+	return !address || read_word(&draft->cursor.bp, address);
+}
+
+INLINE void add_frame(struct draft *draft, u64 inside)
+{
+	u64 depth = draft->sample.user_frames;
+	u64 index = draft->sample.kernel_frames + depth;
+
+	OPAQUE(index);
+	OPAQUE(depth);
+	if (index < MAX_NATIVE_FRAMES && depth <= MAX_USER_FRAMES) {
+		draft->stack_pointers[depth] = draft->cursor.sp;
+		draft->frames[index] = inside + (depth > 0);
+		draft->sample.user_frames = depth + 1;
+	}
+}
+
+INLINE void add_runtime_frame(struct draft *draft, struct runtime_frame frame)
+{
+	u64 index = draft->sample.runtime_frames;
+
+	OPAQUE(index);
+	if (index < MAX_RUNTIME_FRAMES) {
+		draft->runtime_frames[index] = frame;
+		draft->sample.runtime_frames = index + 1;
+	}
+}
+
+/* Adds a call. If it is new, user space is woken to read its name while that is still there. */
+INLINE void add_call(struct draft *draft, struct runtime_frame frame)
+{
+	/* Forked processes share addresses, but each one's names are read from itself. */
+	u64 hash = mix(frame.mark ^ draft->sample.tgid, frame.identity);
+	u32 *seen = &draft->seen[hash % SEEN_FRAMES];
+
+	draft->is_urgent |= *seen ^ hash >> 32;
+	*seen = hash >> 32;
+	add_runtime_frame(draft, frame);
+}
+
+#endif

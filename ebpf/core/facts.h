@@ -1,0 +1,55 @@
+/* Applies a probe's conditions, and notes what it wants to know besides the stacks. */
+#ifndef FACTS_H
+#define FACTS_H
+
+#include "core/filter.h"
+
+INLINE int passes(const volatile struct probe *probe, struct task_struct *task, u32 tgid)
+{
+	u64 name[2];
+
+	if ((probe->flags & ONLY_TGID) && tgid != probe->tgid)
+		return 0;
+	if ((probe->flags & NOT_IDLE) && tgid == 0)
+		return 0;
+	if ((probe->flags & ONLY_CGROUP) && bpf_get_current_cgroup_id() != probe->cgroup)
+		return 0;
+	if (!(probe->flags & ONLY_THREAD_NAME))
+		return 1;
+	bpf_probe_read_kernel(name, sizeof(name), task->comm);
+	return name[0] == probe->thread_name[0] && name[1] == probe->thread_name[1];
+}
+
+/* All ones if the probe has the flag. A mask rather than a branch, as each branch here would double
+ * the verifier's work. */
+INLINE u64 if_wanted(const volatile struct probe *probe, u32 flag)
+{
+	s64 mask = -(s64)(probe->flags & flag);
+
+	OPAQUE(mask);
+	return mask >> 63;
+}
+
+INLINE void note_facts(const volatile struct probe *probe, struct task_struct *task,
+		       struct registers *interrupted, struct sample *sample)
+{
+	u64 *thread_name = (u64 *)sample->thread_name;
+	u64 owner = bpf_get_current_uid_gid() & if_wanted(probe, WANT_OWNER);
+
+	bpf_probe_read_kernel(sample->process_name, 16, task->group_leader->comm);
+	bpf_probe_read_kernel(thread_name, 16, task->comm);
+	thread_name[0] &= if_wanted(probe, WANT_THREAD_NAME);
+	thread_name[1] &= if_wanted(probe, WANT_THREAD_NAME);
+	sample->wanted_tid = sample->tid & if_wanted(probe, WANT_TID);
+	sample->wanted_cpu = sample->header.cpu & if_wanted(probe, WANT_CPU);
+	sample->uid = owner;
+	sample->gid = owner >> 32;
+	sample->cgroup = bpf_get_current_cgroup_id() & if_wanted(probe, WANT_CGROUP);
+	for (u32 i = 0; i < MAX_REGISTERS && probe->registers[i] != NO_REGISTER; i++) {
+		u64 *all = (u64 *)READ(((struct bpf_perf_event_data_kern *)interrupted)->regs);
+
+		sample->registers[i] = READ(all[probe->registers[i]]);
+	}
+}
+
+#endif

@@ -1,0 +1,91 @@
+/* Decides whose samples are kept. All PIDs are those of the profiler's namespace. */
+#ifndef FILTER_H
+#define FILTER_H
+
+#include "core/cgroup.h"
+#include "core/maps.h"
+
+/* One bit a tgid. Unlike a hash map it cannot fill up, so no child is ever missed. */
+SHARED_ARRAY(listed, u64, MAX_PIDS / 64);
+
+/* Gives 0 for a task that the profiler's namespace cannot see. */
+GLOBAL u32 visible_pid(u64 task_address)
+{
+	struct task_struct *task = (struct task_struct *)task_address;
+	struct upid *numbers;
+	struct pid *pid;
+	u32 deepest;
+
+	if (settings.pid_namespace == PROC_PID_INIT_INO)
+		return READ(task->pid);
+
+	pid = READ(task->thread_pid);
+	deepest = READ(pid->level);
+	numbers = (struct upid *)((char *)pid + __builtin_preserve_field_info(pid->numbers, 0));
+	for (u32 level = 1; level <= MAX_PID_NS_LEVEL && level <= deepest; level++) {
+		struct upid upid;
+
+		bpf_probe_read_kernel(&upid, sizeof(upid), numbers + level);
+		if (READ(upid.ns->ns.inum) == settings.pid_namespace)
+			return upid.nr;
+	}
+	return 0;
+}
+
+INLINE u32 visible_tid(struct task_struct *task)
+{
+	u64 address;
+
+	/* The verifier passes no typed pointer to a global function; a copy has no type. */
+	bpf_probe_read_kernel(&address, sizeof(address), &task);
+	return visible_pid(address);
+}
+
+INLINE u32 visible_tgid(struct task_struct *task)
+{
+	return visible_pid((u64)READ(task->group_leader));
+}
+
+INLINE int is_listed(u32 tgid)
+{
+	u64 *word = array_entry(&listed, tgid / 64);
+
+	return word && (*word >> (tgid % 64) & 1);
+}
+
+INLINE int is_wanted(struct task_struct *task, u32 tgid, const struct control *state)
+{
+	struct task_struct *leader = task->group_leader;
+
+	if (task->pid == 0)
+		return (settings.flags & (KEEP_IDLE | ONLY_LISTED)) == KEEP_IDLE &&
+		       !settings.cgroup_id;
+	if (tgid == 0)
+		return 0;
+	if (tgid == state->held_tgid && leader->self_exec_id == leader->parent_exec_id)
+		return 0;
+	if (settings.cgroup_id)
+		return is_in_wanted_cgroup(task);
+	return !(settings.flags & ONLY_LISTED) || is_listed(tgid);
+}
+
+/* Runs before the child does. A child that is not to be followed has its bit cleared, because
+ * the PID may have belonged to a listed process before. */
+INLINE void list_child(struct task_struct *parent, struct task_struct *child)
+{
+	u32 tgid = visible_tgid(child);
+	u64 *word = array_entry(&listed, tgid / 64);
+	struct control *state = array_entry(&control, 0);
+	u64 bit = 1ULL << (tgid % 64);
+
+	if (!word || !state || tgid == 0 || READ(child->group_leader) != child)
+		return;
+	if (tgid == state->held_tgid)
+		state->held_tgid = 0;
+	if ((settings.flags & LIST_CHILDREN) && is_listed(visible_tgid(parent)))
+		__sync_fetch_and_or(word, bit);
+	else
+		__sync_fetch_and_and(word, ~bit);
+}
+
+#endif

@@ -1,0 +1,151 @@
+/* Sends registers and stack bytes to user space, for a walk that the table could not finish.
+ *
+ * Each page is read straight into a ring record of its own, so there is no buffer to size. */
+#ifndef HANDOVER_H
+#define HANDOVER_H
+
+#include "core/walk.h"
+
+/* A copy takes about 1 µs a page, with interrupts off; so does finding that a page is not there. */
+#define MAX_COPIED_PAGES 128
+#define MAX_TRIED_PAGES 512
+/* Of a longer stack, this many pages come from the top: a huge frame is usually near the root. */
+#define TOP_PAGES 24
+/* For a stack whose end is not known, such as a coroutine's. */
+#define BLIND_PAGES 32
+/* A thread's control block lies just above its stack, in glibc and in musl. */
+#define MAX_THREAD_STACK_BYTES (64 << 20)
+/* A walk that is stuck further up than this is resumed there, with fewer registers known. */
+#define MAX_REPEATED_BYTES (64 << 10)
+
+struct copy {
+	u64 source, next, end, pages;
+	/* The inside of a huge frame, which holds no return address. */
+	u64 skip_start, skip_end;
+};
+
+/* Half of the ring is kept for samples without a copy. */
+INLINE int ring_has_room(void)
+{
+	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 2;
+}
+
+/* Gives 1 if the bytes, which lie in one page, were sent; 0 for a hole; -1 if there is no room. */
+GLOBAL int send_page(u32 source, u64 address, u64 len_bytes)
+{
+	struct stack_page *page;
+	u8 first;
+
+	if (len_bytes > PAGE_BYTES || bpf_probe_read_user(&first, sizeof(first), address))
+		return 0;
+	page = ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*page), 0) : NULL;
+	if (!page)
+		return -1;
+	page->header = record_header(RECORD_PAGE, source);
+	page->address = address;
+	page->len_bytes = bpf_probe_read_user(page->bytes, len_bytes, address) ? 0 : len_bytes;
+	bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+	return 1;
+}
+
+static long copy_page(u32 tried, struct copy *copy)
+{
+	u64 top = copy->end - (TOP_PAGES - 1) * (u64)PAGE_BYTES;
+	u64 start = copy->next, end;
+	int sent;
+
+	if (start == copy->skip_start)
+		start = copy->skip_end;
+	if (copy->pages >= MAX_COPIED_PAGES - TOP_PAGES || tried >= MAX_TRIED_PAGES - TOP_PAGES)
+		start = start > top ? start : top;
+	if (start >= copy->end)
+		return LOOP_STOP;
+	end = (start | (PAGE_BYTES - 1)) + 1;
+	copy->next = end;
+	sent = send_page(copy->source, start, (end < copy->end ? end : copy->end) - start);
+	copy->pages += sent;
+	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
+}
+
+/* Where a copy from `sp` stops: at `end`, or if that is 0 where the stack is likely to end. */
+INLINE u64 stack_end(struct task_struct *task, u64 sp, u64 end)
+{
+	u64 control_block = THREAD_POINTER(task);
+	u64 start_stack = task->mm->start_stack;
+
+	if (!end && control_block - sp < MAX_THREAD_STACK_BYTES)
+		end = control_block;
+	else if (!end && start_stack - sp < MAX_THREAD_STACK_BYTES)
+		end = start_stack;
+	else if (!end)
+		end = sp + BLIND_PAGES * (u64)PAGE_BYTES;
+	/* The arguments and the environment lie above start_stack, and are never read. */
+	if (sp - RED_ZONE_BYTES < task->mm->env_end && end > start_stack)
+		end = start_stack;
+	return end;
+}
+
+GLOBAL int copy_pages(u32 source, u64 sp, u64 end, u64 skip)
+{
+	struct copy copy = { .source = source, .next = sp - RED_ZONE_BYTES };
+
+	copy.end = stack_end(bpf_get_current_task_btf(), sp, end);
+	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
+	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
+	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);
+	return 0;
+}
+
+/* For a runtime's walker. An `end` of 0 stands for where the stack is likely to end. */
+INLINE int copy_stack(struct draft *draft, u64 sp, u64 end)
+{
+	return copy_pages(draft->sample.header.source, sp, end, 0);
+}
+
+/* Gives 0 if there is no room. */
+GLOBAL int send_registers(struct draft *draft, int resumes)
+{
+	struct handover *record;
+
+	if (!draft || !ring_has_room())
+		return 0;
+	record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
+	if (!record)
+		return 0;
+	record->header = record_header(RECORD_HANDOVER, draft->sample.header.source);
+	*(struct registers *)record->registers = draft->registers;
+	read_memory(record->code, sizeof(record->code), INSTRUCTION_POINTER(&draft->registers));
+	load_bp(draft);
+	record->stuck = draft->cursor;
+	record->resumes = resumes;
+	__builtin_memcpy(record->walker_state, draft->walker_state, sizeof(draft->walker_state));
+	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+	return 1;
+}
+
+INLINE void hand_over(struct draft *draft, int (*find_stacks)(struct draft *),
+		      int (*copy_stacks)(struct draft *, u64))
+{
+	u64 sp = STACK_POINTER(&draft->registers);
+	/* Starting over is better where it is cheap: some rules need registers that BPF has not
+	 * kept. */
+	int resumes = draft->cursor.sp - sp > MAX_REPEATED_BYTES;
+	int has_stacks;
+
+	if (resumes)
+		sp = draft->cursor.sp;
+	else
+		__builtin_memset(draft->walker_state, 0, sizeof(draft->walker_state));
+	has_stacks = find_stacks(draft);
+	if (!send_registers(draft, resumes)) {
+		add_frame(draft, draft->cursor.ip - !draft->cursor.interrupted);
+		draft->sample.cut = CUT_OVERLOAD;
+	} else if (has_stacks) {
+		copy_stacks(draft, sp);
+	} else {
+		copy_pages(draft->sample.header.source, sp, 0,
+			   look_up(KEY_SKIP | draft->sample.generation));
+	}
+}
+
+#endif

@@ -1,0 +1,263 @@
+/* Walks the user stack by the table's rules. It must find the same frames as src/unwind/walk/. */
+#ifndef WALK_H
+#define WALK_H
+
+#include "core/draft.h"
+
+#ifdef __bpf__
+#include "core/rules.h"
+#else
+static struct rule find_rule(struct draft *draft, u64 address);
+static u64 find_site(struct draft *draft, u64 address);
+#endif
+
+/* No frame of generated code is this large, so a bp so far above sp holds something else. */
+#define MAX_GENERATED_FRAME_BYTES (1 << 20)
+
+INLINE u8 leave_signal_frame(struct draft *draft)
+{
+	struct cursor *cursor = &draft->cursor;
+	u64 context = cursor->sp;
+
+	draft->bp_address = context + SIGNAL_BP;
+	cursor->interrupted = 1;
+	cursor->link = SIGNAL_LINK ? word_at(context + SIGNAL_LINK) : 0;
+	if (read_word(&cursor->ip, context + SIGNAL_IP) &&
+	    read_word(&cursor->sp, context + SIGNAL_SP))
+		return GO_ON;
+	return CUT_STACK_MISSING;
+}
+
+/* Moves the cursor to the caller, whose sp is `cfa`. */
+INLINE u8 return_to_caller(struct draft *draft, u64 cfa)
+{
+	struct cursor *cursor = &draft->cursor;
+	struct rule *rule = &draft->rule;
+	u64 saved = rule->bp_offset == BP_AT_BP ? cursor->bp : cfa + rule->bp_offset;
+
+	if (rule->bp_offset != BP_UNCHANGED && rule->return_address != RETURN_AT_OFFSET)
+		draft->bp_address = saved;
+	cursor->sp = cfa;
+	cursor->interrupted = 0;
+	if (rule->return_address == RETURN_IN_LINK_REGISTER) {
+		cursor->ip = cursor->link;
+		return GO_ON;
+	}
+	if (rule->return_address == RETURN_BELOW_CFA)
+		saved = cfa - 8;
+	else if (rule->return_address == RETURN_ABOVE_SAVED_BP)
+		saved += 8;
+	return read_word(&cursor->ip, saved) ? GO_ON : CUT_STACK_MISSING;
+}
+
+/* Applies the draft's rule, which has a CFA. */
+GLOBAL int leave_frame(struct draft *draft)
+{
+	struct cursor *cursor;
+	struct rule rule;
+	int from_bp;
+	u64 cfa;
+
+	if (!draft)
+		return CUT_NO_RULE;
+	cursor = &draft->cursor;
+	rule = draft->rule;
+	from_bp = rule.kind == RULE_BP || rule.kind == RULE_AT_BP;
+	if ((from_bp || rule.bp_offset == BP_AT_BP) && !load_bp(draft))
+		return CUT_STACK_MISSING;
+	cfa = (from_bp ? cursor->bp : cursor->sp) + rule.cfa_offset;
+	if (rule.kind >= RULE_AT_SP && !read_word(&cfa, cfa))
+		return CUT_STACK_MISSING;
+	cfa += rule.cfa_plus;
+	/* A function that has not saved its link register need not have a frame. It has made no
+	 * call, so it can only be the interrupted one, and the walk still ends. */
+	if (rule.return_address == RETURN_IN_LINK_REGISTER
+		    ? !cursor->interrupted || cfa < cursor->sp
+		    : cfa <= cursor->sp)
+		return CUT_NO_RULE;
+
+	if (draft->after_generated)
+		draft->arrival = from_bp ? ARRIVAL_BY_FRAME_POINTER : ARRIVAL_OTHER;
+	else if (cfa % STACK_ALIGNMENT_BYTES == 0)
+		draft->arrival = cfa - cursor->sp == CALL_PUSHED_BYTES ? ARRIVAL_FROM_LEAF
+								       : ARRIVAL_FROM_FRAME;
+	return return_to_caller(draft, cfa);
+}
+
+/* The rule for generated code that is about to run `code`, if bp does not hold its frame. */
+INLINE struct rule frameless_rule(struct next_code code, int bp_is_sp)
+{
+	u32 cfa = frameless_cfa(code.first, code.more, bp_is_sp);
+
+	return (struct rule){ .kind = cfa ? RULE_SP : RULE_GENERATED,
+			      .bp_offset = cfa & BP_IS_SAVED ? -FRAME_RECORD_BYTES : BP_UNCHANGED,
+			      .cfa_offset = (int)(cfa % BP_IS_SAVED) };
+}
+
+INLINE struct rule rule_for_generated(struct draft *draft)
+{
+	struct cursor *cursor = &draft->cursor;
+
+	if (draft->sample.user_frames == 1) {
+		struct next_code code = {};
+		struct rule rule;
+
+		read_memory(&code, NEXT_CODE_BYTES, cursor->ip);
+		rule = frameless_rule(code, cursor->bp == cursor->sp);
+		if (rule.kind != RULE_GENERATED)
+			return rule;
+	}
+	if (!load_bp(draft) || cursor->bp % 8 ||
+	    cursor->bp - cursor->sp >= MAX_GENERATED_FRAME_BYTES)
+		return (struct rule){ .kind = RULE_STOP };
+	draft->generated = *cursor;
+	return (struct rule){ .kind = RULE_BP,
+			      .bp_offset = BP_AT_BP,
+			      .cfa_offset = FRAME_RECORD_BYTES };
+}
+
+/* Gives GO_ON if the cursor stands at a frame whose rule is of this kind, or else the sample's cut.
+ * `is_bare` says that the rule finds nothing but a return address on the stack. */
+GLOBAL int check_arrival(struct draft *draft, u64 inside, u32 kind, int is_bare)
+{
+	int is_missing = kind == RULE_UNKNOWN || kind == RULE_UNMAPPED;
+	int is_aligned;
+
+	if (!draft)
+		return CUT_NO_RULE;
+	if (kind == RULE_UNMAPPED && draft->after_generated)
+		return CUT_NO_FRAME_POINTER;
+	if (draft->arrival == ARRIVAL_BY_FRAME_POINTER) {
+		if (kind == RULE_GENERATED || kind == RULE_STOP)
+			return GO_ON;
+		if (!is_missing && find_site(draft, inside) == SITE_ENTERS_GENERATED)
+			return GO_ON;
+		/* User space must see the generated frame, to check whose frame pointer that was.
+		 */
+		draft->cursor = draft->generated;
+		draft->bp_address = 0;
+		draft->sample.user_frames--;
+		return CUT_HANDED_OVER;
+	}
+	if (draft->cursor.ip == 0 && draft->arrival == ARRIVAL_FROM_FRAME)
+		return CUT_NONE;
+	is_aligned = draft->arrival != ARRIVAL_OTHER;
+	if (!draft->cursor.interrupted && (is_missing || is_bare || kind == RULE_STOP) &&
+	    find_site(draft, inside) == SITE_PLANTED)
+		return is_aligned ? CUT_NONE : CUT_BAD_RETURN;
+	return is_missing ? CUT_HANDED_OVER : GO_ON;
+}
+
+/* Finds the rule of the cursor's frame, and adds that frame. Gives GO_ON, or the sample's cut. */
+GLOBAL int enter_frame(struct draft *draft)
+{
+	struct rule rule;
+	u64 inside;
+	int outcome;
+
+	if (!draft)
+		return CUT_NO_RULE;
+	inside = draft->cursor.ip - !draft->cursor.interrupted;
+	rule = find_rule(draft, inside);
+	draft->rule = rule;
+	outcome = check_arrival(draft, inside, rule.kind,
+				rule.kind == RULE_SP && rule.cfa_offset == CALL_PUSHED_BYTES);
+	if (outcome != GO_ON)
+		return outcome;
+	/* User space has every runtime's walker. */
+	if (rule.kind == RULE_RUNTIME && rule.bp_offset != draft->sample.walker)
+		return CUT_HANDED_OVER;
+
+	draft->arrival = ARRIVAL_OTHER;
+	draft->after_generated = 0;
+	add_frame(draft, rule.kind == RULE_SIGNAL ? draft->cursor.ip : inside);
+	return GO_ON;
+}
+
+/* Moves on to the caller by the draft's rule. Gives GO_ON, or the sample's cut. */
+GLOBAL int step_by_rule(struct draft *draft)
+{
+	if (!draft)
+		return CUT_NO_RULE;
+	if (draft->rule.kind == RULE_GENERATED) {
+		draft->after_generated = 1;
+		draft->rule = rule_for_generated(draft);
+	}
+	switch (draft->rule.kind) {
+	case RULE_STOP:
+	case RULE_RUNTIME:
+		return draft->after_generated ? CUT_NO_FRAME_POINTER : CUT_NO_RULE;
+	case RULE_ROOT:
+		return CUT_NONE;
+	case RULE_SIGNAL:
+		return leave_signal_frame(draft);
+	default:
+		return leave_frame(draft);
+	}
+}
+
+INLINE long walk_next(struct draft *draft, int (*runtime_step)(struct draft *))
+{
+	int outcome = enter_frame(draft);
+
+	if (outcome == GO_ON)
+		outcome = runtime_step(draft);
+	if (outcome == NOT_OWN)
+		outcome = step_by_rule(draft);
+	if (outcome == GO_ON)
+		return LOOP_GO_ON;
+	draft->sample.cut = outcome;
+	return LOOP_STOP;
+}
+
+/* Puts the cursor at the draft's registers. Gives whether the stack can be walked. */
+INLINE int begin_walk(struct draft *draft)
+{
+	struct registers *user = &draft->registers;
+
+	draft->cursor = (struct cursor){ INSTRUCTION_POINTER(user), STACK_POINTER(user),
+					 FRAME_POINTER(user), 1, LINK_REGISTER(user) };
+	draft->bp_address = 0;
+	draft->after_generated = 0;
+	draft->arrival = ARRIVAL_OTHER;
+	__builtin_memset(draft->walker_state, 0, sizeof(draft->walker_state));
+	draft->sample.cut = CUT_TOO_DEEP;
+	if (!IS_32_BIT(user))
+		return 1;
+	add_frame(draft, draft->cursor.ip);
+	draft->sample.cut = CUT_32_BIT;
+	return 0;
+}
+
+/* Defines NAME_walk: the native loop with NAME_step compiled in. It gives the sample's cut. If that
+ * is CUT_HANDED_OVER, the table lacks a rule, and the cursor is where the walk is stuck. */
+#define DEFINE_WALK(name)                                                         \
+	static long name##_walk_next(UNUSED u32 depth, struct draft **draft)      \
+	{                                                                         \
+		return walk_next(*draft, name##_step);                            \
+	}                                                                         \
+	INLINE int name##_walk(struct draft *draft)                               \
+	{                                                                         \
+		struct draft *state = draft;                                      \
+		if (begin_walk(draft))                                            \
+			REPEAT(draft->max_user_frames, name##_walk_next, &state); \
+		return draft->sample.cut;                                         \
+	}
+
+/* The walker of a process that has no runtime. */
+INLINE int native_step(UNUSED struct draft *draft)
+{
+	return NOT_OWN;
+}
+
+INLINE int native_find_stacks(UNUSED struct draft *draft)
+{
+	return 0;
+}
+
+INLINE int native_copy_stacks(UNUSED struct draft *draft, UNUSED u64 sp)
+{
+	return 0;
+}
+
+#endif

@@ -1,0 +1,216 @@
+/* Lists the sampled thread's CPython frames, after its native ones.
+ *
+ * Each thread has a state, whose frames form a list from the innermost outwards. One native call
+ * of the evaluation loop runs any number of them. Where such a run ends, the list leads to
+ * something on the C stack: an entry frame, or in 3.11 a _PyCFrame. Its address tells which native
+ * frame the run belongs to. The thread is interrupted, so its frames hold still.
+ *
+ * A call's identity is its code object. Its mark has a hash of that object's fields in the high
+ * half, and one of its names in the low half. Its position is the index of its instruction. */
+#ifndef PYTHON_H
+#define PYTHON_H
+
+#include "core/runtime.h"
+
+/* Of thread states and interpreters. A search takes two reads for each. */
+#define PYTHON_MAX_SEARCHED_STATES 4096
+/* The lowest owner of an entry frame (enum _frameowner). */
+#define PYTHON_OWNED_BY_C_STACK 3
+/* A larger index comes from a frame that is still being set up. */
+#define PYTHON_INSTRUCTION_BITS 24
+/* How much of the end of a name is hashed. */
+#define PYTHON_TAIL_BYTES 64
+
+/* A process's interpreter: addresses, then offsets that scripts/python-offsets defines. */
+struct python_offsets {
+	struct interpreter_code code;
+	u64 runtime, code_type;
+	u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
+	u8 cframe_frame, cframe_previous;
+	u8 frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_bytes;
+	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
+	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
+};
+ASSERT_SIZE(python_offsets, 80);
+
+struct python_state {
+	u64 interpreter, thread, cframe, frame;
+	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
+	u8 object[256 + 8];
+	u64 tail[PYTHON_TAIL_BYTES / 8];
+};
+
+INLINE struct python_offsets *python_offsets(struct draft *draft)
+{
+	return VIEW(python_offsets, draft->runtime.lister_offsets);
+}
+
+INLINE struct python_state *python_state(struct draft *draft)
+{
+	return VIEW(python_state, draft->lister_state);
+}
+
+/* Through a function, or clang loads byte by byte and spills more than Linux 6.1 has stack for. */
+INLINE void *python_field_at(struct draft *draft, u8 offset)
+{
+	return &python_state(draft)->object[offset];
+}
+
+#define PYTHON_FIELD(draft, type, name) \
+	(*(type *)python_field_at(draft, python_offsets(draft)->name))
+
+INLINE int python_read_object(struct draft *draft, u64 address, u8 len_bytes)
+{
+	return read_memory(python_state(draft)->object, len_bytes, address);
+}
+
+/* Whether the state is this thread's and has frames, which a freed one has not. A state's thread_id
+ * is pthread_self(), which is the thread pointer in glibc and in musl. So neither the GIL nor the
+ * layout of thread-local storage matters. */
+GLOBAL int python_enter_thread(struct draft *draft, u64 thread)
+{
+	struct python_offsets *at;
+	struct python_state *state;
+	u64 thread_id, *cached;
+
+	if (!draft)
+		return 0;
+	at = python_offsets(draft);
+	state = python_state(draft);
+	thread_id = word_at(thread + at->thread_id);
+	cached = cached_thread(draft, thread_id);
+	if (thread_id != draft->thread_pointer) {
+		/* That thread may then need no search of its own. */
+		if (!*cached)
+			*cached = thread;
+		return 0;
+	}
+	*cached = thread;
+	state->frame = word_at(thread + at->thread_frame);
+	state->cframe = state->frame;
+	if (at->cframe_previous)
+		state->frame = word_at(state->cframe + at->cframe_frame);
+	return state->frame != 0;
+}
+
+static long python_search_thread(UNUSED u32 round, struct draft **draft)
+{
+	struct python_offsets *at = python_offsets(*draft);
+	struct python_state *state = python_state(*draft);
+
+	if (state->thread) {
+		if (python_enter_thread(*draft, state->thread))
+			return LOOP_STOP;
+		state->thread = word_at(state->thread + at->next_thread);
+		return LOOP_GO_ON;
+	}
+	if (!state->interpreter)
+		return LOOP_STOP;
+	state->thread = word_at(state->interpreter + at->first_thread);
+	state->interpreter = word_at(state->interpreter + at->next_interpreter);
+	return LOOP_GO_ON;
+}
+
+INLINE int python_find_thread(struct draft *draft)
+{
+	struct python_offsets *at = python_offsets(draft);
+	struct python_state *state = python_state(draft);
+	u64 cached = *cached_thread(draft, draft->thread_pointer);
+	struct draft *searched = draft;
+
+	state->frame = 0;
+	state->thread = 0;
+	state->interpreter = word_at(at->runtime + at->first_interpreter);
+	/* With several interpreters a thread has several states, and the newest is the innermost.
+	 */
+	if (cached && state->interpreter && !word_at(state->interpreter + at->next_interpreter) &&
+	    python_enter_thread(draft, cached))
+		return 1;
+	REPEAT(PYTHON_MAX_SEARCHED_STATES, python_search_thread, &searched);
+	return state->frame != 0;
+}
+
+/* Mixes in a str's length and its last bytes. Gives 0 if they are not in memory, or for 0. */
+GLOBAL u64 python_mix_text(struct draft *draft, u64 hash, u64 text)
+{
+	u64 flags, len_bytes, end, *tail;
+	struct python_offsets *at;
+
+	if (!draft || !hash)
+		return 0;
+	at = python_offsets(draft);
+	tail = python_state(draft)->tail;
+	if (!python_read_object(draft, text, at->text_data))
+		return 0;
+	flags = PYTHON_FIELD(draft, u8, text_state);
+	len_bytes = PYTHON_FIELD(draft, u64, text_length) * (flags >> 2 & 7);
+	end = text + at->text_data + len_bytes + (~flags >> 6 & 1) * at->text_wide_extra;
+	hash = mix(hash, len_bytes);
+	OPAQUE(len_bytes);
+	if (len_bytes > PYTHON_TAIL_BYTES)
+		len_bytes = PYTHON_TAIL_BYTES;
+	__builtin_memset(tail, 0, PYTHON_TAIL_BYTES);
+	if (!read_memory(tail, len_bytes, end - len_bytes))
+		return 0;
+	for (u32 i = 0; i < PYTHON_TAIL_BYTES / 8; i++)
+		hash = mix(hash, tail[i]);
+	return hash;
+}
+
+/* Gives 0 if it is no code object. Its address alone may be another's by the time it is read. */
+GLOBAL int python_add_code(struct draft *draft, u64 code, u64 instruction)
+{
+	u64 name, file, parts, text, index;
+	struct python_offsets *at;
+
+	if (!draft)
+		return 0;
+	at = python_offsets(draft);
+	if (!python_read_object(draft, code, at->code_instructions) ||
+	    PYTHON_FIELD(draft, u64, object_type) != at->code_type)
+		return 0;
+	name = PYTHON_FIELD(draft, u64, code_name);
+	file = PYTHON_FIELD(draft, u64, code_file);
+	parts = mix(mix(mix(name, PYTHON_FIELD(draft, u32, code_first_line)), file),
+		    PYTHON_FIELD(draft, u64, code_lines));
+	text = python_mix_text(draft, python_mix_text(draft, 1, name), file);
+	index = (instruction - code - at->code_instructions) / 2;
+	if (index >> PYTHON_INSTRUCTION_BITS)
+		index = 0;
+	add_listed_call(draft, code, parts >> 32 << 32 | text >> 32, index);
+	return 1;
+}
+
+GLOBAL int python_step(struct draft *draft)
+{
+	struct python_offsets *at;
+	struct python_state *state;
+	u64 frame, is_entry;
+
+	if (!draft)
+		return LIST_BROKEN;
+	at = python_offsets(draft);
+	state = python_state(draft);
+	frame = state->frame;
+	if (!python_read_object(draft, frame, at->frame_bytes))
+		return LIST_BROKEN;
+	state->frame = PYTHON_FIELD(draft, u64, frame_previous);
+	if (PYTHON_FIELD(draft, u8, frame_owner) >= PYTHON_OWNED_BY_C_STACK) {
+		end_run(draft, frame);
+		return state->frame ? GO_ON : 0;
+	}
+	is_entry = at->frame_is_entry ? PYTHON_FIELD(draft, u8, frame_is_entry) : 0;
+	/* Since 3.14 the low bits of the reference are tags. */
+	if (!python_add_code(draft, PYTHON_FIELD(draft, u64, frame_code) & ~7ULL,
+			     draft->wants_lines ? PYTHON_FIELD(draft, u64, frame_instruction) : 0))
+		return LIST_BROKEN;
+	if (!is_entry)
+		return state->frame ? GO_ON : LIST_BROKEN;
+	end_run(draft, state->cframe);
+	state->cframe = word_at(state->cframe + at->cframe_previous);
+	return state->frame ? GO_ON : 0;
+}
+
+LISTER(python)
+
+#endif

@@ -1,0 +1,228 @@
+//! Attaches runtimes to processes, and names the frames that their walkers and listers record.
+//!
+//! This cannot wait for the naming thread: the names are in the process's memory, and go with it.
+
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::detect::{detect, files_in_stack, likely_file};
+use super::{Function, RuntimeProcess};
+use crate::elf::{Binary, BinaryId};
+use crate::process::{AddressSpace, Mapping, memory};
+use crate::sys::walkers::{RuntimeFrame, Stage};
+
+/// As in ebpf/shared.h.
+const FRAME_RUN_AT_DEPTH: u8 = 0;
+const FRAME_RUN_AT_ADDRESS: u8 = 1;
+/// Past this, names are read anew.
+const MAX_KNOWN_BYTES: usize = 16 << 20;
+
+/// A runtime in a process, with the walker or lister that it needs.
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    pub stage: Stage,
+    pub process: Arc<dyn RuntimeProcess>,
+    /// The binary and its load bias.
+    place: (BinaryId, u64),
+}
+
+impl Attachment {
+    /// For the thread that hears of mappings. It reads no file that is not named like a runtime's.
+    pub fn of_likely_file(tgid: u32, mapping: &Mapping) -> Vec<Self> {
+        let mut found = Vec::new();
+        if let Some(binary) = likely_file(mapping) {
+            Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
+        }
+        found
+    }
+
+    /// Adds the binary's runtimes to `found`, and to `known` if they had to be attached.
+    fn add(
+        tgid: u32,
+        mapping: &Mapping,
+        binary: &Binary,
+        known: &mut Vec<Self>,
+        found: &mut Vec<Self>,
+    ) {
+        for detected in detect(binary) {
+            let is_new = |stage: &Stage| found.iter().all(|each| each.stage != *stage);
+            let Some(stage) = detected.stage.filter(is_new) else {
+                continue;
+            };
+            let Some(bias) = load_bias(mapping, binary) else {
+                return;
+            };
+            let place = (binary.id(), bias);
+            let is_same = |each: &&Self| (each.stage, each.place) == (stage, place);
+            if let Some(attachment) = known.iter().find(is_same) {
+                found.push(attachment.clone());
+            } else if let Some(process) = detected.runtime.attach(binary, tgid, bias) {
+                let attachment = Self {
+                    stage,
+                    process,
+                    place,
+                };
+                known.retain(|each| each.stage != stage);
+                known.push(attachment.clone());
+                found.push(attachment);
+            }
+        }
+    }
+}
+
+fn load_bias(mapping: &Mapping, binary: &Binary) -> Option<u64> {
+    // A mapping starts at a page, which may be before its segment does.
+    let end = mapping.file_offset(mapping.end);
+    let mut segments = binary.code_segments();
+    let (offsets, address) = segments.find(|(o, _)| o.start < end && mapping.offset < o.end)?;
+    let file_start = mapping.start.wrapping_sub(mapping.offset.0);
+    Some((file_start.wrapping_add(offsets.start.0)).wrapping_sub(address.0))
+}
+
+#[derive(Debug)]
+pub enum Listed {
+    Call {
+        /// `None` if it could not be read.
+        function: Option<Arc<dyn Function>>,
+        position: u32,
+    },
+    /// The calls since the last of these run in this native frame, if the native stack has it.
+    RunEnd(Option<usize>),
+}
+
+/// Why a runtime's frames lack their outermost ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListCut {
+    TooDeep,
+    Broken,
+    /// The sample came before the lister was loaded, so there are none at all.
+    TooEarly,
+}
+
+/// One runtime's side of a sample.
+#[derive(Debug)]
+pub struct RuntimeStack {
+    pub stage: Stage,
+    pub process: Arc<dyn RuntimeProcess>,
+    /// Leaf first. Each of a walker's calls is a run of its own.
+    pub frames: Box<[Listed]>,
+    pub cut: Option<ListCut>,
+}
+
+impl RuntimeStack {
+    /// Without the functions, which stacks share.
+    pub fn len_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.frames)
+    }
+}
+
+#[derive(Debug, Default)]
+struct Process {
+    /// Only to tell when it has ended.
+    life: AddressSpace,
+    attachments: Vec<Attachment>,
+    /// By stage and kind, identity and mark.
+    functions: HashMap<([u8; 2], u64, u64), Arc<dyn Function>>,
+}
+
+/// The processes that have a runtime.
+#[derive(Debug, Default)]
+pub struct Attachments {
+    processes: HashMap<u32, Process>,
+    len_bytes: usize,
+    wants_lines: bool,
+}
+
+impl Attachments {
+    pub fn new(wants_lines: bool) -> Self {
+        Self {
+            wants_lines,
+            ..Self::default()
+        }
+    }
+
+    /// The runtimes that a stack passes through, or may have if it is cut. The flag says whether one
+    /// of them is newly attached.
+    pub fn in_stack(
+        &mut self,
+        tgid: u32,
+        space: &AddressSpace,
+        user: &[u64],
+        is_cut: bool,
+    ) -> (Vec<Attachment>, bool) {
+        let process = self.processes.get(&tgid);
+        let process = process.filter(|process| process.life.is_same_life(space));
+        let before = process.map_or(&[][..], |process| &process.attachments);
+        let (mut known, mut found) = (before.to_vec(), Vec::new());
+        let all = space.mappings.as_slice().iter().filter(|_| is_cut);
+        let likely = all.filter_map(|mapping| Some((mapping, likely_file(mapping)?)));
+        for (mapping, binary) in files_in_stack(&space.mappings, user).chain(likely) {
+            Attachment::add(tgid, mapping, binary, &mut known, &mut found);
+        }
+        let is_old =
+            |new: &Attachment| before.iter().any(|a| Arc::ptr_eq(&a.process, &new.process));
+        let is_new = !found.iter().all(is_old);
+        if is_new {
+            let process = self.processes.entry(tgid).or_default();
+            if !process.life.is_same_life(space) {
+                process.functions.clear();
+            }
+            (process.life, process.attachments) = (space.without_mappings(), known);
+        }
+        (found, is_new)
+    }
+
+    /// Names the attachment's part of `frames`. `depth_of` finds the native frame that holds a stack
+    /// address.
+    pub fn name(
+        &mut self,
+        [tgid, tid]: [u32; 2],
+        attachment: &Attachment,
+        frames: &[RuntimeFrame],
+        depth_of: impl Fn(u64) -> Option<usize>,
+    ) -> Box<[Listed]> {
+        if self.len_bytes > MAX_KNOWN_BYTES {
+            (self.processes.values_mut()).for_each(|each| each.functions = HashMap::default());
+            self.len_bytes = 0;
+        }
+        let functions = &mut self.processes.entry(tgid).or_default().functions;
+        // The main thread may have exited, and so may the sampled one.
+        let memory = LazyCell::new(|| memory(tgid, tid));
+        let mut function_of = |frame: &RuntimeFrame| {
+            let key = ([frame.stage, frame.kind], frame.identity, frame.mark);
+            if let Some(function) = functions.get(&key) {
+                return Some(function.clone());
+            }
+            // One stack of huge objects must not take all memory.
+            if self.len_bytes > 2 * MAX_KNOWN_BYTES {
+                return None;
+            }
+            let function = (attachment.process).name(memory.as_ref()?, frame, self.wants_lines)?;
+            self.len_bytes += function.len_bytes();
+            functions.insert(key, function.clone());
+            Some(function)
+        };
+        let mut listed = Vec::new();
+        for frame in frames {
+            let at_depth = Listed::RunEnd(Some(frame.depth.into()));
+            match frame.kind {
+                _ if frame.stage != attachment.stage.number() => {}
+                FRAME_RUN_AT_DEPTH => listed.push(at_depth),
+                FRAME_RUN_AT_ADDRESS => listed.push(Listed::RunEnd(depth_of(frame.identity))),
+                _ => {
+                    let (function, position) = (function_of(frame), frame.position);
+                    listed.push(Listed::Call { function, position });
+                    listed.extend((!attachment.stage.is_lister()).then_some(at_depth));
+                }
+            }
+        }
+        listed.into()
+    }
+
+    pub fn forget_ended(&mut self) {
+        let is_live = |process: &Process| !process.life.has_ended();
+        self.processes.retain(|_, process| is_live(process));
+    }
+}

@@ -1,0 +1,78 @@
+//! Go: unwind rules and names from its pclntab, and a walker for where it changes stacks.
+//!
+//! Its frames are native ones, so its walker (ebpf/runtimes/go.h) records none of its own.
+
+mod names;
+mod rules;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::{Detail, Frame, Runtime, RuntimeBinary, RuntimeProcess};
+use crate::elf::{Binary, ElfAddr};
+use crate::sys::walkers::Stage;
+use crate::unwind::{RuntimeRules, RuntimeStep};
+
+pub struct Go;
+
+impl Runtime for Go {
+    fn name(&self) -> &'static str {
+        "go"
+    }
+
+    /// No file name tells of Go, and a short program would be over before its file was examined.
+    fn is_default_walker(&self) -> bool {
+        true
+    }
+
+    fn detect(&self, binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
+        binary.pclntab()?;
+        Some(Box::new(GoBinary {
+            walker: Stage::named(self.name())?,
+            g_offset: OnceLock::new(),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct GoBinary {
+    walker: Stage,
+    g_offset: OnceLock<i64>,
+}
+
+impl RuntimeRules for GoBinary {
+    fn spans(
+        &self,
+        binary: &Binary,
+        range: Range<u64>,
+        each: &mut dyn FnMut(Range<u64>, RuntimeStep),
+    ) {
+        rules::spans(binary, self.walker, range, each);
+    }
+}
+
+impl RuntimeBinary for GoBinary {
+    fn attach(&self, binary: &Binary, _: u32, _: u64) -> Option<Arc<dyn RuntimeProcess>> {
+        let find = || rules::g_offset(binary).unwrap_or(0);
+        Some(Arc::new(GoProcess(*self.g_offset.get_or_init(find))))
+    }
+
+    fn symbolize(
+        &self,
+        binary: &Binary,
+        address: ElfAddr,
+        detail: Detail,
+    ) -> Option<(ElfAddr, Vec<Frame>)> {
+        names::frames(binary, address, detail)
+    }
+}
+
+/// `struct go_offsets`.
+#[derive(Debug)]
+struct GoProcess(i64);
+
+impl RuntimeProcess for GoProcess {
+    fn offsets(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.0)
+    }
+}

@@ -1,0 +1,254 @@
+//! Go's rules: the frame sizes in its pclntab, and the functions of its runtime that are special.
+//!
+//! Go's `.debug_frame` is never used. It says the same about ordinary functions, and is wrong about
+//! those that change stacks.
+
+use std::ops::Range;
+
+use crate::arch::Inferred;
+use crate::elf::pclntab::Function;
+use crate::elf::{Binary, ElfAddr};
+use crate::sys::walkers::{RuntimeRule, Stage};
+use crate::unwind::{Cfa, Rule, RuntimeStep, SavedBp};
+
+/// `mov $15,%rax; syscall`
+const SIGRETURN_BYTES: u64 = 9;
+/// The special functions are short, and what is looked for in them comes early.
+const MAX_SEARCHED_BYTES: usize = 512;
+/// Besides one for each byte that is asked about. A function has two runs for each return, but a
+/// damaged table can have any number, and all functions can share it.
+const MAX_SKIPPED_RUNS: u64 = 1 << 16;
+/// The runtime's functions come first in a program, and it has a tenth of this.
+const MAX_SEARCHED_FUNCTIONS: usize = 1 << 15;
+
+/// The functions in which the runtime changes stacks. The numbers are those of ebpf/runtimes/go.h.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum StackSwitch {
+    /// A signal handler has faked the call, so the caller is at an interrupted instruction.
+    Injected = 0,
+    /// The frame is at bp, perhaps on another stack: around the vDSO, and some calls of libc.
+    FramePointer = 1,
+    /// The thread is taking up another goroutine, which has called none of the frames above.
+    Execute = 2,
+    /// Enters the scheduler for good, so it is the root of what runs there.
+    Mcall = 3,
+    SystemStack = 4,
+    /// Has no goroutine above it once that has been preempted.
+    MoreStack = 5,
+    /// From C to Go. It has a frame of the same size on both stacks.
+    Callback = 6,
+    /// From Go to C, by how many bytes it reserves: newer versions take 16.
+    CgoCall16 = 7,
+    CgoCall64 = 8,
+}
+
+/// Calls `each` for the Go code in `range`, in order and without overlaps.
+pub fn spans(
+    binary: &Binary,
+    walker: Stage,
+    range: Range<u64>,
+    each: &mut dyn FnMut(Range<u64>, RuntimeStep),
+) {
+    let Some(table) = binary.pclntab() else {
+        return;
+    };
+    let mut done = range.start;
+    let mut budget = 0..(range.end.saturating_sub(range.start)).saturating_add(MAX_SKIPPED_RUNS);
+    // The signal trampoline's rule starts one byte before it, where a return to it is looked up.
+    let mut functions = table
+        .functions(range.start..range.end.saturating_add(1))
+        .map(|function| (Role::of(binary, &function), function))
+        .peekable();
+    while let Some((role, function)) = functions.next() {
+        let entry = function.range.start;
+        let end = match functions.peek() {
+            Some((Role::Sigreturn, next)) => range.end.min(next.range.start.saturating_sub(1)),
+            _ => range.end,
+        };
+        let mut add = |span: Range<u64>, found| {
+            let span = span.start.max(done)..span.end.min(end);
+            if !span.is_empty() {
+                done = span.end;
+                each(span, found);
+            }
+        };
+        if role == Role::Sigreturn {
+            add(
+                entry.saturating_sub(1)..entry,
+                RuntimeStep::Rule(Rule::Signal),
+            );
+        }
+        let runs = budget.by_ref().zip(function.frames()).map(|(_, run)| run);
+        for (run, below) in runs.take_while(|(run, _)| run.start < end) {
+            role.spans(walker, entry, run, below, &mut add);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Ordinary,
+    Root,
+    Sigreturn,
+    Switch(StackSwitch),
+    /// Moves sp, but keeps its frame pointer, which is set from this address on.
+    Framed(u64),
+    /// Its system call ends at this address.
+    Clone(u64),
+    /// Moves sp in an unknown way.
+    Opaque,
+}
+
+impl Role {
+    fn of(binary: &Binary, function: &Function<'_>) -> Self {
+        let name = function.name();
+        let in_runtime = name.strip_prefix(b"runtime.");
+        match in_runtime.unwrap_or_default() {
+            b"sigreturn" | b"sigreturn__sigaction" => return Self::Sigreturn,
+            // Go's tracebacks end here, but the kernel's signal frame lies above.
+            b"sigtramp" => return Self::Ordinary,
+            b"asyncPreempt" | b"sigpanic" | b"sigpanic0" | b"debugCallV2" => {
+                return Self::Switch(StackSwitch::Injected);
+            }
+            b"execute" => return Self::Switch(StackSwitch::Execute),
+            _ if function.is_top_frame() => return Self::Root,
+            _ if matches!(name, b"_rt0_amd64" | b"_rt0_amd64_linux") => return Self::Root,
+            _ if !function.writes_sp() => return Self::Ordinary,
+            _ => {}
+        }
+        let (start, code) = (function.range.start, first_bytes(binary, function));
+        let after = |bytes: &[u8]| {
+            let at = code.windows(bytes.len()).position(|found| found == bytes)?;
+            start.checked_add((at + bytes.len()) as u64)
+        };
+        // sub $BYTES,%rsp; and $-16,%rsp
+        let reserves = |bytes| after(&[0x48, 0x83, 0xec, bytes, 0x48, 0x83, 0xe4, 0xf0]).is_some();
+        let role = match in_runtime.or((name == b"time.now").then_some(name)) {
+            Some(b"systemstack") => Some(Self::Switch(StackSwitch::SystemStack)),
+            Some(b"morestack") => Some(Self::Switch(StackSwitch::MoreStack)),
+            Some(b"mcall") => Some(Self::Switch(StackSwitch::Mcall)),
+            Some(b"cgocallback") => Some(Self::Switch(StackSwitch::Callback)),
+            Some(b"asmcgocall") if reserves(16) => Some(Self::Switch(StackSwitch::CgoCall16)),
+            Some(b"asmcgocall") if reserves(64) => Some(Self::Switch(StackSwitch::CgoCall64)),
+            // A callback may move the stack that its frame pointer points into.
+            Some(b"asmcgocall") | None => None,
+            // mov $56,%eax; syscall
+            Some(b"clone") => after(&[0xb8, 56, 0, 0, 0, 0x0f, 0x05]).map(Self::Clone),
+            Some(_) => prologue_bytes(code).map(|len| Self::Framed(start.saturating_add(len))),
+        };
+        role.unwrap_or(Self::Opaque)
+    }
+
+    /// Throughout `run`, the assembler takes sp to be `below` bytes under the return address.
+    fn spans(
+        self,
+        walker: Stage,
+        entry: u64,
+        run: Range<u64>,
+        below: i32,
+        add: &mut impl FnMut(Range<u64>, RuntimeStep),
+    ) {
+        let stop = RuntimeStep::Rule(Rule::Stop);
+        // vfork has popped its return address.
+        let Some(frame_bytes) = below.checked_add(8).filter(|_| below >= 0) else {
+            return add(run, stop);
+        };
+        let plain = RuntimeStep::Rule(ordinary(frame_bytes));
+        let switch = |kind: StackSwitch| {
+            RuntimeStep::Rule(Rule::Runtime(RuntimeRule {
+                stage: walker,
+                variant: kind as u8,
+                operand: frame_bytes,
+            }))
+        };
+        let mut until = |end: u64, found| add(run.start..end.min(run.end), found);
+        match self {
+            Self::Ordinary => until(run.end, plain),
+            Self::Root => until(run.end, RuntimeStep::Rule(Rule::Root)),
+            Self::Switch(kind) => until(run.end, switch(kind)),
+            Self::Sigreturn => {
+                let after = entry.saturating_add(SIGRETURN_BYTES);
+                until(after, RuntimeStep::Rule(Rule::Signal));
+                until(run.end, RuntimeStep::InSigreturn(SIGRETURN_BYTES));
+            }
+            Self::Framed(body) => {
+                if below > 8 {
+                    until(body, plain);
+                    // The run ends with `add $N,%rsp`, before which bp may have been restored.
+                    until(run.end.saturating_sub(4), switch(StackSwitch::FramePointer));
+                }
+                until(run.end, plain);
+            }
+            Self::Clone(after) => {
+                until(after, plain);
+                until(
+                    after.saturating_add(1),
+                    RuntimeStep::Inferred(Inferred::AfterClone),
+                );
+                until(run.end, stop);
+            }
+            Self::Opaque => {
+                until(entry.saturating_add(1), plain);
+                until(run.end, stop);
+            }
+        }
+    }
+}
+
+/// Where the running g is kept, from the thread pointer: C's own thread-local variables move it. A
+/// shared library learns its place only once it is loaded.
+pub fn g_offset(binary: &Binary) -> Option<i64> {
+    let functions = binary.pclntab()?.functions(0..u64::MAX);
+    let mut functions = functions.take(MAX_SEARCHED_FUNCTIONS);
+    // A wrapper has the same name.
+    let function = functions.find(|it| it.writes_sp() && it.name() == b"runtime.asmcgocall")?;
+    let offset = first_bytes(binary, &function)
+        .windows(9)
+        .find_map(|code| match *code {
+            // mov %fs:OFFSET,%rdi; or in a PIE, mov $OFFSET,%rcx before a load through fs
+            [0x64, 0x48, 0x8b, 0x3c, 0x25, a, b, c, d]
+            | [0x48, 0xc7, 0xc1, a, b, c, d, 0x64, 0x48] => Some(i32::from_le_bytes([a, b, c, d])),
+            _ => None,
+        })?;
+    (offset < 0).then_some(offset.into())
+}
+
+fn first_bytes<'a>(binary: &'a Binary, function: &Function<'_>) -> &'a [u8] {
+    let Range { start, end } = function.range;
+    let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
+    let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);
+    &code[..code.len().min(len)]
+}
+
+/// A function that has a frame keeps its caller's bp just below the return address.
+fn ordinary(frame_bytes: i32) -> Rule {
+    let bp = match frame_bytes {
+        8 => SavedBp::Unchanged,
+        _ => SavedBp::AtCfa(-16),
+    };
+    Rule::Step(Cfa::Sp(frame_bytes), bp)
+}
+
+/// The length of a prologue that sets bp and reserves a small frame.
+fn prologue_bytes(code: &[u8]) -> Option<u64> {
+    match code.get(..14)? {
+        // push %rbp; mov %rsp,%rbp; sub $N,%rsp
+        [0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xec, ..] => Some(8),
+        // Before Go 1.21: sub $N,%rsp; mov %rbp,M(%rsp); lea M(%rsp),%rbp
+        [
+            0x48,
+            0x83,
+            0xec,
+            _,
+            0x48,
+            0x89,
+            0x6c,
+            0x24,
+            _,
+            0x48,
+            0x8d,
+            ..,
+        ] => Some(14),
+        _ => None,
+    }
+}

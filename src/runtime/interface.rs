@@ -1,0 +1,126 @@
+//! What a language runtime implements, in three lifetimes.
+//!
+//! A [`Runtime`] is detected once for each binary, which gives a [`RuntimeBinary`]. That is attached
+//! once to each process, which gives a [`RuntimeProcess`]. That names a [`Function`] once for each
+//! identity and mark that its walker or lister records. Most methods have a default that does nothing.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Advice, Frame, Glosses, Options, RuntimeStack, Subject};
+use crate::elf::{Binary, ElfAddr};
+use crate::sys::guarded_file::GuardedFile;
+use crate::sys::walkers::RuntimeFrame;
+use crate::unwind::RuntimeRules;
+
+pub trait Runtime: Sync {
+    /// Its walker or lister, if it has one, is in `ebpf/runtimes/NAME.h`.
+    fn name(&self) -> &'static str;
+
+    /// Whether a file of this name is worth examining as soon as it is mapped or named as the
+    /// COMMAND. Any other is examined when a stack first passes through it.
+    fn is_likely_file(&self, _file_name: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether its walker recognizes its threads without offsets, at no cost to other programs. Once
+    /// loaded, it then walks every process that has no other walker. At most one runtime may say so.
+    fn is_default_walker(&self) -> bool {
+        false
+    }
+
+    /// It must cost next to nothing for a binary that is not its own.
+    fn detect(&self, _binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
+        None
+    }
+
+    /// For generated code that has no binary to be detected in, and is named by address and time.
+    fn code_namer(&self, _options: Options) -> Option<Box<dyn CodeNamer>> {
+        None
+    }
+}
+
+/// A runtime in one binary. It lives in that binary, which each method is given.
+pub trait RuntimeBinary: RuntimeRules + Any + Debug + Send + Sync {
+    /// `load_bias` turns the binary's addresses into the process's. After `None`, it is called again
+    /// at the process's next new stack.
+    fn attach(
+        &self,
+        _binary: &Binary,
+        _tgid: u32,
+        _load_bias: u64,
+    ) -> Option<Arc<dyn RuntimeProcess>> {
+        None
+    }
+
+    /// Why a stack passes through this binary and has none of the runtime's frames.
+    fn advice(&self) -> Option<Advice> {
+        None
+    }
+
+    /// For code that the runtime compiled ahead of time: the start of the function at `address`, and
+    /// its frames, outermost first. They take precedence over symbols and DWARF.
+    fn symbolize(
+        &self,
+        _binary: &Binary,
+        _address: ElfAddr,
+        _detail: Detail,
+    ) -> Option<(ElfAddr, Vec<Frame>)> {
+        None
+    }
+}
+
+/// What is wanted of an address.
+#[derive(Clone, Copy, Debug)]
+pub struct Detail {
+    pub inline: bool,
+    pub lines: bool,
+    /// Whether names stay as the compiler wrote them.
+    pub mangled: bool,
+}
+
+/// A runtime in one process. It keeps no binary open.
+pub trait RuntimeProcess: Debug + Send + Sync {
+    /// What its header reads as `walker_offsets` or `lister_offsets`.
+    fn offsets(&self) -> &[u8];
+
+    /// Reads what `frame` stands for. That may have been freed since the sample, so the result must
+    /// be `None` unless it still gives the frame's mark.
+    fn name(
+        &self,
+        _memory: &GuardedFile,
+        _frame: &RuntimeFrame,
+        _wants_lines: bool,
+    ) -> Option<Arc<dyn Function>> {
+        None
+    }
+
+    /// Puts the stack's frames among the native ones. A lister calls [`super::interleave`].
+    fn place(&self, _stack: &RuntimeStack, _subject: &Subject<'_>, _out: &mut Glosses) {}
+}
+
+/// What an identity and a mark stand for.
+pub trait Function: Debug + Send + Sync {
+    /// Appends the frames at `position`, leaf first: several if calls are inlined, or none to hide it.
+    fn frames(&self, position: u32, out: &mut Vec<Frame>);
+
+    /// The memory that it takes.
+    fn len_bytes(&self) -> usize;
+}
+
+/// Sees every new stack on the naming thread, and must cost next to nothing for a process that is not
+/// its own. It keeps no binary open, and frees what it holds for a process that has ended.
+pub trait CodeNamer: Send {
+    /// Adds what it knows about a sample's user stack.
+    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses);
+
+    /// The subjects that follow were sampled shortly before `time_ns`.
+    fn set_time(&mut self, time_ns: u64);
+
+    /// False while the subject's names are on their way. `is_urgent` when a profile is due.
+    fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool;
+
+    /// Called now and then, whether or not there are samples.
+    fn sweep(&mut self);
+}

@@ -1,0 +1,159 @@
+//! A process's own view of where it keeps files for profilers: its /tmp and its innermost PID.
+
+use std::fs::{self, File, Metadata};
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::perf::now_ns;
+use crate::process::{self, proc_dir};
+use crate::sys::deadline::{self, Resource};
+use crate::sys::guarded_file::GuardedFile;
+use crate::sys::reopen;
+
+/// The list of groups, which comes before most fields, can be this long.
+const MAX_STATUS_BYTES: u64 = 1 << 20;
+/// A file's time and a process's start are each rounded down to a tick.
+const CLOCK_SLACK: Duration = Duration::from_millis(20);
+
+/// It stays usable after the process has exited.
+#[derive(Debug)]
+pub struct ProcessTmp {
+    pub tgid: u32,
+    pub inner_pid: u32,
+    /// Effective, as we see them.
+    pub uid: u32,
+    pub gid: u32,
+    pub directory: Arc<OwnedFd>,
+    start_ticks: u64,
+    started: SystemTime,
+}
+
+/// Why a file is not taken for the process's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Absent,
+    Irregular,
+    Foreign,
+    Stale,
+    Unreadable,
+}
+
+impl ProcessTmp {
+    /// `None` if the process that had this PID at `time_ns` is gone or out of reach.
+    pub fn find(tgid: u32, time_ns: u64) -> Option<Self> {
+        deadline::run(Resource::Process(tgid), move || Self::read(tgid, time_ns))?
+    }
+
+    fn read(tgid: u32, time_ns: u64) -> Option<Self> {
+        let start_ticks = process::stat(tgid)?.starttime;
+        let status = Status::read(tgid)?;
+        let path = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        // A main thread that has exited has no root.
+        let mut roots = process::tids(tgid).map(|tid| proc_dir(tid).join("root"));
+        let root = roots.find_map(|root| rustix::fs::open(root, path, Mode::empty()).ok())?;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+        let start = start_ticks as f64 / procfs::ticks_per_second() as f64;
+        let age = uptime.saturating_sub(Duration::from_secs_f64(start));
+        let tmp = Self {
+            tgid,
+            inner_pid: status.field("NSpid").last()?.parse().ok()?,
+            uid: status.field("Uid").nth(1)?.parse().ok()?,
+            gid: status.field("Gid").nth(1)?.parse().ok()?,
+            directory: Arc::new(
+                rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve).ok()?,
+            ),
+            start_ticks,
+            started: SystemTime::now().checked_sub(age)?,
+        };
+        let is_old_enough = age >= Duration::from_nanos(now_ns().saturating_sub(time_ns));
+        (is_old_enough && tmp.has_pid()).then_some(tmp)
+    }
+
+    /// Whether the PID is still this process's.
+    pub fn has_pid(&self) -> bool {
+        process::stat(self.tgid).is_some_and(|stat| stat.starttime == self.start_ticks)
+    }
+
+    pub fn is_pid_reused(&self) -> bool {
+        process::stat(self.tgid).is_some_and(|stat| stat.starttime != self.start_ticks)
+    }
+
+    /// Whether a signal would have to wait: it is stopped, or its cgroup is frozen.
+    pub fn is_paused(&self, status: &Status) -> bool {
+        let waits_in = fs::read(proc_dir(self.tgid).join("wchan")).unwrap_or_default();
+        // cgroup v1's freezer shows as D, and v2's as a sleep in the code for signals.
+        matches!(status.field("State").next(), Some("T" | "t" | "D"))
+            || matches!(&waits_in[..], b"do_freezer_trap" | b"get_signal")
+    }
+
+    pub fn map_name(&self) -> String {
+        format!("perf-{}.map", self.inner_pid)
+    }
+
+    /// Reaches what is in /tmp under `name`, without opening it or following a link.
+    pub fn reach(&self, name: &str) -> Option<(OwnedFd, Metadata)> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let (tmp, name) = (self.directory.clone(), name.to_owned());
+        deadline::run(Resource::Process(self.tgid), move || {
+            let file = File::from(rustix::fs::openat(tmp, name, flags, Mode::empty()).ok()?);
+            let metadata = file.metadata().ok()?;
+            Some((file.into(), metadata))
+        })?
+    }
+
+    /// A process may have changed its user since we first looked.
+    pub fn owns(&self, metadata: &Metadata) -> bool {
+        let present = || Status::read(self.tgid)?.field("Uid").nth(1)?.parse().ok();
+        metadata.uid() == self.uid || present() == Some(metadata.uid()) && self.has_pid()
+    }
+
+    pub fn open_map(&self) -> Result<GuardedFile, Refusal> {
+        let (fd, metadata) = self.reach(&self.map_name()).ok_or(Refusal::Absent)?;
+        // Anyone may be able to make a second link to another of the owner's files.
+        if !metadata.is_file() || metadata.nlink() > 1 {
+            return Err(Refusal::Irregular);
+        }
+        if !self.owns(&metadata) {
+            return Err(Refusal::Foreign);
+        }
+        if metadata
+            .modified()
+            .is_ok_and(|time| time < self.started - CLOCK_SLACK)
+        {
+            return Err(Refusal::Stale);
+        }
+        let open = move || reopen::for_reading(&fd).map(GuardedFile::new);
+        let opened = deadline::run(Resource::Device(metadata.dev()), open);
+        opened.flatten().ok_or(Refusal::Unreadable)
+    }
+
+    pub fn has_thread(&self, name: &str) -> bool {
+        let mut names = process::tids(self.tgid).map(|tid| fs::read(proc_dir(tid).join("comm")));
+        names.any(|found| found.is_ok_and(|found| found.trim_ascii_end() == name.as_bytes()))
+    }
+}
+
+/// /proc/PID/status. procfs's parser fails on a name that is not UTF-8.
+pub struct Status(String);
+
+impl Status {
+    pub fn read(tgid: u32) -> Option<Self> {
+        let mut bytes = Vec::new();
+        let file = File::open(proc_dir(tgid).join("status")).ok()?;
+        file.take(MAX_STATUS_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub fn field(&self, name: &str) -> impl Iterator<Item = &str> {
+        let mut lines = self.0.split('\n');
+        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value.unwrap_or_default().split_ascii_whitespace()
+    }
+}

@@ -1,0 +1,261 @@
+//! Tells BPF which walker and lister each process needs, and has the frames that they find named.
+
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use aya::maps::{HashMap, MapData};
+use parking_lot::Mutex;
+
+use super::off_cpu::{Sleeper, Waits};
+use super::stages::StageLoader;
+use super::{Options, Sample, Target, layout};
+use crate::process::{self, Change, PidSet, Tracker};
+use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack};
+use crate::sys::guarded_file::GuardedFile;
+use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
+use crate::unwind::{Cut, Unwinder};
+
+/// From a tgid to a `struct runtime`. An entry can outlive its program, until the next one's replaces
+/// it. So a walker or a lister checks what it reads.
+pub type RuntimeMap = HashMap<MapData, u32, [u64; size_of::<layout::Runtime>() / 8]>;
+
+/// Loads the stages that are known to be needed, before sampling starts. Returns whether the others
+/// are to follow when the COMMAND first forks or runs another program.
+pub fn load_ahead(options: &Options, followed: Option<&PidSet>, loader: &StageLoader) -> bool {
+    match &options.target {
+        // Whoever identifies processes is there for long, and for all that will start.
+        _ if options.identify => loader.load_now(Stage::of_runtimes()),
+        Target::Command { program, .. } => {
+            let stages = runtime::stages_of_command(program);
+            let is_unknown = stages.is_empty();
+            loader.load_now(stages);
+            return is_unknown;
+        }
+        Target::Processes { .. } => {
+            let tgids = followed.into_iter().flat_map(PidSet::members);
+            for binary in process::mapped_binaries(tgids) {
+                loader.load_now(
+                    runtime::detect(&binary)
+                        .iter()
+                        .filter_map(|each| each.stage),
+                );
+            }
+        }
+        Target::Machine | Target::Cgroup(_) => {}
+    }
+    false
+}
+
+#[derive(Debug)]
+struct Registry {
+    map: RuntimeMap,
+    loader: Arc<StageLoader>,
+    is_used: bool,
+    /// While all stages are still to be loaded: whether the COMMAND has made its own exec.
+    has_command_begun: Option<bool>,
+}
+
+impl Registry {
+    fn insert(&mut self, tgid: u32, attachment: &Attachment) {
+        let (stage, offsets) = (attachment.stage, attachment.process.offsets());
+        let old = self.map.get(&tgid, 0).unwrap_or([0; _]);
+        let mut entry: layout::Runtime = bytemuck::cast(old);
+        let new = (stage.number().into(), padded_offsets(offsets));
+        match stage.is_lister() {
+            true => (entry.lister, entry.lister_offsets) = new,
+            false => (entry.walker, entry.walker_offsets) = new,
+        }
+        self.is_used = true;
+        // After a failure, its samples are counted as lacking the runtime's frames.
+        let _ = (self.map).insert(tgid, bytemuck::cast::<_, [u64; _]>(entry), 0);
+        self.loader.request(stage);
+    }
+
+    fn note(&mut self, change: &Change) {
+        match (change, self.has_command_begun) {
+            (Change::Exec { .. }, Some(false)) => self.has_command_begun = Some(true),
+            (Change::Exec { .. } | Change::Fork { .. }, Some(_)) => {
+                self.has_command_begun = None;
+                self.loader.request_all();
+            }
+            _ => {}
+        }
+        match *change {
+            Change::Map { tgid, ref mapping } => {
+                for attachment in Attachment::of_likely_file(tgid, mapping) {
+                    self.insert(tgid, &attachment);
+                }
+            }
+            Change::Fork { tgid, parent_tgid } if self.is_used => {
+                if let Ok(entry) = self.map.get(&parent_tgid, 0) {
+                    let _ = self.map.insert(tgid, entry, 0);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct ProcessRuntimes {
+    /// Shared with the thread that hears of mappings, so that BPF knows before the first sample.
+    registry: Arc<Mutex<Registry>>,
+    attachments: Attachments,
+    wants_lines: bool,
+    /// For threads that BPF did not see block.
+    walkers: Walkers,
+}
+
+impl ProcessRuntimes {
+    /// `awaits_child` is what [`load_ahead`] returned.
+    pub fn new(
+        map: RuntimeMap,
+        loader: Arc<StageLoader>,
+        awaits_child: bool,
+        tracker: &Tracker,
+        wants_lines: bool,
+    ) -> Self {
+        let registry = Arc::new(Mutex::new(Registry {
+            map,
+            loader,
+            is_used: false,
+            has_command_begun: awaits_child.then_some(false),
+        }));
+        let theirs = registry.clone();
+        tracker.observe(move |change| theirs.lock().note(change));
+        Self {
+            registry,
+            attachments: Attachments::new(wants_lines),
+            wants_lines,
+            walkers: Walkers::default(),
+        }
+    }
+
+    /// `sample` has its native frames. `unwinder` is the one that has just found them, if any did.
+    pub fn complete(
+        &mut self,
+        header: &layout::Sample,
+        frames: &[RuntimeFrame],
+        unwinder: Option<&Unwinder>,
+        sample: &mut Sample,
+    ) {
+        let (attachments, is_new) = self.in_stack(sample);
+        for attachment in attachments {
+            let stage = attachment.stage;
+            let has_run = match stage.is_lister() {
+                true => frames.iter().any(|frame| frame.stage == stage.number()),
+                false => header.walker == stage.number(),
+            };
+            // It was running before we were, its file has an unlikely name, or it was evicted.
+            if is_new || !has_run || unwinder.is_some() {
+                self.registry.lock().insert(header.tgid, &attachment);
+            }
+            if !has_run && !stage.is_lister() && sample.cut == Some(Cut::StackMissing) {
+                sample.cut = Some(Cut::Runtime(&runtime::WALKER_NOT_LOADED));
+            }
+            self.name(
+                header,
+                &attachment,
+                (frames, header.flags),
+                unwinder,
+                sample,
+            );
+        }
+    }
+
+    /// Finds all user frames of a thread that was blocked before BPF could see it.
+    pub fn walk_sleeper(
+        &mut self,
+        sleeper: &mut Sleeper,
+        waits: &Waits,
+        unwinder: &mut Unwinder,
+        sample: &mut Sample,
+    ) {
+        sleeper.walk(unwinder, sample);
+        let mut attachments = self.in_stack(sample).0;
+        attachments.sort_by_key(|attachment| attachment.stage.is_lister());
+        for attachment in attachments {
+            self.registry.lock().insert(sample.tgid, &attachment);
+            let (stage, thread) = (
+                attachment.stage,
+                sleeper.thread(attachment.process.offsets()),
+            );
+            let mut target = LiveMemory {
+                memory: sleeper.memory.as_ref(),
+                stacks: Vec::new(),
+            };
+            if stage.is_lister() {
+                let listed = (self.walkers).list(stage, thread, self.wants_lines, &mut target);
+                // A thread that has run since may have changed its frames.
+                let listed = sleeper.is_blocked(waits).then_some(listed);
+                let (frames, flags) = listed.unwrap_or_default();
+                self.name(
+                    &sleeper.header,
+                    &attachment,
+                    (&frames, flags),
+                    Some(unwinder),
+                    sample,
+                );
+            } else if sample.cut == Some(Cut::StackMissing) {
+                let state = self.walkers.copy_stacks(stage, thread, &mut target);
+                let stacks = target.stacks;
+                sleeper.add_stacks(state, &stacks, waits);
+                sleeper.walk(unwinder, sample);
+            }
+        }
+    }
+
+    /// To be called about once a second.
+    pub fn sweep(&mut self) {
+        self.attachments.forget_ended();
+        self.walkers = Walkers::default();
+    }
+
+    fn in_stack(&mut self, sample: &Sample) -> (Vec<Attachment>, bool) {
+        let is_cut = sample.cut.is_some();
+        (self.attachments).in_stack(sample.tgid, &sample.space, &sample.user, is_cut)
+    }
+
+    fn name(
+        &mut self,
+        header: &layout::Sample,
+        attachment: &Attachment,
+        (frames, flags): (&[RuntimeFrame], u16),
+        unwinder: Option<&Unwinder>,
+        sample: &mut Sample,
+    ) {
+        let depth_of = |address| unwinder?.depth_holding(address);
+        let frames =
+            (self.attachments).name([header.tgid, header.tid], attachment, frames, depth_of);
+        let cut = match flags {
+            _ if !attachment.stage.is_lister() && frames.is_empty() => return,
+            _ if !attachment.stage.is_lister() => None,
+            _ if flags & layout::LISTER_NOT_LOADED != 0 => Some(ListCut::TooEarly),
+            _ if flags & layout::LIST_TOO_DEEP != 0 => Some(ListCut::TooDeep),
+            _ if flags & layout::LIST_BROKEN != 0 => Some(ListCut::Broken),
+            _ => None,
+        };
+        sample.runtimes.push(RuntimeStack {
+            stage: attachment.stage,
+            process: attachment.process.clone(),
+            frames,
+            cut,
+        });
+    }
+}
+
+struct LiveMemory<'a> {
+    memory: Option<&'a GuardedFile>,
+    /// The start and the end of each stack that a walker has asked for.
+    stacks: Vec<[u64; 2]>,
+}
+
+impl walkers::Target for LiveMemory<'_> {
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> bool {
+        (self.memory).is_some_and(|memory| memory.read_exact_at(bytes, address).is_ok())
+    }
+
+    fn copy_stack(&mut self, start: u64, end: u64) {
+        self.stacks.push([start, end]);
+    }
+}

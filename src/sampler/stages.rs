@@ -1,0 +1,119 @@
+//! Loads each runtime's walker or lister when it is needed.
+//!
+//! The verifier takes tens of milliseconds over one, so during a recording that happens on a thread
+//! of its own. A stage that fails to load costs only its own runtime's names.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use anyhow::Result;
+use aya::Ebpf;
+use parking_lot::Mutex;
+
+use super::EventSource;
+use super::layout::control;
+use super::program::{Program, load_stage, summarize_failure};
+use crate::error::with_help;
+use crate::runtime;
+use crate::sys::shared_memory::SharedMemory;
+use crate::sys::walkers::Stage;
+
+#[derive(Debug, Default)]
+struct Queue {
+    waiting: VecDeque<Stage>,
+    /// The stages that are loaded, are being loaded, or have failed.
+    begun: Vec<Stage>,
+    has_thread: bool,
+    faults: Vec<anyhow::Error>,
+}
+
+#[derive(Debug)]
+pub struct StageLoader {
+    ebpf: Weak<Mutex<Ebpf>>,
+    /// Empty if no probe wants user frames.
+    sources: Vec<EventSource>,
+    control: SharedMemory,
+    queue: Mutex<Queue>,
+}
+
+impl StageLoader {
+    pub fn new(program: &Program) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            ebpf: Arc::downgrade(&program.ebpf),
+            sources: program.walking_sources.clone(),
+            control: program.map_array("control", 0, control::WORDS * 8)?,
+            queue: Mutex::default(),
+        }))
+    }
+
+    /// Returns once the stages are loaded or have failed. It is for before sampling starts.
+    pub fn load_now(&self, stages: impl IntoIterator<Item = Stage>) {
+        self.queue.lock().waiting.extend(stages);
+        self.load_waiting();
+    }
+
+    /// Has `stage` loaded in the background, ahead of those that no process needs yet.
+    pub fn request(self: &Arc<Self>, stage: Stage) {
+        let mut queue = self.queue.lock();
+        if !queue.begun.contains(&stage) && queue.waiting.front() != Some(&stage) {
+            queue.waiting.push_front(stage);
+            self.start_thread(&mut queue);
+        }
+    }
+
+    pub fn request_all(self: &Arc<Self>) {
+        let mut queue = self.queue.lock();
+        queue.waiting.extend(Stage::of_runtimes());
+        self.start_thread(&mut queue);
+    }
+
+    pub fn take_faults(&self) -> Vec<anyhow::Error> {
+        std::mem::take(&mut self.queue.lock().faults)
+    }
+
+    fn start_thread(self: &Arc<Self>, queue: &mut Queue) {
+        if !queue.has_thread {
+            let (loader, thread) = (self.clone(), thread::Builder::new());
+            let thread = thread.name("ebprof-load".into());
+            // After a failure, the samples are marked and the next request tries again.
+            queue.has_thread = thread.spawn(move || loader.load_waiting()).is_ok();
+        }
+    }
+
+    fn load_waiting(&self) {
+        while let Some(stage) = self.next() {
+            if let Err(error) = self.load(stage) {
+                let (name, cause) = (stage.name(), summarize_failure(&error));
+                self.queue.lock().faults.push(with_help(
+                    format!("the BPF program for {name} does not load: {cause}"),
+                    "other programs are not affected; please report it, with the kernel's version",
+                ));
+            }
+        }
+    }
+
+    fn next(&self) -> Option<Stage> {
+        let queue = &mut *self.queue.lock();
+        queue.waiting.retain(|stage| !queue.begun.contains(stage));
+        let stage = queue.waiting.pop_front();
+        queue.begun.extend(stage);
+        queue.has_thread &= stage.is_some();
+        stage
+    }
+
+    fn load(&self, stage: Stage) -> Result<()> {
+        for &source in &self.sources {
+            let Some(ebpf) = self.ebpf.upgrade() else {
+                return Ok(());
+            };
+            load_stage(&mut ebpf.lock(), source, stage.name(), stage.number())?;
+        }
+        log::debug!("loaded the BPF program for {}", stage.name());
+        if runtime::default_walker() == Some(stage) {
+            self.control.words()[control::DEFAULT_WALKER].store(stage.number().into(), SeqCst);
+        }
+        Ok(())
+    }
+}

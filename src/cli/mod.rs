@@ -29,6 +29,8 @@ mod symbols;
 mod time_range;
 mod values;
 
+use std::ffi::OsString;
+
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
@@ -72,18 +74,19 @@ struct Cli {
 impl Cli {
     fn read() -> Result<Self, clap::Error> {
         let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphabetic());
-        if let Some(first) = std::env::args_os().nth(1)
+        let args = arguments();
+        if let Some(first) = args.get(1)
             && first.to_str().is_some_and(is_word)
-            && !std::path::Path::new(&first).exists()
+            && !std::path::Path::new(first).exists()
         {
             // A mistyped command gets clap's suggestion, rather than being taken for a file.
             let commands = Command::augment_subcommands(clap::Command::new("ebprof"));
-            match commands.try_get_matches() {
+            match commands.try_get_matches_from(&args) {
                 Err(error) if error.kind() == ErrorKind::InvalidSubcommand => return Err(error),
                 _ => {}
             }
         }
-        Self::try_parse()
+        Self::try_parse_from(args)
     }
 
     fn run(self) -> anyhow::Result<u8> {
@@ -140,6 +143,19 @@ impl Command {
     }
 }
 
+/// Returns the command line, with a leading `--verbose` moved behind the subcommand. After an
+/// option, clap would take the subcommand's name for a bpftrace program's file.
+fn arguments() -> Vec<OsString> {
+    let mut args = Vec::from_iter(std::env::args_os());
+    if let [_, first, second, ..] = args.as_slice()
+        && first == "--verbose"
+        && second.to_str().is_some_and(Command::has_subcommand)
+    {
+        args.swap(1, 2);
+    }
+    args
+}
+
 /// Runs the process's command line, and returns the exit status.
 pub fn run() -> u8 {
     match Cli::read().map(Cli::run) {
@@ -163,9 +179,8 @@ pub fn run() -> u8 {
 /// Chooses the exit status for an error. It looks at the raw arguments, because they may have
 /// failed to parse.
 fn error_status() -> u8 {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
-    match args.as_slice() {
-        [name, options @ .., _]
+    match arguments().as_slice() {
+        [_, name, options @ .., _]
             if (name == "record" || name == "svg") && options.iter().any(|arg| arg == "--") =>
         {
             ERROR_WITH_COMMAND

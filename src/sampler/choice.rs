@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -28,7 +29,18 @@ impl Sampler {
         // The clocks get their head start while the program loads.
         let hotplug = perf::Hotplug::new();
         let idle = perf::Idle::open(options.probes.iter().map(Probe::request).collect());
-        Ok(match support::load(options) {
+        let triggers = Vec::from_iter(options.probes.iter().map(|probe| probe.trigger));
+        log::debug!(
+            "the target is {:?}, sampled by {triggers:?}",
+            options.target
+        );
+        let started = Instant::now();
+        let loaded = support::load(options);
+        match &loaded {
+            Ok(_) => log::debug!("loaded the BPF sampler in {:.1?}", started.elapsed()),
+            Err(error) => log::debug!("cannot use BPF: {error:#}"),
+        }
+        Ok(match loaded {
             Ok(program) => {
                 let sampler =
                     idle.and_then(|idle| bpf::Sampler::start(options, program, (hotplug, idle)));

@@ -32,6 +32,9 @@ fn a_recording_logs_its_binaries_as_text_and_only_on_request() {
     assert_logged(
         &stderr,
         &[
+            "the target is Command",
+            "loaded the BPF sampler in",
+            "/a?[2J?b, which PID",
             "/a?[2J?b with a full symbol table",
             "libc.so.6 is /usr/lib/debug/",
         ],
@@ -58,7 +61,7 @@ fn an_upload_logs_each_attempt_but_no_credential() {
     fs::write(scene.path("f"), "a;b 1\n").unwrap();
     let server = Pyroscope::scripted(&[Reply::Error(503, "who is hush?"), Reply::Normal]);
     let url = server.url.replace("://", "://me:hush@");
-    let output = succeed(&mut scene.ebprof(&format!("push --verbose f --url {url}")));
+    let output = succeed(&mut scene.ebprof(&format!("--verbose push f --url {url}")));
     let stderr = text(&output.stderr);
     let attempts = [503, 200].map(|status| format!("bytes to {}: {status}", server.url));
     assert_logged(

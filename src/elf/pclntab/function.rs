@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use gimli::{EndianSlice, LittleEndian, leb128};
 
-use super::{Pclntab, half_word};
+use super::table::Pclntab;
+use super::words::half_word;
 use crate::elf::layout::string_at;
 
 /// Positions in the record, in 32-bit words.

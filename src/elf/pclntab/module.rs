@@ -3,8 +3,8 @@
 //! It is recognized by its contents, because a stripped program has no symbol for it, and an
 //! external linker may merge the table's section into another.
 
-use super::word;
-use crate::elf::ElfAddr;
+use super::words::word;
+use crate::elf::address::ElfAddr;
 use crate::elf::layout::Layout;
 use crate::sys::mapped::Bytes;
 

@@ -287,9 +287,12 @@ impl<T, D> Pipeline<T, D> {
         outcome
     }
 
-    /// Drops the definitions of the stacks that can no longer be counted.
+    /// Drops the definitions of the stacks that can no longer be counted, or whose names are old.
     fn sweep(&mut self, builder: &mut StackBuilder) {
-        builder.sweep();
+        if builder.sweep() {
+            self.defined.clear();
+            self.defined_bytes = 0;
+        }
         if self.swept.elapsed() >= SWEEP_EVERY {
             self.swept = Instant::now();
             (self.defined).retain(|_, defined| defined.sample.strong_count() > 0);

@@ -182,10 +182,16 @@ impl StackBuilder {
         std::mem::take(&mut self.usage)
     }
 
-    /// Frees what is known about processes and binaries that are gone.
-    pub(super) fn sweep(&mut self) {
+    /// Frees what is known about processes and binaries that are gone. Returns true if a
+    /// stall has ended, which makes all earlier names out of date.
+    pub(super) fn sweep(&mut self) -> bool {
         self.runtimes.sweep();
-        self.symbolizer.sweep();
+        let is_outdated = self.symbolizer.sweep();
+        if is_outdated {
+            self.cache.clear();
+            self.files.clear();
+        }
+        is_outdated
     }
 
     fn interpreted(&mut self, frames: &[runtime::Frame]) -> Arc<Code> {

@@ -150,9 +150,10 @@ impl Symbolizer {
 
     /// Frees the state of dropped binaries. Call this periodically, because that state keeps their
     /// files mapped.
-    pub fn sweep(&mut self) {
+    /// Returns true if a stall has ended, so that addresses may now get better names.
+    pub fn sweep(&mut self) -> bool {
         if self.swept.elapsed() < SWEEP_EVERY {
-            return;
+            return false;
         }
         self.forget_dropped();
         let has_recovered =
@@ -165,7 +166,9 @@ impl Symbolizer {
                 > 0
         {
             self.symbols = SymbolCache::new(MAX_CACHED_BYTES);
+            return true;
         }
+        false
     }
 
     fn forget_dropped(&mut self) {

@@ -16,29 +16,17 @@ use crate::profile::SampleType;
 use crate::sampler::{Ignored, Loss};
 use crate::session::{Consumer, Count, Lost, StackBuilder, View};
 
-/// One kind of time that the agent records.
-pub struct EventSource {
+/// The windows of one kind of time that the agent records.
+pub struct ProbeWindows {
     pub sample_type: SampleType,
-    pub started: Instant,
     pub windows: Windows,
-    ignored: Ignored,
-}
-
-impl EventSource {
-    pub fn new(sample_type: SampleType, ignored: Ignored) -> Self {
-        Self {
-            sample_type,
-            started: Instant::now(),
-            windows: Windows::default(),
-            ignored,
-        }
-    }
 }
 
 pub struct Dispatcher {
     pub router: Router,
-    /// There is one for each probe, in the same order.
-    pub sources: Vec<EventSource>,
+    /// There is one for each of the sampler's probes, in the same order.
+    pub probes: Vec<ProbeWindows>,
+    pub ignored: Ignored,
     /// Whether BPF may be told to ignore a process. It is false while a config is being replaced.
     pub may_ignore: bool,
     view: View,
@@ -50,16 +38,22 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(
         router: Router,
-        sources: Vec<EventSource>,
+        sample_types: Vec<SampleType>,
+        ignored: Ignored,
         view: View,
         metrics: Arc<Metrics>,
     ) -> Self {
         for reason in [reason(Loss::RingFull), "unidentified", "unnamed"] {
             metrics.losses.count(reason, Amount::default());
         }
+        let open = |sample_type| ProbeWindows {
+            sample_type,
+            windows: Windows::default(),
+        };
         Self {
             router,
-            sources,
+            probes: sample_types.into_iter().map(open).collect(),
+            ignored,
             may_ignore: true,
             stacks: view.stack_builder(),
             view,
@@ -86,11 +80,6 @@ impl Dispatcher {
         self.waiting.processes().any(|sample| sample.tgid == tgid)
     }
 
-    /// Has BPF sample all the processes that it was told to ignore.
-    pub fn stop_ignoring(&self) {
-        self.sources.iter().for_each(|each| each.ignored.clear());
-    }
-
     fn apply(&self, outcomes: Vec<Outcome>, admitted: &mut Vec<(Count, Routing)>) {
         for outcome in outcomes {
             match outcome {
@@ -105,7 +94,7 @@ impl Dispatcher {
     }
 
     fn amount(&self, probe: usize, weight: u64) -> Amount {
-        Amount::of(&self.sources[probe].sample_type, weight)
+        Amount::of(&self.probes[probe].sample_type, weight)
     }
 }
 
@@ -132,7 +121,7 @@ impl Consumer for Dispatcher {
                 self.apply(outcomes, admitted);
             }
             Verdict::Ignore if self.may_ignore => {
-                self.sources[count.probe].ignored.insert(&count.sample);
+                self.ignored.insert(&count.sample);
             }
             Verdict::Ignore => {}
             Verdict::Unidentified(series) => {
@@ -145,7 +134,7 @@ impl Consumer for Dispatcher {
     }
 
     fn define(&mut self, count: &Count) -> Self::Definition {
-        let sample_type = &self.sources[count.probe].sample_type;
+        let sample_type = &self.probes[count.probe].sample_type;
         let shown = self.view.show(&count.sample, sample_type, &mut self.stacks);
         shown.map(WindowedStack::new)
     }
@@ -157,13 +146,13 @@ impl Consumer for Dispatcher {
         routing: Routing,
     ) -> Result<(), Infallible> {
         if let Some(stack) = stack {
-            (self.sources[count.probe].windows).add(&routing, stack, count);
+            (self.probes[count.probe].windows).add(&routing, stack, count);
         }
         Ok(())
     }
 
     fn lose(&mut self, lost: Lost) {
-        (self.sources[lost.probe].windows).add_lost(self.router.lost(), lost);
+        (self.probes[lost.probe].windows).add_lost(self.router.lost(), lost);
         let amount = self.amount(lost.probe, lost.weight);
         self.metrics.losses.count(reason(lost.loss), amount);
     }

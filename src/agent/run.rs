@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, Select, TryRecvError};
 
 use super::clock::Moment;
 use super::config::Config;
-use super::dispatch::{Dispatcher, EventSource};
+use super::dispatch::Dispatcher;
 use super::listen::Listener;
 use super::log::{self, Level};
 use super::metrics::Metrics;
@@ -36,9 +36,9 @@ pub enum Request {
 }
 
 pub struct Agent {
-    /// Empty once sampling has stopped.
-    collectors: Vec<Collector>,
-    pipelines: Vec<Pipeline<Routing, Option<WindowedStack>>>,
+    /// `None` once sampling has stopped.
+    collector: Option<Collector>,
+    pipeline: Pipeline<Routing, Option<WindowedStack>>,
     dispatcher: Dispatcher,
     /// The waits that could not be timed, and that the log has already reported.
     untimed_waits: u64,
@@ -70,34 +70,26 @@ impl Agent {
         let summary = summary(&config);
         let outbox = Outbox::start(config.destination, metrics.clone())?;
         let node = Node::start(config.host_root)?;
-        let blocking = config.off_cpu.map(|min| view.probe(Trigger::Block { min }));
-        let probes = [(SampleType::CPU, probe)].into_iter();
-        let probes = probes.chain(blocking.map(|probe| (SampleType::OFF_CPU, probe)));
-        let (mut collectors, mut pipelines, mut sources) = (Vec::new(), Vec::new(), Vec::new());
-        let mut opened = None;
-        for (sample_type, probe) in probes {
-            let (collector, batches) = Collector::start(&Options {
-                target: Target::Machine,
-                probes: vec![probe],
-                idle: false,
-                may_fall_back: false,
-                identify: true,
-            })?;
-            let mut pipeline = Pipeline::new(batches);
-            pipeline.first_probe = sources.len();
-            pipelines.push(pipeline);
-            sources.push(EventSource::new(sample_type, collector.ignored.clone()));
-            collectors.push(collector);
-            opened.get_or_insert_with(Moment::now);
+        let (mut probes, mut sample_types) = (vec![probe], vec![SampleType::CPU]);
+        if let Some(min) = config.off_cpu {
+            probes.push(view.probe(Trigger::Block { min }));
+            sample_types.push(SampleType::OFF_CPU);
         }
-        let opened = opened.unwrap_or_else(Moment::now);
+        let (collector, batches) = Collector::start(&Options {
+            target: Target::Machine,
+            probes,
+            idle: false,
+            may_fall_back: false,
+            identify: true,
+        })?;
+        let (opened, ignored) = (Moment::now(), collector.ignored.clone());
         let router = Router::new(config.targets, config.labels, pins, node);
         metrics.beat(opened.instant + config.interval);
         log::event(Level::Info, format_args!("started: {summary}"));
         Ok(Self {
-            collectors,
-            pipelines,
-            dispatcher: Dispatcher::new(router, sources, view, metrics.clone()),
+            collector: Some(collector),
+            pipeline: Pipeline::new(batches),
+            dispatcher: Dispatcher::new(router, sample_types, ignored, view, metrics.clone()),
             untimed_waits: 0,
             off_cpu: config.off_cpu,
             frequency_hz: config.frequency_hz,
@@ -122,9 +114,7 @@ impl Agent {
             let due = tick.min(self.opened.instant + self.interval);
             let mut any = Select::new();
             any.recv(requests);
-            for pipeline in &self.pipelines {
-                any.recv(&pipeline.batches);
-            }
+            any.recv(&self.pipeline.batches);
             let _ = any.ready_deadline(due);
             match requests.try_recv() {
                 Ok(Request::Reload) => self.reload(load(), &set_limit),
@@ -132,12 +122,13 @@ impl Agent {
                 Err(TryRecvError::Empty) => {}
                 Err(error) => return Err(error.into()),
             }
-            if !self.receive(Until::Batches(1)) {
+            let Ok(is_sampling) = (self.pipeline).receive(&mut self.dispatcher, Until::Batches(1));
+            if !is_sampling {
                 self.stop(Instant::now() + TICK);
                 bail!("the sampler has stopped");
             }
             let now = Instant::now();
-            let is_full = (self.dispatcher.sources.iter()).any(|source| source.windows.is_full());
+            let is_full = (self.dispatcher.probes.iter()).any(|source| source.windows.is_full());
             if now >= self.opened.instant + self.interval || is_full {
                 self.turn(true);
             }
@@ -151,20 +142,10 @@ impl Agent {
         }
     }
 
-    /// Returns false if sampling has ended.
-    fn receive(&mut self, until: Until) -> bool {
-        let mut is_sampling = true;
-        for pipeline in &mut self.pipelines {
-            let Ok(is_open) = pipeline.receive(&mut self.dispatcher, until);
-            is_sampling &= is_open;
-        }
-        is_sampling
-    }
-
     /// Routes the counts whose containers now have names. Unless `may_wait`, it routes all.
     fn retry(&mut self, may_wait: bool) {
         let admitted = self.dispatcher.retry(may_wait);
-        let Ok(()) = self.pipelines[0].resume(&mut self.dispatcher, admitted);
+        let Ok(()) = self.pipeline.resume(&mut self.dispatcher, admitted);
     }
 
     /// Ends the window with every sample taken so far. If `may_wait`, those that lack their
@@ -172,7 +153,7 @@ impl Agent {
     fn turn(&mut self, may_wait: bool) {
         let ended = self.dispatcher.router.pins.ended();
         let end = Moment::now();
-        self.collectors.iter().for_each(Collector::flush);
+        self.collector.iter().for_each(Collector::flush);
         self.close(end, may_wait);
         for pid in self.routed(ended) {
             self.dispatcher.router.pins.release(pid);
@@ -191,22 +172,17 @@ impl Agent {
 
     /// Closes the window of each event source. The collector must have been flushed or stopped.
     fn close(&mut self, end: Moment, may_wait: bool) {
-        let opened = self.opened.instant;
         let span = self.opened.advance(end);
-        self.receive(Until::Flush);
+        let Ok(_) = self.pipeline.receive(&mut self.dispatcher, Until::Flush);
         self.dispatcher.look_again();
         self.retry(may_wait);
-        for pipeline in &mut self.pipelines {
-            let Ok(()) = pipeline.settle(&mut self.dispatcher);
-        }
-        for probe in 0..self.dispatcher.sources.len() {
-            let source = &self.dispatcher.sources[probe];
-            // The second source joins the first window late.
-            let late = source.started.saturating_duration_since(opened);
+        let Ok(()) = self.pipeline.settle(&mut self.dispatcher);
+        for probe in 0..self.dispatcher.probes.len() {
+            let sample_type = self.dispatcher.probes[probe].sample_type.clone();
             let meta = Meta {
-                start: Some(span.start + late),
-                duration: Some(span.duration.saturating_sub(late)),
-                ..Meta::recorded(source.sample_type.clone(), self.frequency_hz)
+                start: Some(span.start),
+                duration: Some(span.duration),
+                ..Meta::recorded(sample_type, self.frequency_hz)
             };
             self.close_source(probe, meta);
         }
@@ -219,7 +195,7 @@ impl Agent {
     }
 
     fn close_source(&mut self, probe: usize, meta: Meta) {
-        let source = &mut self.dispatcher.sources[probe];
+        let source = &mut self.dispatcher.probes[probe];
         let unit = meta.sample_type.weight_name();
         let closed = source.windows.close(meta);
         for (labels, profile) in closed.profiles {
@@ -248,12 +224,15 @@ impl Agent {
     }
 
     fn log_notices(&mut self) {
-        let coverage = (self.collectors.iter()).flat_map(|each| each.coverage.take_notices());
+        let coverage = self
+            .collector
+            .iter()
+            .flat_map(|c| c.coverage.take_notices());
         for notice in coverage.chain(self.dispatcher.stack_builder().take_advice()) {
             warn(format_args!("{}; help: {}", notice.what, notice.remedy));
         }
-        let left_out = self.collectors.iter().map(|each| each.progress.left_out());
-        let all: u64 = left_out.map(|left_out| left_out.untimed_waits).sum();
+        let left_out = self.collector.as_ref().map(|c| c.progress.left_out());
+        let all = left_out.map_or(0, |left_out| left_out.untimed_waits);
         let untimed = all.saturating_sub(self.untimed_waits);
         self.untimed_waits += untimed;
         if untimed > 0 {
@@ -315,7 +294,7 @@ impl Agent {
             self.dispatcher.router.set_node(node);
         }
         self.dispatcher.may_ignore = false;
-        self.dispatcher.stop_ignoring();
+        self.dispatcher.ignored.clear();
         let ended = pins.ended();
         self.turn(may_wait);
         (self.routed(ended).into_iter()).for_each(|pid| pins.release(pid));
@@ -334,10 +313,10 @@ impl Agent {
 
     fn stop(mut self, deadline: Instant) -> bool {
         let end = Moment::now();
-        let stopped = Vec::from_iter(self.collectors.drain(..).map(Collector::stop));
+        let stopped = self.collector.take().map(Collector::stop);
         self.close(end, false);
         let mut is_complete = true;
-        for (coverage, failure) in stopped {
+        if let Some((coverage, failure)) = stopped {
             for notice in coverage.take_notices() {
                 warn(format_args!("{}; help: {}", notice.what, notice.remedy));
             }

@@ -33,7 +33,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Count {
     pub sample: Arc<Sample>,
-    /// The position of the event source among the consumer's probes.
+    /// The position of the event source among the sampler's probes.
     pub probe: usize,
     /// The stack of a wait first arrives with weight 0, so that it is named while its process lives.
     pub weight: u64,
@@ -99,8 +99,6 @@ struct Defined<D> {
 #[derive(Debug)]
 pub struct Pipeline<T, D> {
     pub batches: Receiver<Batch>,
-    /// The consumer's number for the collector's first probe.
-    pub first_probe: usize,
     defined: HashMap<StackId, Defined<D>>,
     defined_bytes: usize,
     swept: Instant,
@@ -113,7 +111,6 @@ impl<T, D> Pipeline<T, D> {
     pub fn new(batches: Receiver<Batch>) -> Self {
         Self {
             batches,
-            first_probe: 0,
             defined: HashMap::default(),
             defined_bytes: 0,
             swept: Instant::now(),
@@ -188,7 +185,7 @@ impl<T, D> Pipeline<T, D> {
                     route,
                 } => {
                     let count = Count {
-                        probe: self.first_probe + sample.facts.probe,
+                        probe: sample.facts.probe,
                         sample,
                         weight,
                         route,
@@ -201,7 +198,7 @@ impl<T, D> Pipeline<T, D> {
                     loss,
                     probe,
                 } => consumer.lose(Lost {
-                    probe: self.first_probe + probe,
+                    probe,
                     weight,
                     loss,
                 }),

@@ -3,7 +3,7 @@
 //! It is recognized by its contents, because a stripped program has no symbol for it, and an
 //! external linker may merge the table's section into another.
 
-use super::words::word;
+use super::words::{GO_1_18, GO_1_20, word};
 use crate::elf::address::ElfAddr;
 use crate::elf::layout::Layout;
 use crate::sys::mapped::Bytes;
@@ -56,7 +56,7 @@ pub fn search<T>(layout: &Layout, read: impl Fn(Module<'_>) -> Option<T>) -> Opt
         let offset = names.wrapping_sub(header);
         (72..=128).contains(&offset)
             && bytes_at(layout, header).is_some_and(|header| {
-                matches!(word(&header, 0), Some(super::GO_1_18 | super::GO_1_20))
+                matches!(word(&header, 0), Some(GO_1_18 | GO_1_20))
                     && word(&header, 4) == Some(offset)
             })
     };

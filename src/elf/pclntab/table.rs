@@ -1,13 +1,9 @@
 //! Parses the table's header, which locates its parts.
 
 use super::module;
-use super::words::word;
+use super::words::{GO_1_18, GO_1_20, word};
 use crate::elf::layout::Layout;
 use crate::sys::mapped::Bytes;
-
-/// The header's first word: a version, two zeros, and the sizes of an instruction and a pointer.
-const GO_1_18: u64 = 0x0801_0000_ffff_fff0;
-const GO_1_20: u64 = 0x0801_0000_ffff_fff1;
 
 /// The parts run on to the end of their segment, as the header gives no lengths.
 #[derive(Clone, Debug)]

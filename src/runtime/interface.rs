@@ -8,7 +8,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use super::{Advice, Frame, Glosses, Options, RuntimeStack, Subject};
+use super::{Advice, Frame, FrameOverrides, Options, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::RuntimeFrame;
@@ -97,7 +97,7 @@ pub trait RuntimeProcess: Debug + Send + Sync {
     }
 
     /// Puts the stack's frames among the native ones. A lister calls [`super::interleave`].
-    fn place(&self, _stack: &RuntimeStack, _subject: &Subject<'_>, _out: &mut Glosses) {}
+    fn place(&self, _stack: &RuntimeStack, _subject: &Subject<'_>, _out: &mut FrameOverrides) {}
 }
 
 /// What an identity and a mark stand for.
@@ -113,7 +113,7 @@ pub trait Function: Debug + Send + Sync {
 /// its own. It keeps no binary open, and frees what it holds for a process that has ended.
 pub trait CodeNamer: Send {
     /// Adds what it knows about a sample's user stack.
-    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses);
+    fn override_frames(&mut self, subject: &Subject<'_>, out: &mut FrameOverrides);
 
     /// The subjects that follow were sampled shortly before `time_ns`.
     fn set_time(&mut self, time_ns: u64);

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::{Frame, Glosses, LISTER_NOT_LOADED, ListCut, Listed, RuntimeStack, Subject};
+use super::{Frame, FrameOverrides, LISTER_NOT_LOADED, ListCut, Listed, RuntimeStack, Subject};
 use crate::elf::BinaryId;
 use crate::process::Backing;
 use crate::profile::FrameKind;
@@ -28,7 +28,7 @@ pub fn interleave(
     interpreter: &InterpreterCode,
     stack: &RuntimeStack,
     subject: &Subject<'_>,
-    out: &mut Glosses,
+    out: &mut FrameOverrides,
 ) {
     let calls = Vec::from_iter(subject.calls().map(|(_, address)| address));
     let evaluates = |depth: usize| interpreter.evaluator.contains(&calls[depth]);

@@ -5,7 +5,6 @@
 
 mod attach;
 mod detect;
-mod glosses;
 mod go;
 mod greenlet;
 mod interface;
@@ -13,6 +12,7 @@ mod interleave;
 mod java;
 mod jit;
 mod node;
+mod overrides;
 mod process_tmp;
 mod python;
 
@@ -24,9 +24,9 @@ use crate::process::AddressSpace;
 use crate::unwind::{CodeAddress, Cut, Reason};
 pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
 pub use detect::{default_walker, detect, stages_of_command, symbolize, unwind_rules};
-pub use glosses::{Advice, Frame, Glosses};
 pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
 use interleave::{InterpreterCode, interleave};
+pub use overrides::{Advice, Frame, FrameOverrides};
 
 static RUNTIMES: &[&dyn Runtime] = &[
     &go::Go,
@@ -98,11 +98,11 @@ impl Runtimes {
         }
     }
 
-    pub fn gloss(&mut self, subject: &Subject<'_>) -> Glosses {
-        let mut out = Glosses::new(self.options.lines);
+    pub fn override_frames(&mut self, subject: &Subject<'_>) -> FrameOverrides {
+        let mut out = FrameOverrides::new(self.options.lines);
         // Where two replace the same frame, the later one holds.
         for namer in &mut self.namers {
-            namer.gloss(subject, &mut out);
+            namer.override_frames(subject, &mut out);
         }
         for stack in subject.runtimes {
             stack.process.place(stack, subject, &mut out);

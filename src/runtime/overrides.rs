@@ -40,7 +40,7 @@ pub struct Advice {
 
 /// A depth is an index into [`super::Subject::user`].
 #[derive(Debug, Default)]
-pub struct Glosses {
+pub struct FrameOverrides {
     /// Whether the same stack may get other names later, so that it must be named at each count.
     pub may_change: bool,
     keeps_lines: bool,
@@ -52,7 +52,7 @@ pub struct Glosses {
     advice: Vec<Advice>,
 }
 
-impl Glosses {
+impl FrameOverrides {
     pub fn new(keeps_lines: bool) -> Self {
         Self {
             keeps_lines,

@@ -68,7 +68,7 @@ impl StackBuilder {
     /// Names the user stack from its leaf until it has `limit` calls. A runtime may add several
     /// calls at once, so the result can have more.
     pub fn user(&mut self, sample: &Sample, limit: usize) -> NamedStack {
-        let overrides = self.runtimes.gloss(&sample.subject());
+        let overrides = self.runtimes.override_frames(&sample.subject());
         self.usage.may_change |= overrides.may_change;
         let (addresses, cut) = overrides.kept(&sample.user, sample.cut);
         let (mut locations, mut calls) = (Vec::with_capacity(addresses.len()), 0);
@@ -133,7 +133,7 @@ impl StackBuilder {
 
     /// The addresses of the user stack that can be trusted, leaf first, and why it lacks its root.
     pub fn user_addresses<'a>(&mut self, sample: &'a Sample) -> (&'a [u64], Option<Flaw>) {
-        let overrides = self.runtimes.gloss(&sample.subject());
+        let overrides = self.runtimes.override_frames(&sample.subject());
         let (addresses, cut) = overrides.kept(&sample.user, sample.cut);
         self.usage.may_change |= overrides.may_change;
         self.usage.len_bytes += size_of::<Location>() * addresses.len();
@@ -146,7 +146,7 @@ impl StackBuilder {
         let mappings = sample.map_or(&unmapped, |sample| &sample.space.mappings);
         if let Some(sample) = sample.filter(|_| mappings.is_generated(address)) {
             self.usage.may_change = true;
-            let overrides = self.runtimes.gloss(&runtime::Subject {
+            let overrides = self.runtimes.override_frames(&runtime::Subject {
                 user: &[address],
                 ..sample.subject()
             });

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::Glosses;
+use super::FrameOverrides;
 use super::process_tmp::ProcessTmp;
 use crate::elf::Binary;
 use crate::perf::now_ns;
@@ -167,7 +167,7 @@ impl Jvm {
     }
 
     /// Says why some code has no name.
-    pub fn explain(&self, out: &mut Glosses) {
+    pub fn explain(&self, out: &mut FrameOverrides) {
         let is_late = self.request.is_some().then_some(Failure::Silent);
         if let Some((why, remedy)) = self.failure.or(is_late).map(Failure::explain) {
             out.advise(

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{CodeNamer, Glosses, Options, Runtime, Subject, node};
+use super::{CodeNamer, FrameOverrides, Options, Runtime, Subject, node};
 use crate::perf::now_ns;
 use crate::process::Mappings;
 use process::Process;
@@ -126,11 +126,11 @@ impl CodeNamer for Jit {
         (self.process(subject)).is_none_or(|process| process.is_ready(subject, time_ns, is_urgent))
     }
 
-    fn gloss(&mut self, subject: &Subject<'_>, out: &mut Glosses) {
+    fn override_frames(&mut self, subject: &Subject<'_>, out: &mut FrameOverrides) {
         let time_ns = self.time_ns;
         if let Some(process) = self.process(subject) {
             out.may_change = true;
-            process.gloss(subject, time_ns, out);
+            process.override_frames(subject, time_ns, out);
         }
     }
 }

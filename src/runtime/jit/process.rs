@@ -12,7 +12,7 @@ use crate::profile::FrameKind;
 use crate::runtime::java::{self, Jvm};
 use crate::runtime::node::V8Names;
 use crate::runtime::process_tmp::{ProcessTmp, Refusal};
-use crate::runtime::{Frame, Glosses, Subject};
+use crate::runtime::{Frame, FrameOverrides, Subject};
 use crate::unwind::Cut;
 
 /// A delivery's samples were taken about this long before it, on average.
@@ -140,7 +140,12 @@ impl Process {
         jvm.is_ready(time_ns, has_unknown, is_urgent)
     }
 
-    pub fn gloss(&mut self, subject: &Subject<'_>, time_ns: u64, out: &mut Glosses) {
+    pub fn override_frames(
+        &mut self,
+        subject: &Subject<'_>,
+        time_ns: u64,
+        out: &mut FrameOverrides,
+    ) {
         let time_ns = time_ns.saturating_sub(SAMPLE_AGE_NS);
         let mut has_unnamed = false;
         for (depth, address) in generated(subject) {
@@ -171,13 +176,13 @@ impl Process {
         }
         let lacks_map = self.table.is_empty() && self.refusal == Some(Refusal::Absent);
         let name = |address| self.table.name(address, time_ns).map(|name| &**name);
-        self.node.gloss(subject, lacks_map, name, out);
+        self.node.override_frames(subject, lacks_map, name, out);
         if has_unnamed {
             self.explain(out);
         }
     }
 
-    fn explain(&self, out: &mut Glosses) {
+    fn explain(&self, out: &mut FrameOverrides) {
         if let Some(jvm) = &self.jvm {
             jvm.explain(out);
         }

@@ -14,7 +14,7 @@ use super::table::CodeTable;
 use crate::elf::FileOffset;
 use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
 use crate::runtime::node::V8Names;
-use crate::runtime::{CodeNamer, Glosses, Subject, java};
+use crate::runtime::{CodeNamer, FrameOverrides, Subject, java};
 use crate::sys::guarded_file::GuardedFile;
 
 const PID: u32 = 7;
@@ -248,7 +248,12 @@ impl Sleeper {
     }
 
     /// The name and the advice for a sample in that function.
-    fn gloss(&self, jit: &mut Jit, life: &Arc<()>, exec: u64) -> (Option<String>, Vec<String>) {
+    fn override_frames(
+        &self,
+        jit: &mut Jit,
+        life: &Arc<()>,
+        exec: u64,
+    ) -> (Option<String>, Vec<String>) {
         let mut mappings = Mappings::default();
         mappings.insert(Mapping {
             start: 0x1000,
@@ -267,9 +272,9 @@ impl Sleeper {
             cut: None,
             runtimes: &[],
         };
-        let mut out = Glosses::new(false);
+        let mut out = FrameOverrides::new(false);
         jit.set_time(crate::perf::now_ns());
-        jit.gloss(&subject, &mut out);
+        jit.override_frames(&subject, &mut out);
         let name = out.at(0).map(|frames| frames[0].name.to_string());
         (name, out.take_advice().map(|advice| advice.what).collect())
     }
@@ -291,7 +296,7 @@ fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
             max_total_bytes,
             ..Jit::new(false)
         };
-        sleeper.gloss(&mut jit, &Arc::default(), 1)
+        sleeper.override_frames(&mut jit, &Arc::default(), 1)
     });
     assert_eq!(ample, (Some("generated".to_owned()), Vec::new()));
     assert_eq!(scarce.0, None);
@@ -302,7 +307,7 @@ fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
 fn names_are_shared_between_trackers_and_end_at_an_exec() {
     let (sleeper, mut jit) = (Sleeper::start(), Jit::new(false));
     let lives: [Arc<()>; 3] = Default::default();
-    let mut name = |life, exec| sleeper.gloss(&mut jit, &lives[life], exec).0;
+    let mut name = |life, exec| sleeper.override_frames(&mut jit, &lives[life], exec).0;
     assert_eq!(name(0, 1).as_deref(), Some("generated"));
     std::fs::remove_file(&sleeper.map).unwrap();
     assert_eq!(name(1, 1).as_deref(), Some("generated"));

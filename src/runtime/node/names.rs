@@ -2,7 +2,7 @@
 
 use super::builtins_at;
 use crate::profile::FrameKind;
-use crate::runtime::{Frame, Glosses, Subject};
+use crate::runtime::{Frame, FrameOverrides, Subject};
 
 const FLAGS: &str = "start it with `node --perf-basic-prof --interpreted-frames-native-stack`";
 const FUNCTION_TAGS: [&str; 6] = [
@@ -64,12 +64,12 @@ impl V8Names {
     }
 
     /// Names the builtins of a stripped binary, and says which flags are missing.
-    pub fn gloss<'a>(
+    pub fn override_frames<'a>(
         &mut self,
         subject: &Subject<'_>,
         lacks_map: bool,
         name: impl Fn(u64) -> Option<&'a str>,
-        out: &mut Glosses,
+        out: &mut FrameOverrides,
     ) {
         let mut is_v8 = false;
         for (depth, address) in subject.calls() {

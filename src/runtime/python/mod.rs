@@ -8,7 +8,7 @@ mod offsets;
 use std::sync::Arc;
 
 use super::{
-    Advice, Function, Glosses, InterpreterCode, Runtime, RuntimeBinary, RuntimeProcess,
+    Advice, FrameOverrides, Function, InterpreterCode, Runtime, RuntimeBinary, RuntimeProcess,
     RuntimeStack, Subject, interleave,
 };
 use crate::elf::Binary;
@@ -90,7 +90,7 @@ impl RuntimeProcess for Interpreter {
         Some(Arc::new(code))
     }
 
-    fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut Glosses) {
+    fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
         let [start, end] = self.layout.evaluator;
         let code = InterpreterCode {
             binary: self.binary,

@@ -141,7 +141,7 @@ fn tools(scenario: &Scenario) -> &'static [Tool] {
 /// them alike.
 fn compare(scenario: &Scenario, runs: u16) -> anyhow::Result<Vec<Vec<Cost>>> {
     let directory = tempfile::tempdir()?;
-    let wait = || std::thread::sleep(std::time::Duration::from_secs(scenario.seconds));
+    let wait = || std::thread::sleep(std::time::Duration::from_secs_f64(scenario.seconds));
     let mut costs: Vec<_> = tools(scenario).iter().map(|_| Vec::new()).collect();
     for _ in 0..runs {
         for (&tool, costs) in tools(scenario).iter().zip(&mut costs) {

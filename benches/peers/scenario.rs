@@ -24,7 +24,7 @@ pub struct Scenario {
     #[serde(default)]
     arguments: Vec<String>,
     pub frequency_hz: u32,
-    pub seconds: u64,
+    pub seconds: f64,
     /// Whether perf gets whole stacks without DWARF.
     pub frame_pointers: bool,
     /// A bpftrace program for ebprof and bpftrace to run. `HZ` and `PID` in it are replaced.

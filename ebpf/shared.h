@@ -355,6 +355,9 @@ ASSERT_OFFSET(sleeper, sample, 200);
 /* No rules, but what is known of a return address: ReturnSite in src/unwind/calls.rs. */
 #define SITE_PLANTED 11
 #define SITE_ENTERS_GENERATED 12
+/* Above these bits, SITE_ENTERS_GENERATED has one for each size of frame that it holds for: the
+ * distance from sp to bp in words, modulo the number of bits. */
+#define SITE_KIND_BITS 5ULL
 
 /* Values of rule.return_address: where a rule with a CFA finds it. */
 #define RETURN_BELOW_CFA 0

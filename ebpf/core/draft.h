@@ -9,6 +9,7 @@
 #define CACHED_RULES_BITS 10
 #define SEEN_FRAMES 2048
 #define LISTER_STATE_WORDS 64
+#define STACK_WINDOW_BYTES 1024
 
 /* What a step gives when there is a caller. Any other value is the sample's cut. */
 #define GO_ON 0xff
@@ -51,6 +52,9 @@ struct draft {
 	u64 arrival;
 	/* A runtime's own. It starts as zeros, and goes with a hand-over. */
 	u64 walker_state[WALKER_STATE_WORDS];
+	/* A copy of part of the stack, so that most frames need no read of their own. */
+	u64 window_start, window_bytes;
+	u64 window[STACK_WINDOW_BYTES / 8];
 	/* The low half of each user frame's sp. */
 	u32 stack_pointers[MAX_USER_FRAMES + 2];
 
@@ -82,12 +86,42 @@ union packed_rule {
 	struct rule rule;
 };
 
+/* Reads a word of the stack, which a walk reads in rising order. */
+INLINE int read_stack(struct draft *draft, u64 *word, u64 address)
+{
+#ifdef __bpf__
+	u64 offset = address - draft->window_start;
+
+	if (address % 8)
+		return read_word(word, address);
+	if (offset >= draft->window_bytes) {
+		/* The next page may not be there. */
+		u64 len_bytes = PAGE_BYTES - address % PAGE_BYTES;
+
+		/* The arguments and the environment lie above start_stack, and are never copied. */
+		if (len_bytes > draft->sample.start_stack - address)
+			len_bytes = draft->sample.start_stack - address;
+		OPAQUE(len_bytes);
+		if (len_bytes > STACK_WINDOW_BYTES)
+			len_bytes = STACK_WINDOW_BYTES;
+		draft->window_start = address;
+		draft->window_bytes = read_memory(draft->window, len_bytes, address) * len_bytes;
+		offset = 0;
+	}
+	*word = draft->window[offset % STACK_WINDOW_BYTES / 8];
+	return draft->window_bytes != 0;
+#else
+	(void)draft;
+	return read_word(word, address);
+#endif
+}
+
 INLINE int load_bp(struct draft *draft)
 {
 	u64 address = draft->bp_address;
 
 	draft->bp_address = 0;
-	return !address || read_word(&draft->cursor.bp, address);
+	return !address || read_stack(draft, &draft->cursor.bp, address);
 }
 
 INLINE void add_frame(struct draft *draft, u64 inside)

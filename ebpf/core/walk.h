@@ -47,7 +47,7 @@ INLINE u8 return_to_caller(struct draft *draft, u64 cfa)
 		saved = cfa - 8;
 	else if (rule->return_address == RETURN_ABOVE_SAVED_BP)
 		saved += 8;
-	return read_word(&cursor->ip, saved) ? GO_ON : CUT_STACK_MISSING;
+	return read_stack(draft, &cursor->ip, saved) ? GO_ON : CUT_STACK_MISSING;
 }
 
 /* Applies the draft's rule, which has a CFA. */
@@ -116,6 +116,16 @@ INLINE struct rule rule_for_generated(struct draft *draft)
 			      .cfa_offset = FRAME_RECORD_BYTES };
 }
 
+/* Whether user space has seen the call before `inside` enter a generated frame like the last. */
+INLINE int enters_generated(struct draft *draft, u64 inside)
+{
+	u64 words = (draft->generated.bp - draft->generated.sp) / 8;
+	u64 site = find_site(draft, inside);
+
+	return site % (1 << SITE_KIND_BITS) == SITE_ENTERS_GENERATED &&
+	       site >> SITE_KIND_BITS >> words % (64 - SITE_KIND_BITS) & 1;
+}
+
 /* Gives GO_ON if the cursor stands at a frame whose rule is of this kind, or else the sample's cut.
  * `is_bare` says that the rule finds nothing but a return address on the stack. */
 GLOBAL int check_arrival(struct draft *draft, u64 inside, u32 kind, int is_bare)
@@ -130,7 +140,7 @@ GLOBAL int check_arrival(struct draft *draft, u64 inside, u32 kind, int is_bare)
 	if (draft->arrival == ARRIVAL_BY_FRAME_POINTER) {
 		if (kind == RULE_GENERATED || kind == RULE_STOP)
 			return GO_ON;
-		if (!is_missing && find_site(draft, inside) == SITE_ENTERS_GENERATED)
+		if (!is_missing && enters_generated(draft, inside))
 			return GO_ON;
 		/* User space must see the generated frame, to check whose frame pointer that was.
 		 */
@@ -218,6 +228,7 @@ INLINE int begin_walk(struct draft *draft)
 	draft->cursor = (struct cursor){ INSTRUCTION_POINTER(user), STACK_POINTER(user),
 					 FRAME_POINTER(user), 1, LINK_REGISTER(user) };
 	draft->bp_address = 0;
+	draft->window_bytes = 0;
 	draft->after_generated = 0;
 	draft->arrival = ARRIVAL_OTHER;
 	__builtin_memset(draft->walker_state, 0, sizeof(draft->walker_state));

@@ -204,6 +204,7 @@ pub mod table {
     pub const RULE_RUNTIME: u8 = 10;
     pub const SITE_PLANTED: u64 = 11;
     pub const SITE_ENTERS_GENERATED: u64 = 12;
+    pub const SITE_KIND_BITS: u64 = 5;
 
     pub const BP_UNCHANGED: i16 = -32768;
     pub const BP_AT_BP: i16 = -32767;

@@ -134,11 +134,19 @@ impl UnwindTable {
             self.set(key, encode(Some(rule)))?;
         }
         if let Some(site) = site {
+            let key = KEY_SITE | self.file(binary).0 << FILE_SHIFT | offset.0;
             let value = match site {
                 ReturnSite::Planted => SITE_PLANTED,
-                ReturnSite::EntersGenerated => SITE_ENTERS_GENERATED,
+                ReturnSite::EntersGenerated { frame_bytes } => {
+                    let [known_key, known] = self.entry(key)?.each_ref().map(|w| w.load(Relaxed));
+                    let sizes = frame_bytes.map_or(u64::MAX << SITE_KIND_BITS, |bytes| {
+                        1 << (SITE_KIND_BITS + bytes / 8 % (64 - SITE_KIND_BITS))
+                    });
+                    let known = if known_key == key { known } else { 0 };
+                    let sizes = sizes | known >> SITE_KIND_BITS << SITE_KIND_BITS;
+                    sizes | SITE_ENTERS_GENERATED
+                }
             };
-            let key = KEY_SITE | self.file(binary).0 << FILE_SHIFT | offset.0;
             self.set(key, value)?;
         }
         if self.add_chunk(binary, offset.0 >> CHUNK_BITS, unwinder)?

@@ -272,6 +272,10 @@ fn generated_code_that_leaves_bp_alone_hides_no_caller() {
         let pattern = format!(r"bare_code;({whole}|\[truncated\];\[jit\]_\[j\])");
         assert_eq!(strays(&recorded, &pattern), 0, "{flag}: {recorded}");
         assert!(recorded.folded.percent("[jit]_[j]") > 90.0, "{recorded}");
+        // Only the code with a frame, which takes at most half of the time, is called by `repeat`.
+        let recorded = run("mixed");
+        let direct = recorded.folded.percent("repeat;[jit]_[j]");
+        assert!((10.0..60.0).contains(&direct), "{flag}: {recorded}");
     }
 }
 

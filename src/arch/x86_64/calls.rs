@@ -14,8 +14,10 @@ pub enum ReturnSite {
     /// No call has pushed it. A coroutine library has put it above its entry function, for the
     /// case that this returns.
     Planted,
-    /// Its call enters generated code that keeps a frame pointer.
-    EntersGenerated,
+    /// Its call has entered generated code that keeps a frame pointer, this many bytes above sp. An
+    /// indirect call may also enter native code that runs generated code without one, so the finding
+    /// holds only for a frame of that size. It is `None` if the caller is like generated code itself.
+    EntersGenerated { frame_bytes: Option<u64> },
 }
 
 /// Whether `address`, which a frame returns to, is [`ReturnSite::Planted`].

@@ -155,8 +155,7 @@ impl Unwinder {
                         binary,
                         offset,
                         inferred,
-                        site: (arrival == Arrival::ByFramePointer)
-                            .then_some(ReturnSite::EntersGenerated),
+                        site: self.site_of(arrival, binary, offset),
                     });
                     step
                 }
@@ -204,6 +203,17 @@ impl Unwinder {
             .drain()
             .for_each(|(_, binary)| binary.release_pages());
         self.steps = 0;
+    }
+
+    /// What an arrival at `offset` proves about the call there.
+    fn site_of(&self, arrival: Arrival, binary: &Binary, offset: FileOffset) -> Option<ReturnSite> {
+        let Arrival::ByFramePointer { frame_bytes } = arrival else {
+            return None;
+        };
+        let runtime = (self.runtime_rules)(binary);
+        let is_native = !runtime.is_like_generated(binary, binary.elf_addr(offset)?);
+        let frame_bytes = is_native.then_some(frame_bytes);
+        Some(ReturnSite::EntersGenerated { frame_bytes })
     }
 
     fn step_in_generated<'a>(
@@ -351,8 +361,10 @@ enum Arrival {
     FromFrame,
     /// The same, but the function has nothing on the stack besides its return address.
     FromLeaf,
-    /// From generated code, by bp.
-    ByFramePointer,
+    /// From generated code, by a bp that was this far above sp.
+    ByFramePointer {
+        frame_bytes: u64,
+    },
 }
 
 struct Step {
@@ -382,7 +394,9 @@ impl Step {
     fn arrival(&self, sp: u64, cfa: u64) -> Arrival {
         let is_call = !(self.is_generated || self.is_signal || self.is_injected);
         match cfa.wrapping_sub(sp) {
-            _ if self.trusts_bp => Arrival::ByFramePointer,
+            len_bytes if self.trusts_bp => Arrival::ByFramePointer {
+                frame_bytes: len_bytes.wrapping_sub(arch::FRAME_RECORD_BYTES),
+            },
             _ if !is_call || !arch::is_aligned_for_call(cfa) => Arrival::Other,
             RETURN_ADDRESS_BYTES => Arrival::FromLeaf,
             _ => Arrival::FromFrame,

@@ -1,4 +1,4 @@
-/* Every struct, constant and limit that crosses to user space. src/sampler/layout.rs mirrors it. */
+/* Every struct, constant and limit that crosses to user space. src/shared.rs comes from it. */
 #ifndef SHARED_H
 #define SHARED_H
 
@@ -372,8 +372,13 @@ ASSERT_OFFSET(sleeper, sample, 200);
 #define BP_AT_BP (-32767)
 
 struct rule {
+#ifdef BINDGEN
+	/* Rust sees both halves as one byte, because bindgen's bit fields need unsafe code. */
+	u8 kind;
+#else
 	u8 kind : 4;
 	u8 return_address : 4;
+#endif
 	u8 cfa_plus;
 	s16 bp_offset;
 	int cfa_offset;
@@ -407,6 +412,7 @@ struct directory_entry {
 #define KEY_SKIP (KEY_CHUNK | KEY_POINT)
 #define SKIP_LENGTH_BITS 20
 #define FILE_SHIFT 40
+/* A chunk is 64 KiB of the file, so that a position in it takes 16 bits. */
 #define CHUNK_BITS 16
 
 #define DIRECTORY_BITS 15

@@ -17,6 +17,7 @@ mod runtime;
 mod sampler;
 mod script;
 mod session;
+mod shared;
 mod stack;
 mod symbolize;
 mod sys;

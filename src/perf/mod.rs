@@ -108,11 +108,13 @@ pub fn dummy() -> perf_event_attr {
 }
 
 fn software(config: u64) -> perf_event_attr {
-    let mut attributes = perf_event_attr::default();
-    attributes.type_ = PERF_TYPE_SOFTWARE;
-    attributes.config = config;
+    let mut attributes = perf_event_attr {
+        type_: PERF_TYPE_SOFTWARE,
+        config,
+        clockid: libc::CLOCK_MONOTONIC,
+        ..Default::default()
+    };
     attributes.set_use_clockid(1);
-    attributes.clockid = libc::CLOCK_MONOTONIC;
     attributes
 }
 

@@ -11,11 +11,9 @@ use super::detect::{detect, files_in_stack, likely_file};
 use super::{Function, RuntimeProcess};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Mapping, memory};
+use crate::shared::{FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::walkers::{RuntimeFrame, Stage};
 
-/// As in ebpf/shared.h.
-const FRAME_RUN_AT_DEPTH: u8 = 0;
-const FRAME_RUN_AT_ADDRESS: u8 = 1;
 /// Past this, names are read anew.
 const MAX_KNOWN_BYTES: usize = 16 << 20;
 

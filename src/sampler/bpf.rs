@@ -430,9 +430,9 @@ impl Sampler {
             user: user.into(),
             cut: Cut::numbered(header.cut),
             incarnation: Incarnation {
-                start_time: header.start_time,
-                exec_id: header.exec_id,
-                membership: header.membership,
+                start_time: header.incarnation.start_time,
+                exec_id: header.incarnation.exec_id,
+                membership: header.incarnation.membership,
             },
             ..Sample::default()
         };

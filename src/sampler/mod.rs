@@ -73,13 +73,13 @@ impl Target {
 }
 
 /// Where samples come from. Each source has its own counters, and its own figures of what was taken
-/// and lost. The numbers and names are those of ebpf/shared.h and ebpf/core/stages.h.
+/// and lost. The names are those of ebpf/core/stages.h.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventSource {
     /// Perf events. Each sample weighs 1.
-    Clock = 0,
+    Clock = layout::SOURCE_CLOCK as isize,
     /// Context switches. A weight is microseconds.
-    Switch = 1,
+    Switch = layout::SOURCE_SWITCH as isize,
 }
 
 impl EventSource {

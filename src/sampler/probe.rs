@@ -108,7 +108,7 @@ impl Probe {
             registers,
             tgid: only.tgid.unwrap_or(0),
             cgroup: only.cgroup.unwrap_or(0),
-            thread_name: only.thread_name.unwrap_or_default().0,
+            thread_name: bytemuck::cast(only.thread_name.unwrap_or_default().0),
         }
     }
 }

@@ -14,11 +14,10 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use super::layout::table::*;
-use super::layout::{PAGE_BYTES, Sample};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Backing, Mappings};
 use crate::sys::shared_memory::SharedMemory;
-use crate::unwind::{self, CHUNK_BITS, Cfa, ReturnSite, SavedBp, TableUpdate, Unwinder};
+use crate::unwind::{self, Cfa, ReturnSite, SavedBp, TableUpdate, Unwinder};
 
 /// A file that has needed this many chunks is likely to need more, each of which would cost a copy.
 const CHUNKS_BEFORE_READ_AHEAD: usize = 4;

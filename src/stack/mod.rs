@@ -2,6 +2,7 @@
 
 mod copy;
 
+use crate::shared;
 pub use copy::StackCopy;
 
 /// Why a user stack lacks its root.
@@ -26,13 +27,13 @@ impl Cut {
     /// From a `CUT_*` of ebpf/shared.h. `None` if the stack is whole.
     pub fn numbered(number: u8) -> Option<Self> {
         Some(match number {
-            0 => return None,
-            1 => Self::TooDeep,
-            3 => Self::NoFramePointer,
-            4 => Self::StackMissing,
-            5 => Self::Overload,
-            6 => Self::Bits32,
-            8 => Self::BadReturn,
+            shared::CUT_NONE => return None,
+            shared::CUT_TOO_DEEP => Self::TooDeep,
+            shared::CUT_NO_FRAME_POINTER => Self::NoFramePointer,
+            shared::CUT_STACK_MISSING => Self::StackMissing,
+            shared::CUT_OVERLOAD => Self::Overload,
+            shared::CUT_32_BIT => Self::Bits32,
+            shared::CUT_BAD_RETURN => Self::BadReturn,
             _ => Self::NoRule,
         })
     }

@@ -5,47 +5,25 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{fmt, ptr, slice};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 
-/// As in ebpf/shared.h and the architecture's header.
-pub const REGISTER_WORDS: usize = 21;
-pub const RUNTIME_OFFSET_BYTES: usize = 128;
-pub const WALKER_STATE_WORDS: usize = 8;
-const FIRST_RUNTIME_STAGE: u8 = 2;
+pub use crate::shared::{Cursor, REGISTER_WORDS, RuntimeFrame};
+use crate::shared::{
+    FIRST_RUNTIME_STAGE, NEXT_CODE_BYTES, RUNTIME_OFFSET_BYTES, STAGE_NATIVE, WALKER_STATE_WORDS,
+};
+
+/// The outcome of a step that has found a caller (ebpf/core/draft.h).
 const GO_ON: c_int = 0xff;
 
 /// The bytes at an instruction pointer.
-pub type NextCode = [u8; 12];
-
-/// `struct cursor`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Cursor {
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-    pub interrupted: u64,
-    pub link: u64,
-}
-
-/// `struct runtime_frame`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct RuntimeFrame {
-    pub identity: u64,
-    pub mark: u64,
-    pub position: u32,
-    pub depth: u16,
-    pub kind: u8,
-    pub stage: u8,
-}
+pub type NextCode = [u8; NEXT_CODE_BYTES];
 
 /// A walker or a lister. Its number is its position in BPF's arrays of programs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stage(u8);
 
 impl Stage {
-    pub const NATIVE: Self = Self(0);
+    pub const NATIVE: Self = Self(STAGE_NATIVE);
 
     /// One for each header in `ebpf/runtimes/`.
     pub fn of_runtimes() -> impl Iterator<Item = Self> {
@@ -247,7 +225,7 @@ struct Call {
     stage: u32,
     registers: [u64; REGISTER_WORDS],
     thread_pointer: u64,
-    offsets: [u8; RUNTIME_OFFSET_BYTES],
+    offsets: [u64; RUNTIME_OFFSET_BYTES / 8],
     wants_lines: u32,
     rule_variant: u32,
     rule_operand: i64,
@@ -274,7 +252,7 @@ impl Call {
             wants_lines: 0,
             rule_variant: 0,
             rule_operand: 0,
-            cursor: Cursor::default(),
+            cursor: Cursor::zeroed(),
             walker_state: [0; WALKER_STATE_WORDS],
             frames: ptr::null(),
             runtime_frames: ptr::null(),
@@ -292,8 +270,10 @@ impl Call {
 }
 
 /// A runtime's header asserts that its offsets fit.
-pub fn padded_offsets(offsets: &[u8]) -> [u8; RUNTIME_OFFSET_BYTES] {
-    std::array::from_fn(|index| offsets.get(index).copied().unwrap_or(0))
+pub fn padded_offsets(offsets: &[u8]) -> [u64; RUNTIME_OFFSET_BYTES / 8] {
+    let bytes: [u8; RUNTIME_OFFSET_BYTES] =
+        std::array::from_fn(|index| offsets.get(index).copied().unwrap_or(0));
+    bytemuck::cast(bytes)
 }
 
 unsafe extern "C" fn read(target: *mut c_void, address: u64, to: *mut u8, len: u32) -> c_int {

@@ -14,10 +14,9 @@ mod walk;
 pub use crate::arch::{Cfa, Registers, ReturnSite, Rule, SavedBp};
 pub use crate::stack::{CodeAddress, Cut, Reason, StackCopy};
 pub use generated::generated_rule;
-pub use rows::CHUNK_BITS;
 use rows::chunk_rows;
 pub use runtime::{FindRules, RuntimeRules, RuntimeStep};
 pub use walk::{Code, Cursor, TableUpdate, Unwinder};
 
 /// Deeper stacks keep the frames nearest the leaf.
-pub const MAX_FRAMES: usize = 1024;
+pub const MAX_FRAMES: usize = crate::shared::MAX_USER_FRAMES;

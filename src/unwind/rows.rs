@@ -8,9 +8,8 @@ use std::ops::{ControlFlow, Range};
 use super::{Rule, RuntimeRules, RuntimeStep};
 use crate::elf::frames::{Fde, FrameSection, RowContext};
 use crate::elf::{Binary, ElfAddr};
+use crate::shared::CHUNK_BITS;
 
-/// A chunk is 64 KiB of the file, so that a position in it takes 16 bits.
-pub const CHUNK_BITS: u32 = 16;
 /// Bounds the time that a crafted file can take. A real chunk has a tenth of this.
 const MAX_ENTRY_BYTES_PER_CHUNK: usize = 1 << 20;
 

@@ -4,10 +4,12 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::SeqCst;
 
+use bytemuck::Zeroable;
+
 use super::{Waits, layout};
 use crate::process::memory;
 use crate::sampler::Sample;
-use crate::sampler::layout::{self as shared, split};
+use crate::shared;
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{Thread, WalkerState};
 use crate::unwind::{CodeAddress, Cursor, Cut, Registers, StackCopy, Unwinder};
@@ -18,7 +20,7 @@ pub struct Sleeper {
     pub header: shared::Sample,
     /// Leaf first, as those of a sample.
     pub kernel: Vec<u64>,
-    thread: layout::Sleeper,
+    thread: shared::Sleeper,
     registers: Registers,
     stack: StackCopy,
     pub memory: Option<GuardedFile>,
@@ -27,19 +29,19 @@ pub struct Sleeper {
 impl Sleeper {
     /// The next that BPF's task iterator lists.
     pub fn read(listing: &mut impl Read, waits: &Waits) -> Option<Self> {
-        let mut record = [0u64; layout::SLEEPER_WORDS];
-        let bytes = bytemuck::cast_slice_mut(record.as_mut_slice());
-        listing.read_exact(bytes).ok()?;
-        let (thread, rest) = split::<layout::Sleeper>(&record)?;
-        let (header, frames) = split::<shared::Sample>(rest)?;
+        let mut thread = shared::Sleeper::zeroed();
+        listing
+            .read_exact(bytemuck::bytes_of_mut(&mut thread))
+            .ok()?;
+        let (header, frames) = (thread.sample, &thread.frames);
         let mut kernel = frames.get(..header.kernel_frames.into())?.to_vec();
         if let Some(return_address) = kernel.first_mut() {
             *return_address = CodeAddress::Return(*return_address).lookup();
         }
         let mut sleeper = Self {
-            header: *header,
+            header,
             kernel,
-            thread: *thread,
+            thread,
             registers: Registers::from_pt_regs(&thread.registers),
             stack: StackCopy::default(),
             memory: None,

@@ -9,7 +9,8 @@ use super::{build, open};
 use crate::arch::{BP, Inference, Inferred};
 use crate::elf::frames::{Fde, Row, RowContext};
 use crate::elf::{Binary, ElfAddr, FileOffset};
-use crate::unwind::{CHUNK_BITS, Cfa, CodeAddress, Registers, Rule, SavedBp, StackCopy, cfi};
+use crate::shared::CHUNK_BITS;
+use crate::unwind::{Cfa, CodeAddress, Registers, Rule, SavedBp, StackCopy, cfi};
 
 /// All come with gcc and g++.
 const LIBRARIES: [&str; 5] = [

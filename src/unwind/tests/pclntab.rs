@@ -7,7 +7,7 @@ use object::{Object, ObjectSection};
 
 use super::open;
 use crate::elf::pclntab::tests::build;
-use crate::unwind::CHUNK_BITS;
+use crate::shared::CHUNK_BITS;
 
 #[test]
 fn damage_costs_names_but_never_panics() {

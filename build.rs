@@ -1,6 +1,6 @@
 //! Compiles the walkers and listers in `ebpf/` for the host, where they finish what BPF hands over.
 
-use std::{fs, io};
+use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=ebpf");
@@ -18,6 +18,12 @@ fn main() -> io::Result<()> {
             .flag("-include")
             .flag(format!("ebpf/runtimes/{name}.h"));
         stages += &format!("&{name}_stage,");
+    }
+    // The tests damage stacks, and an index past one array of the draft would only land in the next.
+    if env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some() {
+        build
+            .flag("-fsanitize=bounds")
+            .flag("-fsanitize-undefined-trap-on-error");
     }
     build
         .file("ebpf/host.c")

@@ -13,6 +13,8 @@ mod plural;
 mod process;
 mod profile;
 mod pyroscope;
+#[cfg(test)]
+mod replay;
 mod runtime;
 mod sampler;
 mod script;

@@ -121,6 +121,13 @@ pub fn default_walker() -> Option<Stage> {
     Stage::named(runtime.name())
 }
 
+/// See [`super::Runtime::restore`].
+#[cfg(test)]
+pub fn restore(stage: Stage, offsets: &[u8]) -> Option<Arc<dyn super::RuntimeProcess>> {
+    let runtime = RUNTIMES.iter().find(|each| each.name() == stage.name())?;
+    runtime.restore(offsets)
+}
+
 /// The stages that `program` will need, as far as its name, its file and its `#!` line tell.
 pub fn stages_of_command(program: &OsStr) -> Vec<Stage> {
     let mut stages = Vec::new();

@@ -6,11 +6,11 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::{Advice, Frame, FrameOverrides, Options, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
-use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::RuntimeRules;
 
@@ -37,6 +37,13 @@ pub trait Runtime: Sync {
 
     /// For generated code that has no binary to be detected in, and is named by address and time.
     fn code_namer(&self, _options: Options) -> Option<Box<dyn CodeNamer>> {
+        None
+    }
+
+    /// For replay tests: a process that has these [`RuntimeProcess::offsets`], if it needs no more to
+    /// name frames. Without it, a replay takes the names that were read at the capture.
+    #[cfg(test)]
+    fn restore(&self, _offsets: &[u8]) -> Option<Arc<dyn RuntimeProcess>> {
         None
     }
 }
@@ -89,7 +96,7 @@ pub trait RuntimeProcess: Debug + Send + Sync {
     /// be `None` unless it still gives the frame's mark.
     fn name(
         &self,
-        _memory: &GuardedFile,
+        _memory: &dyn FileExt,
         _frame: &RuntimeFrame,
         _wants_lines: bool,
     ) -> Option<Arc<dyn Function>> {

@@ -23,6 +23,8 @@ use indexmap::IndexSet;
 use crate::process::AddressSpace;
 use crate::unwind::{CodeAddress, Cut, Reason};
 pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
+#[cfg(test)]
+pub use detect::restore;
 pub use detect::{default_walker, detect, stages_of_command, symbolize, unwind_rules};
 pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
 use interleave::{InterpreterCode, interleave};

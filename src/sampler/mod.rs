@@ -39,6 +39,8 @@ pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
 pub use sample::{Delivery, Loss, Route, Sample, StackId, TaskName};
 use status::BpfStatus;
 pub use support::{checks, perf_events};
+#[cfg(test)]
+pub use table::{encode_rule, encode_site};
 
 /// Whose samples are kept. PIDs are those of the profiler's own namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]

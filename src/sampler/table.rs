@@ -130,23 +130,13 @@ impl UnwindTable {
         }
         if let Some(rule) = inferred {
             let key = KEY_POINT | self.file(binary).0 << FILE_SHIFT | offset.0;
-            self.set(key, encode(Some(rule)))?;
+            self.set(key, encode_rule(Some(rule)))?;
         }
         if let Some(site) = site {
             let key = KEY_SITE | self.file(binary).0 << FILE_SHIFT | offset.0;
-            let value = match site {
-                ReturnSite::Planted => SITE_PLANTED,
-                ReturnSite::EntersGenerated { frame_bytes } => {
-                    let [known_key, known] = self.entry(key)?.each_ref().map(|w| w.load(Relaxed));
-                    let sizes = frame_bytes.map_or(u64::MAX << SITE_KIND_BITS, |bytes| {
-                        1 << (SITE_KIND_BITS + bytes / 8 % (64 - SITE_KIND_BITS))
-                    });
-                    let known = if known_key == key { known } else { 0 };
-                    let sizes = sizes | known >> SITE_KIND_BITS << SITE_KIND_BITS;
-                    sizes | SITE_ENTERS_GENERATED
-                }
-            };
-            self.set(key, value)?;
+            let [known_key, known] = self.entry(key)?.each_ref().map(|w| w.load(Relaxed));
+            let known = if known_key == key { known } else { 0 };
+            self.set(key, encode_site(known, site))?;
         }
         if self.add_chunk(binary, offset.0 >> CHUNK_BITS, unwinder)?
             && self.file(binary).1 == CHUNKS_BEFORE_READ_AHEAD
@@ -177,7 +167,7 @@ impl UnwindTable {
         }
         let mut rows = Vec::new();
         for (position, rule) in unwinder.chunk_rows(binary, chunk) {
-            rows.push(u64::from(position) << 16 | u64::from(self.rule_index(encode(rule))?));
+            rows.push(u64::from(position) << 16 | u64::from(self.rule_index(encode_rule(rule))?));
         }
         let first = take(
             &mut self.contents.rows,
@@ -255,7 +245,20 @@ fn range(first: usize, count: usize) -> u64 {
     first as u64 | (count as u64) << 32
 }
 
-fn encode(rule: Option<unwind::Rule>) -> u64 {
+/// `known` is what the table has for the site so far, or 0.
+pub fn encode_site(known: u64, site: ReturnSite) -> u64 {
+    match site {
+        ReturnSite::Planted => SITE_PLANTED,
+        ReturnSite::EntersGenerated { frame_bytes } => {
+            let sizes = frame_bytes.map_or(u64::MAX << SITE_KIND_BITS, |bytes| {
+                1 << (SITE_KIND_BITS + bytes / 8 % (64 - SITE_KIND_BITS))
+            });
+            sizes | known >> SITE_KIND_BITS << SITE_KIND_BITS | SITE_ENTERS_GENERATED
+        }
+    }
+}
+
+pub fn encode_rule(rule: Option<unwind::Rule>) -> u64 {
     let (cfa, bp) = match rule {
         Some(unwind::Rule::Step(_, SavedBp::AtCfa(BP_UNCHANGED | BP_AT_BP))) | None => {
             return RULE_UNKNOWN.into();

@@ -1,8 +1,10 @@
-//! Runs a program one instruction at a time, for tests.
+//! ptrace for tests: runs a program one instruction at a time, or stops a thread for a moment.
 
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+
+use crate::shared::REGISTER_WORDS;
 
 /// A program under ptrace, which is killed when this is dropped. ptrace requires that it is used
 /// only on the thread that started it.
@@ -40,13 +42,8 @@ impl Tracee {
     }
 
     /// Returns the registers in the order of the kernel's `struct pt_regs`.
-    pub fn registers(&self) -> [u64; 21] {
-        let mut words = [0u64; size_of::<libc::user_regs_struct>() / 8];
-        // SAFETY: the kernel writes one `user_regs_struct`, which is the size of `words`.
-        let result =
-            unsafe { libc::ptrace(libc::PTRACE_GETREGS, self.pid(), 0usize, words.as_mut_ptr()) };
-        assert_eq!(result, 0, "{}", io::Error::last_os_error());
-        *words.first_chunk().unwrap()
+    pub fn registers(&self) -> [u64; REGISTER_WORDS] {
+        registers(self.pid()).unwrap().0
     }
 
     fn wait(&self) -> Result<i32, i32> {
@@ -70,4 +67,56 @@ impl Drop for Tracee {
             let _ = self.0.wait();
         }
     }
+}
+
+/// A thread of a child, which holds still until this is dropped. Its other threads run on.
+pub struct StoppedThread {
+    tid: i32,
+    /// A signal that it was about to get, or 0.
+    signal: i32,
+}
+
+impl StoppedThread {
+    /// Returns `None` if the thread has ended.
+    pub fn stop(tid: i32) -> Option<Self> {
+        for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
+            // SAFETY: these requests take no pointer.
+            (unsafe { libc::ptrace(request, tid, 0usize, 0usize) } == 0).then_some(())?;
+        }
+        let mut status = 0;
+        // SAFETY: `status` outlives the call.
+        let waited = unsafe { libc::waitpid(tid, &mut status, libc::__WALL) };
+        let is_event = status >> 16 != 0;
+        (waited == tid && libc::WIFSTOPPED(status)).then(|| Self {
+            tid,
+            signal: if is_event { 0 } else { libc::WSTOPSIG(status) },
+        })
+    }
+
+    /// Returns the kernel's `struct pt_regs` and the thread pointer.
+    pub fn registers(&self) -> Option<([u64; REGISTER_WORDS], u64)> {
+        registers(self.tid).ok()
+    }
+}
+
+impl Drop for StoppedThread {
+    fn drop(&mut self) {
+        // SAFETY: the request takes no pointer, and waitpid accepts a null one.
+        unsafe {
+            // It has been killed meanwhile. Its process cannot be reaped until we have reaped it.
+            if libc::ptrace(libc::PTRACE_DETACH, self.tid, 0usize, self.signal as usize) != 0 {
+                libc::waitpid(self.tid, std::ptr::null_mut(), libc::__WALL);
+            }
+        }
+    }
+}
+
+fn registers(tid: i32) -> io::Result<([u64; REGISTER_WORDS], u64)> {
+    let mut words = [0u64; size_of::<libc::user_regs_struct>() / 8];
+    // SAFETY: the kernel writes one `user_regs_struct`, which is the size of `words`.
+    if unsafe { libc::ptrace(libc::PTRACE_GETREGS, tid, 0usize, words.as_mut_ptr()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let thread_pointer = words[std::mem::offset_of!(libc::user_regs_struct, fs_base) / 8];
+    Ok((*words.first_chunk().unwrap(), thread_pointer))
 }

@@ -142,16 +142,20 @@ impl Walkers {
         call.state()
     }
 
-    /// Walks as BPF does. Gives the frames, and the number of the cut.
+    /// Walks as BPF does. Gives the native frames, the runtime's, and the number of the cut.
     #[cfg(test)]
     pub fn walk(
         &mut self,
         stage: Stage,
         thread: Thread<'_>,
         target: &mut dyn Target,
-    ) -> (Vec<u64>, u8) {
+    ) -> (Vec<u64>, Vec<RuntimeFrame>, u8) {
         let results = self.run(&mut Call::new(Operation::Walk, stage, Some(thread)), target);
-        (results.frames.to_vec(), results.outcome as u8)
+        (
+            results.frames.to_vec(),
+            results.runtime_frames.to_vec(),
+            results.outcome as u8,
+        )
     }
 
     /// Gives the thread's calls, and the flags that say why the outermost are missing.

@@ -28,7 +28,7 @@ pub struct Code {
 
 impl Code {
     pub fn read(
-        memory: &impl FileExt,
+        memory: &dyn FileExt,
         of: &Layout,
         address: u64,
         mark: u64,
@@ -100,7 +100,7 @@ struct Text {
 }
 
 impl Text {
-    fn read(memory: &impl FileExt, of: &Layout, address: u64) -> Option<Self> {
+    fn read(memory: &dyn FileExt, of: &Layout, address: u64) -> Option<Self> {
         let at = &of.offsets;
         let object = read(memory, address, at.text_data.into())?;
         let state = *object.get(usize::from(at.text_state))?;
@@ -131,7 +131,7 @@ impl Text {
     }
 }
 
-fn read(memory: &impl FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
+fn read(memory: &dyn FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; len_bytes as usize];
     memory.read_exact_at(&mut bytes, address).ok()?;
     Some(bytes)

@@ -5,6 +5,7 @@ mod interpreter;
 mod lines;
 mod offsets;
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::{
@@ -12,7 +13,6 @@ use super::{
     RuntimeStack, Subject, interleave,
 };
 use crate::elf::Binary;
-use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::{Reason, RuntimeRules};
 use code::Code;
@@ -40,6 +40,15 @@ impl Runtime for Python {
 
     fn detect(&self, binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
         Some(Box::new(PythonBinary(interpreter::examine(binary)?)))
+    }
+
+    #[cfg(test)]
+    fn restore(&self, offsets: &[u8]) -> Option<Arc<dyn RuntimeProcess>> {
+        Some(Arc::new(Interpreter {
+            binary: crate::elf::BinaryId(0),
+            is_alone: true,
+            layout: bytemuck::pod_read_unaligned(offsets),
+        }))
     }
 }
 
@@ -76,7 +85,7 @@ impl RuntimeProcess for Interpreter {
 
     fn name(
         &self,
-        memory: &GuardedFile,
+        memory: &dyn FileExt,
         frame: &RuntimeFrame,
         wants_lines: bool,
     ) -> Option<Arc<dyn Function>> {

@@ -5,7 +5,7 @@ mod hostile;
 mod libraries;
 mod memory;
 mod pclntab;
-mod replay;
+mod single_step;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

@@ -27,7 +27,7 @@ fn check_inside_sigreturn(memory: &Memory, mut registers: Registers, callers: &[
 }
 
 /// No stack may be wrong, and at most `most_cut` instructions may have a truncated one.
-fn replay(command: &str, most_cut: usize) {
+fn check_every_instruction(command: &str, most_cut: usize) {
     let dir = tempfile::tempdir().unwrap();
     let tracee = Tracee::start(Command::new(build(dir.path(), command)).env_clear());
     let mut memory = Memory::of(tracee.pid());
@@ -115,17 +115,17 @@ fn replay(command: &str, most_cut: usize) {
 
 #[test]
 fn glibc_with_lazy_binding() {
-    replay("gcc -O2 -Wl,-z,lazy", 0);
+    check_every_instruction("gcc -O2 -Wl,-z,lazy", 0);
 }
 
 #[test]
 fn glibc_static_with_only_debug_frame() {
-    replay("gcc -O2 -static -g -fno-asynchronous-unwind-tables", 0);
+    check_every_instruction("gcc -O2 -static -g -fno-asynchronous-unwind-tables", 0);
 }
 
 #[test]
 fn program_and_plt_without_cfi() {
-    replay(
+    check_every_instruction(
         "gcc -O2 -fno-asynchronous-unwind-tables -Wl,-z,lazy,--no-ld-generated-unwind-info",
         0,
     );
@@ -139,21 +139,21 @@ fn lazy_binding_through_the_plt_of_lld() {
         .output();
     let libraries = String::from_utf8(rustc.unwrap().stdout).unwrap();
     let linkers = format!("{}/../bin/gcc-ld", libraries.trim());
-    replay(&format!("gcc -O2 -B{linkers} -fuse-ld=lld -Wl,-z,lazy"), 0);
+    check_every_instruction(&format!("gcc -O2 -B{linkers} -fuse-ld=lld -Wl,-z,lazy"), 0);
 }
 
 #[test]
 fn musl_dynamic() {
     // The dynamic linker drops its frames one instruction before it jumps to the program.
-    replay("musl-gcc -O2", 1);
+    check_every_instruction("musl-gcc -O2", 1);
 }
 
 #[test]
 fn musl_static_without_cfi() {
-    replay("musl-gcc -O2 -static -s -fno-asynchronous-unwind-tables", 0);
+    check_every_instruction("musl-gcc -O2 -static -s -fno-asynchronous-unwind-tables", 0);
 }
 
 #[test]
 fn musl_static_with_frame_pointers_only() {
-    replay("musl-gcc -O0 -static -s -fno-asynchronous-unwind-tables", 0);
+    check_every_instruction("musl-gcc -O0 -static -s -fno-asynchronous-unwind-tables", 0);
 }

@@ -1,0 +1,153 @@
+//! The stacks that are captured. Each case has a fixture of its name.
+
+pub struct Case {
+    pub name: &'static str,
+    /// A shell command. It runs in an empty directory, with `$WORKLOADS` for fixtures/workloads.
+    pub build: &'static str,
+    /// A command line that runs in the same directory. It is started again if it ends.
+    pub run: &'static str,
+    /// Frames from the root towards the leaf, as read from the workload's source. Each calls the
+    /// next directly, unless `...` stands between them. A name may lack its ` (file)`.
+    pub stack: &'static str,
+}
+
+const AWKWARD: &str = "gcc -O2 -fomit-frame-pointer -pthread $WORKLOADS/awkward.c -o awkward";
+const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go";
+const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
+
+pub const CASES: &[Case] = &[
+    Case {
+        name: "native_realigned",
+        build: AWKWARD,
+        run: "./awkward 600 aligned",
+        stack: "_start;...;main;repeat;aligned;realigned;leaf",
+    },
+    Case {
+        name: "native_saved_bp",
+        build: AWKWARD,
+        run: "./awkward 600 prologues",
+        stack: "_start;...;main;repeat;prologues;variable;saver",
+    },
+    Case {
+        name: "native_thread",
+        build: AWKWARD,
+        run: "./awkward 600 thread",
+        stack: "repeat;aligned;realigned;leaf",
+    },
+    Case {
+        name: "native_generated",
+        build: AWKWARD,
+        run: "./awkward 600 mixed",
+        stack: "main;repeat;mixed;[generated];callback;[generated];leaf",
+    },
+    Case {
+        name: "signal_handler",
+        build: AWKWARD,
+        run: "./awkward 600 signals",
+        stack: "main;repeat;signals;after_trap;...;handler;leaf",
+    },
+    Case {
+        name: "signal_stack",
+        build: AWKWARD,
+        run: "./awkward 600 signal_stack",
+        stack: "main;repeat;signals;after_trap;...;handler;leaf",
+    },
+    Case {
+        name: "go_goroutine",
+        build: GO_WORK,
+        run: "./go_work shares 600",
+        stack: "runtime.goexit;runtime.main;main.main;main.shares;main.sixty;main.spin",
+    },
+    Case {
+        name: "go_system_stack",
+        build: GO_WORK,
+        run: "./go_work allocate 600",
+        stack: "runtime.goexit;...;runtime.gcBgMarkWorker;runtime.systemstack;...;runtime.gcDrain",
+    },
+    Case {
+        name: "go_stack_growth",
+        build: GO_WORK,
+        run: "./go_work switches 600",
+        stack: "runtime.goexit;...;main.grow;main.grow;runtime.morestack;runtime.newstack",
+    },
+    Case {
+        name: "go_panic",
+        build: GO_WORK,
+        run: "./go_work switches 600",
+        stack: "runtime.goexit;runtime.main;main.main;main.switches;main.fault;main.load;runtime.sigpanic;...;runtime.gopanic",
+    },
+    Case {
+        name: "go_signal_handler",
+        build: GO_WORK,
+        run: "./go_work switches 600",
+        stack: "runtime.goexit;runtime.main;main.main;main.switches;main.fault;main.load;...;runtime.sigtramp;runtime.sigtrampgo",
+    },
+    Case {
+        name: "go_cgo",
+        build: "go build -trimpath $WORKLOADS/go_cgo.go",
+        run: "./go_cgo",
+        stack: "runtime.goexit;runtime.main;main.main;...;c_outer;...;main.goMiddle;...;c_inner;...;main.goLeaf",
+    },
+    Case {
+        name: "python_calls",
+        build: PYTHON_WORK,
+        run: "/usr/bin/python3 python_work.py shares",
+        stack: "_start;...;_PyEval_EvalFrameDefault;<module>;...;\
+                _PyEval_EvalFrameDefault;shares;sixty;spin",
+    },
+    Case {
+        name: "python_through_c",
+        build: PYTHON_WORK,
+        run: "/usr/bin/python3 python_work.py kinds ./bridge.so",
+        stack: "<module>;...;_PyEval_EvalFrameDefault;kinds;...;call_back;...;\
+                _PyEval_EvalFrameDefault;kinds.<locals>.middle;...;call_back;...;\
+                _PyEval_EvalFrameDefault;inner;spin",
+    },
+    Case {
+        name: "python_thread",
+        build: PYTHON_WORK,
+        run: "/usr/bin/python3 python_work.py kinds ./bridge.so",
+        stack: "Thread._bootstrap;Thread._bootstrap_inner;Thread.run;...;_PyEval_EvalFrameDefault;in_thread;spin",
+    },
+    Case {
+        name: "python_wide_names",
+        build: PYTHON_WORK,
+        run: "/usr/bin/python3 python_work.py kinds ./bridge.so",
+        stack: "kinds;...;Größe.__init__;Größe.計算;spin",
+    },
+];
+
+impl Case {
+    /// Whether `names`, root first, include this case's stack.
+    pub fn is_in(&self, mut names: &[&str]) -> bool {
+        let is_same = |(found, wanted): (&&str, &&str)| {
+            let rest = found.strip_prefix(wanted);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" ("))
+        };
+        self.stack.split(";...;").all(|part| {
+            let wanted = Vec::from_iter(part.split(';'));
+            let mut windows = names.windows(wanted.len());
+            let start = windows.position(|window| window.iter().zip(&wanted).all(is_same));
+            start
+                .inspect(|start| names = &names[start + wanted.len()..])
+                .is_some()
+        })
+    }
+}
+
+#[test]
+fn a_stack_must_have_the_names_in_order_and_with_gaps_only_where_allowed() {
+    let case = Case {
+        stack: "a;b;...;c",
+        ..CASES[0]
+    };
+    assert!(case.is_in(&["a", "b", "c"]) && case.is_in(&["x", "a", "b (b.py)", "x", "c", "x"]));
+    for wrong in [
+        &["a", "x", "b", "c"][..],
+        &["c", "a", "b"],
+        &["a", "bb", "c"],
+        &[],
+    ] {
+        assert!(!case.is_in(wrong), "{wrong:?}");
+    }
+}

@@ -77,7 +77,7 @@ _ebprof() {
 
     case "${cmd}" in
         ebprof)
-            opts="-e -p -c -o -f -B -q -v -k -h -V --verbose --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --help --version record svg push agent report diff convert doctor help"
+            opts="-e -p -c -o -f -B -q -v -k -h -V --verbose --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push agent report diff convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -130,7 +130,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__agent)
-            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --pid --match --cgroup --container --namespace --pod --exclude --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -703,7 +703,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -865,7 +865,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --type --unit --map --kernel-stack --prints --event --periods --max-memory --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --no-jvm-attach --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --type --unit --map --kernel-stack --prints --event --periods --max-memory --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

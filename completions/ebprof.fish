@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_ebprof_global_optspecs
-    string join \n verbose e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= no-jvm-attach h/help V/version
+    string join \n verbose e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= h/help V/version
 end
 
 function __fish_ebprof_needs_command
@@ -44,7 +44,6 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -s v -d 'Log what ebprof doe
 complete -c ebprof -n "__fish_ebprof_needs_command" -s k -d 'bpftrace\'s flag for more warnings. ebprof gives all of its own anyway'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l unsafe -d 'Allow system()'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
-complete -c ebprof -n "__fish_ebprof_needs_command" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print version'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample processes or the machine, and write folded stacks'
@@ -83,7 +82,6 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l lines -d 'Add t
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-inline -d 'Leave out inlined functions'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
-complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -125,7 +123,6 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l lines -d 'Add the 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-inline -d 'Leave out inlined functions'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
-complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -193,7 +190,6 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTT
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
-complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-jvm-attach -d 'Do not signal or connect to a JVM to ask for the names of its methods'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F

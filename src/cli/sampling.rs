@@ -142,7 +142,6 @@ impl Sampling {
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
             off_cpu: self.off_cpu.then(|| self.min_block.unwrap_or_default()),
             view: View {
-                jvm_attach: !self.symbols.no_jvm_attach,
                 side,
                 drop_empty: self.drop_empty,
                 threads: self.threads,

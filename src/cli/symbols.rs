@@ -29,10 +29,6 @@ pub struct Symbols {
     /// Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "debuginfod")]
     debuginfod_timeout: Option<Duration>,
-
-    /// Do not signal or connect to a JVM to ask for the names of its methods
-    #[arg(long)]
-    pub no_jvm_attach: bool,
 }
 
 impl Symbols {
@@ -53,9 +49,7 @@ impl Symbols {
     pub fn given(&self) -> Option<&'static str> {
         let directory = self.debug_dir.first().map(|_| "--debug-dir");
         let server = self.debuginfod.first().map(|_| "--debuginfod");
-        directory
-            .or(server)
-            .or(self.no_jvm_attach.then_some("--no-jvm-attach"))
+        directory.or(server)
     }
 
     fn client(&self) -> Result<Debuginfod> {

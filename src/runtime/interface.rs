@@ -9,7 +9,7 @@ use std::fmt::Debug;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::{Advice, Frame, FrameOverrides, Options, RuntimeStack, Subject};
+use super::{Advice, Frame, FrameOverrides, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::RuntimeRules;
@@ -36,7 +36,7 @@ pub trait Runtime: Sync {
     }
 
     /// For generated code that has no binary to be detected in, and is named by address and time.
-    fn code_namer(&self, _options: Options) -> Option<Box<dyn CodeNamer>> {
+    fn code_namer(&self) -> Option<Box<dyn CodeNamer>> {
         None
     }
 
@@ -125,8 +125,8 @@ pub trait CodeNamer: Send {
     /// The subjects that follow were sampled shortly before `time_ns`.
     fn set_time(&mut self, time_ns: u64);
 
-    /// False while the subject's names are on their way. `is_urgent` when a profile is due.
-    fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool;
+    /// False while the subject's names are on their way.
+    fn is_ready(&mut self, subject: &Subject<'_>) -> bool;
 
     /// Called now and then, whether or not there are samples.
     fn sweep(&mut self);

@@ -9,11 +9,9 @@ mod go;
 mod greenlet;
 mod interface;
 mod interleave;
-mod java;
 mod jit;
 mod node;
 mod overrides;
-mod process_tmp;
 mod python;
 
 use std::fmt;
@@ -70,14 +68,34 @@ impl<'a> Subject<'a> {
             .map(CodeAddress::lookup)
             .enumerate()
     }
+
+    /// The frames in generated code that no runtime's walker or lister has claimed, each with its
+    /// depth. Only these need a name that depends on the time of the sample.
+    pub fn unclaimed_generated(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
+        let mappings = &self.space.mappings;
+        self.unclaimed()
+            .filter(|&(_, address)| mappings.is_generated(address))
+    }
+
+    fn unclaimed(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
+        let mut is_claimed = Vec::new();
+        for listed in self.runtimes.iter().flat_map(|stack| &stack.frames) {
+            if let Listed::RunEnd(Some(depth)) = *listed
+                && depth < self.user.len()
+            {
+                is_claimed.resize(self.user.len(), false);
+                is_claimed[depth] = true;
+            }
+        }
+        self.calls()
+            .filter(move |&(depth, _)| is_claimed.get(depth) != Some(&true))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// Whether frames keep their file and line.
     pub lines: bool,
-    /// Whether a JVM may be asked for the names of its code.
-    pub jvm_attach: bool,
 }
 
 /// Has the runtimes say which frames of a stack stand for something else, on the naming thread.
@@ -91,7 +109,7 @@ pub struct Runtimes {
 
 impl Runtimes {
     pub fn new(options: Options) -> Self {
-        let namers = RUNTIMES.iter().filter_map(|each| each.code_namer(options));
+        let namers = RUNTIMES.iter().filter_map(|each| each.code_namer());
         Self {
             namers: namers.collect(),
             options,
@@ -129,10 +147,8 @@ impl Runtimes {
             .for_each(|each| each.set_time(time_ns));
     }
 
-    pub fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool {
-        self.namers
-            .iter_mut()
-            .all(|each| each.is_ready(subject, is_urgent))
+    pub fn is_ready(&mut self, subject: &Subject<'_>) -> bool {
+        self.namers.iter_mut().all(|each| each.is_ready(subject))
     }
 
     pub fn sweep(&mut self) {

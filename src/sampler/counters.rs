@@ -160,11 +160,11 @@ impl Counters {
     }
 }
 
-/// Kernel modules and BPF programs count as generated, as they too can be replaced.
+/// Kernel modules and BPF programs count as generated, as they too can be replaced. Code that a
+/// runtime has claimed does not, as its mark is part of the stack.
 fn has_generated_code(sample: &Sample) -> bool {
-    let mappings = &sample.space.mappings;
     let modules = modules_start(sample.kernel.iter().copied().min().unwrap_or(0));
-    sample.user.iter().any(|&at| mappings.is_generated(at))
+    sample.subject().unclaimed_generated().next().is_some()
         || sample.kernel.iter().any(|&at| at >= modules)
 }
 

@@ -102,7 +102,7 @@ pub struct Pipeline<T, D> {
     defined: HashMap<StackId, Defined<D>>,
     defined_bytes: usize,
     swept: Instant,
-    /// The counts that wait while a runtime fetches their names, and their processes.
+    /// The counts that wait until a perf map is next read, and their processes.
     backlog: Vec<(Count, T)>,
     waiting: HashSet<u32>,
 }
@@ -133,7 +133,7 @@ impl<T, D> Pipeline<T, D> {
                 _ => self.batches.recv_timeout(POLL_EVERY),
             };
             self.sweep(consumer.stack_builder());
-            self.retry(consumer, false)?;
+            self.retry(consumer)?;
             let is_done = match next {
                 Ok(batch) => {
                     let is_flushed = batch.is_flush && until == Until::Flush;
@@ -155,7 +155,7 @@ impl<T, D> Pipeline<T, D> {
     where
         C: Consumer<Tag = T, Definition = D>,
     {
-        (counts.into_iter()).try_for_each(|(count, tag)| self.place(consumer, count, tag, false))
+        (counts.into_iter()).try_for_each(|(count, tag)| self.place(consumer, count, tag))
     }
 
     /// Empties the backlog, after a short wait for its names.
@@ -164,10 +164,10 @@ impl<T, D> Pipeline<T, D> {
         C: Consumer<Tag = T, Definition = D>,
     {
         let deadline = Instant::now() + WAIT_WHEN_DUE;
-        self.retry(consumer, true)?;
+        self.retry(consumer)?;
         while !self.backlog.is_empty() && Instant::now() < deadline {
             std::thread::sleep(POLL_WHEN_DUE);
-            self.retry(consumer, true)?;
+            self.retry(consumer)?;
         }
         self.release_backlog(consumer)
     }
@@ -204,19 +204,19 @@ impl<T, D> Pipeline<T, D> {
                 }),
             }
             for (count, tag) in admitted.drain(..) {
-                self.place(consumer, count, tag, false)?;
+                self.place(consumer, count, tag)?;
             }
         }
         Ok(())
     }
 
-    fn retry<C>(&mut self, consumer: &mut C, is_urgent: bool) -> Result<(), C::Error>
+    fn retry<C>(&mut self, consumer: &mut C) -> Result<(), C::Error>
     where
         C: Consumer<Tag = T, Definition = D>,
     {
         self.waiting.clear();
         let mut backlog = std::mem::take(&mut self.backlog).into_iter();
-        backlog.try_for_each(|(count, tag)| self.place(consumer, count, tag, is_urgent))
+        backlog.try_for_each(|(count, tag)| self.place(consumer, count, tag))
     }
 
     fn release_backlog<C>(&mut self, consumer: &mut C) -> Result<(), C::Error>
@@ -229,20 +229,14 @@ impl<T, D> Pipeline<T, D> {
     }
 
     /// Counts now, or puts the count in the backlog.
-    fn place<C>(
-        &mut self,
-        consumer: &mut C,
-        count: Count,
-        tag: T,
-        is_urgent: bool,
-    ) -> Result<(), C::Error>
+    fn place<C>(&mut self, consumer: &mut C, count: Count, tag: T) -> Result<(), C::Error>
     where
         C: Consumer<Tag = T, Definition = D>,
     {
         let (sample, builder) = (&count.sample, consumer.stack_builder());
         let mut has_names = || {
             builder.set_time(count.time_ns);
-            builder.is_ready(sample, is_urgent)
+            builder.is_ready(sample)
         };
         if !self.waiting.contains(&sample.tgid)
             && (self.defined.contains_key(&sample.id) || has_names())

@@ -51,11 +51,10 @@ pub struct StackBuilder {
 }
 
 impl StackBuilder {
-    pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
+    pub fn new(options: symbolize::Options) -> Self {
         Self {
             runtimes: Runtimes::new(runtime::Options {
                 lines: options.lines,
-                jvm_attach,
             }),
             symbolizer: Symbolizer::new(options),
             cache: HashMap::default(),
@@ -172,9 +171,9 @@ impl StackBuilder {
         self.runtimes.set_time(time_ns);
     }
 
-    /// False while a runtime fetches the sample's names.
-    pub(super) fn is_ready(&mut self, sample: &Sample, is_urgent: bool) -> bool {
-        self.runtimes.is_ready(&sample.subject(), is_urgent)
+    /// False while the sample's names have yet to be read.
+    pub(super) fn is_ready(&mut self, sample: &Sample) -> bool {
+        self.runtimes.is_ready(&sample.subject())
     }
 
     /// Describes the names that were handed out since the last call.

@@ -29,7 +29,6 @@ pub struct View {
     pub inline: bool,
     pub idle: bool,
     pub sources: Sources,
-    pub jvm_attach: bool,
 }
 
 /// A whole stack as a profile shows it: the process, the user frames and the kernel frames.
@@ -83,7 +82,7 @@ impl View {
             mangled: false,
             sources: self.sources.clone(),
         };
-        StackBuilder::new(options, self.jvm_attach)
+        StackBuilder::new(options)
     }
 
     /// Names a sample's stack. Returns `None` if `drop_empty` leaves it out.

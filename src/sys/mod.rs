@@ -21,7 +21,6 @@ pub mod signals;
 pub mod terminal;
 #[cfg(test)]
 pub mod tracee;
-pub mod unix_socket;
 pub mod walkers;
 
 pub mod mapped;

@@ -95,7 +95,6 @@ pub fn run(args: &Args) -> Result<u8> {
     let limit = signals::ShutdownTimeout::default();
     let config = args.load()?;
     let view = View {
-        jvm_attach: !args.symbols.no_jvm_attach,
         inline: true,
         sources: args.symbols.sources()?,
         ..View::default()

@@ -44,7 +44,6 @@ pub fn run(args: &Args, program: &Program) -> Result<u8> {
         },
         cpid: cpid.unwrap_or(0),
         sources: args.symbols.sources()?,
-        jvm_attach: !args.symbols.no_jvm_attach,
     };
     let print_requests = Signals::open(&[libc::SIGUSR1]).context("cannot watch for signals")?;
     let command = launch.as_ref().map(|it| (it.pid(), it.program().clone()));

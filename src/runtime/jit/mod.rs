@@ -1,8 +1,10 @@
 //! Names generated code from what its runtime writes for profilers: a perf map or a jitdump file.
 
 mod dump;
+mod java;
 mod perf_map;
 mod process;
+mod process_tmp;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -11,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{CodeNamer, FrameOverrides, Options, Runtime, Subject, node};
+use super::{CodeNamer, FrameOverrides, Runtime, Subject, node};
 use crate::perf::now_ns;
 use crate::process::Mappings;
 use process::Process;
@@ -36,13 +38,12 @@ impl Runtime for PerfMaps {
         "perf maps"
     }
 
-    fn code_namer(&self, options: Options) -> Option<Box<dyn CodeNamer>> {
-        Some(Box::new(Jit::new(options.jvm_attach)))
+    fn code_namer(&self) -> Option<Box<dyn CodeNamer>> {
+        Some(Box::new(Jit::new()))
     }
 }
 
 struct Jit {
-    jvm_attach: bool,
     max_total_bytes: usize,
     processes: HashMap<u32, Process>,
     time_ns: u64,
@@ -50,9 +51,8 @@ struct Jit {
 }
 
 impl Jit {
-    pub fn new(jvm_attach: bool) -> Self {
+    pub fn new() -> Self {
         Self {
-            jvm_attach,
             max_total_bytes: MAX_TOTAL_BYTES,
             processes: HashMap::default(),
             time_ns: 0,
@@ -60,13 +60,12 @@ impl Jit {
         }
     }
 
-    /// The subject's process with its files read, if the stack has generated code.
+    /// The subject's process with its files read, if the stack has generated code that no runtime claims.
     fn process(&mut self, subject: &Subject<'_>) -> Option<&mut Process> {
         let mappings = &subject.space.mappings;
         if !subject
-            .user
-            .iter()
-            .any(|&address| is_generated(mappings, address))
+            .unclaimed()
+            .any(|(_, address)| is_generated(mappings, address))
         {
             return None;
         }
@@ -76,7 +75,7 @@ impl Jit {
             *process = new();
         }
         let before = process.len_bytes();
-        let took_ns = process.update(mappings, self.time_ns, self.jvm_attach);
+        let took_ns = process.update(mappings, self.time_ns);
         if process.len_bytes() > before {
             self.make_room();
         }
@@ -121,9 +120,9 @@ impl CodeNamer for Jit {
         }
     }
 
-    fn is_ready(&mut self, subject: &Subject<'_>, is_urgent: bool) -> bool {
+    fn is_ready(&mut self, subject: &Subject<'_>) -> bool {
         let time_ns = self.time_ns;
-        (self.process(subject)).is_none_or(|process| process.is_ready(subject, time_ns, is_urgent))
+        (self.process(subject)).is_none_or(|process| process.is_ready(time_ns))
     }
 
     fn override_frames(&mut self, subject: &Subject<'_>, out: &mut FrameOverrides) {

@@ -26,14 +26,6 @@ pub struct PerfMap {
     marks: Vec<u8>,
 }
 
-/// When the lines that a read finds took effect.
-#[derive(Clone, Copy, Debug)]
-pub struct Times {
-    pub new_since_ns: u64,
-    /// If the file was written anew.
-    pub old_until_ns: u64,
-}
-
 impl PerfMap {
     /// Goes on with `file` if it is another than the one in hand.
     pub fn adopt(&mut self, file: GuardedFile) {
@@ -45,18 +37,18 @@ impl PerfMap {
     }
 
     /// Has the next read take the whole file, in place of all that came before.
-    pub fn rewind(&mut self) {
+    fn rewind(&mut self) {
         *self = Self {
             file: self.file.take(),
             ..Self::default()
         };
     }
 
-    /// Reads the whole lines that are new. `times` is given the file's metadata.
+    /// Reads the whole lines that are new. `time_of` says when they took effect.
     pub fn read(
         &mut self,
         table: &mut CodeTable,
-        times: impl Fn(&Metadata) -> Times,
+        time_of: impl Fn(&Metadata) -> u64,
     ) -> Option<()> {
         let metadata = self.file.as_ref()?.metadata().ok()?;
         let (len, stamp) = (metadata.len(), (metadata.len(), metadata.modified().ok()?));
@@ -64,16 +56,16 @@ impl PerfMap {
             return Some(());
         }
         let has_grown = self.stamp.is_some_and(|(old_len, _)| len > old_len);
-        let times = times(&metadata);
+        let time_ns = time_of(&metadata);
         if !has_grown || self.read_marks().as_ref() != Some(&self.marks) {
             self.rewind();
             if !table.is_empty() {
-                table.retire(times.old_until_ns);
+                table.retire(time_ns);
             }
         }
         if len - self.offset > MAX_READ_BYTES {
             (self.offset, self.skips) = (len - MAX_READ_BYTES, true);
-            table.retire(times.old_until_ns);
+            table.retire(time_ns);
         }
         self.stamp = Some(stamp);
         let file = self.file.as_ref()?.reader(self.offset);
@@ -91,7 +83,7 @@ impl PerfMap {
             if !self.skips
                 && let Some((start, len_bytes, name)) = parse(&line)
             {
-                table.insert(start, len_bytes, text(name), times.new_since_ns);
+                table.insert(start, len_bytes, text(name), time_ns);
             }
             (self.offset, self.skips) = (self.offset + count, !is_whole);
         }

@@ -4,16 +4,15 @@ use std::fs::Metadata;
 use std::sync::Arc;
 
 use super::dump::Dump;
-use super::perf_map::{PerfMap, Times};
+use super::java;
+use super::perf_map::PerfMap;
+use super::process_tmp::{ProcessTmp, Refusal};
 use super::table::CodeTable;
 use crate::perf::now_ns;
 use crate::process::{AddressSpace, Backing, Mappings};
 use crate::profile::FrameKind;
-use crate::runtime::java::{self, Jvm};
 use crate::runtime::node::V8Names;
-use crate::runtime::process_tmp::{ProcessTmp, Refusal};
 use crate::runtime::{Frame, FrameOverrides, Subject};
-use crate::unwind::Cut;
 
 /// A delivery's samples were taken about this long before it, on average.
 const SAMPLE_AGE_NS: u64 = 80_000_000;
@@ -22,14 +21,14 @@ pub struct Process {
     pub space: AddressSpace,
     /// As of the last sweep.
     pub had_ended: bool,
-    tmp: Option<Arc<ProcessTmp>>,
+    tmp: Option<ProcessTmp>,
     table: CodeTable,
     /// Whether its names were dropped for good, to make room.
     is_evicted: bool,
     map: PerfMap,
     refusal: Option<Refusal>,
     dump: Option<Dump>,
-    jvm: Option<Jvm>,
+    is_jvm: bool,
     node: V8Names,
     /// When the last read began, and when the next may.
     read_ns: u64,
@@ -41,13 +40,13 @@ impl Process {
         Self {
             space: subject.space.without_mappings(),
             had_ended: false,
-            tmp: ProcessTmp::find(subject.tgid, time_ns).map(Arc::new),
+            tmp: ProcessTmp::find(subject.tgid, time_ns),
             table: CodeTable::default(),
             is_evicted: false,
             map: PerfMap::default(),
             refusal: None,
             dump: None,
-            jvm: None,
+            is_jvm: false,
             node: V8Names::default(),
             read_ns: 0,
             next_read_ns: 0,
@@ -86,58 +85,30 @@ impl Process {
     }
 
     /// Reads what has been written up to `time_ns`. Gives the nanoseconds that it took.
-    pub fn update(&mut self, mappings: &Mappings, time_ns: u64, jvm_attach: bool) -> u64 {
+    pub fn update(&mut self, mappings: &Mappings, time_ns: u64) -> u64 {
         self.had_ended = false;
         if self.is_evicted {
             return 0;
-        }
-        if let Some(jvm) = self.jvm.as_mut().filter(|_| self.dump.is_none()) {
-            let (answer, is_answering) = (jvm.take_answer(), jvm.is_answering());
-            if let Some(span) = answer {
-                self.map.rewind();
-                // Code that is in neither map came and went unseen, so the new names are the likelier.
-                self.read_map(|_| Times {
-                    new_since_ns: span.start,
-                    old_until_ns: span.end,
-                });
-            }
-            if is_answering {
-                return 0;
-            }
         }
         let began_ns = now_ns();
         if self.read_ns >= time_ns || began_ns < self.next_read_ns {
             return 0;
         }
-        if self.jvm.is_none() {
-            self.jvm = Jvm::find(mappings, self.tmp.as_ref(), jvm_attach);
-        }
+        self.is_jvm = self.is_jvm || java::is_jvm(mappings);
         if self.dump.is_none() {
             self.dump = self.find_dump(mappings);
         }
         let last_ns = std::mem::replace(&mut self.read_ns, began_ns);
         match &mut self.dump {
             Some(dump) => drop(dump.read(&mut self.table, last_ns)),
-            None => self.read_map(|metadata| times_of_lines(metadata, last_ns)),
+            None => self.read_map(last_ns),
         }
         now_ns() - began_ns
     }
 
-    pub fn is_ready(&mut self, subject: &Subject<'_>, time_ns: u64, is_urgent: bool) -> bool {
-        if self.is_evicted {
-            return true;
-        }
-        let Some(jvm) = self.jvm.as_mut().filter(|_| self.dump.is_none()) else {
-            return self.read_ns >= time_ns;
-        };
-        let most = if jvm.keeps_frame_pointers {
-            usize::MAX
-        } else {
-            1
-        };
-        let is_known = |(_, address)| self.table.name(address, u64::MAX).is_some();
-        let has_unknown = !generated(subject).take(most).all(is_known);
-        jvm.is_ready(time_ns, has_unknown, is_urgent)
+    /// Whether its files have been read since a sample of `time_ns`.
+    pub fn is_ready(&self, time_ns: u64) -> bool {
+        self.is_evicted || self.read_ns >= time_ns
     }
 
     pub fn override_frames(
@@ -148,30 +119,18 @@ impl Process {
     ) {
         let time_ns = time_ns.saturating_sub(SAMPLE_AGE_NS);
         let mut has_unnamed = false;
-        for (depth, address) in generated(subject) {
+        for (depth, address) in subject.unclaimed_generated() {
             match self.table.name(address, time_ns) {
                 Some(raw) => {
-                    let tidied = match self.jvm {
-                        Some(_) => java::tidy(raw),
-                        None => self.node.tidy(raw),
+                    let tidied = if self.is_jvm {
+                        java::tidy(raw)
+                    } else {
+                        self.node.tidy(raw)
                     };
                     let name = tidied.map_or_else(|| raw.clone(), Arc::from);
                     out.replace(depth, [Frame::named(name, FrameKind::Jit)]);
                 }
                 None => has_unnamed = true,
-            }
-            // rbp is then an ordinary register, and what it leads to is a caller only by chance.
-            if self
-                .jvm
-                .as_ref()
-                .is_some_and(|jvm| !jvm.keeps_frame_pointers)
-            {
-                out.truncate(depth + 1, Cut::NoFramePointer);
-                out.advise(
-                    "a Java process keeps no frame pointers".into(),
-                    "start it with `java -XX:+PreserveFramePointer`".into(),
-                );
-                break;
             }
         }
         let lacks_map = self.table.is_empty() && self.refusal == Some(Refusal::Absent);
@@ -183,9 +142,6 @@ impl Process {
     }
 
     fn explain(&self, out: &mut FrameOverrides) {
-        if let Some(jvm) = &self.jvm {
-            jvm.explain(out);
-        }
         let Some(tmp) = &self.tmp else {
             return out.advise(
                 "a process with generated code was gone or out of reach before its map was opened"
@@ -212,7 +168,7 @@ impl Process {
         );
     }
 
-    fn read_map(&mut self, times: impl Fn(&Metadata) -> Times) {
+    fn read_map(&mut self, last_read_ns: u64) {
         if let Some(tmp) = &self.tmp {
             // Once the process is gone, a file of that name can be another's.
             // Every space ends when sampling stops.
@@ -220,7 +176,9 @@ impl Process {
                 self.refusal = tmp.open_map().map(|file| self.map.adopt(file)).err();
             }
         }
-        self.map.read(&mut self.table, times);
+        self.map.read(&mut self.table, |metadata| {
+            time_of_lines(metadata, last_read_ns)
+        });
     }
 
     /// A runtime maps its file as executable, to tell profilers of it.
@@ -239,29 +197,17 @@ impl Process {
     }
 }
 
-/// The depths and addresses of the frames in code that was generated at run time.
-fn generated<'a>(subject: &Subject<'a>) -> impl Iterator<Item = (usize, u64)> + use<'a> {
-    let mappings = &subject.space.mappings;
-    subject
-        .calls()
-        .filter(|&(_, address)| mappings.is_generated(address))
-}
-
 /// Lines have no time. The last was written when the file says, and all after the read before.
-fn times_of_lines(metadata: &Metadata, last_read_ns: u64) -> Times {
+fn time_of_lines(metadata: &Metadata, last_read_ns: u64) -> u64 {
     let age = metadata
         .modified()
         .ok()
         .and_then(|time| time.elapsed().ok());
     let written_ns = now_ns().saturating_sub(age.unwrap_or_default().as_nanos() as u64);
-    let time_ns = match last_read_ns {
+    match last_read_ns {
         0 => 0,
         _ => written_ns
             .saturating_sub(SAMPLE_AGE_NS / 4)
             .max(last_read_ns),
-    };
-    Times {
-        new_since_ns: time_ns,
-        old_until_ns: time_ns,
     }
 }

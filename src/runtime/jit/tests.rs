@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::Jit;
 use super::dump::Dump;
-use super::perf_map::{PerfMap, Times};
+use super::perf_map::PerfMap;
 use super::table::CodeTable;
+use super::{Jit, java};
 use crate::elf::FileOffset;
 use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
 use crate::runtime::node::V8Names;
-use crate::runtime::{CodeNamer, FrameOverrides, Subject, java};
+use crate::runtime::{CodeNamer, FrameOverrides, Subject};
 use crate::sys::guarded_file::GuardedFile;
 
 const PID: u32 = 7;
@@ -48,11 +48,7 @@ fn new_map() -> (File, PerfMap) {
 }
 
 fn read(map: &mut PerfMap, table: &mut CodeTable) {
-    let times = Times {
-        new_since_ns: 0,
-        old_until_ns: 0,
-    };
-    map.read(table, |_| times).unwrap();
+    map.read(table, |_| 0).unwrap();
 }
 
 fn new_dump(pid: u32) -> (File, Option<Dump>) {
@@ -294,7 +290,7 @@ fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
     let [ample, scarce] = [1 << 20, 1].map(|max_total_bytes| {
         let mut jit = Jit {
             max_total_bytes,
-            ..Jit::new(false)
+            ..Jit::new()
         };
         sleeper.override_frames(&mut jit, &Arc::default(), 1)
     });
@@ -305,7 +301,7 @@ fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
 
 #[test]
 fn names_are_shared_between_trackers_and_end_at_an_exec() {
-    let (sleeper, mut jit) = (Sleeper::start(), Jit::new(false));
+    let (sleeper, mut jit) = (Sleeper::start(), Jit::new());
     let lives: [Arc<()>; 3] = Default::default();
     let mut name = |life, exec| sleeper.override_frames(&mut jit, &lives[life], exec).0;
     assert_eq!(name(0, 1).as_deref(), Some("generated"));

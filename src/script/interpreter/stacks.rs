@@ -91,9 +91,9 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(options: symbolize::Options, jvm_attach: bool) -> Self {
+    pub fn new(options: symbolize::Options) -> Self {
         Self {
-            builder: StackBuilder::new(options, jvm_attach),
+            builder: StackBuilder::new(options),
             names: ProfileBuilder::default(),
             traces: HashSet::default(),
             sweep_at: 0,

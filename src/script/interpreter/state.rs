@@ -18,7 +18,6 @@ pub struct Setup {
     pub format: OutputFormat,
     pub cpid: u32,
     pub sources: symbolize::Sources,
-    pub jvm_attach: bool,
 }
 
 pub struct Interpreter<'a> {
@@ -44,15 +43,12 @@ impl<'a> Interpreter<'a> {
             program,
             registers: program.probes.iter().map(Probe::registers).collect(),
             maps: program.maps.iter().map(MapStore::new).collect(),
-            stacks: Stacks::new(
-                symbolize::Options {
-                    inline: output.is_folded || program.probes.iter().any(takes_folded_stack),
-                    lines: false,
-                    mangled: !program.settings.cpp_demangle,
-                    sources: setup.sources,
-                },
-                setup.jvm_attach,
-            ),
+            stacks: Stacks::new(symbolize::Options {
+                inline: output.is_folded || program.probes.iter().any(takes_folded_stack),
+                lines: false,
+                mangled: !program.settings.cpp_demangle,
+                sources: setup.sources,
+            }),
             output,
             cpid: setup.cpid,
             started_ns,

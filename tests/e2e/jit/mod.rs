@@ -1,6 +1,5 @@
-//! Generated code: perf maps and jitdump files, Java and Node.
+//! Generated code: perf maps and jitdump files, and Node.
 
-mod java;
 mod listings;
 mod node;
 

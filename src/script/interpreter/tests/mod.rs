@@ -31,7 +31,6 @@ fn drive(source: &str, format: OutputFormat, feed: impl FnOnce(&mut Interpreter)
     let setup = Setup {
         format,
         cpid: 77,
-        jvm_attach: false,
         sources: Default::default(),
     };
     let mut interpreter = Interpreter::new(&program, setup, &mut output);

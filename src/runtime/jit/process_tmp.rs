@@ -1,6 +1,6 @@
 //! A process's own view of where it keeps files for profilers: its /tmp and its innermost PID.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -26,10 +26,9 @@ const CLOCK_SLACK: Duration = Duration::from_millis(20);
 pub struct ProcessTmp {
     pub tgid: u32,
     pub inner_pid: u32,
-    /// Effective, as we see them.
-    pub uid: u32,
-    pub gid: u32,
-    pub directory: Arc<OwnedFd>,
+    /// Effective, as we see it.
+    uid: u32,
+    directory: Arc<OwnedFd>,
     start_ticks: u64,
     started: SystemTime,
 }
@@ -65,7 +64,6 @@ impl ProcessTmp {
             tgid,
             inner_pid: status.field("NSpid").last()?.parse().ok()?,
             uid: status.field("Uid").nth(1)?.parse().ok()?,
-            gid: status.field("Gid").nth(1)?.parse().ok()?,
             directory: Arc::new(
                 rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve).ok()?,
             ),
@@ -85,20 +83,12 @@ impl ProcessTmp {
         process::stat(self.tgid).is_some_and(|stat| stat.starttime != self.start_ticks)
     }
 
-    /// Whether a signal would have to wait: it is stopped, or its cgroup is frozen.
-    pub fn is_paused(&self, status: &Status) -> bool {
-        let waits_in = fs::read(proc_dir(self.tgid).join("wchan")).unwrap_or_default();
-        // cgroup v1's freezer shows as D, and v2's as a sleep in the code for signals.
-        matches!(status.field("State").next(), Some("T" | "t" | "D"))
-            || matches!(&waits_in[..], b"do_freezer_trap" | b"get_signal")
-    }
-
     pub fn map_name(&self) -> String {
         format!("perf-{}.map", self.inner_pid)
     }
 
     /// Reaches what is in /tmp under `name`, without opening it or following a link.
-    pub fn reach(&self, name: &str) -> Option<(OwnedFd, Metadata)> {
+    fn reach(&self, name: &str) -> Option<(OwnedFd, Metadata)> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let (tmp, name) = (self.directory.clone(), name.to_owned());
         deadline::run(Resource::Process(self.tgid), move || {
@@ -133,25 +123,20 @@ impl ProcessTmp {
         let opened = deadline::run(Resource::Device(metadata.dev()), open);
         opened.flatten().ok_or(Refusal::Unreadable)
     }
-
-    pub fn has_thread(&self, name: &str) -> bool {
-        let mut names = process::tids(self.tgid).map(|tid| fs::read(proc_dir(tid).join("comm")));
-        names.any(|found| found.is_ok_and(|found| found.trim_ascii_end() == name.as_bytes()))
-    }
 }
 
 /// /proc/PID/status. procfs's parser fails on a name that is not UTF-8.
-pub struct Status(String);
+struct Status(String);
 
 impl Status {
-    pub fn read(tgid: u32) -> Option<Self> {
+    fn read(tgid: u32) -> Option<Self> {
         let mut bytes = Vec::new();
         let file = File::open(proc_dir(tgid).join("status")).ok()?;
         file.take(MAX_STATUS_BYTES).read_to_end(&mut bytes).ok()?;
         Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    pub fn field(&self, name: &str) -> impl Iterator<Item = &str> {
+    fn field(&self, name: &str) -> impl Iterator<Item = &str> {
         let mut lines = self.0.split('\n');
         let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         value.unwrap_or_default().split_ascii_whitespace()

@@ -18,7 +18,7 @@ _Static_assert(STAGE_COUNT <= MAX_STAGES, "too many runtimes");
 /* The arguments and the results of ebprof_run. */
 struct call {
 	void *target;
-	int (*read)(void *target, u64 address, void *to, u32 len_bytes);
+	int (*read)(void *target, u64 address, void *to, u32 len_bytes, int is_stack);
 	void (*copy_stack)(void *target, u64 start, u64 end);
 	u64 (*find_rule)(void *target, u64 address, int wants_site);
 	u32 operation, stage;
@@ -41,10 +41,15 @@ static _Thread_local struct call *current;
 
 static int read_memory(void *to, u32 len_bytes, u64 address)
 {
-	if (current->read(current->target, address, to, len_bytes))
+	if (current->read(current->target, address, to, len_bytes, 0))
 		return 1;
 	__builtin_memset(to, 0, len_bytes);
 	return 0;
+}
+
+static int read_stack(UNUSED struct draft *draft, u64 *word, u64 address)
+{
+	return current->read(current->target, address, word, sizeof(*word), 1);
 }
 
 static int copy_stack(UNUSED struct draft *draft, u64 sp, u64 end)
@@ -78,7 +83,7 @@ static int step(const struct host_stage *stage, struct draft *draft, struct call
 	outcome = stage->step(draft);
 	load_bp(draft);
 	call->cursor = draft->cursor;
-	return outcome == NOT_OWN ? CUT_NO_RULE : outcome;
+	return outcome;
 }
 
 static int operate(const struct host_stage *stage, struct draft *draft, struct call *call)

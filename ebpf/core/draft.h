@@ -35,6 +35,8 @@ struct draft {
 	u64 thread_pointer;
 	u32 max_user_frames, wants_lines;
 	struct runtime runtime;
+	/* Whether the process's own walker is not loaded, so that the native one runs. */
+	u64 lacks_walker;
 	/* Whether user space should be woken, because it must look at the process while it lives.
 	 */
 	u64 is_urgent;
@@ -87,9 +89,9 @@ union packed_rule {
 };
 
 /* Reads a word of the stack, which a walk reads in rising order. */
+#ifdef __bpf__
 INLINE int read_stack(struct draft *draft, u64 *word, u64 address)
 {
-#ifdef __bpf__
 	u64 offset = address - draft->window_start;
 
 	if (address % 8)
@@ -110,11 +112,10 @@ INLINE int read_stack(struct draft *draft, u64 *word, u64 address)
 	}
 	*word = draft->window[offset % STACK_WINDOW_BYTES / 8];
 	return draft->window_bytes != 0;
-#else
-	(void)draft;
-	return read_word(word, address);
-#endif
 }
+#else
+static int read_stack(struct draft *draft, u64 *word, u64 address);
+#endif
 
 INLINE int load_bp(struct draft *draft)
 {

@@ -65,6 +65,7 @@ GLOBAL int prepare_walk(struct draft *draft)
 	probe = &settings.probes[sample->probe % MAX_PROBES];
 	draft->is_urgent = 0;
 	draft->shown = 0;
+	draft->lacks_walker = 0;
 	if (!has_user_stack(task))
 		return 0;
 	sample->flags |= HAS_USER_STACK;
@@ -116,6 +117,7 @@ INLINE void go_to_walker(void *context, void *stages, u32 source, struct draft *
 	if (prepare_walk(draft)) {
 		bpf_tail_call(context, stages, draft->sample.walker);
 		draft->sample.walker = STAGE_NATIVE;
+		draft->lacks_walker = 1;
 		bpf_tail_call(context, stages, STAGE_NATIVE);
 	}
 	go_to_finish(context, stages, source);

@@ -175,7 +175,8 @@ GLOBAL int enter_frame(struct draft *draft)
 	if (outcome != GO_ON)
 		return outcome;
 	/* User space has every runtime's walker. */
-	if (rule.kind == RULE_RUNTIME && rule.bp_offset != draft->sample.walker)
+	if ((rule.kind == RULE_RUNTIME && rule.bp_offset != draft->sample.walker) ||
+	    (rule.kind == RULE_GENERATED && draft->lacks_walker))
 		return CUT_HANDED_OVER;
 
 	draft->arrival = ARRIVAL_OTHER;

@@ -2,17 +2,18 @@
 //!
 //! This cannot wait for the naming thread: the names are in the process's memory, and go with it.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::detect::{detect, files_in_stack, likely_file};
+use super::detect::{Detected, detect, files_in_stack, likely_file};
 use super::{Function, RuntimeProcess};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Mapping, memory};
-use crate::shared::{FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
+use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
+use crate::sys::deadline::{self, Resource};
 use crate::sys::walkers::{RuntimeFrame, Stage};
+use crate::unwind::LiveWalker;
 
 /// Past this, names are read anew.
 const MAX_KNOWN_BYTES: usize = 16 << 20;
@@ -30,7 +31,8 @@ impl Attachment {
     /// For the thread that hears of mappings. It reads no file that is not named like a runtime's.
     pub fn of_likely_file(tgid: u32, mapping: &Mapping) -> Vec<Self> {
         let mut found = Vec::new();
-        if let Some(binary) = likely_file(mapping) {
+        let is_late = |each: &Detected| each.runtime.attaches_once_started();
+        if let Some(binary) = likely_file(mapping).filter(|it| !detect(it).iter().any(is_late)) {
             Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
         }
         found
@@ -121,8 +123,14 @@ struct Process {
     /// Only to tell when it has ended.
     life: AddressSpace,
     attachments: Vec<Attachment>,
-    /// By stage and kind, identity and mark.
-    functions: HashMap<([u8; 2], u64, u64), Arc<dyn Function>>,
+    functions: HashMap<FunctionKey, Arc<dyn Function>>,
+}
+
+/// A call's stage and kind, identity and mark.
+type FunctionKey = ([u8; 2], u64, u64);
+
+fn key_of(frame: &RuntimeFrame) -> FunctionKey {
+    ([frame.stage, frame.kind], frame.identity, frame.mark)
 }
 
 /// The processes that have a runtime.
@@ -172,6 +180,29 @@ impl Attachments {
         (found, is_new)
     }
 
+    /// The process's walker for generated code, if it has one.
+    pub fn live_walker(
+        &mut self,
+        [tgid, tid]: [u32; 2],
+        space: &AddressSpace,
+    ) -> Option<(Attachment, LiveWalker)> {
+        space
+            .mappings
+            .as_slice()
+            .iter()
+            .find(|it| it.is_generated())?;
+        let mut all = self.in_stack(tgid, space, &[], true).0.into_iter();
+        let attachment = all.find(|each| each.process.walks_generated_code())?;
+        let walker = LiveWalker {
+            stage: attachment.stage,
+            offsets: attachment.process.offsets().into(),
+            tgid,
+            memory: memory(tgid, tid).map(Arc::new),
+            wants_lines: self.wants_lines,
+        };
+        Some((attachment, walker))
+    }
+
     /// Names the attachment's part of `frames`. `depth_of` finds the native frame that holds a stack
     /// address.
     pub fn name(
@@ -186,22 +217,36 @@ impl Attachments {
             self.len_bytes = 0;
         }
         let functions = &mut self.processes.entry(tgid).or_default().functions;
-        // The main thread may have exited, and so may the sampled one.
-        let memory = LazyCell::new(|| memory(tgid, tid));
-        let mut function_of = |frame: &RuntimeFrame| {
-            let key = ([frame.stage, frame.kind], frame.identity, frame.mark);
-            if let Some(function) = functions.get(&key) {
-                return Some(function.clone());
-            }
-            // One stack of huge objects must not take all memory.
-            if self.len_bytes > 2 * MAX_KNOWN_BYTES {
-                return None;
-            }
-            let function = (attachment.process).name(memory.as_ref()?, frame, self.wants_lines)?;
-            self.len_bytes += function.len_bytes();
-            functions.insert(key, function.clone());
-            Some(function)
+        let mut wanted = HashSet::default();
+        let is_new = |frame: &&RuntimeFrame| {
+            (frame.stage == attachment.stage.number() && frame.kind >= FRAME_CALL)
+                && !functions.contains_key(&key_of(frame))
+                && wanted.insert(key_of(frame))
         };
+        let new = Vec::from_iter(frames.iter().filter(is_new).copied());
+        let (process, wants_lines) = (attachment.process.clone(), self.wants_lines);
+        let is_known = new.is_empty();
+        // One job makes all the reads, because a job costs more than a read.
+        let read = move || {
+            // The main thread may have exited, and so may the sampled one.
+            let (memory, mut read, mut len_bytes) = (memory(tgid, tid)?, Vec::new(), 0);
+            for frame in new {
+                // One stack of huge objects must not take all memory.
+                if len_bytes < MAX_KNOWN_BYTES
+                    && let Some(function) = process.name(&memory, &frame, wants_lines)
+                {
+                    len_bytes += function.len_bytes();
+                    read.push((key_of(&frame), function));
+                }
+            }
+            Some((read, len_bytes))
+        };
+        if !is_known && let Some(Some((read, bytes))) = deadline::run(Resource::Process(tgid), read)
+        {
+            self.len_bytes += bytes + size_of_val(read.as_slice());
+            functions.extend(read);
+        }
+        let function_of = |frame| functions.get(&key_of(frame)).cloned();
         let mut listed = Vec::new();
         for frame in frames {
             let at_depth = Listed::RunEnd(Some(frame.depth.into()));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::{Advice, Frame, FrameOverrides, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
-use crate::sys::walkers::RuntimeFrame;
+use crate::sys::walkers::{RuntimeFrame, WalkerState};
 use crate::unwind::RuntimeRules;
 
 pub trait Runtime: Sync {
@@ -50,6 +50,12 @@ pub trait Runtime: Sync {
 
 /// A runtime in one binary. It lives in that binary, which each method is given.
 pub trait RuntimeBinary: RuntimeRules + Any + Debug + Send + Sync {
+    /// Whether `attach` reads the process's memory, which is of no use while the binary is only just
+    /// being mapped.
+    fn attaches_once_started(&self) -> bool {
+        false
+    }
+
     /// `load_bias` turns the binary's addresses into the process's. After `None`, it is called again
     /// at the process's next new stack.
     fn attach(
@@ -91,6 +97,18 @@ pub struct Detail {
 pub trait RuntimeProcess: Debug + Send + Sync {
     /// What its header reads as `walker_offsets` or `lister_offsets`.
     fn offsets(&self) -> &[u8];
+
+    /// Whether its walker steps through generated code. After a hand-over it then runs in user space,
+    /// over the process's present memory, and each sample goes to `place`.
+    fn walks_generated_code(&self) -> bool {
+        false
+    }
+
+    /// For such a walk: whether anything that the stack refers to may have been freed since the
+    /// walker left this state. The frames that were found after the sample then get no names.
+    fn may_have_freed(&self, _memory: &dyn FileExt, _at_sample: &WalkerState) -> bool {
+        false
+    }
 
     /// Reads what `frame` stands for. That may have been freed since the sample, so the result must
     /// be `None` unless it still gives the frame's mark.

@@ -7,9 +7,11 @@ mod attach;
 mod detect;
 mod go;
 mod greenlet;
+mod hotspot;
 mod interface;
 mod interleave;
 mod jit;
+mod mark;
 mod node;
 mod overrides;
 mod python;
@@ -23,15 +25,17 @@ use crate::unwind::{CodeAddress, Cut, Reason};
 pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
 #[cfg(test)]
 pub use detect::restore;
-pub use detect::{default_walker, detect, stages_of_command, symbolize, unwind_rules};
+pub use detect::{default_walker, detect, likely_file, stages_of_command, symbolize, unwind_rules};
 pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
 use interleave::{InterpreterCode, interleave};
+use mark::{mix, mix_tail};
 pub use overrides::{Advice, Frame, FrameOverrides};
 
 static RUNTIMES: &[&dyn Runtime] = &[
     &go::Go,
     // It is a part of Python programs, with rules of its own.
     &greenlet::Greenlet,
+    &hotspot::HotSpot,
     &jit::PerfMaps,
     &node::Node,
     &python::Python,

@@ -371,10 +371,7 @@ impl Sampler {
         let runtime_frames = bytemuck::try_cast_slice(rest).ok()?;
         let mut sample = self.decode(header, kernel, user);
         let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
-            self.handovers.finish(header, &mut sample);
-            let unwinder = Some(&self.handovers.unwinder);
-            self.runtimes
-                .complete(header, runtime_frames, unwinder, &mut sample);
+            (self.runtimes).finish_walk(header, runtime_frames, &mut self.handovers, &mut sample);
             (Arc::new(sample), Route::Copied)
         } else {
             self.runtimes

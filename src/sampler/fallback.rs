@@ -17,6 +17,7 @@ use super::{Delivery, Loss, Options, Route, Sample, Target, Wants, layout, suppo
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
 use crate::process::{self, Incarnation, Task, Tracker};
+use crate::runtime::{Attachments, RuntimeStack};
 use crate::unwind::{Cursor, Cut, Registers, StackCopy, Unwinder};
 
 /// What other threads may ask of the fallback.
@@ -44,6 +45,7 @@ pub struct Fallback {
     _side_band: Vec<PerfEvent>,
     tracker: Tracker,
     unwinder: Unwinder,
+    attachments: Attachments,
     max_kernel_frames: usize,
     /// Read, but newer than samples that other CPUs may still hold.
     waiting: Vec<StackSample>,
@@ -110,6 +112,7 @@ impl Fallback {
             _side_band: side_band.events,
             tracker,
             unwinder: Unwinder::new(crate::runtime::unwind_rules),
+            attachments: Attachments::new(probe.wants.lines),
             max_kernel_frames: max_stack.unwrap_or(layout::MAX_KERNEL_FRAMES.into()) as usize,
             waiting: Vec::new(),
             chosen: HashMap::default(),
@@ -150,6 +153,7 @@ impl Fallback {
         let out = self.drain();
         self.tracker.sweep();
         self.unwinder.release_pages();
+        self.attachments.forget_ended();
         let tids: HashSet<u32> = self.chosen.keys().map(|&(tid, _)| tid).collect();
         let exists = |tid: &u32| process::proc_dir(*tid).exists();
         let living: HashSet<u32> = tids.into_iter().filter(exists).collect();
@@ -251,8 +255,20 @@ impl Fallback {
                 code: None,
             };
             let locate = |address| sample.space.mappings.code_at(address);
-            self.unwinder
-                .walk(cursor, &stack, locate, &mut frames, |_| {})
+            let ids = [raw.tgid, raw.tid];
+            let (attachment, walker) = self.attachments.live_walker(ids, &sample.space).unzip();
+            self.unwinder.replace_live_walker(walker);
+            let cut = (self.unwinder).walk(cursor, &stack, locate, &mut frames, |_| {});
+            let own_frames = self.unwinder.replace_live_walker(None);
+            sample
+                .runtimes
+                .extend(attachment.map(|attachment| RuntimeStack {
+                    frames: (self.attachments).name(ids, &attachment, &own_frames, |_| None),
+                    stage: attachment.stage,
+                    process: attachment.process,
+                    cut: None,
+                }));
+            cut
         };
         sample.user = frames.into();
         sample

@@ -48,11 +48,17 @@ impl Handovers {
         }
     }
 
-    /// `sample` has the frames that BPF found, and gets all of them.
-    pub fn finish(&mut self, header: &layout::Sample, sample: &mut Sample) {
+    /// `sample` has the frames that BPF found, and gets all of them. With `keeps_frames` those stay,
+    /// because BPF's walker has recorded frames of its own for them. Returns that walker's state.
+    pub fn finish(
+        &mut self,
+        header: &layout::Sample,
+        keeps_frames: bool,
+        sample: &mut Sample,
+    ) -> WalkerState {
         let Some((handover, mut stack)) = self.pending.remove(&writer(header.header)) else {
             sample.cut = Some(Cut::StackMissing);
-            return;
+            return WalkerState::default();
         };
         stack.walker_state = WalkerState {
             stage: Stage::numbered(header.walker).unwrap_or_default(),
@@ -71,7 +77,7 @@ impl Handovers {
             code: None,
         };
         let (cursor, mut frames) = match handover.resumes {
-            0 => {
+            0 if !keeps_frames => {
                 let registers = Registers::from_pt_regs(&handover.registers);
                 (
                     Cursor {
@@ -102,6 +108,7 @@ impl Handovers {
         let unneeded = match unread.end.saturating_sub(unread.start) >= HUGE_FRAME_BYTES {
             // What lies between a thread's several stacks is no frame.
             true if !stack.walker_state.is_empty() => None,
+            true if self.unwinder.has_walked_live() => None,
             true => Some(unread.start + FRAME_MARGIN_BYTES..unread.end - FRAME_MARGIN_BYTES),
             // The frame that was left out may have returned since.
             false => (sample.cut == Some(Cut::StackMissing)).then_some(0..0),
@@ -127,6 +134,7 @@ impl Handovers {
             // What does not fit even now is left to hand-overs.
             let _ = update_table(&mut self.table);
         }
+        stack.walker_state
     }
 
     pub fn release_files(&mut self) {

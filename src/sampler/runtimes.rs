@@ -6,6 +6,7 @@ use std::sync::Arc;
 use aya::maps::{HashMap, MapData};
 use parking_lot::Mutex;
 
+use super::handover::Handovers;
 use super::off_cpu::{Sleeper, Waits};
 use super::stages::StageLoader;
 use super::{Options, Sample, Target, layout};
@@ -85,6 +86,10 @@ impl Registry {
                 for attachment in Attachment::of_likely_file(tgid, mapping) {
                     self.insert(tgid, &attachment);
                 }
+                let binaries = runtime::likely_file(mapping).into_iter();
+                for detected in binaries.flat_map(|binary| runtime::detect(binary)) {
+                    detected.stage.inspect(|&stage| self.loader.request(stage));
+                }
             }
             Change::Fork { tgid, parent_tgid } if self.is_used => {
                 if let Ok(entry) = self.map.get(&parent_tgid, 0) {
@@ -131,6 +136,38 @@ impl ProcessRuntimes {
         }
     }
 
+    /// For a sample that was handed over, with the `frames` that runtimes had recorded by then.
+    pub fn finish_walk(
+        &mut self,
+        header: &layout::Sample,
+        frames: &[RuntimeFrame],
+        handovers: &mut Handovers,
+        sample: &mut Sample,
+    ) {
+        let live = (self.attachments).live_walker([header.tgid, header.tid], &sample.space);
+        if let Some((attachment, walker)) = &live {
+            // BPF must know of the walker before it learns the mappings of generated code.
+            self.registry.lock().insert(header.tgid, attachment);
+            handovers.unwinder.replace_live_walker(Some(walker.clone()));
+        }
+        let keeps_frames = frames.iter().any(|frame| frame.stage == header.walker);
+        let state = handovers.finish(header, keeps_frames, sample);
+        let mut late = handovers.unwinder.replace_live_walker(None);
+        if let Some((attachment, walker)) = live.filter(|_| !late.is_empty())
+            && state.stage == attachment.stage
+            && (walker.memory).is_some_and(|it| attachment.process.may_have_freed(&*it, &state))
+        {
+            // No function has this identity.
+            late.iter_mut().for_each(|frame| frame.identity = u64::MAX);
+        }
+        self.complete(
+            header,
+            &[frames, &late].concat(),
+            Some(&handovers.unwinder),
+            sample,
+        );
+    }
+
     /// `sample` has its native frames. `unwinder` is the one that has just found them, if any did.
     pub fn complete(
         &mut self,
@@ -139,7 +176,10 @@ impl ProcessRuntimes {
         unwinder: Option<&Unwinder>,
         sample: &mut Sample,
     ) {
-        let (attachments, is_new) = self.in_stack(sample);
+        // A walker's frames need not lie beside any of its runtime's native code.
+        let is_unsure = sample.cut.is_some() || frames.iter().any(|it| it.stage == header.walker);
+        let (attachments, is_new) =
+            (self.attachments).in_stack(sample.tgid, &sample.space, &sample.user, is_unsure);
         for attachment in attachments {
             let stage = attachment.stage;
             let has_run = match stage.is_lister() {
@@ -171,7 +211,11 @@ impl ProcessRuntimes {
         unwinder: &mut Unwinder,
         sample: &mut Sample,
     ) {
+        let ids = [sleeper.header.tgid, sleeper.header.tid];
+        let live = self.attachments.live_walker(ids, &sample.space);
+        unwinder.replace_live_walker(live.map(|(_, walker)| walker));
         sleeper.walk(unwinder, sample);
+        let own_frames = unwinder.replace_live_walker(None);
         let mut attachments = self.in_stack(sample).0;
         attachments.sort_by_key(|attachment| attachment.stage.is_lister());
         for attachment in attachments {
@@ -196,6 +240,8 @@ impl ProcessRuntimes {
                     Some(unwinder),
                     sample,
                 );
+            } else if attachment.process.walks_generated_code() {
+                self.name(&sleeper.header, &attachment, (&own_frames, 0), None, sample);
             } else if sample.cut == Some(Cut::StackMissing) {
                 let state = self.walkers.copy_stacks(stage, thread, &mut target);
                 let stacks = target.stacks;
@@ -228,6 +274,7 @@ impl ProcessRuntimes {
         let frames =
             (self.attachments).name([header.tgid, header.tid], attachment, frames, depth_of);
         let cut = match flags {
+            _ if attachment.process.walks_generated_code() => None,
             _ if !attachment.stage.is_lister() && frames.is_empty() => return,
             _ if !attachment.stage.is_lister() => None,
             _ if flags & layout::LISTER_NOT_LOADED != 0 => Some(ListCut::TooEarly),

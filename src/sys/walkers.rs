@@ -14,6 +14,8 @@ use crate::shared::{
 
 /// The outcome of a step that has found a caller (ebpf/core/draft.h).
 const GO_ON: c_int = 0xff;
+/// The outcome of a step that leaves the frame to the native rules.
+const NOT_OWN: c_int = 0xfe;
 
 /// The bytes at an instruction pointer.
 pub type NextCode = [u8; NEXT_CODE_BYTES];
@@ -79,6 +81,11 @@ pub trait Target {
     /// Returns whether all of `bytes` could be read.
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> bool;
 
+    /// The same for the thread's stack, where the walker knows that it reads that.
+    fn read_stack(&mut self, address: u64, bytes: &mut [u8]) -> bool {
+        self.read(address, bytes)
+    }
+
     /// Is told of another stack of the thread. An `end` of 0 is not known.
     fn copy_stack(&mut self, _start: u64, _end: u64) {}
 
@@ -128,6 +135,28 @@ impl Walkers {
         (outcome == GO_ON)
             .then_some(call.cursor)
             .ok_or(outcome as u8)
+    }
+
+    /// Leaves one frame of generated code, like [`Self::step`], and gives the frames that stand for
+    /// it. Gives `None` if the code is not the walker's own.
+    pub fn step_generated(
+        &mut self,
+        (stage, thread, cursor): (Stage, Thread<'_>, Cursor),
+        wants_lines: bool,
+        state: &mut WalkerState,
+        target: &mut dyn Target,
+    ) -> Option<(Result<Cursor, u8>, &[RuntimeFrame])> {
+        let mut call = Call::new(Operation::Step, stage, Some(thread));
+        (call.cursor, call.walker_state) = (cursor, state.words);
+        call.wants_lines = wants_lines.into();
+        let results = self.run(&mut call, target);
+        *state = call.state();
+        let caller = match results.outcome {
+            NOT_OWN => return None,
+            GO_ON => Ok(call.cursor),
+            cut => Err(cut as u8),
+        };
+        Some((caller, results.runtime_frames))
     }
 
     /// Tells `target` of the thread's stacks if it has several, and gives the state to walk with.
@@ -222,7 +251,7 @@ enum Operation {
 #[repr(C)]
 struct Call {
     target: *mut c_void,
-    read: unsafe extern "C" fn(*mut c_void, u64, *mut u8, u32) -> c_int,
+    read: unsafe extern "C" fn(*mut c_void, u64, *mut u8, u32, c_int) -> c_int,
     copy_stack: unsafe extern "C" fn(*mut c_void, u64, u64),
     find_rule: unsafe extern "C" fn(*mut c_void, u64, c_int) -> u64,
     operation: Operation,
@@ -280,14 +309,23 @@ pub fn padded_offsets(offsets: &[u8]) -> [u64; RUNTIME_OFFSET_BYTES / 8] {
     bytemuck::cast(bytes)
 }
 
-unsafe extern "C" fn read(target: *mut c_void, address: u64, to: *mut u8, len: u32) -> c_int {
+unsafe extern "C" fn read(
+    target: *mut c_void,
+    address: u64,
+    to: *mut u8,
+    len: u32,
+    is_stack: c_int,
+) -> c_int {
     // SAFETY: `target` comes from `Walkers::run`. C passes `len` bytes of its own, set here first.
     let (target, bytes) = unsafe {
         to.write_bytes(0, len as usize);
         let bytes = slice::from_raw_parts_mut(to, len as usize);
         (&mut *target.cast::<&mut dyn Target>(), bytes)
     };
-    target.read(address, bytes).into()
+    match is_stack {
+        0 => target.read(address, bytes).into(),
+        _ => target.read_stack(address, bytes).into(),
+    }
 }
 
 unsafe extern "C" fn copy_stack(target: *mut c_void, start: u64, end: u64) {

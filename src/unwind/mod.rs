@@ -16,7 +16,7 @@ pub use crate::stack::{CodeAddress, Cut, Reason, StackCopy};
 pub use generated::generated_rule;
 use rows::chunk_rows;
 pub use runtime::{FindRules, RuntimeRules, RuntimeStep};
-pub use walk::{Code, Cursor, TableUpdate, Unwinder};
+pub use walk::{Code, Cursor, LiveWalker, TableUpdate, Unwinder};
 
 /// Deeper stacks keep the frames nearest the leaf.
 pub const MAX_FRAMES: usize = crate::shared::MAX_USER_FRAMES;

@@ -29,6 +29,8 @@ pub const CALLEE_SAVED: [Register; 6] = [
     X86_64::R15,
 ];
 
+/// Where `struct pt_regs` has each register, in DWARF's order.
+const KERNEL_WORDS: [usize; 17] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
 /// Where `ucontext_t` has each register, in DWARF's order, in words from its start.
 const SIGNAL_CONTEXT_WORDS: [u64; 17] = [
     18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 10, 11, 12, 21,
@@ -40,10 +42,16 @@ pub struct Registers([Option<u64>; 17]);
 
 impl Registers {
     pub fn from_pt_regs(words: &KernelRegisters) -> Self {
-        Self(
-            [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16]
-                .map(|index| Some(words[index])),
-        )
+        Self(KERNEL_WORDS.map(|index| Some(words[index])))
+    }
+
+    /// Has 0 for each register that is not known.
+    pub fn to_pt_regs(self) -> KernelRegisters {
+        let mut words = KernelRegisters::default();
+        for (index, value) in KERNEL_WORDS.into_iter().zip(self.0) {
+            words[index] = value.unwrap_or(0);
+        }
+        words
     }
 
     pub fn from_perf(words: &PerfRegisters) -> Self {

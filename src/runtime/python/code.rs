@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::interpreter::Layout;
 use super::lines::line_at;
 use crate::profile::FrameKind;
-use crate::runtime::{Frame, Function};
+use crate::runtime::{Frame, Function, mix, mix_tail};
 
 const TAIL_BYTES: usize = 64;
 const MAX_TEXT_BYTES: u64 = 16 << 10;
@@ -117,11 +117,7 @@ impl Text {
     }
 
     fn mix_into(&self, hash: u64) -> u64 {
-        let last = &self.bytes[self.bytes.len().saturating_sub(TAIL_BYTES)..];
-        let mut tail = [0; TAIL_BYTES];
-        tail[..last.len()].copy_from_slice(last);
-        let words = tail.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        words.fold(mix(hash, self.bytes.len() as u64), mix)
+        mix_tail::<TAIL_BYTES>(hash, &self.bytes)
     }
 
     fn decode(&self) -> String {
@@ -140,13 +136,6 @@ fn read(memory: &dyn FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
 fn word(object: &[u8], offset: u8) -> Option<u64> {
     let bytes = object.get(offset.into()..)?.first_chunk()?;
     Some(u64::from_le_bytes(*bytes))
-}
-
-/// As in ebpf/core/base.h.
-fn mix(hash: u64, word: u64) -> u64 {
-    let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let hash = (hash ^ hash >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    hash ^ hash >> 29
 }
 
 #[cfg(test)]

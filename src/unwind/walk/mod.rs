@@ -1,6 +1,7 @@
 //! Steps from frame to frame.
 
 mod frameless;
+mod live;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use super::{
 use crate::arch::{self, BP, Inference, Inferred, RETURN_ADDRESS_BYTES, ReturnSite};
 use crate::elf::frames::RowContext;
 use crate::elf::{Binary, BinaryId, ElfAddr, FileOffset};
-use crate::sys::walkers::{self, NextCode, RuntimeRule, WalkerState, Walkers};
+use crate::sys::walkers::{self, NextCode, RuntimeFrame, RuntimeRule, WalkerState, Walkers};
+pub use live::LiveWalker;
 
 /// Pages of a file count as resident once read. They are given back after this many steps.
 const STEPS_PER_RELEASE: usize = 2000;
@@ -44,6 +46,26 @@ impl Cursor {
         match self.interrupted {
             true => CodeAddress::Interrupted(self.registers.ip()),
             false => CodeAddress::Return(self.registers.ip()),
+        }
+    }
+
+    /// A bp of 0 stands for one that is not known.
+    fn for_walker(&self) -> walkers::Cursor {
+        walkers::Cursor {
+            ip: self.registers.ip(),
+            sp: self.registers.sp(),
+            bp: self.registers.get(BP).unwrap_or(0),
+            interrupted: self.interrupted.into(),
+            link: 0,
+        }
+    }
+
+    fn from_walker(cursor: walkers::Cursor) -> Self {
+        let bp = Some(cursor.bp).filter(|&bp| bp != 0);
+        Self {
+            registers: Registers::minimal(cursor.ip, cursor.sp, bp),
+            interrupted: cursor.interrupted != 0,
+            code: None,
         }
     }
 }
@@ -84,6 +106,9 @@ pub struct Unwinder {
     walker_state: WalkerState,
     /// The depth and the sp of each frame of the last walk.
     stack_pointers: Vec<(usize, u64)>,
+    live_walker: Option<LiveWalker>,
+    /// What that has recorded in the last walk.
+    runtime_frames: Vec<RuntimeFrame>,
 }
 
 impl Unwinder {
@@ -97,6 +122,8 @@ impl Unwinder {
             inference: Inference::default(),
             walker_state: WalkerState::default(),
             stack_pointers: Vec::new(),
+            live_walker: None,
+            runtime_frames: Vec::new(),
         }
     }
 
@@ -124,12 +151,24 @@ impl Unwinder {
         }
         self.walker_state = stack.walker_state;
         self.stack_pointers.clear();
+        self.runtime_frames.clear();
         let mut arrival = Arrival::Other;
         while frames.len() < MAX_FRAMES {
-            self.stack_pointers
-                .push((frames.len(), cursor.registers.sp()));
             let at = cursor.at();
             let code = locate(at.lookup());
+            // A runtime's walker knows its code, even if its mapping has not been reported yet.
+            if matches!(code, Some(Code::Generated) | None) {
+                match self.walk_live(cursor, stack, frames) {
+                    Some(Ok(caller)) => {
+                        (cursor, arrival) = (caller, Arrival::Other);
+                        continue;
+                    }
+                    Some(Err(cut)) => return cut,
+                    None => {}
+                }
+            }
+            self.stack_pointers
+                .push((frames.len(), cursor.registers.sp()));
             if code.is_none() && !frames.is_empty() {
                 // A return address of 0 ends a stack by convention. It is also what a wrong rule is
                 // likeliest to find, as in assembly that pushes and does not say so.
@@ -244,19 +283,11 @@ impl Unwinder {
         cursor: &Cursor,
         mut stack: &StackCopy,
     ) -> Step {
-        let own = walkers::Cursor {
-            ip: cursor.registers.ip(),
-            sp: cursor.registers.sp(),
-            bp: cursor.registers.get(BP).unwrap_or(0),
-            interrupted: cursor.interrupted.into(),
-            link: 0,
-        };
+        let own = cursor.for_walker();
         let caller = (self.walkers).step(rule, own, &mut self.walker_state, &mut stack);
         Step {
             caller: match caller {
-                Ok(walkers::Cursor { ip, sp, bp, .. }) => {
-                    Ok(Some(Registers::minimal(ip, sp, (bp != 0).then_some(bp))))
-                }
+                Ok(caller) => Ok(Some(Cursor::from_walker(caller).registers)),
                 Err(cut) => Cut::numbered(cut).map_or(Ok(None), Err),
             },
             is_injected: caller.is_ok_and(|caller| caller.interrupted != 0),

@@ -1,0 +1,234 @@
+//! The HotSpot JVM. Its walker is ebpf/runtimes/hotspot.h, which records three kinds of frame:
+//!
+//! | Kind | Identity | Mark | Position |
+//! |---|---|---|---|
+//! | interpreted | the `Method` | hashes of its parts' addresses and of its names | the bytecode |
+//! | compiled | the `nmethod` | its compile ID, and the offset of the instruction | |
+//! | stub | its blob, or 0 for frames on the heap | the address of its name | |
+
+mod compiled;
+mod layout;
+mod memory;
+mod method;
+mod numbers;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{
+    Frame, FrameOverrides, Function, Listed, Runtime, RuntimeBinary, RuntimeProcess, RuntimeStack,
+    Subject, WALKER_NOT_LOADED,
+};
+use crate::elf::Binary;
+use crate::profile::FrameKind;
+use crate::shared::FRAME_CALL;
+use crate::sys::walkers::{RuntimeFrame, WalkerState};
+use crate::unwind::{Cut, Reason, RuntimeRules};
+use compiled::{Calls, MethodCache};
+use layout::Layout;
+use memory::Memory;
+use method::Method;
+use tables::{TableSymbols, Tables};
+
+const INTERPRETED: u8 = FRAME_CALL;
+const COMPILED: u8 = FRAME_CALL + 1;
+const MAX_STUB_NAME_BYTES: u64 = 128;
+
+static UNREAD: Reason = Reason {
+    what: "with Java frames that could not be read, shown as [java]",
+    remedy: "a few are normal, when a JVM exits or discards code soon after it ran",
+};
+static IN_TRANSITION: Reason = Reason {
+    what: "truncated: a Java frame was being built, replaced or left",
+    remedy: "a few are normal",
+};
+static UNKNOWN_LAYOUT: Reason = Reason {
+    what: "truncated at their first Java frame, because that JVM's layout is not known",
+    remedy: "use a HotSpot JVM of Java 8 to 25",
+};
+
+pub struct HotSpot;
+
+impl Runtime for HotSpot {
+    fn name(&self) -> &'static str {
+        "hotspot"
+    }
+
+    fn is_likely_file(&self, file_name: &[u8]) -> bool {
+        matches!(file_name, b"libjvm.so" | b"java" | b"javac")
+    }
+
+    fn detect(&self, binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
+        let symbols = (binary.path().ends_with("libjvm.so")).then(|| TableSymbols::find(binary))?;
+        binary.release_pages();
+        Some(Box::new(JvmLibrary(symbols?)))
+    }
+}
+
+#[derive(Debug)]
+struct JvmLibrary(TableSymbols);
+
+impl RuntimeRules for JvmLibrary {}
+
+impl RuntimeBinary for JvmLibrary {
+    fn attaches_once_started(&self) -> bool {
+        true
+    }
+
+    /// Each process's tables are read from itself, so that none can spoil another's names.
+    fn attach(
+        &self,
+        binary: &Binary,
+        tgid: u32,
+        load_bias: u64,
+    ) -> Option<Arc<dyn RuntimeProcess>> {
+        let memory = crate::process::memory(tgid, tgid)?;
+        let tables = Tables::read(&self.0, binary, Memory(&memory), load_bias);
+        binary.release_pages();
+        // Until the JVM has started, the tables may be only partly filled in.
+        let is_set = |tables: &Tables, name| {
+            let address = tables.place::<u64>(name);
+            address.is_ok_and(|address| Memory(&memory).pointer(address, 0u8).is_some())
+        };
+        let signs = ["AbstractInterpreter::_code", "Universe::_collectedHeap"];
+        let tables = tables.filter(|tables| signs.iter().any(|name| is_set(tables, name)))?;
+        match Layout::new(&tables).and_then(|layout| layout.locate(&tables, Memory(&memory))) {
+            Ok(layout) => Some(Arc::new(Jvm {
+                layout: layout?,
+                methods: Mutex::default(),
+            })),
+            Err(field) => Some(Arc::new(UnknownJvm(field))),
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Jvm {
+    layout: Layout,
+    methods: Mutex<MethodCache>,
+}
+
+impl Jvm {
+    fn stub_name(&self, memory: Memory<'_>, blob: u64, mark: u64) -> Option<Arc<str>> {
+        if blob == 0 {
+            return Some("[unmounted frames]".into());
+        }
+        let name = memory.word(blob, self.layout.walker.blob_name);
+        let bytes = memory.bytes_up_to(name.filter(|&name| name == mark)?, MAX_STUB_NAME_BYTES);
+        let name = std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?;
+        // `StubRoutines (2)` is only the second batch of them.
+        let name = name.to_str().ok()?.split(" (").next();
+        name.filter(|name| !name.is_empty()).map(Arc::from)
+    }
+}
+
+impl RuntimeProcess for Jvm {
+    fn offsets(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.layout.walker)
+    }
+
+    fn walks_generated_code(&self) -> bool {
+        true
+    }
+
+    fn may_have_freed(&self, memory: &dyn FileExt, at_sample: &WalkerState) -> bool {
+        let now = Memory(memory).u32(self.layout.walker.collections, 0u8);
+        // The state has one more than the count, or 0 if the walker did not see the sample.
+        (at_sample.words[0].checked_sub(1)).is_some_and(|then| now != Some(then))
+    }
+
+    fn name(
+        &self,
+        memory: &dyn FileExt,
+        frame: &RuntimeFrame,
+        wants_lines: bool,
+    ) -> Option<Arc<dyn Function>> {
+        let (memory, of) = (Memory(memory), &self.layout);
+        Some(match frame.kind {
+            INTERPRETED => {
+                let method = Method::read(memory, of, frame.identity, wants_lines);
+                Arc::new(method.filter(|method| method.has_mark(frame.mark))?)
+            }
+            COMPILED => {
+                let place = [frame.identity, frame.mark];
+                Arc::new(self.methods.lock().calls(memory, of, place, wants_lines)?)
+            }
+            _ => {
+                let name = self.stub_name(memory, frame.identity, frame.mark)?;
+                Arc::new(Calls([Frame::named(name, FrameKind::Jit)].into()))
+            }
+        })
+    }
+
+    fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
+        let (mut frames, mut claimed) = (Vec::new(), Vec::new());
+        for listed in &stack.frames {
+            match listed {
+                Listed::Call {
+                    function: Some(function),
+                    position,
+                } => function.frames(*position, &mut frames),
+                Listed::Call { function: None, .. } => frames.push(stand_in(Some(&UNREAD))),
+                Listed::RunEnd(depth) => {
+                    depth.inspect(|&depth| out.replace(depth, frames.drain(..).rev()));
+                    claimed.extend(*depth);
+                }
+            }
+        }
+        if subject.cut == Some(Cut::BadReturn)
+            && claimed.last().map(|at| at + 1) == Some(subject.user.len())
+        {
+            out.truncate(subject.user.len(), Cut::Runtime(&IN_TRANSITION));
+        }
+        // Any other walker has followed bp, which is an ordinary register in compiled methods.
+        let at = &self.layout.walker;
+        let is_stray = |&(depth, address): &(usize, u64)| {
+            address.wrapping_sub(at.code_start) < at.code_bytes.into()
+                && claimed.binary_search(&depth).is_err()
+        };
+        if let Some((depth, _)) = subject.calls().find(is_stray) {
+            out.replace(depth, [stand_in(None)]);
+            out.truncate(depth + 1, Cut::Runtime(&WALKER_NOT_LOADED));
+        }
+    }
+}
+
+fn stand_in(unread: Option<&'static Reason>) -> Frame {
+    Frame {
+        unread,
+        ..Frame::named("[java]".into(), FrameKind::Jit)
+    }
+}
+
+/// A JVM that lacks this field.
+#[derive(Debug)]
+struct UnknownJvm(&'static str);
+
+impl RuntimeProcess for UnknownJvm {
+    fn offsets(&self) -> &[u8] {
+        &[]
+    }
+
+    fn walks_generated_code(&self) -> bool {
+        true
+    }
+
+    fn place(&self, _: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
+        let mappings = &subject.space.mappings;
+        if let Some((depth, _)) = subject.calls().find(|&(_, at)| mappings.is_generated(at)) {
+            out.truncate(depth + 1, Cut::Runtime(&UNKNOWN_LAYOUT));
+            out.advise(
+                format!(
+                    "a JVM's methods have no names: it does not describe {}",
+                    self.0
+                ),
+                "please report this, with the output of `java -version`".into(),
+            );
+        }
+    }
+}

@@ -227,10 +227,12 @@ ASSERT_SIZE(runtime_frame, 24);
 /* A process's stages, or 0, and the addresses and offsets that each of them needs. */
 struct runtime {
 	u32 walker, lister;
+	/* Addresses that are reserved for generated code, which the walker looks up by itself. */
+	u64 code_start, code_bytes;
 	u64 walker_offsets[RUNTIME_OFFSET_BYTES / 8];
 	u64 lister_offsets[RUNTIME_OFFSET_BYTES / 8];
 };
-ASSERT_SIZE(runtime, 264);
+ASSERT_SIZE(runtime, 280);
 
 /* Every lister's offsets start with this. */
 struct interpreter_code {

@@ -217,6 +217,8 @@ pub struct RuntimeFrame {
 pub struct Runtime {
     pub walker: u32,
     pub lister: u32,
+    pub code_start: u64,
+    pub code_bytes: u64,
     pub walker_offsets: [u64; 16],
     pub lister_offsets: [u64; 16],
 }

@@ -91,6 +91,7 @@ struct thread_struct {
 #define SYSCALL_ARGUMENT_0(user) READ((user)->di)
 #define SYSCALL_ARGUMENT_1(user) READ((user)->si)
 #define SYSCALL_ARGUMENT_2(user) READ((user)->dx)
+#define SYSCALL_ARGUMENT_3(user) READ((user)->r10)
 /* ax holds -ENOSYS until the call has its result. Signals and deferred work come after that. */
 #define IN_SYSCALL(user) ((s64)SYSCALL_NUMBER(user) >= 0 && (s64)READ((user)->ax) == -38)
 

@@ -16,6 +16,8 @@
 #define SCAN_SAVES_BP (1 << 1)
 /* It jumps out of the range. */
 #define SCAN_LEAVES (1 << 2)
+/* It pops bp, which in a method is the last step before the return. */
+#define SCAN_POPS_BP (1 << 3)
 
 struct sp_scan {
 	/* The next instruction, and the range that the scan stays in. */
@@ -69,7 +71,8 @@ GLOBAL u64 general_bytes(u64 code, u64 rex)
 	case 0x0f:
 		if ((code & 0xf000) == 0x8000)
 			return 6;
-		if ((u8)(code >> 8) == 0x1f)
+		/* nop, and the fences and cache flushes */
+		if ((u8)(code >> 8) == 0x1f || (u8)(code >> 8) == 0xae)
 			return 2 + operand_bytes(code >> 16);
 		operand = vector_move_bytes(code >> 8);
 		return operand ? 1 + operand : 0;
@@ -90,7 +93,8 @@ GLOBAL u64 general_bytes(u64 code, u64 rex)
 	case 0xc7:
 		return names_sp ? 0 : 5 + operand;
 	case 0xff:
-		return reg == 2 ? 1 + operand : 0;
+		/* inc, dec and call */
+		return reg <= 2 && !names_sp ? 1 + operand : 0;
 	default:
 		return 0;
 	}
@@ -139,9 +143,8 @@ GLOBAL int scan_instruction(struct sp_scan *scan, u64 code)
 	if (first == 0x55 || (code & 0xffffffff) == 0x246c8948 || (code & 0xffffffff) == 0x24ac8948)
 		scan->found |= SCAN_SAVES_BP;
 	if (first == 0xc3 || first == 0x5d) {
-		/* Only an epilogue pops bp. */
 		scan->level += first == 0x5d ? 8 : 0;
-		scan->found |= SCAN_RETURNS;
+		scan->found |= SCAN_RETURNS | (first == 0x5d ? SCAN_POPS_BP : 0);
 		return 0;
 	}
 	if ((opcode & 0xf0) == 0x50) {
@@ -155,7 +158,7 @@ GLOBAL int scan_instruction(struct sp_scan *scan, u64 code)
 		/* The next instruction decides whether this level is one inside the frame. */
 		if ((u8)(code >> 8 * len_bytes) == 0x5d) {
 			scan->level += 8;
-			scan->found |= SCAN_RETURNS;
+			scan->found |= SCAN_RETURNS | SCAN_POPS_BP;
 			return 0;
 		}
 	} else if (first == 0xeb || first == 0xe9) {

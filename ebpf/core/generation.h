@@ -70,6 +70,7 @@ INLINE void note_new_code(void)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct registers *user = bpf_task_pt_regs(task);
 	u64 call = SYSCALL_NUMBER(user), start;
+	struct runtime *runtime;
 	struct space *known;
 	u32 tgid;
 
@@ -78,10 +79,16 @@ INLINE void note_new_code(void)
 	start = SYSCALL_ARGUMENT_0(user);
 	tgid = visible_tgid(task);
 	known = bpf_map_lookup_elem(&spaces, &tgid);
-	/* A JIT compiler that flips its pages between writable and executable keeps its generation.
-	 */
-	if (known && (IS_MMAP(call) ||
-		      is_new_code(known->generation, start, start + SYSCALL_ARGUMENT_1(user))))
+	if (!known)
+		return;
+	/* A JIT compiler keeps its generation when it fills the addresses that it has reserved, or
+	 * flips its pages between writable and executable. */
+	runtime = bpf_map_lookup_elem(&runtimes, &tgid);
+	if (runtime && start - runtime->code_start < runtime->code_bytes &&
+	    SYSCALL_ARGUMENT_3(user) & MAP_ANONYMOUS && IS_MMAP(call))
+		return;
+	if (IS_MMAP(call) ||
+	    is_new_code(known->generation, start, start + SYSCALL_ARGUMENT_1(user)))
 		known->generation = 0;
 }
 

@@ -22,6 +22,7 @@
 #define BPF_RB_AVAIL_DATA 0
 
 #define PROT_EXEC 0x4
+#define MAP_ANONYMOUS 0x20
 
 /* include/linux/sched.h */
 #define TASK_RUNNING 0

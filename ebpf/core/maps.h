@@ -26,6 +26,14 @@ struct {
 	MAP_NUMBER(max_entries, 4096);
 } ring SECTION(".maps");
 
+/* By tgid. Only user space writes it. The loader sets the size. */
+struct {
+	MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
+	MAP_NUMBER(max_entries, 1);
+	MAP_TYPE(key, u32);
+	MAP_TYPE(value, struct runtime);
+} runtimes SECTION(".maps");
+
 #define CACHED_FUNCTIONS_BITS 9
 /* A function with a longer name is told apart by each address. */
 #define KERNEL_NAME_BYTES 96

@@ -22,14 +22,6 @@
 	} source##_stages SECTION(".maps");
 EACH_SOURCE(DEFINE_STAGE_MAP, )
 
-/* By tgid. Only user space writes it. The loader sets the size. */
-struct {
-	MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
-	MAP_NUMBER(max_entries, 1);
-	MAP_TYPE(key, u32);
-	MAP_TYPE(value, struct runtime);
-} runtimes SECTION(".maps");
-
 /* Kernel threads and the workers of io_uring, vhost and KVM never were in user space. A task inside
  * exec or exit has registers that no longer match its memory. */
 INLINE int has_user_stack(struct task_struct *task)
@@ -83,6 +75,7 @@ GLOBAL int prepare_walk(struct draft *draft)
 	/* Linux 6.1 takes no key that lies in the argument of a global function. */
 	tgid = sample->tgid;
 	runtime = bpf_map_lookup_elem(&runtimes, &tgid);
+	draft->runtime.code_bytes = 0;
 	if (runtime) {
 		draft->runtime = *runtime;
 		sample->walker = draft->runtime.walker;

@@ -169,6 +169,9 @@ GLOBAL int enter_frame(struct draft *draft)
 		return CUT_NO_RULE;
 	inside = draft->cursor.ip - !draft->cursor.interrupted;
 	rule = find_rule(draft, inside);
+	if (rule.kind == RULE_UNMAPPED &&
+	    inside - draft->runtime.code_start < draft->runtime.code_bytes)
+		rule.kind = RULE_GENERATED;
 	draft->rule = rule;
 	outcome = check_arrival(draft, inside, rule.kind,
 				rule.kind == RULE_SP && rule.cfa_offset == CALL_PUSHED_BYTES);

@@ -189,6 +189,17 @@ GLOBAL int hotspot_leave_interpreted(struct draft *draft)
 	return hotspot_return(draft, hotspot_stack(draft, bp + 8), sender_sp, bp);
 }
 
+/* Follows the code from the cursor, within its blob and up to `end`. */
+INLINE struct sp_scan *hotspot_scan(struct draft *draft, u64 end)
+{
+	/* No lister has begun yet. */
+	struct sp_scan *scan = VIEW(sp_scan, draft->lister_state);
+
+	*scan = (struct sp_scan){ draft->cursor.ip, hotspot_state(draft)->blob, end, 0, 0, 0 };
+	scan_code(scan);
+	return scan;
+}
+
 /* Leaves a compiled method that was interrupted or has called anything but a method. Its sp may
  * then be on its way into or out of the frame, or below registers that it has saved. */
 GLOBAL int hotspot_leave_uncertain(struct draft *draft, u32 tries)
@@ -209,11 +220,7 @@ GLOBAL int hotspot_leave_uncertain(struct draft *draft, u32 tries)
 		complete = state->blob + (u32)complete;
 	complete += (s16)hotspot_number(state->blob + at->blob_frame_complete, 2);
 	is_in_prologue = draft->cursor.ip < complete;
-	/* No lister has begun yet. */
-	scan = VIEW(sp_scan, draft->lister_state);
-	*scan = (struct sp_scan){ .at = draft->cursor.ip, .start = state->blob };
-	scan->end = is_in_prologue ? complete : state->blob + state->blob_bytes;
-	scan_code(scan);
+	scan = hotspot_scan(draft, is_in_prologue ? complete : state->blob + state->blob_bytes);
 
 	cfa = sp + state->frame_bytes + (is_in_prologue ? scan->level : scan->highest);
 	if (scan->found & SCAN_RETURNS)
@@ -293,6 +300,14 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 	if (!draft || !load_bp(draft))
 		return CUT_STACK_MISSING;
 	sp = draft->cursor.sp;
+	if (draft->cursor.interrupted) {
+		struct hotspot_state *state = hotspot_state(draft);
+		struct sp_scan *scan = hotspot_scan(draft, state->blob + state->blob_bytes);
+
+		/* This also finds a caller in C++. */
+		if (scan->found == SCAN_RETURNS && scan->level >= 0)
+			return hotspot_return_at(draft, sp + scan->level + 8, 0);
+	}
 	by_bp = draft->cursor.bp + FRAME_RECORD_BYTES;
 	by_size = sp + hotspot_state(draft)->frame_bytes;
 	has_size = by_size > sp &&

@@ -124,6 +124,8 @@ impl Workload {
         let (registers, thread_pointer) = stopped.registers()?;
         let process = Process::new(tgid as i32).ok()?;
         let (space, main_stack) = self.read_maps(&process)?;
+        let live = self.attachments.live_walker([tgid, tid], &space);
+        (self.unwinder).replace_live_walker(live.map(|(_, walker)| walker));
         let mut target = LiveTarget {
             memory: Recorder(process.mem().ok()?, RefCell::default()),
             mappings: &space.mappings,

@@ -13,6 +13,7 @@ pub struct Case {
 
 const AWKWARD: &str = "gcc -O2 -fomit-frame-pointer -pthread $WORKLOADS/awkward.c -o awkward";
 const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go";
+const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
 const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
 
 pub const CASES: &[Case] = &[
@@ -87,6 +88,24 @@ pub const CASES: &[Case] = &[
         build: "go build -trimpath $WORKLOADS/go_cgo.go",
         run: "./go_cgo",
         stack: "runtime.goexit;runtime.main;main.main;...;c_outer;...;main.goMiddle;...;c_inner;...;main.goLeaf",
+    },
+    Case {
+        name: "hotspot_interpreted",
+        build: SHARES_JAVA,
+        run: "java -Xint Shares",
+        stack: "JavaMain;...;Shares.main;[generated];Shares.round;[generated];Shares.sixty;[generated];Shares.spin",
+    },
+    Case {
+        name: "hotspot_compiled",
+        build: SHARES_JAVA,
+        run: "java -Xbatch -XX:TieredStopAtLevel=1 -XX:-Inline Shares",
+        stack: "JavaMain;...;Shares.main;[generated];Shares.round;[generated];Shares.thirty;[generated];Shares.spin",
+    },
+    Case {
+        name: "hotspot_inlined",
+        build: SHARES_JAVA,
+        run: "java -Xbatch -XX:+UseG1GC Shares",
+        stack: "JavaMain;...;Shares.main;...;Shares.round;Shares.sixty;Shares.spin",
     },
     Case {
         name: "python_calls",

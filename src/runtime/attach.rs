@@ -12,6 +12,7 @@ use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Mapping, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::deadline::{self, Resource};
+use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{RuntimeFrame, Stage};
 use crate::unwind::LiveWalker;
 
@@ -123,6 +124,8 @@ struct Process {
     /// Only to tell when it has ended.
     life: AddressSpace,
     attachments: Vec<Attachment>,
+    /// It is kept open only for a walker of generated code.
+    memory: Option<Arc<GuardedFile>>,
     functions: HashMap<FunctionKey, Arc<dyn Function>>,
 }
 
@@ -174,6 +177,7 @@ impl Attachments {
             let process = self.processes.entry(tgid).or_default();
             if !process.life.is_same_life(space) {
                 process.functions.clear();
+                process.memory = None;
             }
             (process.life, process.attachments) = (space.without_mappings(), known);
         }
@@ -192,12 +196,14 @@ impl Attachments {
             .iter()
             .find(|it| it.is_generated())?;
         let mut all = self.in_stack(tgid, space, &[], true).0.into_iter();
-        let attachment = all.find(|each| each.process.walks_generated_code())?;
+        let attachment = all.find(|each| each.process.code_range().is_some())?;
+        let kept = &mut self.processes.get_mut(&tgid)?.memory;
+        *kept = kept.take().or_else(|| memory(tgid, tid).map(Arc::new));
         let walker = LiveWalker {
             stage: attachment.stage,
             offsets: attachment.process.offsets().into(),
             tgid,
-            memory: memory(tgid, tid).map(Arc::new),
+            memory: kept.clone(),
             wants_lines: self.wants_lines,
         };
         Some((attachment, walker))

@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -98,10 +99,11 @@ pub trait RuntimeProcess: Debug + Send + Sync {
     /// What its header reads as `walker_offsets` or `lister_offsets`.
     fn offsets(&self) -> &[u8];
 
-    /// Whether its walker steps through generated code. After a hand-over it then runs in user space,
-    /// over the process's present memory, and each sample goes to `place`.
-    fn walks_generated_code(&self) -> bool {
-        false
+    /// The addresses that the process has reserved for generated code, if its walker steps through
+    /// that. After a hand-over the walker then runs in user space, over the process's present memory,
+    /// and each sample goes to `place`.
+    fn code_range(&self) -> Option<Range<u64>> {
+        None
     }
 
     /// For such a walk: whether anything that the stack refers to may have been freed since the

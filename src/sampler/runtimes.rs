@@ -16,8 +16,8 @@ use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
 use crate::unwind::{Cut, Unwinder};
 
-/// From a tgid to a `struct runtime`. An entry can outlive its program, until the next one's replaces
-/// it. So a walker or a lister checks what it reads.
+/// From a tgid to a `struct runtime`. An entry outlives its program until we hear of the next
+/// one. So a walker or a lister checks what it reads.
 pub type RuntimeMap = HashMap<MapData, u32, [u64; size_of::<layout::Runtime>() / 8]>;
 
 /// Loads the stages that are known to be needed, before sampling starts. Returns whether the others
@@ -66,6 +66,10 @@ impl Registry {
             true => (entry.lister, entry.lister_offsets) = new,
             false => (entry.walker, entry.walker_offsets) = new,
         }
+        if !stage.is_lister() {
+            let code = attachment.process.code_range().unwrap_or_default();
+            (entry.code_start, entry.code_bytes) = (code.start, code.end - code.start);
+        }
         self.is_used = true;
         // After a failure, its samples are counted as lacking the runtime's frames.
         let _ = (self.map).insert(tgid, bytemuck::cast::<_, [u64; _]>(entry), 0);
@@ -92,10 +96,12 @@ impl Registry {
                 }
             }
             Change::Fork { tgid, parent_tgid } if self.is_used => {
-                if let Ok(entry) = self.map.get(&parent_tgid, 0) {
-                    let _ = self.map.insert(tgid, entry, 0);
-                }
+                let _ = match self.map.get(&parent_tgid, 0) {
+                    Ok(entry) => self.map.insert(tgid, entry, 0),
+                    Err(_) => self.map.remove(&tgid),
+                };
             }
+            Change::Exec { tgid, .. } if self.is_used => drop(self.map.remove(&tgid)),
             _ => {}
         }
     }
@@ -240,7 +246,7 @@ impl ProcessRuntimes {
                     Some(unwinder),
                     sample,
                 );
-            } else if attachment.process.walks_generated_code() {
+            } else if attachment.process.code_range().is_some() {
                 self.name(&sleeper.header, &attachment, (&own_frames, 0), None, sample);
             } else if sample.cut == Some(Cut::StackMissing) {
                 let state = self.walkers.copy_stacks(stage, thread, &mut target);
@@ -274,7 +280,7 @@ impl ProcessRuntimes {
         let frames =
             (self.attachments).name([header.tgid, header.tid], attachment, frames, depth_of);
         let cut = match flags {
-            _ if attachment.process.walks_generated_code() => None,
+            _ if attachment.process.code_range().is_some() => None,
             _ if !attachment.stage.is_lister() && frames.is_empty() => return,
             _ if !attachment.stage.is_lister() => None,
             _ if flags & layout::LISTER_NOT_LOADED != 0 => Some(ListCut::TooEarly),

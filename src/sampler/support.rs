@@ -217,8 +217,8 @@ pub fn architecture() -> Result<()> {
 
 /// The loader takes a lack of descriptors for a kernel that lacks features, so it is ruled out first.
 pub fn descriptors(options: &Options) -> Result<()> {
-    /// For the maps, the programs, the output and a few binaries.
-    const BASE: u64 = 64;
+    /// For the maps, the programs with every runtime's stages, the output and a few binaries.
+    const BASE: u64 = 96;
     // Each CPU has two events to follow it and its processes, and for each probe two with a link each.
     let needed = BASE + (perf::online_cpus().len() * (2 + 4 * options.probes.len())) as u64;
     match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {

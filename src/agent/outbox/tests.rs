@@ -273,7 +273,9 @@ fn a_hostile_name_stays_in_the_directory_and_in_the_labels() {
     assert!(name.contains("Z-.._.._x___") && name.len() < 120, "{name}");
     let profile = read(&path.join(name));
     assert_eq!(profile.total(), 42);
-    assert_eq!(profile.meta.labels, [(SERVICE_LABEL.to_owned(), service)]);
+    // The reader makes control characters visible.
+    let shown = service.replace(['\n', '\0'], "?");
+    assert_eq!(profile.meta.labels, [(SERVICE_LABEL.to_owned(), shown)]);
 }
 
 #[test]

@@ -8,6 +8,8 @@ use super::memory::Memory;
 use super::tables::{Field, Tables};
 
 const MAX_HEAPS: usize = 4;
+/// A blob ends less than this after its code.
+const MAX_PADDING_BYTES: u64 = 1024;
 
 /// `struct hotspot_offsets` in ebpf/runtimes/hotspot/code.h.
 #[repr(C)]
@@ -209,6 +211,8 @@ impl Layout {
         let interpreter = place("AbstractInterpreter::_code")?;
         let buffer = place("StubQueue::_stub_buffer")?;
         let buffer_bytes = place("StubQueue::_buffer_limit")?;
+        let used_bytes = place("StubQueue::_queue_end")?;
+        let threads = place("Threads::_number_of_threads")?;
         let call_stub_return = place("StubRoutines::_call_stub_return_address")?;
         let java_heap = place("Universe::_collectedHeap")?;
         let collections = place("CollectedHeap::_total_collections")?;
@@ -240,6 +244,16 @@ impl Layout {
             at.code_start = start;
             at.interpreter_start = within(memory.pointer(interpreter, buffer)?)?;
             at.interpreter_bytes = memory.u32(interpreter, buffer_bytes)? as u32;
+            // Once it is complete, the interpreter gives back its unused room, though not in Java 8.
+            // That is certain to have happened when a second thread runs.
+            let unused_bytes = u64::from(at.interpreter_bytes)
+                .checked_sub(memory.u32(interpreter, used_bytes)?)?;
+            if unused_bytes > MAX_PADDING_BYTES
+                && single_heap.is_err()
+                && memory.u32(threads, 0u8)? < 2
+            {
+                return None;
+            }
             at.call_stub_return = within(memory.pointer(call_stub_return, 0u8)?)?;
             at.collections = memory.pointer(java_heap, 0u8)?.checked_add(collections)?;
             // Java 8 calls itself HotSpot 25.

@@ -15,6 +15,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -132,8 +133,9 @@ impl RuntimeProcess for Jvm {
         bytemuck::bytes_of(&self.layout.walker)
     }
 
-    fn walks_generated_code(&self) -> bool {
-        true
+    fn code_range(&self) -> Option<Range<u64>> {
+        let at = &self.layout.walker;
+        Some(at.code_start..at.code_start.saturating_add(at.code_bytes.into()))
     }
 
     fn may_have_freed(&self, memory: &dyn FileExt, at_sample: &WalkerState) -> bool {
@@ -166,7 +168,7 @@ impl RuntimeProcess for Jvm {
     }
 
     fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
-        let (mut frames, mut claimed) = (Vec::new(), Vec::new());
+        let (mut frames, mut last) = (Vec::new(), None);
         for listed in &stack.frames {
             match listed {
                 Listed::Call {
@@ -176,24 +178,23 @@ impl RuntimeProcess for Jvm {
                 Listed::Call { function: None, .. } => frames.push(stand_in(Some(&UNREAD))),
                 Listed::RunEnd(depth) => {
                     depth.inspect(|&depth| out.replace(depth, frames.drain(..).rev()));
-                    claimed.extend(*depth);
+                    last = *depth;
                 }
             }
         }
-        if subject.cut == Some(Cut::BadReturn)
-            && claimed.last().map(|at| at + 1) == Some(subject.user.len())
-        {
-            out.truncate(subject.user.len(), Cut::Runtime(&IN_TRANSITION));
+        let root = subject.user.len().saturating_sub(1);
+        if subject.cut == Some(Cut::BadReturn) && last == Some(root) {
+            out.truncate(root + 1, Cut::Runtime(&IN_TRANSITION));
+            if out.at(root).is_some_and(<[_]>::is_empty) {
+                out.replace(root, [stand_in(None)]);
+            }
         }
         // Any other walker has followed bp, which is an ordinary register in compiled methods.
-        let at = &self.layout.walker;
-        let is_stray = |&(depth, address): &(usize, u64)| {
-            address.wrapping_sub(at.code_start) < at.code_bytes.into()
-                && claimed.binary_search(&depth).is_err()
-        };
-        if let Some((depth, _)) = subject.calls().find(is_stray) {
+        let code = self.code_range().unwrap_or_default();
+        if let Some((depth, _)) = subject.unclaimed().find(|(_, at)| code.contains(at)) {
             out.replace(depth, [stand_in(None)]);
-            out.truncate(depth + 1, Cut::Runtime(&WALKER_NOT_LOADED));
+            let cut = subject.cut.filter(|_| depth == root);
+            out.truncate(depth + 1, cut.unwrap_or(Cut::Runtime(&WALKER_NOT_LOADED)));
         }
     }
 }
@@ -214,8 +215,8 @@ impl RuntimeProcess for UnknownJvm {
         &[]
     }
 
-    fn walks_generated_code(&self) -> bool {
-        true
+    fn code_range(&self) -> Option<Range<u64>> {
+        Some(0..0)
     }
 
     fn place(&self, _: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {

@@ -35,8 +35,14 @@ fn fuzz(seed: u64, mut generate: impl FnMut(&mut Rng) -> Vec<u8>) -> usize {
         for message in outcome.map_or_else(|error| vec![error], |(_, warnings)| warnings) {
             let text = message.to_string();
             let harmful = text.contains(|c: char| c.is_control() && c != '\n');
+            // A program that is not text has no line to quote.
+            let lines = if text.contains("is binary data") {
+                2..=2
+            } else {
+                3..=4
+            };
             assert!(
-                !harmful && (3..=4).contains(&text.lines().count()),
+                !harmful && lines.contains(&text.lines().count()),
                 "{text:?}"
             );
         }

@@ -44,7 +44,7 @@ INLINE u64 operand_bytes(u64 code)
 }
 
 /* The same for the opcode and what follows it, if it moves a vector or a mask; else 0. */
-GLOBAL u64 vector_move_bytes(u64 code)
+INLINE u64 vector_move_bytes(u64 code)
 {
 	u8 opcode = code;
 	int is_move = (opcode | 1) == 0x11 || (opcode | 0x10) == 0x7f || (opcode | 1) == 0x91;
@@ -53,7 +53,7 @@ GLOBAL u64 vector_move_bytes(u64 code)
 }
 
 /* The same for a general instruction that leaves sp alone. */
-GLOBAL u64 general_bytes(u64 code, u64 rex)
+INLINE u64 general_bytes(u64 code, u64 rex)
 {
 	u64 operand = operand_bytes(code >> 8), reg = code >> 11 & 7;
 	int names_sp = (code & 0xc700) == 0xc400 && !(rex & 1);

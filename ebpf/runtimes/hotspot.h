@@ -3,7 +3,9 @@
  * All such code is in the code cache, in blobs. A compiled method's blob says how large its frame
  * is. The interpreter keeps a frame pointer, with the method and the caller's sp at fixed places
  * below it. Neither holds while a frame is being built or taken down, or in most stubs. There the
- * walker looks at the instructions and the registers, and checks the caller that it finds. */
+ * walker looks at the instructions and the registers, and checks the caller that it finds.
+ *
+ * BPF allows calls 8 deep, of which these functions have 5. That decides which are inlined. */
 #ifndef HOTSPOT_H
 #define HOTSPOT_H
 
@@ -129,12 +131,10 @@ GLOBAL int hotspot_leave_entry(struct draft *draft)
 
 /* For interrupted interpreter code. Gives NOT_OWN if bp has the innermost method's frame. Else a
  * frame is being built or is gone, and bp may be that of a method far up the stack. */
-GLOBAL int hotspot_leave_frameless(struct draft *draft)
+INLINE int hotspot_leave_frameless(struct draft *draft)
 {
 	u64 sp, bp, r13, rbx, code, last_sp;
 
-	if (!draft)
-		return CUT_BAD_RETURN;
 	sp = draft->cursor.sp;
 	bp = draft->cursor.bp;
 	r13 = HOTSPOT_REGISTER(draft, r13);
@@ -202,7 +202,7 @@ INLINE struct sp_scan *hotspot_scan(struct draft *draft, u64 end)
 
 /* Leaves a compiled method that was interrupted or has called anything but a method. Its sp may
  * then be on its way into or out of the frame, or below registers that it has saved. */
-GLOBAL int hotspot_leave_uncertain(struct draft *draft, u32 tries)
+INLINE int hotspot_leave_uncertain(struct draft *draft, u32 tries)
 {
 	struct sp_scan *scan;
 	struct hotspot_state *state;
@@ -210,8 +210,6 @@ GLOBAL int hotspot_leave_uncertain(struct draft *draft, u32 tries)
 	u64 complete, cfa, sp;
 	int is_in_prologue;
 
-	if (!draft)
-		return CUT_BAD_RETURN;
 	state = hotspot_state(draft);
 	at = hotspot_offsets(draft);
 	sp = draft->cursor.sp;
@@ -333,14 +331,12 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 }
 
 /* For a frame that is in neither the interpreter nor the call stub. */
-GLOBAL int hotspot_leave_blob(struct draft *draft)
+INLINE int hotspot_leave_blob(struct draft *draft)
 {
 	struct hotspot_state *state;
 	u64 name, kind;
 	int outcome;
 
-	if (!draft)
-		return CUT_BAD_RETURN;
 	state = hotspot_state(draft);
 	state->blob = hotspot_find_blob(draft, draft->cursor.ip - !draft->cursor.interrupted);
 	if (!state->blob)

@@ -6,7 +6,7 @@
 
 #define HOTSPOT_MAX_HEAPS 4
 /* A hop covers up to 254 segments, and fewer where freed blocks were joined. */
-#define HOTSPOT_MAX_HOPS 128
+#define HOTSPOT_MAX_HOPS 64
 #define HOTSPOT_FREE_SEGMENT 0xff
 /* How much of the end of a name is hashed. */
 #define HOTSPOT_TAIL_BYTES 32
@@ -69,30 +69,12 @@ INLINE int hotspot_is_interpreter(struct draft *draft, u64 address)
 	return address - at->code_start - at->interpreter_start < at->interpreter_bytes;
 }
 
-struct hotspot_hops {
-	u64 map, segment, hop;
-};
-
-static long hotspot_hop(UNUSED u32 round, struct hotspot_hops *hops)
-{
-	u8 hop;
-
-	if (!read_memory(&hop, 1, hops->map + hops->segment) || hop > hops->segment)
-		hop = HOTSPOT_FREE_SEGMENT;
-	hops->hop = hop;
-	if (hop == 0 || hop == HOTSPOT_FREE_SEGMENT)
-		return LOOP_STOP;
-	hops->segment -= hop;
-	return LOOP_GO_ON;
-}
-
 /* Gives the CodeBlob that holds `address`, or 0. Each code heap has a map with a byte for each
  * segment, which says how far to go back towards the start of its block. */
 GLOBAL u64 hotspot_find_blob(struct draft *draft, u64 address)
 {
-	struct hotspot_hops hops = {};
 	struct hotspot_offsets *at;
-	u64 heap = 0, offset;
+	u64 heap = 0, map = 0, offset, segment;
 
 	if (!draft)
 		return 0;
@@ -101,15 +83,22 @@ GLOBAL u64 hotspot_find_blob(struct draft *draft, u64 address)
 	for (u32 i = 0; i < HOTSPOT_MAX_HEAPS; i++) {
 		if (at->segment_maps[i] && at->heap_starts[i] <= offset) {
 			heap = at->heap_starts[i];
-			hops.map = at->segment_maps[i];
+			map = at->segment_maps[i];
 		}
 	}
-	hops.segment = (offset - heap) >> at->segment_bits % 32;
-	REPEAT(HOTSPOT_MAX_HOPS, hotspot_hop, &hops);
-	if (hops.hop)
-		return 0;
-	heap += hops.segment << at->segment_bits % 32;
-	return at->code_start + heap + at->block_header_bytes;
+	OPAQUE(heap);
+	segment = (offset - heap) >> at->segment_bits % 32;
+	for (u32 i = 0; i < HOTSPOT_MAX_HOPS; i++) {
+		u8 hop;
+
+		if (!read_memory(&hop, 1, map + segment) || hop == HOTSPOT_FREE_SEGMENT)
+			break;
+		if (hop == 0)
+			return at->code_start + heap + (segment << at->segment_bits % 32) +
+			       at->block_header_bytes;
+		segment -= hop;
+	}
+	return 0;
 }
 
 /* The first eight letters of the names of some kinds of blob. */

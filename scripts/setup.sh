@@ -59,6 +59,20 @@ need_python_packages() {
 	as_builder "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
+runtimes_directory=$(realpath -m "${EBPROF_RUNTIMES:-target/runtimes}")
+
+# usage: need_runtime PACKAGE VERSION
+# Installs it from conda-forge in $runtimes_directory/PACKAGE-VERSION.
+need_runtime() {
+	local prefix=$runtimes_directory/$1-$2
+	# This record is written once the package's files are in place.
+	! compgen -G "$prefix/conda-meta/$1-$2.*.json" >/dev/null || return 0
+	command -v micromamba >/dev/null ||
+		fail "micromamba is needed to install $1 $2" "install micromamba, and put it on the PATH"
+	as_builder micromamba create --yes --quiet --prefix "$prefix" \
+		--override-channels --channel conda-forge "$1=$2" </dev/null
+}
+
 perf_package() {
 	if grep -qs '^ID.*ubuntu' /etc/os-release; then
 		echo "linux-tools-$(uname -r)"
@@ -116,7 +130,8 @@ build_programs() {
 	sed -n 's|.*"executable":"\([^"]*/deps/[^"]*\)".*|\1|p' <<<"$built"
 }
 
-# usage: run_as_root test|bench [ARGUMENT...]
+# usage: [tests_path=DIRECTORY] run_as_root test|bench [ARGUMENT...]
+# The directory is put first on the PATH of the programs, and has no effect on their build.
 run_as_root() {
 	local kind=$1 programs program status=0
 	shift
@@ -124,7 +139,7 @@ run_as_root() {
 	((${#programs[@]})) || fail "cargo built nothing to run" "try \`cargo $kind\` by itself"
 	# Workloads are compiled with rustc, and root may have none of its own.
 	local path
-	path=$(as_builder rustc --print sysroot)/bin:$PATH:/usr/sbin:/sbin
+	path=${tests_path:+$tests_path:}$(as_builder rustc --print sysroot)/bin:$PATH:/usr/sbin:/sbin
 	for program in "${programs[@]}"; do
 		as_root env -u SUDO_UID -u SUDO_GID -u SUDO_USER PATH="$path" "$program" "$@" || status=1
 	done

@@ -8,6 +8,7 @@ mod measure;
 mod pyroscope;
 mod python;
 mod render;
+mod runtimes;
 mod sample;
 mod scaling;
 mod scenario;
@@ -27,7 +28,8 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `whole`, `render` or `python` [default: all]; `soak` and `agent-cost` run only when named
+    /// `whole`, `render`, `python` or `runtimes` [default: all]; `soak` and `agent-cost` run only
+    /// when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -68,13 +70,14 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 7] = [
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
     (whole::NAME, |_| whole::run()),
     (render::NAME, render::run),
     (python::NAME, python::run),
+    (runtimes::NAME, runtimes::run),
 ];
 
 fn main() -> anyhow::Result<()> {

@@ -15,7 +15,7 @@ fn paranoia() -> i32 {
 }
 
 /// Runs ebprof with the kernel's BTF hidden, so that even root cannot use BPF.
-fn without_btf() -> Command {
+pub fn without_btf() -> Command {
     let mut unshare = Command::new("unshare");
     let script = r#"mount -t tmpfs none /sys/kernel/btf && exec "$@""#;
     unshare.args([

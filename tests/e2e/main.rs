@@ -13,6 +13,7 @@ mod fallback;
 mod formats;
 mod go;
 mod interface;
+mod java;
 mod jit;
 mod lifetimes;
 mod messages;

@@ -253,8 +253,7 @@ GLOBAL int hotspot_leave_compiled(struct draft *draft, int is_native)
 		ip = hotspot_stack(draft, sp + hotspot_number(state->blob + at->original_pc, 4));
 		state->left_method_at = sp;
 	}
-	mark = ip - state->blob < state->blob_bytes ? ip - state->blob + draft->cursor.interrupted
-						    : 0;
+	mark = ip - state->blob < state->blob_bytes ? ip - state->blob : 0;
 	mark |= hotspot_number(state->blob + at->compile_id, 4) << 32;
 	hotspot_add(draft, HOTSPOT_COMPILED, state->blob, mark, 0);
 	/* The native method that enters a continuation has a resumed frame's arguments below it. */
@@ -319,6 +318,12 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 	REPEAT(HOTSPOT_STUB_TRIES, hotspot_try_call, &search);
 	if (search.is_found)
 		return hotspot_return_at(draft, search.cfa, search.cfa == by_size);
+	/* A method that throws jumps to a stub once its frame is gone. That aligns sp for a call.
+	 */
+	if (!draft->cursor.interrupted && by_size == sp &&
+	    hotspot_is_caller(draft, hotspot_stack(draft, sp + 8), sp + FRAME_RECORD_BYTES))
+		return hotspot_return_at(draft, sp + FRAME_RECORD_BYTES,
+					 by_bp == sp + FRAME_RECORD_BYTES);
 	if (!draft->cursor.interrupted)
 		return CUT_BAD_RETURN;
 	/* Adapters and dispatch stubs are also reached by jumps. */

@@ -23,3 +23,4 @@ pub use native::registers::{
     Registers, SP,
 };
 pub use native::rule::{Cfa, Rule, SavedBp};
+pub use native::turns::{Turn, first_turn};

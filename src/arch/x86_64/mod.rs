@@ -6,6 +6,7 @@ pub mod infer;
 pub mod plt;
 pub mod registers;
 pub mod rule;
+pub mod turns;
 
 /// As `std::env::consts::ARCH` gives it.
 pub const NAME: &str = "x86_64";

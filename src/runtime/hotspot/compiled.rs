@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::memory::Memory;
 use super::method::Method;
 use super::numbers::{MAX_NUMBER_BYTES, Numbers};
+use crate::arch::{Turn, first_turn};
 use crate::runtime::{Frame, Function};
 
 /// The compilers inline about 15 calls deep, and method handles add to that.
@@ -18,6 +19,9 @@ const MAX_SCOPES: usize = 256;
 const MAX_PLACES: u64 = 1 << 20;
 /// The search of the places ends with one read of this many.
 const PLACES_PER_READ: u64 = 128;
+/// How far the code is followed in search of a place.
+const MAX_TURNS: usize = 16;
+const MAX_RUN_BYTES: u64 = 8 << 10;
 /// The cache is cleared when it takes this much.
 const MAX_CACHED_BYTES: usize = 2 << 20;
 
@@ -64,7 +68,7 @@ impl MethodCache {
             )?,
             None => Vec::new(),
         };
-        let whole = [(outermost, 0)];
+        let (whole, has_lines) = ([(outermost, 0)], !scopes.is_empty());
         let scopes = match scopes.last() {
             None => &whole[..],
             Some(&(method, _)) if method == outermost => &scopes,
@@ -81,6 +85,9 @@ impl MethodCache {
                     method.frame(bytecode)
                 }
             });
+        }
+        if !has_lines {
+            frames[0].line = 0;
         }
         // The JVM discards compiled code before it frees any method in it.
         live_method(memory, of, nmethod, compile_id)?;
@@ -101,14 +108,44 @@ fn live_method(memory: Memory<'_>, of: &Layout, nmethod: u64, compile_id: u64) -
     memory.pointer(nmethod, of.method).filter(|_| is_live)
 }
 
-/// The scope of the first place from `offset` on. It is 0 if there is none.
-fn find_scope(memory: Memory<'_>, of: &Layout, nmethod: u64, offset: u64) -> Option<u32> {
+/// The scope of the place that the code at `offset` runs into next. It is 0 if that is not known.
+///
+/// Only calls and safepoint polls have places. The next by address may be in another inlined method,
+/// as it is after the poll at the end of a loop, so this follows jumps and goes once round each loop.
+fn find_scope(memory: Memory<'_>, of: &Layout, nmethod: u64, mut offset: u64) -> Option<u32> {
+    let code = of.code.of(memory, nmethod)?;
+    let (mut loops, mut has_left_loop) = (Vec::new(), false);
+    for _ in 0..MAX_TURNS {
+        let (place, scope) = next_place(memory, of, nmethod, offset)?;
+        let len_bytes = (place - offset).min(MAX_RUN_BYTES);
+        let run = memory.bytes_up_to(code.checked_add(offset)?, len_bytes);
+        offset = match first_turn(&run, offset) {
+            // A poll after a loop that has none is that of a loop around it. A call could be anyone's.
+            Turn::None { ends_in_call } if ends_in_call && has_left_loop => break,
+            Turn::None { .. } if run.len() as u64 == place - offset => return Some(scope),
+            Turn::Jump { target } if target <= u32::MAX.into() => target,
+            Turn::Loop { next, .. } if loops.contains(&next) => {
+                has_left_loop = true;
+                next
+            }
+            Turn::Loop { target, next } => {
+                loops.push(next);
+                target
+            }
+            _ => break,
+        };
+    }
+    Some(0)
+}
+
+/// The offset and the scope of the first place from `offset` on, or `offset` and 0 if there is none.
+fn next_place(memory: Memory<'_>, of: &Layout, nmethod: u64, offset: u64) -> Option<(u64, u32)> {
     let stride = u64::from(of.pc_bytes);
     let start = of.pcs[0].of(memory, nmethod)?;
     let count = (of.pcs[1].of(memory, nmethod)?.checked_sub(start)?).checked_div(stride)?;
     let (mut low, mut high) = (0, Some(count).filter(|&count| count <= MAX_PLACES)?);
     // The first place has the offset -1.
-    let is_before = |place: u32| i64::from(place as i32) < offset as i64;
+    let is_before = |place: u32| (place as i32) < 0 || u64::from(place) < offset;
     while high - low > PLACES_PER_READ {
         let middle = low.midpoint(high);
         match is_before(memory.u32(start, middle * stride + u64::from(of.pc_offset))? as u32) {
@@ -119,11 +156,12 @@ fn find_scope(memory: Memory<'_>, of: &Layout, nmethod: u64, offset: u64) -> Opt
     let places = memory.bytes_up_to(start.checked_add(low * stride)?, (high - low) * stride);
     for place in places.chunks_exact(stride as usize) {
         let field = |at: u8| Some(u32::from_le_bytes(*place.get(at.into()..)?.first_chunk()?));
-        if !is_before(field(of.pc_offset)?) {
-            return field(of.pc_scope);
+        let at = field(of.pc_offset)?;
+        if !is_before(at) {
+            return Some((at.into(), field(of.pc_scope)?));
         }
     }
-    Some(0)
+    Some((offset, 0))
 }
 
 /// Each scope's method and bytecode index.

@@ -61,6 +61,7 @@ fn image() -> Vec<u8> {
     put(NMETHOD, bytemuck::bytes_of(&[METHODS[0].0, COMPILE_ID]));
     let parts = [CODE, PLACES, PLACES + 24, SCOPES, METADATA].map(|at| (at - NMETHOD) as u16);
     put(NMETHOD + 12, bytemuck::bytes_of(&parts));
+    put(CODE, &[0x90; 32]);
     put(PLACES, bytemuck::bytes_of(&[-1, 0, 10, 4, 20, 1]));
     let mut scopes = vec![0];
     (([0, 1, 1].into_iter()).chain([1, 2, 1])).for_each(|number| encode(number, 1, &mut scopes));
@@ -115,9 +116,33 @@ fn a_place_has_the_methods_of_the_next_that_is_described() {
     for (offset, expected) in [
         (0, "a.B.inner:3 a.B.outer:2"),
         (11, "a.B.outer:2"),
-        (21, "a.B.outer:2"),
+        (21, "a.B.outer:0"),
     ] {
         assert_eq!(compiled_at(&image(), offset).as_deref(), Some(expected));
+    }
+}
+
+#[test]
+fn the_next_place_is_the_one_that_the_code_runs_into() {
+    let inner = "a.B.inner:3 a.B.outer:2";
+    for (at, code, offset, expected) in [
+        // The end of a loop that has a poll: jmp or jl to the offset 8.
+        (12, &[0xeb, 0xfa][..], 11, inner),
+        (12, &[0x7c, 0xfa], 11, inner),
+        // A loop that has none, before a poll and before a call.
+        (2, &[0x7c, 0xfc], 1, inner),
+        (6, &[0x7c, 0xfc, 0xff, 0xd0], 5, "a.B.outer:0"),
+        // A return, and a loop without end.
+        (2, &[0xc3], 1, "a.B.outer:0"),
+        (2, &[0xeb, 0xfe], 1, "a.B.outer:0"),
+    ] {
+        let mut bytes = image();
+        bytes[CODE as usize + at..][..code.len()].copy_from_slice(code);
+        assert_eq!(
+            compiled_at(&bytes, offset).as_deref(),
+            Some(expected),
+            "{code:x?}"
+        );
     }
 }
 

@@ -70,6 +70,14 @@ fn interpreted_and_inlined_methods_have_their_lines() {
 }
 
 #[test]
+fn a_loop_without_a_safepoint_is_not_charged_to_the_method_after_it() {
+    let flags = "-XX:+UseParallelGC -XX:CompileCommand=dontinline,Counted::called";
+    let folded = record_java(&format!("{C2} {flags} Counted"), &[], 0.3).folded;
+    assert!(folded.percent("Counted.main_[j]") > 90.0, "{folded}");
+    assert!(folded.percent("Counted.innocent_[j]") < 2.0, "{folded}");
+}
+
+#[test]
 fn a_lambda_has_the_same_name_in_every_run() {
     let path = "Lambdas.round_[j];java.util.HashMap.forEach_[j];Lambdas$$Lambda.accept_[j];\
                 Lambdas.lambda$round$0_[j];Lambdas.spin_[j]";

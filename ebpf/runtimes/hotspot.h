@@ -287,6 +287,25 @@ static long hotspot_try_call(UNUSED u32 round, struct hotspot_search *search)
 	return search->is_found ? LOOP_STOP : LOOP_GO_ON;
 }
 
+/* For a stub that was interrupted, and whose whole frame is bp and a return address. Those that
+ * pass on an exception are reached by a jump, and begin or end with the return address just popped.
+ */
+INLINE int hotspot_leave_small_stub(struct draft *draft, int has_size)
+{
+	u64 sp = draft->cursor.sp, below;
+
+	if (sp % STACK_ALIGNMENT_BYTES)
+		return hotspot_is_caller(draft, hotspot_stack(draft, sp), sp + 8)
+			       ? hotspot_return_at(draft, sp + 8, 0)
+			       : CUT_BAD_RETURN;
+	below = hotspot_stack(draft, sp - 8);
+	if (!has_size || !below ||
+	    (hotspot_is_code(draft, below) &&
+	     below - hotspot_state(draft)->blob >= hotspot_state(draft)->blob_bytes))
+		return CUT_BAD_RETURN;
+	return hotspot_return_at(draft, sp + FRAME_RECORD_BYTES, 1);
+}
+
 /* Some stubs give their frame's size, some keep a frame pointer, and some have no frame. */
 GLOBAL int hotspot_leave_stub(struct draft *draft)
 {
@@ -327,6 +346,8 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 	if (!draft->cursor.interrupted)
 		return CUT_BAD_RETURN;
 	/* Adapters and dispatch stubs are also reached by jumps. */
+	if (by_size == sp + FRAME_RECORD_BYTES && by_size != by_bp)
+		return hotspot_leave_small_stub(draft, has_size);
 	if (by_size > sp)
 		return has_size && by_size == by_bp ? hotspot_return_at(draft, by_size, 1)
 						    : CUT_BAD_RETURN;

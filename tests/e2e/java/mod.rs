@@ -88,14 +88,13 @@ fn is_flaw(frame: &str) -> bool {
 /// Fails unless this percentage of the stacks is whole, and has a name for each Java frame.
 #[track_caller]
 fn assert_whole(folded: &Folded, percent: f64) {
-    let flawed = folded.count(|frames| frames.iter().any(|frame| is_flaw(frame)));
-    let whole = 100.0 - 100.0 * flawed as f64 / folded.total() as f64;
-    println!("whole and named: {whole:.2}% of {}", folded.total());
-    assert!(
-        whole >= percent,
-        "{}",
-        only(folded, |frames| frames.iter().any(|frame| is_flaw(frame)))
+    let flawed = only(folded, |frames| frames.iter().any(|frame| is_flaw(frame)));
+    let whole = 100.0 - 100.0 * flawed.total() as f64 / folded.total() as f64;
+    print!(
+        "whole and named: {whole:.2}% of {}\n{flawed}",
+        folded.total()
     );
+    assert!(whole >= percent, "too few stacks are whole and named");
 }
 
 /// The stacks that pass `test`.

@@ -299,6 +299,10 @@ INLINE int hotspot_leave_small_stub(struct draft *draft, int has_size)
 			       ? hotspot_return_at(draft, sp + 8, 0)
 			       : CUT_BAD_RETURN;
 	below = hotspot_stack(draft, sp - 8);
+	/* They end in a jump through one of r8 to r15. */
+	if ((word_at(draft->cursor.ip) & 0xf8ffff) == 0xe0ff41 &&
+	    hotspot_is_caller(draft, below, sp))
+		return hotspot_return(draft, below, sp, 0);
 	if (!has_size || !below ||
 	    (hotspot_is_code(draft, below) &&
 	     below - hotspot_state(draft)->blob >= hotspot_state(draft)->blob_bytes))

@@ -98,7 +98,7 @@ fn a_command_is_named_from_its_start() {
     let classes = classes();
     let mut command = ebprof();
     command.current_dir(classes.path(""));
-    let arguments = ["-F", "999", "--", "java", "-cp", ".", "Shares", "100"];
+    let arguments = ["-F", "999", "--", "java", "-cp", ".", "Shares", "600"];
     let folded = Recording::start_with(command, &arguments).finish().folded;
     assert_whole(&folded, 95.0);
     let path = methods("Shares", "main;round;sixty;spin");

@@ -77,7 +77,7 @@ fn record(tool: Tool, job: Job<'_>) -> anyhow::Result<Spawned> {
     let mut command = tool.record(job);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let mut recorder = Spawned::new(command.current_dir(job.directory))?;
-    measure::await_perf_event(&mut recorder)?;
+    measure::await_sampling(&mut recorder)?;
     sleep(SETTLE);
     Ok(recorder)
 }

@@ -128,7 +128,7 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
         Spawned::new(command.current_dir(directory))
     };
     let mut recorder = spawn(tool.record(job))?;
-    await_perf_event(&mut recorder)?;
+    await_sampling(&mut recorder)?;
     during(recorder.child.id());
 
     let mut cost = Cost {
@@ -150,9 +150,9 @@ fn attempt(tool: Tool, job: Job<'_>, during: impl FnOnce(u32)) -> anyhow::Result
     Ok(cost)
 }
 
-pub fn await_perf_event(recorder: &mut Spawned) -> anyhow::Result<()> {
+pub fn await_sampling(recorder: &mut Spawned) -> anyhow::Result<()> {
     let start = Instant::now();
-    while !has_perf_event(recorder.child.id()) {
+    while !is_sampling(recorder.child.id()) {
         ensure!(recorder.child.try_wait()?.is_none(), "it exited early");
         ensure!(start.elapsed() < START_LIMIT, "it opened no perf event");
         sleep(Duration::from_millis(2));
@@ -179,7 +179,12 @@ fn descriptors(pid: u32, table: &str) -> impl Iterator<Item = std::path::PathBuf
     entries.into_iter().flatten().flatten().map(|e| e.path())
 }
 
-fn has_perf_event(pid: u32) -> bool {
+/// ebprof opens its clocks before it loads its program, and starts its collector once they sample.
+fn is_sampling(pid: u32) -> bool {
+    let name = |path: std::path::PathBuf| fs::read_to_string(path.join("comm")).unwrap_or_default();
+    if name(format!("/proc/{pid}").into()) == "ebprof\n" {
+        return descriptors(pid, "task").any(|task| name(task) == "ebprof-collect\n");
+    }
     let mut targets = descriptors(pid, "fd").filter_map(|fd| fs::read_link(fd).ok());
     targets.any(|target| target.as_os_str() == "anon_inode:[perf_event]")
 }

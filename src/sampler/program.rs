@@ -65,24 +65,38 @@ impl Program {
             .map_max_entries("spaces", lru_len(MAX_PROCESSES))
             .map_max_entries("runtimes", lru_len(MAX_PROCESSES))
             .map_max_entries("ring", settings.ring_bytes)
-            .load(OBJECT)?;
-        let mut walking_sources = Vec::new();
+            .load(&btf::without_lines(OBJECT))?;
+        let walks = |source: &EventSource| {
+            let is_own = |probe: &&Probe| EventSource::of(probe) == *source;
+            let mut probes = options.probes.iter().filter(is_own);
+            probes.any(|probe| probe.wants.user_frames > 0)
+        };
+        let walking_sources = Vec::from_iter(sources.iter().copied().filter(walks));
+        let mut hooks = Vec::new();
+        if options.target.lists_processes() {
+            hooks.push(("on_fork", "sched_process_fork"));
+        }
+        if !walking_sources.is_empty() {
+            hooks.push(("on_irq_work", "irq_work_entry"));
+        }
+        let (native, stage_name) = (Stage::NATIVE, |source: &EventSource, name| {
+            format!("{}_{name}", source.name())
+        });
+        let walkers = walking_sources
+            .iter()
+            .map(|it| stage_name(it, native.name()));
+        let others = sources.iter().map(|it| stage_name(it, "finish"));
+        let entry = sources.contains(&EventSource::Clock).then_some("on_sample");
+        let rest = entry.into_iter().chain(hooks.iter().map(|(name, _)| *name));
+        let others = others.chain(rest.map(String::from));
+        verify_side_by_side(&mut ebpf, [walkers.collect(), others.collect()])?;
         for source in sources {
-            match source {
-                EventSource::Clock => sampling(&mut ebpf)?.load()?,
-                EventSource::Switch => iterator(&mut ebpf)?.load("task", &Btf::from_sys_fs()?)?,
+            if source == EventSource::Switch {
+                iterator(&mut ebpf)?.load("task", &Btf::from_sys_fs()?)?;
             }
             load_stage(&mut ebpf, source, "finish", layout::STAGE_FINISH)?;
-            let walks =
-                |probe: &Probe| EventSource::of(probe) == source && probe.wants.user_frames > 0;
-            if options.probes.iter().any(walks) {
-                load_stage(
-                    &mut ebpf,
-                    source,
-                    Stage::NATIVE.name(),
-                    Stage::NATIVE.number(),
-                )?;
-                walking_sources.push(source);
+            if walking_sources.contains(&source) {
+                load_stage(&mut ebpf, source, native.name(), native.number())?;
             }
         }
         let program = Self {
@@ -92,11 +106,8 @@ impl Program {
             cpus: cpus as usize,
             ring_bytes: settings.ring_bytes as usize,
         };
-        if options.target.lists_processes() {
-            program.hook("on_fork", "sched_process_fork")?;
-        }
-        if !program.walking_sources.is_empty() {
-            program.hook("on_irq_work", "irq_work_entry")?;
+        for (name, tracepoint) in hooks {
+            program.hook(name, tracepoint)?;
         }
         Ok(program)
     }
@@ -151,11 +162,9 @@ impl Program {
 
     pub fn hook(&self, name: &str, tracepoint: &str) -> Result<()> {
         let mut ebpf = self.ebpf.lock();
-        let program: &mut RawTracePoint = named(&mut ebpf, name)?.try_into()?;
-        if program.fd().is_err() {
-            load_for_good(program)?;
-        }
-        program
+        let program = named(&mut ebpf, name)?;
+        verify(program)?;
+        <&mut RawTracePoint>::try_from(program)?
             .attach(tracepoint)
             .with_context(|| format!("cannot attach to {tracepoint}"))?;
         Ok(())
@@ -165,14 +174,37 @@ impl Program {
 /// Loads the source's copy of a stage, and has tail calls to `number` reach it.
 pub fn load_stage(ebpf: &mut Ebpf, source: EventSource, name: &str, number: u8) -> Result<()> {
     let program = named(ebpf, &format!("{}_{name}", source.name()))?;
-    match program {
-        programs::Program::PerfEvent(program) => program.load()?,
-        _ => load_for_good((&mut *program).try_into()?)?,
-    }
+    verify(program)?;
     let fd = program.fd()?.try_clone()?;
     let stages = ebpf.map_mut(&format!("{}_stages", source.name()));
     let stages = stages.context("the BPF object has no array of stages")?;
     Ok(ProgramArray::try_from(stages)?.set(number.into(), &fd, 0)?)
+}
+
+/// Verifies two lists of programs at the same time, which nearly halves the wait for the first sample.
+fn verify_side_by_side(ebpf: &mut Ebpf, lists: [Vec<String>; 2]) -> Result<()> {
+    let is_in = |list: usize, name: &str| lists[list].iter().any(|each| each == name);
+    let wanted = ebpf
+        .programs_mut()
+        .filter(|(name, _)| is_in(0, name) || is_in(1, name));
+    let (mut first, mut second): (Vec<_>, Vec<_>) = wanted.partition(|(name, _)| is_in(0, name));
+    let verify_all = |list: &mut Vec<(&str, &mut programs::Program)>| {
+        list.iter_mut().try_for_each(|(_, program)| verify(program))
+    };
+    std::thread::scope(|scope| {
+        // What this thread does not load, [`load_stage`] tries again, and reports.
+        let _ = std::thread::Builder::new().spawn_scoped(scope, || verify_all(&mut first));
+        verify_all(&mut second)
+    })
+}
+
+/// Loads the program, unless it is loaded.
+fn verify(program: &mut programs::Program) -> Result<()> {
+    match program {
+        _ if program.fd().is_ok() => Ok(()),
+        programs::Program::PerfEvent(program) => Ok(program.load()?),
+        _ => load_for_good(program.try_into()?),
+    }
 }
 
 /// A sample can have a hook among its frames, and be named after the stop. The kernel knows a

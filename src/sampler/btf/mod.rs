@@ -51,6 +51,27 @@ pub fn loader(types: Option<&aya::Btf>) -> EbpfLoader<'_> {
     loader
 }
 
+/// Returns the object with an empty table of source lines, unless the log is on. The table only adds
+/// to the verifier's messages, and aya takes quadratic time to read it.
+pub fn without_lines(object: &[u8]) -> Vec<u8> {
+    /// Where the header of `.BTF.ext` has that table's length.
+    const LENGTH_AT: u64 = 20;
+    let mut copy = object.to_vec();
+    let start = || {
+        Some(
+            object::File::parse(object)
+                .ok()?
+                .section_by_name(".BTF.ext")?
+                .file_range()?
+                .0,
+        )
+    };
+    if let Some(start) = start().filter(|_| !log::log_enabled!(log::Level::Debug)) {
+        copy[(start + LENGTH_AT) as usize..][..4].fill(0);
+    }
+    copy
+}
+
 /// The IDs of the structs that the object's CO-RE relocations start from.
 fn relocated_types(extension: &[u8]) -> Option<Vec<u32>> {
     let words = extension.as_chunks().0.iter().copied();

@@ -20,6 +20,9 @@ ASSERT_SIZE(registers, 8ULL * REGISTER_WORDS);
  * unless C has thread-local variables too. */
 #define GO_G_REGISTER(registers) ((registers)->r14)
 #define GO_G_THREAD_OFFSET (-8)
+/* Where V8's interpreter keeps its bytecode array, and its offset in that. */
+#define V8_BYTECODE_REGISTER(registers) ((registers)->r12)
+#define V8_BYTECODE_OFFSET_REGISTER(registers) ((registers)->r9)
 
 #define PAGE_BYTES 4096
 /* What a call puts on the stack, and the alignment of sp before it. */

@@ -9,6 +9,7 @@
 #define CACHED_RULES_BITS 10
 #define SEEN_FRAMES 2048
 #define LISTER_STATE_WORDS 64
+#define LISTER_CACHE_WORDS 4096
 #define STACK_WINDOW_BYTES 1024
 
 /* What a step gives when there is a caller. Any other value is the sample's cut. */
@@ -67,6 +68,8 @@ struct draft {
 
 	/* The rest are caches, which last from one sample to the next. */
 	u64 threads[1 << CACHED_THREADS_BITS];
+	/* All listers share it, so each must check what it reads here. */
+	u64 lister_cache[LISTER_CACHE_WORDS];
 	u32 seen[SEEN_FRAMES];
 	/* A search of the table touches some 20 cache lines, which the sampled program has evicted
 	 * since the last sample. This touches one. */

@@ -142,6 +142,24 @@ pub fn globals<const N: usize>(binary: &Binary, names: [&str; N]) -> [Option<Ran
     found
 }
 
+/// Calls `each` with the rest of the name and the address of each dynamic symbol that a 64-bit binary
+/// defines and whose name starts with `prefix`.
+pub fn exports_with_prefix(binary: &Binary, prefix: &str, mut each: impl FnMut(&[u8], ElfAddr)) {
+    const MAX_BYTES: usize = 256;
+    let Some(table) = RawSymbolTable::new(binary, ".dynsym").filter(|table| table.is_64) else {
+        return;
+    };
+    let symbols = records::<elf::Sym64<LE>>(&table.symbols).iter();
+    for symbol in symbols.take(MAX_SYMBOLS) {
+        if symbol.st_shndx(LE) != elf::SHN_UNDEF && symbol.st_type() == elf::STT_OBJECT {
+            let name = string_at(&table.strings, symbol.st_name(LE), MAX_BYTES);
+            if let Some(rest) = name.strip_prefix(prefix.as_bytes()) {
+                each(rest, ElfAddr(symbol.st_value(LE)));
+            }
+        }
+    }
+}
+
 /// Casts `bytes` to a slice of records, ignoring a partial record at the end.
 pub(super) fn records<T: object::Pod>(bytes: &[u8]) -> &[T] {
     let parsed = object::pod::slice_from_bytes(bytes, bytes.len() / size_of::<T>());

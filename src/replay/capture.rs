@@ -188,10 +188,13 @@ impl Workload {
             let attachment = attachments
                 .iter()
                 .find(|a| a.stage.number() == call.stage)?;
+            // A new process has cached nothing, so the fixture gets all that its names need.
+            let process = runtime::restore(attachment.stage, attachment.process.offsets());
+            let process = process.unwrap_or_else(|| attachment.process.clone());
             fixture.calls.push(Call {
                 identity: Hex(call.identity),
                 position: call.position,
-                names: run::read_names(&*attachment.process, &target.memory, call)?,
+                names: run::read_names(&*process, &target.memory, call)?,
             });
         }
         fixture.memory = target.memory.recorded();

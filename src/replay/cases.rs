@@ -14,6 +14,7 @@ pub struct Case {
 const AWKWARD: &str = "gcc -O2 -fomit-frame-pointer -pthread $WORKLOADS/awkward.c -o awkward";
 const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go";
 const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
+const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
 const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
 
 pub const CASES: &[Case] = &[
@@ -106,6 +107,24 @@ pub const CASES: &[Case] = &[
         build: SHARES_JAVA,
         run: "java -Xbatch -XX:+UseG1GC Shares",
         stack: "JavaMain;...;Shares.main;...;Shares.round;Shares.sixty;Shares.spin",
+    },
+    Case {
+        name: "node_interpreted",
+        build: NODE_WORK,
+        run: "node --no-sparkplug --no-opt node_work.js loop",
+        stack: "_start;...;Builtins_InterpreterEntryTrampoline;loop;...;middle;...;inner",
+    },
+    Case {
+        name: "node_inlined",
+        build: NODE_WORK,
+        run: "node --no-sparkplug node_work.js loop",
+        stack: "_start;...;[generated];loop;middle;inner",
+    },
+    Case {
+        name: "node_regexp",
+        build: NODE_WORK,
+        run: "node --no-sparkplug node_work.js kinds",
+        stack: "_start;...;kinds;...;matches;...;[generated];[regexp]",
     },
     Case {
         name: "python_calls",

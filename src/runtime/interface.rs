@@ -134,6 +134,11 @@ pub trait Function: Debug + Send + Sync {
 
     /// The memory that it takes.
     fn len_bytes(&self) -> usize;
+
+    /// Whether it only tells what kind of code runs, so that a [`CodeNamer`] may know better.
+    fn is_only_a_kind(&self) -> bool {
+        false
+    }
 }
 
 /// Sees every new stack on the naming thread, and must cost next to nothing for a process that is not

@@ -83,8 +83,12 @@ impl<'a> Subject<'a> {
 
     fn unclaimed(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
         let mut is_claimed = Vec::new();
+        let mut claims = true;
         for listed in self.runtimes.iter().flat_map(|stack| &stack.frames) {
-            if let Listed::RunEnd(Some(depth)) = *listed
+            if let Listed::Call { function, .. } = listed {
+                claims = function.as_ref().is_none_or(|each| !each.is_only_a_kind());
+            } else if let Listed::RunEnd(Some(depth)) = *listed
+                && claims
                 && depth < self.user.len()
             {
                 is_claimed.resize(self.user.len(), false);

@@ -10,7 +10,7 @@ use super::handover::Handovers;
 use super::off_cpu::{Sleeper, Waits};
 use super::stages::StageLoader;
 use super::{Options, Sample, Target, layout};
-use crate::process::{self, Change, PidSet, Tracker};
+use crate::process::{self, AddressSpace, Change, PidSet, Tracker};
 use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
@@ -232,6 +232,8 @@ impl ProcessRuntimes {
             );
             let mut target = LiveMemory {
                 memory: sleeper.memory.as_ref(),
+                space: sample.space.clone(),
+                start_stack: sleeper.header.start_stack,
                 stacks: Vec::new(),
             };
             if stage.is_lister() {
@@ -299,13 +301,25 @@ impl ProcessRuntimes {
 
 struct LiveMemory<'a> {
     memory: Option<&'a GuardedFile>,
+    space: AddressSpace,
+    /// The arguments and the environment lie above it, so a search of the stack must end there.
+    start_stack: u64,
     /// The start and the end of each stack that a walker has asked for.
     stacks: Vec<[u64; 2]>,
 }
 
 impl walkers::Target for LiveMemory<'_> {
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> bool {
-        (self.memory).is_some_and(|memory| memory.read_exact_at(bytes, address).is_ok())
+        self.start_stack.wrapping_sub(address) >= bytes.len() as u64
+            && (self.memory).is_some_and(|memory| memory.read_exact_at(bytes, address).is_ok())
+    }
+
+    /// There is no table, so this tells only whether the code is generated.
+    fn find_rule(&mut self, address: u64, _wants_site: bool) -> u64 {
+        match self.space.mappings.is_generated(address) {
+            true => layout::RULE_GENERATED.into(),
+            false => layout::RULE_STOP.into(),
+        }
     }
 
     fn copy_stack(&mut self, start: u64, end: u64) {

@@ -1,23 +1,49 @@
-//! Node: the rules of V8's builtins, and the names that V8 writes to its perf map.
+//! V8 in Node: the rules of its builtins, and the names of its functions. Its lister is
+//! ebpf/runtimes/node.h. Where that cannot run, the names come from V8's perf map.
 
 mod builtins;
+mod function;
+mod heap;
+mod layout;
 mod names;
+mod optimized;
+mod positions;
+mod process;
 mod rules;
+mod source;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::{Runtime, RuntimeBinary, detect::detect_as};
+use super::{Runtime, RuntimeBinary, RuntimeProcess, detect::detect_as};
 use crate::elf::{Binary, ElfAddr};
 use crate::process::{Backing, Mapping};
 use crate::unwind::{CodeAddress, Rule, RuntimeRules};
+use layout::Layout;
 pub use names::V8Names;
+use process::{V8, V8Process};
 
 pub struct Node;
 
 impl Runtime for Node {
     fn name(&self) -> &'static str {
         "node"
+    }
+
+    fn is_likely_file(&self, file_name: &[u8]) -> bool {
+        matches!(file_name, b"node" | b"nodejs") || file_name.starts_with(b"libnode.so")
+    }
+
+    #[cfg(test)]
+    fn restore(&self, offsets: &[u8]) -> Option<Arc<dyn RuntimeProcess>> {
+        let v8 = Arc::new(V8 {
+            layout: bytemuck::pod_read_unaligned(offsets),
+            bytecode_sizes: Box::default(),
+            line_tables: Default::default(),
+        });
+        Some(Arc::new(V8Process { v8, tgid: 0 }))
     }
 
     fn detect(&self, binary: &Binary) -> Option<Box<dyn RuntimeBinary>> {
@@ -28,6 +54,20 @@ impl Runtime for Node {
 #[derive(Debug, Default)]
 struct V8Binary {
     builtins: OnceLock<Option<Range<ElfAddr>>>,
+    v8: OnceLock<Result<Arc<V8>, String>>,
+}
+
+impl V8Binary {
+    /// An error says why its JavaScript frames cannot be read.
+    fn v8(&self, binary: &Binary) -> &Result<Arc<V8>, String> {
+        self.v8.get_or_init(|| {
+            Ok(Arc::new(V8 {
+                layout: Layout::of(binary)?,
+                bytecode_sizes: layout::bytecode_sizes(binary),
+                line_tables: Default::default(),
+            }))
+        })
+    }
 }
 
 impl RuntimeRules for V8Binary {
@@ -42,7 +82,12 @@ impl RuntimeRules for V8Binary {
     }
 }
 
-impl RuntimeBinary for V8Binary {}
+impl RuntimeBinary for V8Binary {
+    fn attach(&self, binary: &Binary, tgid: u32, _: u64) -> Option<Arc<dyn RuntimeProcess>> {
+        let v8 = self.v8(binary).as_ref().ok()?.clone();
+        Some(Arc::new(V8Process { v8, tgid }))
+    }
+}
 
 /// The binary, if `address` is in its V8 builtins.
 pub fn builtins_at(mapping: &Mapping, address: u64) -> Option<&Arc<Binary>> {

@@ -1,8 +1,10 @@
-//! What is peculiar to Node: V8's names, its builtins, and the flags that it needs.
+//! Tidies the names in V8's perf map, names its builtins, and says when Node needs its flags.
 
-use super::builtins_at;
+use super::function::spell;
+use super::{Node, V8Binary, builtins_at};
 use crate::profile::FrameKind;
-use crate::runtime::{Frame, FrameOverrides, Subject};
+use crate::runtime::detect::detect_as;
+use crate::runtime::{Frame, FrameOverrides, Runtime, Subject};
 
 const FLAGS: &str = "start it with `node --perf-basic-prof --interpreted-frames-native-stack`";
 const FUNCTION_TAGS: [&str; 6] = [
@@ -34,6 +36,9 @@ impl V8Names {
         let (_, rest) = raw
             .split_once(':')
             .filter(|(tag, _)| FUNCTION_TAGS.contains(tag))?;
+        // Since V8 14, an `o` marks code for on-stack replacement.
+        let is_tier = |rest: &&str| rest.starts_with(['+', '*']);
+        let rest = rest.strip_prefix('o').filter(is_tier).unwrap_or(rest);
         self.names_interpreted |= rest.starts_with('~');
         let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
         // Both a function's name and a path can have spaces.
@@ -44,23 +49,15 @@ impl V8Names {
             Some(at) => (&rest[..at], &rest[at + 1..]),
             None => (rest, ""),
         };
-        let (mut file, mut line) = (place.strip_prefix("file://").unwrap_or(place), None);
+        let (mut file, mut line) = (place, 0);
         for _ in 0..2 {
             if let Some((before, number)) = file.rsplit_once(':')
                 && let Ok(number) = number.parse::<u32>()
             {
-                (file, line) = (before, Some(number));
+                (file, line) = (before, number);
             }
         }
-        let function = match (function, line) {
-            ("", Some(line)) => format!("<anonymous:{line}>"),
-            ("", None) => "<anonymous>".into(),
-            _ => function.into(),
-        };
-        Some(match file {
-            "" => function,
-            _ => format!("{function} ({file})"),
-        })
+        Some(spell(function, file, line))
     }
 
     /// Names the builtins of a stripped binary, and says which flags are missing.
@@ -71,13 +68,13 @@ impl V8Names {
         name: impl Fn(u64) -> Option<&'a str>,
         out: &mut FrameOverrides,
     ) {
-        let mut is_v8 = false;
+        let mut v8 = None;
         for (depth, address) in subject.calls() {
             let mapping = subject.space.mappings.find(address);
             let Some(binary) = mapping.and_then(|mapping| builtins_at(mapping, address)) else {
                 continue;
             };
-            is_v8 = true;
+            v8 = Some(binary);
             let raw = name(address);
             self.shared_frames = self
                 .shared_frames
@@ -91,19 +88,24 @@ impl V8Names {
                 out.replace(depth, [Frame::named(name.into(), FrameKind::User)]);
             }
         }
-        self.unmapped_stacks = self
-            .unmapped_stacks
-            .saturating_add((is_v8 && lacks_map).into());
-        let what = match (is_v8, !lacks_map) {
-            (true, false) if self.unmapped_stacks > MAX_UNMAPPED_STACKS => {
-                "a Node process does not name its JavaScript functions"
-            }
-            (true, true) if !self.names_interpreted && self.shared_frames > MAX_SHARED_FRAMES => {
-                "a Node process does not name the functions that it interprets"
+        let mut stages = subject.runtimes.iter().map(|stack| stack.stage);
+        let Some(binary) = v8.filter(|_| stages.all(|stage| stage.name() != Node.name())) else {
+            return;
+        };
+        self.unmapped_stacks = self.unmapped_stacks.saturating_add(lacks_map.into());
+        let what = match lacks_map {
+            true if self.unmapped_stacks > MAX_UNMAPPED_STACKS => "its JavaScript functions",
+            false if !self.names_interpreted && self.shared_frames > MAX_SHARED_FRAMES => {
+                "the functions that it interprets"
             }
             _ => return,
         };
-        out.advise(what.into(), FLAGS.into());
+        let why = match detect_as::<V8Binary>(binary).map(|found| found.v8(binary)) {
+            Some(Err(why)) => why,
+            _ => "only BPF can read them from its memory",
+        };
+        let what = format!("a Node process does not name {what}: {why}");
+        out.advise(what, FLAGS.into());
     }
 }
 
@@ -127,6 +129,9 @@ mod tests {
                 "JS:^ node:internal/timers:7:1",
                 Some("<anonymous:7> (node:internal/timers)"),
             ),
+            ("JS:o*f /a.js:1:11", Some("f (/a.js)")),
+            ("JS:o+'open /a.js:1:11", Some("open (/a.js)")),
+            ("JS:open /a.js:1:11", Some("open (/a.js)")),
             ("JS:+f [eval]:1:11", Some("f ([eval])")),
             ("Eval:~ :1:1", Some("<anonymous:1>")),
             ("RegExp:a+ b", None),

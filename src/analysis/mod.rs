@@ -1,4 +1,6 @@
 //! Draws conclusions from profiles.
 
 pub mod diff;
+pub mod functions;
 pub mod report;
+pub mod tree;

@@ -1,62 +1,21 @@
-//! Ranks the functions of a profile by their self weight or by their total weight.
+//! Prints the table of a profile's functions.
 
-use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use crate::format::labels::FrameLabels;
+use super::functions::{FunctionWeights, Order, rank};
 use crate::plural::counted;
 use crate::profile::Profile;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Order {
-    Own,
-    Total,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Row {
-    /// The name as folded text spells it, which has no control characters.
-    name: String,
-    /// The weight of the stacks that end in the function.
-    own: u64,
-    /// The weight of the stacks that contain the function. Recursion counts once.
-    total: u64,
-    last_stack: Option<usize>,
-}
-
 pub struct Report {
-    rows: Vec<Row>,
+    rows: Vec<FunctionWeights>,
     total: u64,
     unit: String,
 }
 
 impl Report {
     pub fn new(profile: &Profile, order: Order) -> Self {
-        let mut labels = FrameLabels::new(profile);
-        let mut rows: Vec<Row> = Vec::new();
-        let weighed = profile.stacks().filter(|&(_, weight)| weight > 0);
-        for (index, (frames, weight)) in weighed.enumerate() {
-            let mut leaf = 0;
-            for label in labels.of(frames) {
-                rows.resize_with(rows.len().max(label + 1), Row::default);
-                let row = &mut rows[label];
-                if row.last_stack.replace(index) != Some(index) {
-                    row.total = row.total.saturating_add(weight);
-                }
-                leaf = label;
-            }
-            rows[leaf].own = rows[leaf].own.saturating_add(weight);
-        }
-        for (label, row) in rows.iter_mut().enumerate() {
-            labels.text(label).clone_into(&mut row.name);
-        }
-        let rank = |row: &Row| match order {
-            Order::Own => Reverse((row.own, row.total)),
-            Order::Total => Reverse((row.total, row.own)),
-        };
-        rows.sort_unstable_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
         Self {
-            rows,
+            rows: rank(profile, order),
             total: profile.total(),
             unit: profile.meta.sample_type.weight_name(),
         }

@@ -6,7 +6,8 @@ use super::convert::warn_if_empty;
 use super::encoding::check_extension;
 use super::input::InputArgs;
 use super::output::Output;
-use crate::analysis::report::{Order, Report};
+use crate::analysis::functions::Order;
+use crate::analysis::report::Report;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {

@@ -4,14 +4,19 @@
 //! format cleans them by its own rules when it writes.
 
 mod arena;
+mod category;
+mod derive;
 mod frames;
 mod sample_type;
+mod timeline;
 
 use std::time::{Duration, SystemTime};
 
 use arena::Arena;
+pub use category::Category;
 use frames::Frames;
 pub use sample_type::{SampleType, Unit};
+pub use timeline::{FIRST_BUCKET, Timeline};
 
 /// The root of a stack whose outermost frames are missing.
 pub const TRUNCATED: &str = "[truncated]";
@@ -41,8 +46,15 @@ impl FrameId {
 }
 
 /// A stack of one [`Profile`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackIndex(u32);
+
+impl StackIndex {
+    /// The stack's position in [`Profile::stacks`].
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
@@ -111,6 +123,7 @@ pub struct Profile {
     frames: Frames,
     stacks: Arena<FrameId>,
     weights: Vec<u64>,
+    timeline: Option<Timeline>,
 }
 
 impl Profile {
@@ -123,7 +136,20 @@ impl Profile {
             frames: Frames::default(),
             stacks: Arena::default(),
             weights: Vec::new(),
+            timeline: None,
         }
+    }
+
+    /// A profile with a time axis, whose buckets start out this wide.
+    pub fn with_timeline(meta: Meta, bucket: Duration) -> Self {
+        Self {
+            timeline: Some(Timeline::new(bucket)),
+            ..Self::new(meta)
+        }
+    }
+
+    pub fn timeline(&self) -> Option<&Timeline> {
+        self.timeline.as_ref()
     }
 
     pub fn intern_string(&mut self, text: &str) -> StringId {
@@ -162,9 +188,23 @@ impl Profile {
         StackIndex(index)
     }
 
+    /// A timeline, if there is one, gets the weight at its start.
     pub fn add_to(&mut self, stack: StackIndex, weight: u64) {
-        let sum = &mut self.weights[stack.0 as usize];
+        self.add_at(stack, weight, Duration::ZERO);
+    }
+
+    /// `elapsed` counts from the profile's start, and is ignored if there is no timeline.
+    pub fn add_at(&mut self, stack: StackIndex, weight: u64, elapsed: Duration) {
+        let sum = &mut self.weights[stack.index()];
         *sum = sum.saturating_add(weight);
+        if let Some(timeline) = &mut self.timeline {
+            timeline.add(stack, weight, elapsed, self.weights.len());
+        }
+    }
+
+    /// Its frames, root first.
+    pub fn stack(&self, stack: StackIndex) -> &[FrameId] {
+        self.stacks.get(stack.0)
     }
 
     pub fn string(&self, id: StringId) -> &str {

@@ -1,0 +1,132 @@
+//! Tells a frame's kind of code from its name, so that folded text gets the same colours as a recording.
+
+use super::{FrameKind, KERNEL_SIDE, LOST, TRUNCATED};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Category {
+    Native,
+    Kernel,
+    Go,
+    Java,
+    JavaScript,
+    Python,
+    /// Generated code of any other runtime.
+    Jit,
+    /// It stands for frames or samples that are missing.
+    Missing,
+}
+
+impl Category {
+    pub const ALL: [Self; 8] = [
+        Self::Native,
+        Self::Kernel,
+        Self::Go,
+        Self::Java,
+        Self::JavaScript,
+        Self::Python,
+        Self::Jit,
+        Self::Missing,
+    ];
+
+    /// `name` has no suffix such as `_[k]`. A script's function reads `name (file)`.
+    pub fn of(name: &str, kind: FrameKind) -> Self {
+        let script = name.split_once(" (").filter(|_| name.ends_with(')'));
+        let file = script.map(|(_, file)| file);
+        match (name, kind, file) {
+            (TRUNCATED | LOST | "[unknown]", ..) => Self::Missing,
+            (KERNEL_SIDE, ..) | (_, FrameKind::Kernel, _) => Self::Kernel,
+            ("[python]", ..) => Self::Python,
+            ("[java]", ..) => Self::Java,
+            (_, _, Some(file)) if file.contains(".py") || file.starts_with("<frozen ") => {
+                Self::Python
+            }
+            (_, FrameKind::Jit, Some(_)) => Self::JavaScript,
+            (_, FrameKind::Jit, None) if name.contains('.') => Self::Java,
+            (_, FrameKind::Jit, None) => Self::Jit,
+            (_, _, None) if is_go(name) => Self::Go,
+            _ => Self::Native,
+        }
+    }
+
+    /// For a legend.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Kernel => "kernel",
+            Self::Go => "Go",
+            Self::Java => "Java",
+            Self::JavaScript => "JavaScript",
+            Self::Python => "Python",
+            Self::Jit => "other JIT code",
+            Self::Missing => "missing",
+        }
+    }
+
+    /// The red, green and blue that all views share. A view may vary the shade by the name.
+    pub fn color(self) -> [u8; 3] {
+        match self {
+            Self::Native => [240, 150, 70],
+            Self::Kernel => [110, 175, 245],
+            Self::Go => [80, 205, 205],
+            Self::Java => [115, 205, 110],
+            Self::JavaScript => [230, 210, 70],
+            Self::Python => [190, 155, 240],
+            Self::Jit => [175, 205, 120],
+            Self::Missing => [160, 160, 160],
+        }
+    }
+}
+
+/// A Go function reads `path/package.Name`. A C compiler's clones, such as `f.part.0` and `f.cold`,
+/// and addresses in files, such as `libc.so.6+0x10`, have dots too.
+fn is_go(name: &str) -> bool {
+    const CLONES: [&str; 9] = [
+        "cold",
+        "constprop",
+        "isra",
+        "llvm",
+        "localalias",
+        "lto_priv",
+        "part",
+        "plt",
+        "resolver",
+    ];
+    let (_, function) = name.rsplit_once('/').unwrap_or(("", name));
+    let Some((package, rest)) = function.split_once('.') else {
+        return false;
+    };
+    let is_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '%');
+    let first = rest.split('.').next().unwrap_or_default();
+    (!package.is_empty() && package.chars().all(is_word))
+        && first.starts_with(|c: char| c.is_alphabetic() || c == '(')
+        && !CLONES.contains(&first)
+        && !name.contains("+0x")
+        && !name.contains("::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_tell_their_language() {
+        use {Category::*, FrameKind::User};
+        for (name, kind, category) in [
+            ("std::vector<int>::size", User, Native),
+            ("deflate.part.0", User, Native),
+            ("libc.so.6+0x271d0", User, Native),
+            ("[libc.so.6]", User, Native),
+            ("python3.11", User, Native),
+            ("net/http.(*conn).serve", User, Go),
+            ("main.main", User, Go),
+            ("A.f (/app/a.py)", User, Python),
+            ("f (/app/a.js)", FrameKind::Jit, JavaScript),
+            ("java.util.HashMap.get", FrameKind::Jit, Java),
+            ("[jit]", FrameKind::Jit, Jit),
+            ("vfs_read.cold", FrameKind::Kernel, Kernel),
+            (TRUNCATED, User, Missing),
+        ] {
+            assert_eq!(Category::of(name, kind), category, "{name}");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Makes profiles from others: a part of one, or the sum of several.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::{Frame, FrameId, Profile, StackIndex, Timeline};
+
+impl Profile {
+    /// The profile that has the same frames, and in place of each stack what `change` leaves in its
+    /// buffer. `change` returns false to drop the stack.
+    pub fn map_stacks(
+        &self,
+        mut change: impl FnMut(&[FrameId], &mut Vec<FrameId>) -> bool,
+    ) -> Self {
+        let (mut mapped, mut buffer) = (self.without_stacks(), Vec::new());
+        let mut index_of = |(frames, _): (&[FrameId], u64)| {
+            buffer.clear();
+            change(frames, &mut buffer).then(|| mapped.intern_stack(&buffer))
+        };
+        let indices = Vec::from_iter(self.stacks().map(&mut index_of));
+        mapped.add_weights(self, &indices, Duration::ZERO);
+        mapped
+    }
+
+    /// The buckets that start within `range`, with their times unchanged. Gives `None` without a
+    /// timeline.
+    pub fn slice(&self, range: Range<Duration>) -> Option<Self> {
+        let mut slice = self.without_stacks();
+        for cell in self.timeline()?.cells() {
+            if range.contains(&cell.start) {
+                let stack = slice.intern_stack(self.stack(cell.stack));
+                slice.add_at(stack, cell.weight, cell.start);
+            }
+        }
+        Some(slice)
+    }
+
+    /// Adds the weights of `other`, which starts `offset` after this profile. The caller sees to it
+    /// that they have one unit. If only this profile has a timeline, it gets them all at `offset`.
+    pub fn add_profile(&mut self, other: &Self, offset: Duration) {
+        let mut copy = |frame: &Frame| {
+            let [name, file, binary, build_id] =
+                [frame.name, frame.file, frame.binary, frame.build_id]
+                    .map(|id| self.intern_string(other.string(id)));
+            self.intern_frame(Frame {
+                name,
+                file,
+                binary,
+                build_id,
+                ..*frame
+            })
+        };
+        let frames = Vec::from_iter(other.frames().map(&mut copy));
+        let indices = Vec::from_iter(other.stacks().map(|(stack, _)| {
+            let stack = Vec::from_iter(stack.iter().map(|id| frames[id.index()]));
+            Some(self.intern_stack(&stack))
+        }));
+        self.add_weights(other, &indices, offset);
+    }
+
+    fn without_stacks(&self) -> Self {
+        Self {
+            strings: self.strings.clone(),
+            frames: self.frames.clone(),
+            timeline: self.timeline().map(|own| Timeline::new(own.bucket())),
+            ..Self::new(self.meta.clone())
+        }
+    }
+
+    /// `indices` has our stack, if any, for each of the other's.
+    fn add_weights(&mut self, other: &Self, indices: &[Option<StackIndex>], offset: Duration) {
+        let mut add = |stack: usize, weight, start: Duration| {
+            indices[stack]
+                .inspect(|&stack| self.add_at(stack, weight, start.saturating_add(offset)));
+        };
+        match other.timeline() {
+            Some(timeline) => (timeline.cells().into_iter())
+                .for_each(|cell| add(cell.stack.index(), cell.weight, cell.start)),
+            None => (other.weights.iter().enumerate())
+                .for_each(|(stack, &weight)| add(stack, weight, Duration::ZERO)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{FIRST_BUCKET, FrameKind, Meta};
+
+    #[test]
+    fn slices_add_up_to_the_whole() {
+        let mut whole = Profile::with_timeline(Meta::default(), FIRST_BUCKET);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let frame = whole.named_frame(&random.u8(..20).to_string(), FrameKind::User);
+            let stack = whole.intern_stack(&[frame]);
+            whole.add_at(
+                stack,
+                random.u64(1..9),
+                Duration::from_millis(random.u64(..3000)),
+            );
+        }
+        let mut sum = whole.map_stacks(|_, _| false);
+        for range in [0..1, 1..250, 250..1700, 1700..3000] {
+            let range = Duration::from_millis(range.start)..Duration::from_millis(range.end);
+            sum.add_profile(&whole.slice(range).unwrap(), Duration::ZERO);
+        }
+        let cells = |profile: &Profile| {
+            let cells = profile.timeline().unwrap().cells().into_iter();
+            let mut cells =
+                Vec::from_iter(cells.map(|c| (c.start, profile.stack(c.stack)[0], c.weight)));
+            cells.sort_unstable();
+            cells
+        };
+        assert_eq!((cells(&sum), sum.total()), (cells(&whole), whole.total()));
+    }
+}

@@ -29,6 +29,7 @@
 #define LIST_CHILDREN (1 << 1)
 #define KEEP_IDLE (1 << 2)
 #define IDENTIFY (1 << 3)
+#define ONLY_LISTED_THREADS (1 << 4)
 
 #define MAX_PROBES 16
 #define MAX_REGISTERS 4

@@ -22,6 +22,7 @@ pub const ONLY_LISTED: u32 = 1;
 pub const LIST_CHILDREN: u32 = 2;
 pub const KEEP_IDLE: u32 = 4;
 pub const IDENTIFY: u32 = 8;
+pub const ONLY_LISTED_THREADS: u32 = 16;
 pub const MAX_PROBES: usize = 16;
 pub const MAX_REGISTERS: usize = 4;
 pub const NO_REGISTER: u8 = 255;

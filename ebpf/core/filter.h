@@ -7,6 +7,8 @@
 
 /* One bit a tgid. Unlike a hash map it cannot fill up, so no child is ever missed. */
 SHARED_ARRAY(listed, u64, MAX_PIDS / 64);
+/* The same for threads. The loader sets the length. */
+SHARED_ARRAY(listed_threads, u64, 1);
 
 /* Gives 0 for a task that the profiler's namespace cannot see. */
 GLOBAL u32 visible_pid(u64 task_address)
@@ -46,11 +48,16 @@ INLINE u32 visible_tgid(struct task_struct *task)
 	return visible_pid((u64)READ(task->group_leader));
 }
 
+INLINE int has_bit(void *bitmap, u32 pid)
+{
+	u64 *word = array_entry(bitmap, pid / 64);
+
+	return word && (*word >> (pid % 64) & 1);
+}
+
 INLINE int is_listed(u32 tgid)
 {
-	u64 *word = array_entry(&listed, tgid / 64);
-
-	return word && (*word >> (tgid % 64) & 1);
+	return has_bit(&listed, tgid);
 }
 
 INLINE int is_wanted(struct task_struct *task, u32 tgid, const struct control *state)
@@ -63,6 +70,8 @@ INLINE int is_wanted(struct task_struct *task, u32 tgid, const struct control *s
 	if (tgid == 0)
 		return 0;
 	if (tgid == state->held_tgid && leader->self_exec_id == leader->parent_exec_id)
+		return 0;
+	if (settings.flags & ONLY_LISTED_THREADS && !has_bit(&listed_threads, visible_tid(task)))
 		return 0;
 	if (settings.cgroup_id)
 		return is_in_wanted_cgroup(task);

@@ -80,9 +80,11 @@ fn record(pid: u32) -> anyhow::Result<String> {
         target: Target::Processes {
             pids: vec![pid],
             children: false,
+            tids: Vec::new(),
         },
         frequency_hz: DEFAULT_FREQUENCY_HZ,
         view: View::default(),
+        command_lines: Vec::new(),
     })?;
     let start = Instant::now();
     while recorder.samples() < TRIAL_SAMPLES && start.elapsed() < TRIAL_LIMIT {

@@ -1,15 +1,17 @@
 //! The options that say what to record and how, shared by every command that records.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ValueHint, value_parser};
+use regex::Regex;
 
 use super::symbols::Symbols;
 use super::values::{Pids, parse_duration, parse_min_block, parse_pids};
 use crate::error::printable_line;
-use crate::process::{Cgroup, find_container};
+use crate::process::{Cgroup, find_container, tgid_of};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::session::{Config, Side, Target, View};
 
@@ -19,6 +21,16 @@ pub struct Sampling {
     /// Record these processes, with their threads and their descendants, present and future
     #[arg(short, long, value_name = "PID", value_parser = parse_pids)]
     pub pid: Vec<Pids>,
+
+    /// Record only these threads
+    #[arg(long, value_name = "TID", value_parser = parse_pids,
+          conflicts_with_all = ["pid", "all", "cgroup", "container"])]
+    tid: Vec<Pids>,
+
+    /// Record the processes, present and future, with REGEX in their command line; repeatable. With
+    /// another target, only those of that
+    #[arg(long = "match", value_name = "REGEX", conflicts_with = "tid")]
+    command_line: Vec<Regex>,
 
     /// Record everything in this cgroup and below it: a directory under /sys/fs/cgroup, or a path
     /// or line of /proc/PID/cgroup
@@ -110,8 +122,19 @@ impl Sampling {
         self.pid.iter().flat_map(|pids| &pids.0).copied()
     }
 
-    pub fn names_cgroup(&self) -> bool {
-        self.cgroup.is_some() || self.container.is_some()
+    fn tids(&self) -> Vec<u32> {
+        Vec::from_iter(self.tid.iter().flat_map(|tids| &tids.0).copied())
+    }
+
+    /// Whether an option or a COMMAND says what to record.
+    pub fn has_target(&self) -> bool {
+        let has_ids = !(self.pid.is_empty() && self.tid.is_empty());
+        let has_cgroup = self.cgroup.is_some() || self.container.is_some();
+        self.all
+            || has_ids
+            || has_cgroup
+            || !self.command_line.is_empty()
+            || !self.command.is_empty()
     }
 
     /// Builds the recording's configuration. `command` is the PID of the COMMAND, which has not
@@ -124,8 +147,17 @@ impl Sampling {
             _ if !self.pid.is_empty() => Target::Processes {
                 pids: self.pids().collect(),
                 children,
+                tids: Vec::new(),
             },
-            Some(pid) if !self.all => Target::Command {
+            _ if !self.tid.is_empty() => {
+                let tgids = self.tids().into_iter().map(tgid_of);
+                Target::Processes {
+                    pids: Vec::from_iter(tgids.collect::<anyhow::Result<BTreeSet<_>>>()?),
+                    children: false,
+                    tids: self.tids(),
+                }
+            }
+            Some(pid) if !self.all && self.command_line.is_empty() => Target::Command {
                 pid,
                 program: self.command.first().cloned().unwrap_or_default(),
                 children,
@@ -139,6 +171,7 @@ impl Sampling {
         };
         Ok(Config {
             target,
+            command_lines: self.command_line.clone(),
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
             off_cpu: self.off_cpu.then(|| self.min_block.unwrap_or_default()),
             view: View {
@@ -177,9 +210,13 @@ impl Sampling {
     /// their names.
     pub fn subject(&self) -> String {
         const MAX_CHARS: usize = 80;
-        let words = if !self.pid.is_empty() {
-            let names: Vec<_> = self.pids().map(process_name).collect();
-            names.join(", ")
+        let words = if !self.command_line.is_empty() {
+            let patterns = Vec::from_iter(self.command_line.iter().map(Regex::as_str));
+            format!("processes matching {}", patterns.join(" or "))
+        } else if !self.pid.is_empty() {
+            Vec::from_iter(self.pids().map(|pid| task_name("PID", pid))).join(", ")
+        } else if !self.tid.is_empty() {
+            Vec::from_iter(self.tids().into_iter().map(|tid| task_name("TID", tid))).join(", ")
         } else if let Some(path) = &self.cgroup {
             format!("cgroup {}", path.display())
         } else if let Some(id) = &self.container {
@@ -201,9 +238,12 @@ impl Sampling {
     }
 }
 
-fn process_name(pid: u32) -> String {
+fn task_name(kind: &str, pid: u32) -> String {
     match std::fs::read(crate::process::proc_dir(pid).join("comm")) {
-        Ok(name) => format!("{} (PID {pid})", String::from_utf8_lossy(&name).trim_end()),
-        Err(_) => format!("PID {pid}"),
+        Ok(name) => format!(
+            "{} ({kind} {pid})",
+            String::from_utf8_lossy(&name).trim_end()
+        ),
+        Err(_) => format!("{kind} {pid}"),
     }
 }

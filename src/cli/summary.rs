@@ -60,6 +60,11 @@ pub fn warn_if_empty(recording: &Recording, config: &Config) {
             format!("--drop-empty dropped all {dropped} of them"),
             "leave out --drop-empty, or ask for the other side",
         )
+    } else if !config.command_lines.is_empty() {
+        (
+            "no process whose command line matches was seen at work".to_owned(),
+            "try the pattern with `pgrep -af REGEX`, and record while those processes are busy",
+        )
     } else if config.off_cpu.is_some() && recording.stats.left_out.short_us > 0 {
         (
             "no thread was blocked for long enough to count".to_owned(),

@@ -21,7 +21,7 @@ const DEFAULT_FILE: &str = "flamegraph.svg";
 pub struct Args {
     /// Draw this profile instead of recording; `-` is stdin, which is also read when it is a pipe
     /// or a file and there is no target and no -d
-    #[arg(value_name = "FILE", conflicts_with_all = ["pid", "all", "cgroup", "container", "duration", "command"])]
+    #[arg(value_name = "FILE", conflicts_with_all = ["pid", "tid", "command_line", "all", "cgroup", "container", "duration", "command"])]
     input: Option<PathBuf>,
 
     /// Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]
@@ -66,17 +66,12 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
 impl Args {
     /// The profile to read, or `None` to record.
     fn source(&self) -> Option<&Path> {
-        let Sampling {
-            pid, all, command, ..
-        } = &self.sampling;
-        let records =
-            *all || !pid.is_empty() || !command.is_empty() || self.sampling.names_cgroup();
         let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
         let has_data = matches!(
             kind,
             Ok(FileType::Fifo | FileType::RegularFile | FileType::Socket)
         );
-        let piped = has_data && !records && self.sampling.duration.is_none();
+        let piped = has_data && !self.sampling.has_target() && self.sampling.duration.is_none();
         self.input.as_deref().or(piped.then_some("-".as_ref()))
     }
 }

@@ -26,6 +26,8 @@ pub use identity::Identity;
 pub use mappings::{Backing, Mapping, Mappings};
 pub use pid_set::PidSet;
 pub use place::{Node, Place};
-pub use proc::{check_pid, check_root, descendants, is_alive, memory, proc_dir, stat, tids};
+pub use proc::{
+    check_pid, check_root, descendants, is_alive, memory, proc_dir, stat, tgid_of, tids,
+};
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};
 pub use watcher::Change;

@@ -137,17 +137,33 @@ pub fn is_alive(tgid: u32) -> bool {
     }
 }
 
+/// The process that the thread `tid` belongs to.
+pub fn tgid_of(tid: u32) -> Result<u32> {
+    check_root()?;
+    // procfs's parser fails on a name that is not UTF-8.
+    let status = fs::read(proc_dir(tid).join("status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let tgid = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
+    tgid.ok_or_else(|| {
+        with_help(
+            format!("no such thread: TID {tid}"),
+            "list a process's threads with `ps -L -o tid,comm -p PID`",
+        )
+    })
+}
+
 /// Fails unless `pid` is a running process.
 pub fn check_pid(pid: u32) -> Result<()> {
     check_root()?;
     if is_alive(pid) {
         return Ok(());
     }
-    let tgid = Status::from_file(proc_dir(pid).join("status")).map(|status| status.tgid as u32);
-    Err(match tgid {
+    Err(match tgid_of(pid) {
         Ok(tgid) if tgid != pid => with_help(
             format!("{pid} is a thread of process {tgid}, not a process"),
-            format!("use `-p {tgid}`; `--threads` shows its threads apart"),
+            format!("use `--tid {pid}` for that thread, or `-p {tgid}` for all"),
         ),
         Ok(_) => with_help(
             format!("process {pid} has already exited"),

@@ -470,6 +470,10 @@ fn follow(target: &Target, program: &Program, control: &SharedMemory) -> Result<
         }
     };
     let set = PidSet::new(program.map_array("listed", 0, layout::MAX_PIDS / 8)?);
+    if !target.tids().is_empty() {
+        let threads = PidSet::new(program.map_array("listed_threads", 0, layout::MAX_PIDS / 8)?);
+        target.tids().iter().for_each(|&tid| threads.insert(tid));
+    }
     pids.iter().for_each(|&pid| set.insert(pid));
     if matches!(target, Target::Processes { children: true, .. }) {
         set.add_descendants();

@@ -39,6 +39,8 @@ pub struct Status {
 #[derive(Debug)]
 pub struct Fallback {
     wants: Wants,
+    /// Empty if all threads are wanted.
+    tids: Vec<u32>,
     thinning: Thinning,
     pub status: Arc<Status>,
     clocks: Stream,
@@ -63,7 +65,7 @@ impl Fallback {
         let probe = options.probes.first().context("there is no probe")?;
         let period_ns = probe.trigger.period_ns().context("the probe is no clock")?;
         let (pids, children, from_exec) = match &options.target {
-            Target::Processes { pids, children } => (pids.as_slice(), *children, false),
+            Target::Processes { pids, children, .. } => (pids.as_slice(), *children, false),
             Target::Command { pid, children, .. } => (std::slice::from_ref(pid), *children, true),
             Target::Machine | Target::Cgroup(_) => return Err(support::needs_bpf(no_bpf)),
         };
@@ -106,6 +108,7 @@ impl Fallback {
         let max_stack = perf::kernel_setting("perf_event_max_stack");
         Ok(Self {
             wants: probe.wants.clone(),
+            tids: options.target.tids().into(),
             thinning,
             status: Arc::new(status),
             clocks,
@@ -188,7 +191,8 @@ impl Fallback {
                 Some(Tick::Sample(raw)) => {
                     self.ticks += 1;
                     let chosen = self.chosen.entry((raw.tid, cpu)).or_default();
-                    if chosen.accepts(raw.event_id) && self.thinning.keeps() {
+                    let is_wanted = self.tids.is_empty() || self.tids.contains(&raw.tid);
+                    if chosen.accepts(raw.event_id) && is_wanted && self.thinning.keeps() {
                         self.waiting.push(*raw);
                     }
                 }

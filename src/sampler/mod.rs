@@ -51,6 +51,8 @@ pub enum Target {
     Processes {
         pids: Vec<u32>,
         children: bool,
+        /// Unless it is empty, only these threads of theirs.
+        tids: Vec<u32>,
     },
     /// A child that has not yet called exec, and is sampled from when it does.
     Command {
@@ -62,6 +64,14 @@ pub enum Target {
 }
 
 impl Target {
+    /// Empty if all threads are wanted.
+    pub fn tids(&self) -> &[u32] {
+        match self {
+            Self::Processes { tids, .. } => tids,
+            _ => &[],
+        }
+    }
+
     fn lists_processes(&self) -> bool {
         matches!(self, Self::Processes { .. } | Self::Command { .. })
     }

@@ -62,6 +62,13 @@ impl Program {
             .map_max_entries("counters", slots * 2 * layout::COUNTERS_PER_TABLE as u32)
             .map_max_entries("waits", len_if(has_waits, WAIT_BUCKETS as u32))
             .map_max_entries("ignored", len_if(options.identify, lru_len(MAX_IGNORED)))
+            .map_max_entries(
+                "listed_threads",
+                len_if(
+                    !options.target.tids().is_empty(),
+                    layout::MAX_PIDS as u32 / 64,
+                ),
+            )
             .map_max_entries("spaces", lru_len(MAX_PROCESSES))
             .map_max_entries("runtimes", lru_len(MAX_PROCESSES))
             .map_max_entries("ring", settings.ring_bytes)
@@ -245,6 +252,10 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
     let flags = layout::flags([
         (options.target.lists_processes(), layout::ONLY_LISTED),
         (options.target.follows_children(), layout::LIST_CHILDREN),
+        (
+            !options.target.tids().is_empty(),
+            layout::ONLY_LISTED_THREADS,
+        ),
         (options.idle, layout::KEEP_IDLE),
         (options.identify, layout::IDENTIFY),
     ]);

@@ -42,6 +42,7 @@ pub fn checks() -> Vec<Check> {
         target: Target::Processes {
             pids: Vec::new(),
             children: true,
+            tids: Vec::new(),
         },
         probes: vec![Probe {
             trigger,

@@ -94,7 +94,11 @@ fn target(feeds: &[Feed], pid: Option<u32>, command: Option<(u32, OsString)>) ->
             }
         }
         (Some(pids), _) if children || pids.iter().all(|&p| process::check_pid(p).is_ok()) => {
-            Target::Processes { pids, children }
+            Target::Processes {
+                pids,
+                children,
+                tids: Vec::new(),
+            }
         }
         _ => Target::Machine,
     }

@@ -9,6 +9,8 @@ use crate::sampler::{LeftOut, Target};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub target: Target,
+    /// Unless it is empty, only the target's processes whose command line matches one of these.
+    pub command_lines: Vec<regex::Regex>,
     pub frequency_hz: u32,
     /// If set, time blocked is recorded instead of CPU time, in waits of at least this length.
     pub off_cpu: Option<Duration>,

@@ -141,7 +141,7 @@ impl CpuTime {
         let (cpu_seconds, rounding_seconds) = match &self.target {
             Target::Machine => return None,
             Target::Cgroup(cgroup) => (cgroup.cpu_time()?.as_secs_f64(), 0.0),
-            Target::Processes { pids, children } => {
+            Target::Processes { pids, children, .. } => {
                 let time = of_targets(pids, *children);
                 pids.iter().all(|&pid| exists(pid)).then_some(time)?
             }

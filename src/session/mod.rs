@@ -13,6 +13,7 @@ mod pacing;
 mod pipeline;
 mod profile_builder;
 mod recording;
+mod selection;
 mod shortfall;
 mod stack_builder;
 mod view;
@@ -34,6 +35,7 @@ pub use location::Code;
 pub use pipeline::{Consumer, Count, Lost, Pipeline, Until};
 pub use profile_builder::ProfileBuilder;
 use recording::ProfileConsumer;
+use selection::CommandLines;
 pub use stack_builder::StackBuilder;
 pub use view::{ShownStack, Side, View};
 
@@ -43,7 +45,7 @@ pub struct Recorder {
     collector: Collector,
     builder: JoinHandle<ProfileConsumer>,
     target: Target,
-    /// `None` if time off the CPU is recorded.
+    /// `None` if time off the CPU is recorded, or only a part of the target.
     cpu_time: Option<CpuTime>,
     frequency_hz: u32,
     sample_type: SampleType,
@@ -55,6 +57,7 @@ impl Recorder {
     pub fn start(config: Config) -> Result<Self> {
         let Config {
             target,
+            command_lines,
             frequency_hz,
             off_cpu,
             view,
@@ -67,16 +70,20 @@ impl Recorder {
             target: target.clone(),
             probes: vec![view.probe(trigger)],
             may_fall_back: true,
-            identify: false,
+            identify: !command_lines.is_empty(),
             idle: view.idle,
         })?;
         let started = (SystemTime::now(), Instant::now());
         let built_type = sample_type.clone();
         let progress = collector.progress.clone();
-        let cpu_time = (off_cpu.is_none()).then(|| CpuTime::start(target.clone(), progress));
+        let is_whole = command_lines.is_empty() && target.tids().is_empty();
+        let cpu_time =
+            (off_cpu.is_none() && is_whole).then(|| CpuTime::start(target.clone(), progress));
+        let selection = (!command_lines.is_empty())
+            .then(|| CommandLines::new(command_lines, collector.ignored.clone()));
         let failure = collector.failure.clone();
         let build = move || {
-            let mut consumer = ProfileConsumer::new(view, built_type);
+            let mut consumer = ProfileConsumer::new(view, built_type, selection);
             failure.catch(|| {
                 let mut pipeline = Pipeline::new(batches);
                 let Ok(_) = pipeline.receive(&mut consumer, Until::End);
@@ -108,6 +115,11 @@ impl Recorder {
     pub fn targets_gone(&self) -> bool {
         match &self.target {
             Target::Cgroup(cgroup) => cgroup.is_removed(),
+            Target::Processes { tids, .. } if !tids.is_empty() => {
+                let is_running =
+                    |&tid: &u32| crate::process::stat(tid).is_some_and(|stat| stat.state != 'Z');
+                !tids.iter().any(is_running)
+            }
             _ => self.collector.progress.targets_gone(),
         }
     }

@@ -6,6 +6,7 @@ use super::config::{Notice, Recording};
 use super::flaws::{Flaw, FlawCounts};
 use super::pipeline::{Consumer, Count, Lost};
 use super::profile_builder::ProfileBuilder;
+use super::selection::CommandLines;
 use super::stack_builder::StackBuilder;
 use super::view::{ShownStack, View};
 use crate::profile::{Meta, SampleType, StackIndex};
@@ -14,6 +15,7 @@ use crate::profile::{Meta, SampleType, StackIndex};
 pub struct ProfileConsumer {
     view: View,
     sample_type: SampleType,
+    selection: Option<CommandLines>,
     stacks: StackBuilder,
     builder: ProfileBuilder,
     counts: FlawCounts,
@@ -28,11 +30,12 @@ pub struct RecordedStack {
 }
 
 impl ProfileConsumer {
-    pub fn new(view: View, sample_type: SampleType) -> Self {
+    pub fn new(view: View, sample_type: SampleType, selection: Option<CommandLines>) -> Self {
         Self {
             stacks: view.stack_builder(),
             view,
             sample_type,
+            selection,
             builder: ProfileBuilder::default(),
             counts: FlawCounts::default(),
         }
@@ -72,7 +75,9 @@ impl Consumer for ProfileConsumer {
     }
 
     fn admit(&mut self, count: Count, admitted: &mut Vec<(Count, ())>) {
-        admitted.push((count, ()));
+        if (self.selection.as_ref()).is_none_or(|it| it.admits(&count.sample)) {
+            admitted.push((count, ()));
+        }
     }
 
     fn define(&mut self, count: &Count) -> Self::Definition {

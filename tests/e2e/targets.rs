@@ -3,7 +3,10 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use crate::support::folded::Folded;
 use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::scene::Scene;
+use crate::support::succeed;
 use crate::support::workload::{Built, Running};
 
 const EBPROF: &str = env!("CARGO_BIN_EXE_ebprof");
@@ -124,4 +127,55 @@ fn the_whole_machine_is_what_the_namespace_sees() {
     assert_near(spinning(false) as f64, 500.0, 200.0, &recorded);
     let foreign = |f: &[String]| f[0].starts_with("distinct") || f[0].starts_with("swapper");
     assert_eq!(recorded.folded.count(foreign), 0, "{recorded}");
+}
+
+#[test]
+fn tid_keeps_only_those_threads() {
+    let family = Built::new("family.c", &["-O0"]);
+    let target = Running::start(Command::new(family.path()).stdin(Stdio::piped()));
+    let process = procfs::process::Process::new(target.0.id() as i32).unwrap();
+    let mut tids = process.tasks().unwrap().map(|task| task.unwrap().tid);
+    let worker = tids.find(|&tid| tid != process.pid).unwrap().to_string();
+
+    let recorded = record(&["-F", "999", "-d", "0.4", "--tid", &worker]);
+    let own = recorded.folded.under("early_thread");
+    assert!(own > 20 && own == recorded.folded.total(), "{recorded}");
+    // The main thread only waits, and its ID is also that of the process.
+    let recorded = record(&["-F", "999", "-d", "0.2", "--tid", &target.pid()]);
+    assert_eq!(recorded.folded.total(), 0, "{recorded}");
+    let recorded = record(&["--off-cpu", "-d", "0.2", "--tid", &target.pid()]);
+    assert_near(recorded.folded.under("main") as f64, 2e5, 5e4, &recorded);
+    assert_eq!(recorded.folded.percent("main"), 100.0, "{recorded}");
+}
+
+#[test]
+fn match_keeps_present_and_future_processes_but_no_ancestor() {
+    let (scene, shares) = (Scene::new(), Built::new("shares.c", &["-O0"]));
+    for name in ["early", "late", "other"] {
+        std::fs::copy(shares.path(), scene.path(name)).unwrap();
+    }
+    // The shell is busy, and has the pattern in its command line.
+    let script = r#"./early 600 chosen & ./other 600 &
+        "$0" record -F 999 -o out --match 'chosen$' -- ./late 0.2 chosen && touch done &
+        while [ ! -e done ] && kill -0 $!; do :; done"#;
+    let mut unshare = Command::new("unshare");
+    unshare.args([
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "sh",
+        "-c",
+        script,
+        EBPROF,
+        "chosen",
+    ]);
+    succeed(unshare.current_dir(scene.path("")));
+    let folded = Folded::parse(scene.read("out").as_bytes());
+    let [early, late] = ["early", "late"].map(|name| folded.count(|frames| frames[0] == name));
+    assert!(
+        early > 20 && early + late == folded.total(),
+        "{}",
+        scene.read("out")
+    );
+    assert_near(late as f64, 200.0, 40.0, scene.read("out"));
 }

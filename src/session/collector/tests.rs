@@ -38,6 +38,7 @@ impl Shell {
             target: Target::Processes {
                 pids: vec![child.id()],
                 children: true,
+                tids: Vec::new(),
             },
             probes: vec![probe],
             idle: false,

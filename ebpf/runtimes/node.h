@@ -512,15 +512,13 @@ GLOBAL u32 node_bytecode_position(struct draft *draft)
 	return saved >> 32 & (NODE_IN_CODE - 1);
 }
 
-/* Adds the function of the frame in hand, and gives whether it has one. */
-GLOBAL int node_add_function(struct draft *draft)
+/* Adds the function of the frame in hand, and gives whether it has one. It is inlined because
+ * end_run would else need a ninth frame, which Linux 6.12 does not allow. */
+INLINE int node_add_function(struct draft *draft)
 {
 	u64 mark, position = (u64)FRAME_CALL << 32;
-	struct node_state *state;
+	struct node_state *state = node_state(draft);
 
-	if (!draft)
-		return 0;
-	state = node_state(draft);
 	mark = node_function_mark(draft, state->function);
 	if (!mark)
 		return 0;

@@ -1,6 +1,7 @@
 //! Draws conclusions from profiles.
 
 pub mod diff;
+pub mod filter;
 pub mod functions;
 pub mod report;
 pub mod tree;

@@ -11,9 +11,9 @@ use crate::profile::Profile;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The profile to read; `-` is stdin
-    #[arg(value_name = "FILE")]
-    input: PathBuf,
+    /// The profiles to add up, or a directory of the agent's windows; `-` is stdin
+    #[arg(value_name = "FILE", required = true)]
+    input: Vec<PathBuf>,
 
     #[command(flatten)]
     destination: FormatArgs,
@@ -32,7 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let (output, format) = args.destination.open()?;
-    let mut profile = args.reading.load(&args.input)?;
+    let mut profile = args.reading.load_and_stamp(&args.input)?;
     let meta = &mut profile.meta;
     meta.show_lines = args.lines;
     let ending_now = SystemTime::now().checked_sub(meta.duration.unwrap_or_default());
@@ -42,13 +42,22 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     save(&profile, format, &title, output, args.quiet)
 }
 
-pub fn warn_if_empty(source: &Path, profile: &Profile) {
-    if profile.total() == 0 {
-        say(format_args!(
-            "warning: no samples: {} has none\nhelp: check what wrote it",
-            input::name(source)
-        ));
+pub fn warn_if_empty(sources: &[PathBuf], profile: &Profile) {
+    if profile.total() > 0 {
+        return;
     }
+    let name = input::names(sources);
+    say(match (profile.meta.unfiltered_total, profile.timeline()) {
+        (Some(1..), _) => format!(
+            "warning: no samples: the filters leave none of {name}\n\
+             help: check --focus and --ignore"
+        ),
+        (_, Some(_)) => format!(
+            "warning: no samples: {name} has none in that time\n\
+             help: check --from and --until, and what wrote it"
+        ),
+        _ => format!("warning: no samples: {name} has none\nhelp: check what wrote it"),
+    });
 }
 
 pub fn save(
@@ -68,11 +77,15 @@ pub fn save(
 
 /// Builds a flame graph's title from what the profile knows. Folded text has no duration, and may
 /// have no rate.
-pub fn title(source: &Path, profile: &Profile) -> String {
-    let mut title = match source.file_name().filter(|_| !input::is_stdin(source)) {
+pub fn title(sources: &[PathBuf], profile: &Profile) -> String {
+    let first = sources.first().filter(|first| !input::is_stdin(first));
+    let mut title = match first.and_then(|first| first.file_name()) {
         Some(name) => name.display().to_string(),
         None => "Flame graph".to_owned(),
     };
+    if sources.len() > 1 {
+        title += &format!(" and {} more", sources.len() - 1);
+    }
     if !profile.meta.sample_type.is_cpu() {
         title += &format!(", {}", profile.meta.sample_type.description());
     }

@@ -7,7 +7,9 @@ use regex::Regex;
 use super::console::say;
 use super::encoding::check_extension;
 use super::input::{self, InputArgs, UnitArgs};
+use super::input_set::InputSet;
 use super::output::Output;
+use super::query::{QueryArgs, warn_of_unmatched};
 use crate::analysis::diff::{self, BASE, NEW, Settings, StackTable, render};
 use crate::error::with_help;
 use crate::format::{ParsedProfile, Source, differential, folded::Header};
@@ -54,6 +56,9 @@ pub struct Args {
     #[command(flatten)]
     counts: UnitArgs,
 
+    #[command(flatten)]
+    query: QueryArgs,
+
     /// The rate at which folded files were sampled [default: what their first lines say, else 99]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
@@ -83,7 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         counts: args.counts.clone(),
         frequency: args.frequency,
         off_cpu: args.off_cpu,
-        ..InputArgs::default()
+        query: args.query.clone(),
     };
     let (mut table, assumptions) = load(&reader, sides)?;
     let settings = Settings {
@@ -166,7 +171,7 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTabl
     let mut runs: Vec<(usize, &Path, ParsedProfile)> = Vec::new();
     for side in [BASE, NEW] {
         for path in sides[side] {
-            runs.push((side, path, reader.counts.read(path)?));
+            runs.push((side, path, read_run(reader, path)?));
         }
     }
     let models = [BASE, NEW].map(|side| {
@@ -176,6 +181,7 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTabl
         let model = with_header.min_by_key(|run| run.0 != side);
         model.map(|run| run.2.profile.meta.clone())
     });
+    let mut filter = reader.query.filter();
     let (mut table, mut assumptions) = (StackTable::default(), Vec::new());
     for (
         side,
@@ -203,10 +209,26 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTabl
                 header.fields()
             ));
         }
-        table.add(side, &profile, &input::name(path))?;
+        table.add(side, &filter.apply(profile), &input::name(path))?;
     }
+    warn_of_unmatched(&filter);
     assumptions.dedup();
     Ok((table, assumptions))
+}
+
+/// Reads the selected time of one run, which is a file or a directory of windows.
+fn read_run(reader: &InputArgs, path: &Path) -> anyhow::Result<ParsedProfile> {
+    let (set, source) = if input::is_directory(path) {
+        (InputSet::open(reader, &[path.to_owned()])?, Source::Pprof)
+    } else {
+        let reading = reader.counts.read(path)?;
+        (InputSet::of(reader, path, reading.profile), reading.source)
+    };
+    Ok(ParsedProfile {
+        profile: set.sum(&reader.query.times)?,
+        source,
+        warnings: Vec::new(),
+    })
 }
 
 fn parse_threshold(text: &str) -> Result<f64, &'static str> {

@@ -1,15 +1,16 @@
-//! Loads a profile from a file or stdin, with the options that choose from it or say what it holds.
+//! Loads profiles from files or stdin, with the options that choose from them or say what they hold.
 
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::builder::PossibleValue;
 
 use super::console::say;
+use super::input_set::InputSet;
+use super::query::{QueryArgs, warn_of_unmatched};
 use super::status::ERROR;
-use super::time_range::TimeRange;
 use super::values::parse_size;
 use crate::error::{self, Help, with_help};
 use crate::format::{self, KernelStack, Options, ParsedProfile, Prints, Source};
@@ -106,16 +107,45 @@ pub struct InputArgs {
     pub off_cpu: bool,
 
     #[command(flatten)]
-    pub times: TimeRange,
+    pub query: QueryArgs,
 }
 
 impl InputArgs {
-    /// Reads `path`, or stdin for `-`. What the options say overrides what the file says.
-    pub fn load(&self, path: &Path) -> anyhow::Result<Profile> {
-        let reading = self.counts.read(path)?;
-        let mut profile = reading.profile;
-        self.override_meta(&mut profile.meta, reading.source, path)?;
-        Ok(profile)
+    /// Adds up the files and the directories of windows in `paths`, where `-` is stdin, and keeps
+    /// what the query selects. What the options say overrides what the files say.
+    pub fn load_all(&self, paths: &[PathBuf]) -> anyhow::Result<Profile> {
+        let sum = InputSet::open(self, paths)?.sum(&self.query.times)?;
+        Ok(self.filtered(sum))
+    }
+
+    /// Like [`Self::load_all`], but a clock time says when the profile was taken.
+    pub fn load_and_stamp(&self, paths: &[PathBuf]) -> anyhow::Result<Profile> {
+        let mut sum = InputSet::open(self, paths)?.sum(&self.query.times.offsets())?;
+        self.stamp(&mut sum)?;
+        Ok(self.filtered(sum))
+    }
+
+    pub fn stamp(&self, profile: &mut Profile) -> anyhow::Result<()> {
+        let times = &self.query.times;
+        if times.has_clock_time() && profile.meta.start.and(profile.timeline()).is_some() {
+            say(
+                "warning: here a clock time replaces the profile's own, and selects nothing\n\
+                 help: select with an offset from its start, such as 7s",
+            );
+        }
+        times.stamp(&mut profile.meta)
+    }
+
+    fn filtered(&self, profile: Profile) -> Profile {
+        let mut filter = self.query.filter();
+        let filtered = filter.apply(profile);
+        warn_of_unmatched(&filter);
+        filtered
+    }
+
+    /// The type that the options ask for, by which a directory's windows are chosen.
+    pub fn wanted_type(&self) -> Option<&str> {
+        (self.counts.sample_type.as_deref()).or(self.off_cpu.then_some("offcpu"))
     }
 
     /// Overrides the metadata that was read from an input with what the options say.
@@ -150,7 +180,7 @@ impl InputArgs {
             };
         }
         meta.frequency_hz = self.frequency.or(meta.frequency_hz);
-        self.times.stamp(meta)
+        Ok(())
     }
 }
 
@@ -174,7 +204,7 @@ impl UnitArgs {
         Ok(reading)
     }
 
-    fn limit_memory(&self) -> anyhow::Result<()> {
+    pub fn limit_memory(&self) -> anyhow::Result<()> {
         let own = self.max_memory.unwrap_or(DEFAULT_MAX_MEMORY);
         let (bytes, remedy) = match memory_limit::inherited() {
             Some(bytes) if bytes < own => (bytes, "raise `ulimit -v` or `ulimit -d`"),
@@ -235,6 +265,18 @@ pub fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
+pub fn is_directory(path: &Path) -> bool {
+    !is_stdin(path) && path.is_dir()
+}
+
+/// Like [`name`], for inputs that are added up.
+pub fn names(paths: &[PathBuf]) -> String {
+    match paths {
+        [only] => name(only),
+        _ => format!("the sum of {} inputs", paths.len()),
+    }
+}
+
 /// Returns the name by which messages and titles refer to the input.
 pub fn name(path: &Path) -> String {
     if is_stdin(path) {
@@ -260,10 +302,6 @@ fn read(path: &Path, options: &Options) -> anyhow::Result<ParsedProfile> {
         );
     }
     let file = File::open(path)
-        .and_then(|file| match file.metadata()?.is_dir() {
-            true => Err(io::ErrorKind::IsADirectory.into()),
-            false => Ok(file),
-        })
         .with_context(|| format!("cannot open {name}"))
         .help("name a profile that you may read, or `-` for stdin")?;
     format::read_with(&mut BufReader::with_capacity(1 << 16, file), &name, options)

@@ -10,11 +10,13 @@ mod encoding;
 #[cfg(test)]
 mod generated;
 mod input;
+mod input_set;
 mod launch;
 mod logger;
 mod output;
 mod progress;
 mod push;
+mod query;
 mod record;
 mod report;
 mod sampling;

@@ -11,9 +11,9 @@ use crate::analysis::report::Report;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The profile to read; `-` is stdin
-    #[arg(value_name = "FILE")]
-    input: PathBuf,
+    /// The profiles to add up, or a directory of the agent's windows; `-` is stdin
+    #[arg(value_name = "FILE", required = true)]
+    input: Vec<PathBuf>,
 
     /// Write to FILE, whole or not at all [default: stdout]
     #[arg(short, long, value_name = "FILE")]
@@ -45,10 +45,9 @@ enum Column {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    args.reading.times.refuse_selection()?;
     check_extension(args.output.as_deref(), "txt")?;
     let output = Output::open(args.output.as_deref())?;
-    let mut profile = args.reading.load(&args.input)?;
+    let mut profile = args.reading.load_all(&args.input)?;
     profile.meta.show_lines = args.lines;
     warn_if_empty(&args.input, &profile);
     let order = match args.sort {

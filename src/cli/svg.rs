@@ -1,15 +1,16 @@
 //! `ebprof svg`: draws a flame graph of a new recording or of a saved profile.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::{FileType, fstat};
 
 use super::console::say;
-use super::convert::{save, title};
+use super::convert::{save, title, warn_if_empty};
 use super::encoding::{Format, check_extension};
 use super::input::{self, InputArgs, UnitArgs};
 use super::output::Output;
+use super::query::QueryArgs;
 use super::record::Job;
 use super::sampling::Sampling;
 use crate::error::with_help;
@@ -19,10 +20,10 @@ const DEFAULT_FILE: &str = "flamegraph.svg";
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Draw this profile instead of recording; `-` is stdin, which is also read when it is a pipe
+    /// Draw these profiles, added up, instead of recording; `-` is stdin, which is also read when it is a pipe
     /// or a file and there is no target and no -d
     #[arg(value_name = "FILE", conflicts_with_all = ["pid", "tid", "command_line", "all", "cgroup", "container", "duration", "command"])]
-    input: Option<PathBuf>,
+    input: Vec<PathBuf>,
 
     /// Write to FILE, whole or not at all [default: stdout, or flamegraph.svg if that is a terminal]
     #[arg(short, long, value_name = "FILE")]
@@ -34,6 +35,9 @@ pub struct Args {
 
     #[command(flatten)]
     counts: UnitArgs,
+
+    #[command(flatten)]
+    query: QueryArgs,
 
     /// Show no progress and no summary
     #[arg(short, long)]
@@ -48,8 +52,8 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
     let default = io::stdout().is_terminal().then_some(DEFAULT_FILE.as_ref());
     let output = Output::open(args.output.as_deref().or(default))?;
     match args.source() {
-        Some(source) => draw(args, source, output).map(|()| 0),
-        None if let Some(option) = args.counts.given() => Err(with_help(
+        Some(source) => draw(args, &source, output).map(|()| 0),
+        None if let Some(option) = args.counts.given().or(args.query.given()) => Err(with_help(
             format!("{option} describes a profile that is read, and none is"),
             format!("name a FILE, or leave out {option}"),
         )),
@@ -65,19 +69,20 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
 
 impl Args {
     /// The profile to read, or `None` to record.
-    fn source(&self) -> Option<&Path> {
+    fn source(&self) -> Option<Vec<PathBuf>> {
         let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
         let has_data = matches!(
             kind,
             Ok(FileType::Fifo | FileType::RegularFile | FileType::Socket)
         );
         let piped = has_data && !self.sampling.has_target() && self.sampling.duration.is_none();
-        self.input.as_deref().or(piped.then_some("-".as_ref()))
+        let named = Some(self.input.clone()).filter(|paths| !paths.is_empty());
+        named.or(piped.then(|| vec!["-".into()]))
     }
 }
 
-fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
-    let name = input::name(source);
+fn draw(args: &Args, source: &[PathBuf], output: Output) -> anyhow::Result<()> {
+    let name = input::names(source);
     if let Some(option) = args.sampling.only_for_recording() {
         return Err(with_help(
             format!("{option} applies to a recording, but the profile is read from {name}"),
@@ -88,11 +93,13 @@ fn draw(args: &Args, source: &Path, output: Output) -> anyhow::Result<()> {
         counts: args.counts.clone(),
         frequency: args.sampling.frequency,
         off_cpu: args.sampling.off_cpu,
-        ..InputArgs::default()
+        query: args.query.clone(),
     };
-    let mut profile = reader.load(source)?;
+    let mut profile = reader.load_all(source)?;
     profile.meta.show_lines = args.sampling.lines;
-    if profile.total() == 0 {
+    if args.query.given().is_some() {
+        warn_if_empty(source, &profile);
+    } else if profile.total() == 0 {
         say(format_args!(
             "warning: no samples: {name} has none\n\
              help: check what wrote it; to record instead, give a target (-p, -a, -- COMMAND) or -d"

@@ -1,17 +1,24 @@
-//! `--from` and `--until`: when a profile was taken.
+//! `--from` and `--until`: which part of a profile to read, or when it was taken.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use crate::error::with_help;
 use crate::profile::Meta;
+use crate::wall_clock;
+
+/// A Unix time below this, in 1973, is an offset whose unit was forgotten.
+const EARLIEST_UNIX_TIME: Duration = Duration::from_secs(100_000_000);
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct TimeRange {
-    /// For convert and push, when the profile began: 2030-01-31T12:00:00Z, Unix time, now, or now-5m
+    /// Read from this time on: an offset such as 7s or 1800ms, or a clock time such as
+    /// 2030-01-31T12:00:00Z or now-5m. In convert and push, a clock time says when the profile began
     #[arg(long, value_name = "TIME", value_parser = parse_bound)]
     from: Option<Bound>,
 
-    /// When the profile ended, written like --from [default: now]
+    /// Read up to this time, written like --from. In convert and push, a clock time says when the
+    /// profile ended
     #[arg(long, value_name = "TIME", value_parser = parse_bound)]
     until: Option<Bound>,
 }
@@ -20,27 +27,88 @@ pub struct TimeRange {
 enum Bound {
     Clock(SystemTime),
     /// A time with a unit, such as `7s`, which counts from the profile's start.
-    Offset,
+    Offset(Duration),
 }
 
-impl TimeRange {
-    /// Fails if either option was given. This is for commands in which they could only select a
-    /// part of the profile.
-    pub fn refuse_selection(&self) -> anyhow::Result<()> {
-        match self.from.or(self.until) {
-            Some(_) => Err(no_time_axis()),
-            None => Ok(()),
+impl Bound {
+    fn clock(self) -> Option<SystemTime> {
+        match self {
+            Self::Clock(time) => Some(time),
+            Self::Offset(_) => None,
         }
     }
 
-    /// Gives the profile the times of the options, in place of its own.
+    /// The time from `start`, or zero if the bound is earlier.
+    fn offset(self, start: Option<SystemTime>) -> anyhow::Result<Duration> {
+        match (self, start) {
+            (Self::Offset(offset), _) => Ok(offset),
+            (Self::Clock(SystemTime::UNIX_EPOCH), _) => Ok(Duration::ZERO),
+            (Self::Clock(time), _) if time < SystemTime::UNIX_EPOCH + EARLIEST_UNIX_TIME => {
+                Err(with_help(
+                    "--from or --until is outside the profile: a bare number is a Unix time",
+                    "give an offset its unit, as in 7s or 1800ms",
+                ))
+            }
+            (Self::Clock(time), Some(start)) => Ok(time.duration_since(start).unwrap_or_default()),
+            (Self::Clock(_), None) => Err(with_help(
+                "a clock time cannot select a part of the profile: it does not say when it began",
+                "give an offset from its start, such as 7s or 1800ms",
+            )),
+        }
+    }
+}
+
+impl TimeRange {
+    /// Returns the name of one of these options that was given, if any was.
+    pub fn given(&self) -> Option<&'static str> {
+        (self.from.map(|_| "--from")).or(self.until.map(|_| "--until"))
+    }
+
+    pub fn has_clock_time(&self) -> bool {
+        ([self.from, self.until].into_iter().flatten()).any(|bound| bound.clock().is_some())
+    }
+
+    /// Without the clock times, for the commands in which those stamp the profile.
+    pub fn offsets(&self) -> Self {
+        let [from, until] = [self.from, self.until].map(|it| it.filter(|it| it.clock().is_none()));
+        Self { from, until }
+    }
+
+    /// The selected part of a time axis that begins at `start` and has this `length`. A range may
+    /// reach beyond the axis, but not lie outside it.
+    pub fn resolve(
+        &self,
+        start: Option<SystemTime>,
+        length: Duration,
+    ) -> anyhow::Result<Range<Duration>> {
+        let from = self
+            .from
+            .map_or(Ok(Duration::ZERO), |it| it.offset(start))?;
+        let until = self
+            .until
+            .map_or(Ok(Duration::MAX), |it| it.offset(start))?;
+        if from >= length || until.is_zero() {
+            let began = start.map_or(String::new(), |start| {
+                let start = humantime::format_rfc3339_millis(wall_clock::clamp(start));
+                format!(" from {start}")
+            });
+            let seconds = length.as_secs_f64();
+            return Err(with_help(
+                format!("the range is outside the profile, which lasts {seconds:.3} s{began}"),
+                "give --from and --until times within it",
+            ));
+        } else if until <= from {
+            return Err(with_help(
+                "--until is not after --from",
+                "give the earlier time to --from",
+            ));
+        }
+        Ok(from..until)
+    }
+
+    /// Gives the profile the clock times of the options, in place of its own.
     pub fn stamp(&self, meta: &mut Meta) -> anyhow::Result<()> {
-        let [from, until] = [self.from, self.until].map(|bound| match bound {
-            Some(Bound::Clock(time)) => Ok(Some(time)),
-            Some(Bound::Offset) => Err(no_time_axis()),
-            None => Ok(None),
-        });
-        let (from, until) = (from?, until?);
+        let [from, until] = [self.from, self.until].map(|bound| bound.and_then(Bound::clock));
         let duration = match (from, until) {
             (Some(from), Some(until)) => Some(until.duration_since(from).map_err(|_| {
                 with_help(
@@ -48,8 +116,8 @@ impl TimeRange {
                     "give the earlier time to --from",
                 )
             })?),
-            (Some(from), None) => from.elapsed().ok(),
-            (None, _) => None,
+            (Some(from), None) if self.until.is_none() => from.elapsed().ok(),
+            _ => None,
         };
         meta.duration = duration.or(meta.duration);
         let before_end = |end: SystemTime| end.checked_sub(meta.duration.unwrap_or_default());
@@ -58,10 +126,10 @@ impl TimeRange {
     }
 }
 
-fn no_time_axis() -> anyhow::Error {
+pub fn no_time_axis() -> anyhow::Error {
     with_help(
         "--from and --until cannot select a part of the profile: it has no time axis",
-        "leave them out, or record only that part; in `convert` and `push`, a clock time says \
+        "record to a pprof or HTML file, which has one; in `convert` and `push`, a clock time says \
          when the whole profile was taken",
     )
 }
@@ -69,7 +137,7 @@ fn no_time_axis() -> anyhow::Error {
 fn parse_bound(text: &str) -> Result<Bound, String> {
     parse_time(text).map(Bound::Clock).or_else(|error| {
         let offset = humantime::parse_duration(text);
-        offset.map(|_| Bound::Offset).map_err(|_| error)
+        offset.map(Bound::Offset).map_err(|_| error)
     })
 }
 
@@ -88,7 +156,7 @@ fn parse_time(text: &str) -> Result<SystemTime, String> {
         since.is_ok_and(|since| i64::try_from(since.as_nanos()).is_ok())
     };
     time.filter(fits).ok_or_else(|| {
-        "expected a time such as 2030-01-31T12:00:00Z, 1896091200, now or now-5m".to_owned()
+        "expected a time such as 7s, 2030-01-31T12:00:00Z, 1896091200, now or now-5m".to_owned()
     })
 }
 

@@ -18,26 +18,32 @@ impl Profile {
             change(frames, &mut buffer).then(|| mapped.intern_stack(&buffer))
         };
         let indices = Vec::from_iter(self.stacks().map(&mut index_of));
-        mapped.add_weights(self, &indices, Duration::ZERO);
+        mapped.add_weights(self, &indices, Duration::ZERO, 1);
         mapped
     }
 
-    /// The buckets that start within `range`, with their times unchanged. Gives `None` without a
-    /// timeline.
+    /// The buckets that start within `range`, as a profile whose start and duration are theirs.
+    /// Gives `None` without a timeline.
     pub fn slice(&self, range: Range<Duration>) -> Option<Self> {
+        let (timeline, end) = (self.timeline()?, self.axis_end()?);
+        let [from, until] = [range.start, range.end].map(|time| timeline.round_up(time).min(end));
         let mut slice = self.without_stacks();
-        for cell in self.timeline()?.cells() {
+        slice.meta.start = self.meta.start.and_then(|start| start.checked_add(from));
+        // A sum with gaps is shorter than its axis.
+        let longest = self.meta.duration.unwrap_or(end);
+        slice.meta.duration = Some(until.saturating_sub(from).min(longest));
+        for cell in timeline.cells() {
             if range.contains(&cell.start) {
                 let stack = slice.intern_stack(self.stack(cell.stack));
-                slice.add_at(stack, cell.weight, cell.start);
+                slice.add_at(stack, cell.weight, cell.start.saturating_sub(from));
             }
         }
         Some(slice)
     }
 
-    /// Adds the weights of `other`, which starts `offset` after this profile. The caller sees to it
-    /// that they have one unit. If only this profile has a timeline, it gets them all at `offset`.
-    pub fn add_profile(&mut self, other: &Self, offset: Duration) {
+    /// Adds the weights of `other`, which starts `offset` after this profile, each multiplied by
+    /// `factor`. If only this profile has a timeline, it gets them all at `offset`.
+    pub fn add_profile(&mut self, other: &Self, offset: Duration, factor: u64) {
         let mut copy = |frame: &Frame| {
             let [name, file, binary, build_id] =
                 [frame.name, frame.file, frame.binary, frame.build_id]
@@ -55,7 +61,7 @@ impl Profile {
             let stack = Vec::from_iter(stack.iter().map(|id| frames[id.index()]));
             Some(self.intern_stack(&stack))
         }));
-        self.add_weights(other, &indices, offset);
+        self.add_weights(other, &indices, offset, factor);
     }
 
     fn without_stacks(&self) -> Self {
@@ -68,8 +74,15 @@ impl Profile {
     }
 
     /// `indices` has our stack, if any, for each of the other's.
-    fn add_weights(&mut self, other: &Self, indices: &[Option<StackIndex>], offset: Duration) {
-        let mut add = |stack: usize, weight, start: Duration| {
+    fn add_weights(
+        &mut self,
+        other: &Self,
+        indices: &[Option<StackIndex>],
+        offset: Duration,
+        factor: u64,
+    ) {
+        let mut add = |stack: usize, weight: u64, start: Duration| {
+            let weight = weight.saturating_mul(factor);
             indices[stack]
                 .inspect(|&stack| self.add_at(stack, weight, start.saturating_add(offset)));
         };
@@ -103,7 +116,8 @@ mod tests {
         let mut sum = whole.map_stacks(|_, _| false);
         for range in [0..1, 1..250, 250..1700, 1700..3000] {
             let range = Duration::from_millis(range.start)..Duration::from_millis(range.end);
-            sum.add_profile(&whole.slice(range).unwrap(), Duration::ZERO);
+            let offset = whole.timeline().unwrap().round_up(range.start);
+            sum.add_profile(&whole.slice(range).unwrap(), offset, 1);
         }
         let cells = |profile: &Profile| {
             let cells = profile.timeline().unwrap().cells().into_iter();

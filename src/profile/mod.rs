@@ -8,6 +8,7 @@ mod category;
 mod derive;
 mod frames;
 mod sample_type;
+mod sum;
 mod timeline;
 
 use std::time::{Duration, SystemTime};
@@ -16,12 +17,15 @@ use arena::Arena;
 pub use category::Category;
 use frames::Frames;
 pub use sample_type::{SampleType, Unit};
+pub use sum::{Outline, Sum};
 pub use timeline::{FIRST_BUCKET, Timeline};
 
 /// The root of a stack whose outermost frames are missing.
 pub const TRUNCATED: &str = "[truncated]";
 /// The only frame of the samples that never arrived.
 pub const LOST: &str = "[lost]";
+/// The only frame of a stack whose own frames are all hidden.
+pub const HIDDEN: &str = "[hidden]";
 /// Stands for all kernel frames when only user frames are asked for.
 pub const KERNEL_SIDE: &str = "[kernel]";
 /// Stands for all user frames when only kernel frames are asked for.
@@ -90,6 +94,8 @@ pub struct Meta {
     pub show_lines: bool,
     /// The labels with which the agent would have pushed the profile.
     pub labels: Vec<(String, String)>,
+    /// The total of the selected time before filters dropped stacks, if any were applied.
+    pub unfiltered_total: Option<u64>,
 }
 
 impl Meta {
@@ -150,6 +156,15 @@ impl Profile {
 
     pub fn timeline(&self) -> Option<&Timeline> {
         self.timeline.as_ref()
+    }
+
+    /// Where the time axis ends, if there is one. That is at the end of the duration, unless buckets
+    /// start later, as they do in a sum of profiles with gaps between them.
+    pub fn axis_end(&self) -> Option<Duration> {
+        let timeline = self.timeline()?;
+        let last_start = timeline.end().saturating_sub(timeline.bucket());
+        let duration = self.meta.duration.filter(|&length| length > last_start);
+        Some(duration.unwrap_or(timeline.end()))
     }
 
     pub fn intern_string(&mut self, text: &str) -> StringId {

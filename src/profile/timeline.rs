@@ -49,10 +49,17 @@ impl Timeline {
         Duration::from_millis(self.buckets.saturating_mul(self.bucket_ms))
     }
 
+    /// The first start of a bucket at or after `time`.
+    pub fn round_up(&self, time: Duration) -> Duration {
+        let buckets = time.as_nanos().div_ceil(self.bucket().as_nanos());
+        let ms = u64::try_from(buckets * u128::from(self.bucket_ms));
+        ms.map_or(Duration::MAX, Duration::from_millis)
+    }
+
     /// In the order of time, and then of stacks.
     pub fn cells(&self) -> Vec<Cell> {
         let cell = |(&(bucket, stack), &weight): (&(u32, StackIndex), _)| Cell {
-            start: Duration::from_millis(u64::from(bucket) * self.bucket_ms),
+            start: Duration::from_millis(u64::from(bucket).saturating_mul(self.bucket_ms)),
             stack,
             weight,
         };

@@ -15,7 +15,7 @@ use crate::error::with_help;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// Profiles in any format that ebprof reads; `-`, or none, for stdin
+    /// Profiles in any format that ebprof reads, or a directory of the agent's windows; `-`, or none, for stdin
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 

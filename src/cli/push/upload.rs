@@ -9,6 +9,8 @@ use anyhow::Context;
 
 use crate::cli::console::say;
 use crate::cli::input::{self, InputArgs};
+use crate::cli::input_set::InputSet;
+use crate::cli::query::warn_of_unmatched;
 use crate::error::with_help;
 use crate::format::UNKNOWN;
 use crate::plural::counted;
@@ -74,13 +76,25 @@ pub fn prepare(
 /// Loads the files, and returns those that have samples, with their names.
 fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Profile)>> {
     let (mut files, mut empty) = (Vec::new(), Vec::new());
+    let (times, mut filter) = (&input.query.times, input.query.filter());
     for path in paths {
-        let (name, profile) = (input::name(path), input.load(path)?);
-        match profile.total() {
-            0 => empty.push(name),
-            _ => files.push((name, profile)),
+        if times.has_clock_time() && input::is_directory(path) {
+            return Err(with_help(
+                format!("cannot give one time to all windows in {}", path.display()),
+                "they have their own times; select among them with offsets, such as 30s",
+            ));
+        }
+        let selected = InputSet::open(input, std::slice::from_ref(path))?.each(&times.offsets())?;
+        empty.extend(selected.is_empty().then(|| input::name(path)));
+        for (name, mut profile) in selected {
+            input.stamp(&mut profile)?;
+            match filter.apply(profile) {
+                profile if profile.total() == 0 => empty.push(name),
+                profile => files.push((name, profile)),
+            }
         }
     }
+    warn_of_unmatched(&filter);
     let empty = empty.join(", ");
     if files.is_empty() {
         return Err(with_help(

@@ -25,6 +25,8 @@
 #define HOTSPOT_PUSHED_TRIES 3
 #define HOTSPOT_ARGUMENT_TRIES 32
 #define HOTSPOT_STUB_TRIES 48
+/* The frame of C2's stub that rethrows an exception. */
+#define HOTSPOT_SMALL_STUB_BYTES 32
 /* The part of the call stub that surely has its frame, around its return address. */
 #define HOTSPOT_CALL_STUB_BEFORE 96
 #define HOTSPOT_CALL_STUB_AFTER 48
@@ -287,27 +289,31 @@ static long hotspot_try_call(UNUSED u32 round, struct hotspot_search *search)
 	return search->is_found ? LOOP_STOP : LOOP_GO_ON;
 }
 
-/* For a stub that was interrupted, and whose whole frame is bp and a return address. Those that
- * pass on an exception are reached by a jump, and begin or end with the return address just popped.
- */
-INLINE int hotspot_leave_small_stub(struct draft *draft, int has_size)
+/* For an interrupted stub whose frame is made in one step. Those that pass on an exception are
+ * reached by a jump, and begin or end with the return address just popped. */
+INLINE int hotspot_leave_small_stub(struct draft *draft, u64 cfa, int has_size)
 {
-	u64 sp = draft->cursor.sp, below;
+	u64 sp = draft->cursor.sp, code = word_at(draft->cursor.ip), below;
 
+	/* The word on top is the return address, unless this pops a copy of it into memory. */
 	if (sp % STACK_ALIGNMENT_BYTES)
-		return hotspot_is_caller(draft, hotspot_stack(draft, sp), sp + 8)
+		return (u16)code != 0x8f48 &&
+				       hotspot_is_caller(draft, hotspot_stack(draft, sp), sp + 8)
 			       ? hotspot_return_at(draft, sp + 8, 0)
 			       : CUT_BAD_RETURN;
 	below = hotspot_stack(draft, sp - 8);
 	/* They end in a jump through one of r8 to r15. */
-	if ((word_at(draft->cursor.ip) & 0xf8ffff) == 0xe0ff41 &&
-	    hotspot_is_caller(draft, below, sp))
-		return hotspot_return(draft, below, sp, 0);
-	if (!has_size || !below ||
-	    (hotspot_is_code(draft, below) &&
-	     below - hotspot_state(draft)->blob >= hotspot_state(draft)->blob_bytes))
+	if ((code & 0xf8ffff) == 0xe0ff41)
+		return hotspot_is_caller(draft, below, sp) ? hotspot_return(draft, below, sp, 0)
+							   : CUT_BAD_RETURN;
+	/* The smallest runs more than that jump without its frame. */
+	if (cfa == sp + FRAME_RECORD_BYTES &&
+	    (!below || (hotspot_is_code(draft, below) &&
+			below - hotspot_state(draft)->blob >= hotspot_state(draft)->blob_bytes)))
 		return CUT_BAD_RETURN;
-	return hotspot_return_at(draft, sp + FRAME_RECORD_BYTES, 1);
+	/* bp is yet to be saved at mov %rbp,N(%rsp). */
+	return has_size ? hotspot_return_at(draft, cfa, (code & 0xff3fffff) != 0x242c8948)
+			: CUT_BAD_RETURN;
 }
 
 /* Some stubs give their frame's size, some keep a frame pointer, and some have no frame. */
@@ -350,8 +356,8 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 	if (!draft->cursor.interrupted)
 		return CUT_BAD_RETURN;
 	/* Adapters and dispatch stubs are also reached by jumps. */
-	if (by_size == sp + FRAME_RECORD_BYTES && by_size != by_bp)
-		return hotspot_leave_small_stub(draft, has_size);
+	if (by_size - sp - 1 < HOTSPOT_SMALL_STUB_BYTES && by_size != by_bp)
+		return hotspot_leave_small_stub(draft, by_size, has_size);
 	if (by_size > sp)
 		return has_size && by_size == by_bp ? hotspot_return_at(draft, by_size, 1)
 						    : CUT_BAD_RETURN;

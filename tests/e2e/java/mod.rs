@@ -64,9 +64,10 @@ fn java(classes: &Scene, arguments: &str) -> Command {
     java
 }
 
-/// Records a process that is already running, for so much of its CPU time.
+/// Records a process that is already running, for so much of its CPU time. At this rate, 3 points of
+/// a share are four standard deviations in 1.5 s.
 fn watch(target: &mut Running, options: &[&str], cpu_seconds: f64) -> Recorded {
-    let mut recording = Recording::start(&[&["-F", "999", "-p", &target.pid()], options].concat());
+    let mut recording = Recording::start(&[&["-F", "2999", "-p", &target.pid()], options].concat());
     recording.await_sampling();
     target.await_cpu(cpu_seconds);
     recording.signal(Signal::TERM);
@@ -82,7 +83,7 @@ fn record_java(arguments: &str, options: &[&str], cpu_seconds: f64) -> Recorded 
 
 /// Whether the frame is ebprof's mark for frames that are missing or have no name.
 fn is_flaw(frame: &str) -> bool {
-    ["[truncated]", "[java]", "[jit]"].contains(&frame.trim_end_matches("_[j]"))
+    ["[truncated]", "[lost]", "[java]", "[jit]"].contains(&frame.trim_end_matches("_[j]"))
 }
 
 /// Fails unless this percentage of the stacks is whole, and has a name for each Java frame.

@@ -122,8 +122,8 @@ fn assert_shares(folded: &Folded) {
 }
 
 /// Fails if a stack has the frames of `class` in another order than one of `paths`, which are all
-/// the ways from its `main` to a leaf. They may also name native functions. A stack may lack frames
-/// only where it says so.
+/// the ways from its `main` to a leaf. Names with an underscore are native functions. A stack may
+/// lack frames only where it says so.
 #[track_caller]
 fn assert_callers(folded: &Folded, class: &str, paths: &[&str]) {
     let paths = Vec::from_iter(paths.iter().map(|path| Vec::from_iter(path.split(';'))));
@@ -131,7 +131,8 @@ fn assert_callers(folded: &Folded, class: &str, paths: &[&str]) {
         let mut pieces = frames.split(|frame| is_flaw(frame)).enumerate();
         pieces.all(|(index, piece)| {
             let own = Vec::from_iter(piece.iter().filter_map(|frame| {
-                let is_listed = paths.iter().flatten().any(|name| name == frame);
+                let is_listed =
+                    frame.contains('_') && paths.iter().flatten().any(|name| name == frame);
                 let method = || {
                     frame
                         .strip_prefix(class)?

@@ -157,10 +157,11 @@ fn a_bpftrace_program_counts_java_frames_towards_its_limit() {
 fn the_fallback_without_bpf_has_the_true_shares() {
     let classes = classes();
     let mut target = Running::start(&mut java(&classes, "Shares"));
-    let arguments = ["-F", "2999", "-p", &target.pid()];
+    // Each sample is a copy of the stack, and at a higher rate a busy machine loses some.
+    let arguments = ["-F", "999", "-p", &target.pid()];
     let mut recording = Recording::start_fallback(0, without_btf(), &arguments);
     recording.await_sampling();
-    target.await_cpu(1.5);
+    target.await_cpu(4.5);
     recording.signal(Signal::TERM);
     assert_shares(&recording.finish().folded);
 }

@@ -23,6 +23,7 @@ mod shared;
 mod stack;
 mod symbolize;
 mod sys;
+mod top;
 mod unwind;
 mod wall_clock;
 

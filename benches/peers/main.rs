@@ -15,6 +15,7 @@ mod scenario;
 mod soak;
 mod table;
 mod tool;
+mod top;
 mod whole;
 
 use anyhow::Context;
@@ -28,7 +29,7 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `whole`, `render`, `python` or `runtimes` [default: all]; `soak` and `agent-cost` run only
+    /// `whole`, `render`, `top`, `python` or `runtimes` [default: all]; `soak` and `agent-cost` run only
     /// when named
     scenarios: Vec<String>,
     /// How often each tool runs
@@ -70,7 +71,7 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 7] = [
+const BENCHMARKS: [(&str, Benchmark); 8] = [
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
@@ -78,6 +79,7 @@ const BENCHMARKS: [(&str, Benchmark); 7] = [
     (render::NAME, render::run),
     (python::NAME, python::run),
     (runtimes::NAME, runtimes::run),
+    (top::NAME, top::run),
 ];
 
 fn main() -> anyhow::Result<()> {

@@ -29,6 +29,7 @@ mod summary;
 mod svg;
 mod symbols;
 mod time_range;
+mod top;
 mod values;
 
 use std::ffi::OsString;
@@ -116,6 +117,8 @@ enum Command {
     /// Sample, or read a profile, and write a flame graph
     #[command(after_long_help = EXIT_STATUS)]
     Svg(svg::Args),
+    /// Show the hottest functions live, or those of a saved profile, in the terminal
+    Top(top::Args),
     /// Upload profiles to Pyroscope
     Push(push::Args),
     /// Profile continuously, and push to Pyroscope
@@ -135,6 +138,7 @@ impl Command {
         match self {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
+            Self::Top(args) => top::run(&args),
             Self::Push(args) => push::run(args).map(|()| 0),
             Self::Agent(args) => agent::run(&args),
             Self::Report(args) => report::run(&args).map(|()| 0),
@@ -183,7 +187,8 @@ pub fn run() -> u8 {
 fn error_status() -> u8 {
     match arguments().as_slice() {
         [_, name, options @ .., _]
-            if (name == "record" || name == "svg") && options.iter().any(|arg| arg == "--") =>
+            if (name == "record" || name == "svg" || name == "top")
+                && options.iter().any(|arg| arg == "--") =>
         {
             ERROR_WITH_COMMAND
         }

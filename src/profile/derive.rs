@@ -44,24 +44,40 @@ impl Profile {
     /// Adds the weights of `other`, which starts `offset` after this profile, each multiplied by
     /// `factor`. If only this profile has a timeline, it gets them all at `offset`.
     pub fn add_profile(&mut self, other: &Self, offset: Duration, factor: u64) {
-        let mut copy = |frame: &Frame| {
-            let [name, file, binary, build_id] =
-                [frame.name, frame.file, frame.binary, frame.build_id]
-                    .map(|id| self.intern_string(other.string(id)));
-            self.intern_frame(Frame {
-                name,
-                file,
-                binary,
-                build_id,
-                ..*frame
-            })
-        };
-        let frames = Vec::from_iter(other.frames().map(&mut copy));
+        let frames = Vec::from_iter(other.frames().map(|frame| self.copy_frame(other, frame)));
         let indices = Vec::from_iter(other.stacks().map(|(stack, _)| {
             let stack = Vec::from_iter(stack.iter().map(|id| frames[id.index()]));
             Some(self.intern_stack(&stack))
         }));
         self.add_weights(other, &indices, offset, factor);
+    }
+
+    /// Adds `stacks`, whose frames are those of `other`. Only the frames that get weight are copied.
+    pub fn add_stacks<'a>(
+        &mut self,
+        other: &Self,
+        stacks: impl Iterator<Item = (&'a [FrameId], u64)>,
+    ) {
+        let (mut copies, mut stack) = (vec![None; other.frames().len()], Vec::new());
+        for (frames, weight) in stacks.filter(|&(_, weight)| weight > 0) {
+            stack.clear();
+            stack.extend(frames.iter().map(|&id| {
+                *copies[id.index()].get_or_insert_with(|| self.copy_frame(other, other.frame(id)))
+            }));
+            self.add(&stack, weight);
+        }
+    }
+
+    fn copy_frame(&mut self, other: &Self, frame: &Frame) -> FrameId {
+        let [name, file, binary, build_id] = [frame.name, frame.file, frame.binary, frame.build_id]
+            .map(|id| self.intern_string(other.string(id)));
+        self.intern_frame(Frame {
+            name,
+            file,
+            binary,
+            build_id,
+            ..*frame
+        })
     }
 
     fn without_stacks(&self) -> Self {

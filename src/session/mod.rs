@@ -8,6 +8,7 @@ mod config;
 mod coverage;
 mod cpu_time;
 mod flaws;
+mod live;
 mod location;
 mod pacing;
 mod pipeline;
@@ -55,6 +56,12 @@ pub struct Recorder {
 impl Recorder {
     /// Returns once sampling has begun.
     pub fn start(config: Config) -> Result<Self> {
+        Self::start_with(config, None)
+    }
+
+    /// A `viewer` gets the samples in increments. The profile of [`Self::finish`] may then lack
+    /// the older ones, so that memory stays bounded.
+    pub fn start_with(config: Config, viewer: Option<live::Viewer>) -> Result<Self> {
         let Config {
             target,
             command_lines,
@@ -86,6 +93,9 @@ impl Recorder {
             let mut consumer = ProfileConsumer::new(view, built_type, selection);
             failure.catch(|| {
                 let mut pipeline = Pipeline::new(batches);
+                if let Some(viewer) = viewer {
+                    return live::run(&mut pipeline, &mut consumer, viewer);
+                }
                 let Ok(_) = pipeline.receive(&mut consumer, Until::End);
                 let Ok(()) = pipeline.settle(&mut consumer);
             });
@@ -103,6 +113,19 @@ impl Recorder {
             sample_type,
             started,
         })
+    }
+
+    /// Asks for the viewer to be given what it has not had yet, including the waits that still last.
+    pub fn request_increment(&self) {
+        self.collector.flush();
+    }
+
+    /// What is known of the profile before its end.
+    pub fn meta(&self) -> Meta {
+        Meta {
+            start: Some(self.started.0),
+            ..Meta::recorded(self.sample_type.clone(), self.frequency_hz)
+        }
     }
 
     /// The samples taken so far.

@@ -278,11 +278,16 @@ impl<T, D> Pipeline<T, D> {
         outcome
     }
 
+    /// Has each stack defined anew at its next count.
+    pub fn forget_definitions(&mut self) {
+        self.defined.clear();
+        self.defined_bytes = 0;
+    }
+
     /// Drops the definitions of the stacks that can no longer be counted, or whose names are old.
     fn sweep(&mut self, builder: &mut StackBuilder) {
         if builder.sweep() {
-            self.defined.clear();
-            self.defined_bytes = 0;
+            self.forget_definitions();
         }
         if self.swept.elapsed() >= SWEEP_EVERY {
             self.swept = Instant::now();

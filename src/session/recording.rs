@@ -9,7 +9,7 @@ use super::profile_builder::ProfileBuilder;
 use super::selection::CommandLines;
 use super::stack_builder::StackBuilder;
 use super::view::{ShownStack, View};
-use crate::profile::{Meta, SampleType, StackIndex};
+use crate::profile::{Meta, Profile, SampleType, StackIndex};
 
 #[derive(Debug)]
 pub struct ProfileConsumer {
@@ -19,6 +19,8 @@ pub struct ProfileConsumer {
     stacks: StackBuilder,
     builder: ProfileBuilder,
     counts: FlawCounts,
+    /// The files that lacked symbols most before the profile was restarted.
+    stripped_earlier: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -38,7 +40,18 @@ impl ProfileConsumer {
             selection,
             builder: ProfileBuilder::default(),
             counts: FlawCounts::default(),
+            stripped_earlier: Vec::new(),
         }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.builder.profile
+    }
+
+    /// Goes on with an empty profile, in which no earlier definition is valid. The statistics stay.
+    pub fn restart_profile(&mut self) {
+        self.stripped_earlier = self.builder.files_without_symbols();
+        self.builder = ProfileBuilder::default();
     }
 
     /// Says that the fallback took the samples, which changes some remedies.
@@ -47,7 +60,8 @@ impl ProfileConsumer {
     }
 
     pub fn finish(mut self, meta: Meta) -> Recording {
-        let stripped = self.builder.files_without_symbols();
+        let stripped = Some(self.builder.files_without_symbols()).filter(|it| !it.is_empty());
+        let stripped = stripped.unwrap_or(self.stripped_earlier);
         let mut notices = self.counts.notices(&stripped, &meta.sample_type);
         let debuginfod = self.view.sources.debuginfod;
         notices.extend(debuginfod.and_then(|d| d.trouble()).map(|what| Notice {

@@ -64,6 +64,7 @@ fn refuse() {
     {
         let _ = unlinkat(directory, name.as_c_str(), AtFlags::empty());
     }
+    super::screen::leave();
     let _ = rustix::io::write(rustix::stdio::stderr(), message.as_bytes());
     // SAFETY: `_exit` has no preconditions, and runs no handler that could allocate.
     unsafe { libc::_exit((*status).into()) }

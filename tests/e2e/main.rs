@@ -31,6 +31,7 @@ mod stress;
 mod support;
 mod symbols;
 mod targets;
+mod top;
 mod unwinding;
 mod verbose;
 mod vm;

@@ -5,10 +5,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::fchown;
+use std::path::PathBuf;
 
+use anyhow::Context;
 use parking_lot::Mutex;
-use rustix::fs::{Access, AtFlags, Mode, OFlags, Stat};
-use rustix::fs::{accessat, fchmod, fstat, openat, renameat, unlinkat};
+use rustix::fs::{Access, AtFlags, Mode, OFlags, RenameFlags, Stat};
+use rustix::fs::{accessat, fchmod, fstat, linkat, openat, renameat, renameat_with, unlinkat};
+use rustix::io::Errno;
 
 use super::render::{Render, buffered};
 use crate::cli::sudo;
@@ -58,6 +61,35 @@ impl WholeFile {
             let renamed = renameat(&self.directory, temporary, &self.directory, &self.name);
             Ok(renamed.map_err(io::Error::from)?)
         })
+    }
+
+    /// Writes under the first of `names` that nothing has, instead of its own name.
+    pub fn write_new(
+        &self,
+        names: impl Iterator<Item = PathBuf>,
+        render: Render,
+    ) -> anyhow::Result<PathBuf> {
+        let (directory, mut written) = (&self.directory, None);
+        self.with_temporary_file(|mut file, temporary| {
+            buffered(&mut file, render)?;
+            file.sync_data()?;
+            for name in names {
+                let flags = RenameFlags::NOREPLACE;
+                let renamed = match renameat_with(directory, temporary, directory, &name, flags) {
+                    // NFS does not know the flag, but has hard links.
+                    Err(Errno::INVAL) => {
+                        linkat(directory, temporary, directory, &name, AtFlags::empty())
+                    }
+                    renamed => renamed,
+                };
+                if renamed != Err(Errno::EXIST) {
+                    written = Some(renamed.map(|()| name)?);
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        })?;
+        written.context("all names are taken")
     }
 
     /// Passes a new temporary file and its name to `work`, and unlinks that name afterwards.

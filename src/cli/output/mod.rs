@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use rustix::fs::{Mode, OFlags};
 
 pub use file::exit_between_files;
 pub use render::{Delivery, Render};
@@ -93,6 +94,16 @@ pub fn rescue(directories: &[PathBuf], extension: &str, render: Render) -> anyho
         result = result.or_else(|_| Output::open(Some(&path))?.write(render).map(|_| path));
     }
     result
+}
+
+/// Writes `STEM-N.EXTENSION` in the current directory, with the first number whose name is free.
+/// It never replaces a file or follows a link.
+pub fn write_numbered(stem: &str, extension: &str, render: Render) -> anyhow::Result<PathBuf> {
+    const MAX_NUMBER: u32 = 100_000;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let directory = rustix::fs::open(".", flags, Mode::empty())?;
+    let names = (1..=MAX_NUMBER).map(|number| format!("{stem}-{number}.{extension}").into());
+    WholeFile::check(directory, stem.into(), None)?.write_new(names, render)
 }
 
 /// Closes stdout, so that its reader sees the end of its input while ebprof is still running.

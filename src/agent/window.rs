@@ -163,6 +163,7 @@ mod tests {
             weight: 3,
             route: Route::Counted,
             time_ns: 0,
+            interval: Default::default(),
         };
         let view = View::default();
         let shown = view.show(&count.sample, &SampleType::CPU, &mut view.stack_builder());

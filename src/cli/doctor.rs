@@ -77,6 +77,7 @@ fn trial_recording() -> anyhow::Result<String> {
 fn record(pid: u32) -> anyhow::Result<String> {
     let recorder = Recorder::start(Config {
         off_cpu: None,
+        time_axis: false,
         target: Target::Processes {
             pids: vec![pid],
             children: false,

@@ -66,7 +66,8 @@ impl Job<'_> {
 
         let subject = self.sampling.subject();
         let held = launch.as_ref().map(Launch::pid);
-        let config = self.sampling.config(held, self.format == Format::Pprof)?;
+        let mut config = self.sampling.config(held, self.format == Format::Pprof)?;
+        config.time_axis = !matches!(self.format, Format::Folded | Format::Svg);
         let mut recorder = Recorder::start(config.clone())?;
         let mut command = launch.map(Launch::release).transpose()?;
         let stopped = self.wait(&stopper, &mut recorder, &output, command.as_mut());

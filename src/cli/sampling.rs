@@ -174,6 +174,7 @@ impl Sampling {
             command_lines: self.command_line.clone(),
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
             off_cpu: self.off_cpu.then(|| self.min_block.unwrap_or_default()),
+            time_axis: false,
             view: View {
                 side,
                 drop_empty: self.drop_empty,

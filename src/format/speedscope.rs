@@ -1,7 +1,9 @@
-//! Writes speedscope's JSON: one sampled profile, with the names of the folded output.
+//! Writes speedscope's JSON: one sampled profile, with the names of the folded output. With a
+//! time axis, the samples are in the order of their buckets.
 
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -42,7 +44,7 @@ struct Sampled<'a> {
     start_value: u64,
     end_value: u64,
     /// Indices of frames, root first.
-    samples: Vec<Vec<usize>>,
+    samples: Vec<&'a [usize]>,
     weights: Vec<u64>,
 }
 
@@ -51,9 +53,10 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
     let mut labels = FrameLabels::new(profile);
     // Each label's source file, unless its frames disagree.
     let mut files: Vec<&str> = Vec::new();
-    let mut stacks: BTreeMap<Vec<usize>, u64> = BTreeMap::new();
-    for (frames, weight) in profile.stacks().filter(|&(_, weight)| weight > 0) {
-        let stack: Vec<_> = labels.of(frames).collect();
+    let mut stacks: Vec<Vec<usize>> = vec![Vec::new(); profile.stacks().len()];
+    let with_weight = profile.stacks().zip(&mut stacks);
+    for ((frames, _), stack) in with_weight.filter(|((_, weight), _)| *weight > 0) {
+        stack.extend(labels.of(frames));
         for (depth, &label) in stack.iter().enumerate() {
             let frame = frames.get(depth).map(|&id| profile.frame(id));
             let file = frame.map_or("", |frame| profile.string(frame.file));
@@ -63,14 +66,28 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
                 None => files.push(file),
             }
         }
-        let sum = stacks.entry(stack).or_default();
-        *sum = sum.saturating_add(weight);
+    }
+    let mut samples: BTreeMap<(Duration, &[usize]), u64> = BTreeMap::new();
+    let mut add = |start, stack: usize, weight| {
+        if weight > 0 {
+            let sum = samples.entry((start, &stacks[stack])).or_default();
+            *sum = sum.saturating_add(weight);
+        }
+    };
+    match profile.timeline() {
+        Some(timeline) => (timeline.cells().into_iter())
+            .for_each(|cell| add(cell.start, cell.stack.index(), cell.weight)),
+        None => (profile.stacks().enumerate())
+            .for_each(|(stack, (_, weight))| add(Duration::ZERO, stack, weight)),
     }
     let frames = files.into_iter().enumerate().map(|(label, file)| Frame {
         name: labels.text(label),
         file: printable_line(file),
     });
-    let (samples, weights) = stacks.into_iter().unzip();
+    let (samples, weights) = samples
+        .into_iter()
+        .map(|((_, stack), weight)| (stack, weight))
+        .unzip();
     let file = File {
         schema: SCHEMA,
         exporter: concat!("ebprof@", env!("CARGO_PKG_VERSION")),

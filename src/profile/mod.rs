@@ -11,6 +11,7 @@ mod sample_type;
 mod sum;
 mod timeline;
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use arena::Arena;
@@ -154,6 +155,16 @@ impl Profile {
         }
     }
 
+    /// Gives the profile a time axis. It must have no weight yet.
+    pub fn start_timeline(&mut self, bucket: Duration) {
+        debug_assert_eq!(self.total(), 0);
+        self.timeline = Some(Timeline::new(bucket));
+    }
+
+    pub fn drop_timeline(&mut self) {
+        self.timeline = None;
+    }
+
     pub fn timeline(&self) -> Option<&Timeline> {
         self.timeline.as_ref()
     }
@@ -215,6 +226,22 @@ impl Profile {
         if let Some(timeline) = &mut self.timeline {
             timeline.add(stack, weight, elapsed, self.weights.len());
         }
+    }
+
+    /// Like [`Self::add_at`], but spreads the weight evenly over a stretch of time.
+    pub fn add_over(&mut self, stack: StackIndex, weight: u64, elapsed: Range<Duration>) {
+        let length_ns = elapsed.end.saturating_sub(elapsed.start).as_nanos();
+        let (mut at, mut added) = (elapsed.start, 0);
+        while let Some(timeline) = &self.timeline
+            && let next = timeline.round_up(at.saturating_add(Duration::from_nanos(1)))
+            && next < elapsed.end
+        {
+            let share = (next - elapsed.start).as_nanos() as f64 / length_ns as f64;
+            let due = ((weight as f64 * share).round() as u64).min(weight);
+            self.add_at(stack, due - added, at);
+            (at, added) = (next, due);
+        }
+        self.add_at(stack, weight - added, at);
     }
 
     /// Its frames, root first.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use super::counters::Counters;
 use super::handover::Handovers;
 use super::layout::{self, control, cpu_state};
-use super::off_cpu::{self, Sleeper, Waits};
+use super::off_cpu::{self, Sleeper, WaitTime, Waits};
 use super::program::Program;
 use super::ring::Ring;
 use super::runtimes::{self, ProcessRuntimes};
@@ -20,7 +20,8 @@ use super::stages::StageLoader;
 use super::table::UnwindTable;
 use super::total::Total;
 use super::{
-    BpfStatus, Delivery, EventSource, Facts, Ignored, Loss, Options, Route, Sample, Target,
+    BpfStatus, Delivery, EventSource, Facts, Ignored, Interval, Loss, Options, Route, Sample,
+    Target,
 };
 use crate::error::with_help;
 use crate::perf::{self, Hotplug, Sources};
@@ -37,6 +38,22 @@ struct SourceAccount {
     counters: Counters,
     lost: u64,
     total: Total,
+}
+
+impl SourceAccount {
+    /// Takes the counts in `table`, and what was lost in the same time.
+    fn harvest(&mut self, table: usize, status: &BpfStatus, out: &mut Vec<Delivery>) {
+        let interval = Interval::since(self.counters.harvested_ns);
+        self.counters.harvest(table, out);
+        let lost = status.lost_by(self.source);
+        let weight = lost - std::mem::replace(&mut self.lost, lost);
+        out.extend((weight > 0).then_some(Delivery::Lost {
+            weight,
+            loss: Loss::RingFull,
+            probe: self.probe,
+            interval,
+        }));
+    }
 }
 
 #[derive(Debug)]
@@ -64,6 +81,8 @@ pub struct Sampler {
     /// What has gone wrong without ending the sampling, and is yet to be reported.
     faults: Vec<anyhow::Error>,
     out: Vec<Delivery>,
+    /// The counts of past buckets. They wait for other deliveries, and so wake no thread themselves.
+    held: Vec<Delivery>,
 }
 
 impl Sampler {
@@ -132,6 +151,7 @@ impl Sampler {
             table: 0,
             faults: Vec::new(),
             out: Vec::new(),
+            held: Vec::new(),
         };
         if sampler.probe_sources.contains(&EventSource::Clock) {
             let is_command = matches!(options.target, Target::Command { .. });
@@ -153,14 +173,17 @@ impl Sampler {
     }
 
     /// The new stacks. To be called when the sampler's descriptor is readable, and on a timer.
-    pub fn drain(&mut self) -> Vec<Delivery> {
+    pub fn drain(&mut self, ends_bucket: bool) -> Vec<Delivery> {
         for cpu in self.hotplug.take_new() {
             if let Err(error) = self.add_cpu(cpu) {
                 let cause = format!("CPU {cpu} came online, and is not sampled: {error:#}");
                 self.faults.push(with_help(cause, "start ebprof again"));
             }
         }
-        self.drain_ring();
+        match ends_bucket {
+            true => self.end_bucket(),
+            false => self.drain_ring(),
+        }
         let mut is_crowded = false;
         for SourceAccount { counters, .. } in &mut self.accounts {
             counters.harvest_generated(self.table, &mut self.out);
@@ -170,6 +193,23 @@ impl Sampler {
             self.switch_tables();
         }
         self.take_deliveries()
+    }
+
+    /// Drains the ring, and takes the counts and the time of open waits.
+    fn end_bucket(&mut self) {
+        let open = self.waits.as_mut().map(Waits::take_open_quickly);
+        self.drain_ring();
+        if let Some((waits, open)) = self.waits.as_ref().zip(open) {
+            (self.held).extend(open.into_iter().map(|time| waits.delivery(time)));
+        }
+        for account in &mut self.accounts {
+            // Generated code is named by the time of its delivery, which therefore cannot wait.
+            let out = match account.counters.has_generated_code(self.table) {
+                true => &mut self.out,
+                false => &mut self.held,
+            };
+            account.harvest(self.table, &self.status, out);
+        }
     }
 
     fn add_cpu(&mut self, cpu: u32) -> Result<()> {
@@ -191,6 +231,16 @@ impl Sampler {
 
     /// All samples up to now, the counted ones included.
     pub fn harvest(&mut self) -> Vec<Delivery> {
+        if self
+            .waits
+            .as_mut()
+            .is_some_and(|waits| std::mem::take(&mut waits.lacks_stack))
+        {
+            // With its stack, a long wait can be counted as it goes on. If this fails, it counts
+            // when it ends.
+            let _ = self.find_sleepers();
+        }
+        self.out.splice(..0, self.held.drain(..));
         let open = self.waits.as_mut().map(Waits::survey).unwrap_or_default();
         let due = self.taken();
         // All that is due is then in the ring or a counter, and so is a wait that ended before the
@@ -209,21 +259,14 @@ impl Sampler {
         // No counter of a generation that has ended may rise after this harvest.
         self.status.quiesce();
         for account in &mut self.accounts {
+            account.harvest(self.table, &self.status, &mut self.out);
             let counters = &mut account.counters;
-            counters.harvest(self.table, &mut self.out);
             counters.forget(self.table, |hash, sample| {
                 sample.space.has_ended() && !open.contains(&hash)
             });
             if let (EventSource::Switch, Some(waits)) = (account.source, &mut self.waits) {
                 waits.sweep(|key| counters.knows(self.table, key));
             }
-            let lost = self.status.lost_by(account.source);
-            let weight = lost - std::mem::replace(&mut account.lost, lost);
-            self.out.extend((weight > 0).then_some(Delivery::Lost {
-                weight,
-                loss: Loss::RingFull,
-                probe: account.probe,
-            }));
         }
         let mut deliveries = self.take_deliveries();
         self.status.quiesce();
@@ -259,10 +302,8 @@ impl Sampler {
             .unwrap_or_default();
         self.drain_ring();
         if let Some(waits) = &self.waits {
-            let deliveries = open
-                .iter()
-                .map(|&(key, weight)| waits.delivery(key, weight));
-            self.out.extend(deliveries);
+            self.out
+                .extend(open.into_iter().map(|time| waits.delivery(time)));
         }
         self.take_deliveries()
     }
@@ -305,6 +346,9 @@ impl Sampler {
     }
 
     fn take_deliveries(&mut self) -> Vec<Delivery> {
+        if !self.out.is_empty() {
+            self.out.splice(..0, self.held.drain(..));
+        }
         for account in &mut self.accounts {
             let is_own =
                 |each: &&Delivery| self.probe_sources.get(each.probe()) == Some(&account.source);
@@ -319,9 +363,9 @@ impl Sampler {
         self.control.words()[control::TABLE].store(self.table as u64, SeqCst);
         self.status.quiesce();
         self.drain_ring();
-        for SourceAccount { counters, .. } in &mut self.accounts {
-            counters.harvest(old, &mut self.out);
-            counters.clear(old);
+        for account in &mut self.accounts {
+            account.harvest(old, &self.status, &mut self.out);
+            account.counters.clear(old);
         }
     }
 
@@ -357,7 +401,16 @@ impl Sampler {
             off_cpu::RECORD_WAITED => {
                 let waited = layout::split::<off_cpu::Waited>(record)?.0;
                 let waits = self.waits.as_ref()?;
-                self.out.push(waits.delivery(waited.key, waited.weight_us));
+                // The record has no time, but it is at most one drain old.
+                let until_ns = perf::now_ns();
+                self.out.push(waits.delivery(WaitTime {
+                    key: waited.key,
+                    weight_us: waited.weight_us,
+                    interval: Interval {
+                        from_ns: until_ns.saturating_sub(waited.weight_us.saturating_mul(1000)),
+                        until_ns,
+                    },
+                }));
             }
             _ => {}
         }
@@ -401,6 +454,7 @@ impl Sampler {
         self.out.push(Delivery::Samples {
             sample,
             weight: (!is_wait).into(),
+            interval: Interval::at(header.time_ns),
             route,
         });
     }

@@ -76,10 +76,11 @@ impl Sampler {
         }
     }
 
-    /// The new stacks. Also to be called on a timer.
-    pub fn drain(&mut self) -> Vec<Delivery> {
+    /// The new stacks. Also to be called on a timer. At the end of a bucket, the counts so far are
+    /// taken too, so that they get its time. They may come with a later call.
+    pub fn drain(&mut self, ends_bucket: bool) -> Vec<Delivery> {
         match self {
-            Self::Bpf(sampler) => sampler.drain(),
+            Self::Bpf(sampler) => sampler.drain(ends_bucket),
             Self::Perf(sampler) => sampler.drain(),
         }
     }

@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::layout::COUNTERS_PER_TABLE;
-use super::{Delivery, Route, Sample, modules_start};
+use super::{Delivery, Interval, Route, Sample, modules_start};
 use crate::sys::shared_memory::SharedMemory;
 
 /// Bounds the memory that a table's stacks hold, however deep they are.
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;
 /// A stack keeps its files open, even those that its process has since unmapped.
 const MAX_AGE: Duration = Duration::from_secs(120);
+/// Up to this many stacks, looking up the slot of each is cheaper than reading the whole table.
+const MAX_LOOKED_UP: usize = COUNTERS_PER_TABLE / 16;
 const HURRY_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
@@ -71,6 +73,8 @@ pub struct Counters {
     tables: [CounterTable; 2],
     /// When stacks with generated code were last harvested alone.
     hurried: Instant,
+    /// When all counts were last taken.
+    pub harvested_ns: u64,
     /// The size of the counters that have been harvested.
     pub taken_bytes: u64,
 }
@@ -83,6 +87,7 @@ impl Counters {
             memory,
             tables: Default::default(),
             hurried: Instant::now(),
+            harvested_ns: crate::perf::now_ns(),
             taken_bytes: 0,
         }
     }
@@ -101,7 +106,12 @@ impl Counters {
 
     /// Delivers the counts. One whose stack is still in the ring is left for the next time.
     pub fn harvest(&mut self, table: usize, out: &mut Vec<Delivery>) {
-        self.harvest_where(table, |_| true, out);
+        let interval = Interval::advance(&mut self.harvested_ns);
+        self.harvest_where(table, |_| true, interval, out);
+    }
+
+    pub fn has_generated_code(&self, table: usize) -> bool {
+        self.tables[table].has_generated_code
     }
 
     /// Only the counts of stacks with generated code. Such code can be replaced within a
@@ -109,7 +119,8 @@ impl Counters {
     pub fn harvest_generated(&mut self, table: usize, out: &mut Vec<Delivery>) {
         if self.tables[table].has_generated_code && self.hurried.elapsed() >= HURRY_EVERY {
             self.hurried = Instant::now();
-            self.harvest_where(table, has_generated_code, out);
+            let interval = Interval::since(self.harvested_ns);
+            self.harvest_where(table, has_generated_code, interval, out);
         }
     }
 
@@ -117,20 +128,28 @@ impl Counters {
         &mut self,
         table: usize,
         is_wanted: fn(&Sample) -> bool,
+        interval: Interval,
         out: &mut Vec<Delivery>,
     ) {
-        for [hash, count] in slots(&self.memory, table) {
-            if count.load(Relaxed) != 0
-                && let Some(sample) = self.tables[table].stacks.get(&hash.load(Relaxed))
-                && is_wanted(sample)
-            {
-                let (sample, weight) = (sample.clone(), count.swap(0, SeqCst));
+        let (slots, stacks) = (slots(&self.memory, table), &self.tables[table].stacks);
+        let mut take = |count: &AtomicU64, sample: &Arc<Sample>| {
+            if count.load(Relaxed) != 0 && is_wanted(sample) {
                 self.taken_bytes += size_of::<[u64; 2]>() as u64;
                 out.push(Delivery::Samples {
-                    sample,
-                    weight,
+                    sample: sample.clone(),
+                    weight: count.swap(0, SeqCst),
                     route: Route::Counted,
+                    interval,
                 });
+            }
+        };
+        if stacks.len() <= MAX_LOOKED_UP {
+            for (&hash, sample) in stacks {
+                find_count(slots, hash).inspect(|count| take(count, sample));
+            }
+        } else {
+            for [hash, count] in slots.iter().filter(|[_, count]| count.load(Relaxed) != 0) {
+                (stacks.get(&hash.load(Relaxed))).inspect(|sample| take(count, sample));
             }
         }
     }
@@ -166,6 +185,14 @@ fn has_generated_code(sample: &Sample) -> bool {
     let modules = modules_start(sample.kernel.iter().copied().min().unwrap_or(0));
     sample.subject().unclaimed_generated().next().is_some()
         || sample.kernel.iter().any(|&at| at >= modules)
+}
+
+/// Probes as `raise_counter` in ebpf/core/count.h does.
+fn find_count(slots: &[[AtomicU64; 2]], hash: u64) -> Option<&AtomicU64> {
+    let (before, from_home) = slots.split_at(hash as usize % slots.len());
+    let mut run = (from_home.iter().chain(before)).take_while(|[key, _]| key.load(Relaxed) != 0);
+    let [_, count] = run.find(|[key, _]| key.load(Relaxed) == hash)?;
+    Some(count)
 }
 
 /// Each is a hash and a count.

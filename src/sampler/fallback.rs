@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use super::attach::{ChosenClock, attach};
 use super::sample::TaskName;
 use super::thinning::Thinning;
-use super::{Delivery, Loss, Options, Route, Sample, Target, Wants, layout, support};
+use super::{Delivery, Interval, Loss, Options, Route, Sample, Target, Wants, layout, support};
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
 use crate::process::{self, Incarnation, Task, Tracker};
@@ -57,6 +57,8 @@ pub struct Fallback {
     ticks: u64,
     /// Those of them that the buffers have reported as lost.
     lost: u64,
+    /// When losses were last looked for.
+    lost_until_ns: u64,
 }
 
 impl Fallback {
@@ -121,6 +123,7 @@ impl Fallback {
             chosen: HashMap::default(),
             ticks: 0,
             lost: 0,
+            lost_until_ns: perf::now_ns(),
         })
     }
 
@@ -138,7 +141,8 @@ impl Fallback {
         let due = self.waiting.partition_point(|raw| raw.time_ns <= now_ns);
         let due: Vec<_> = self.waiting.drain(..due).collect();
         self.status.taken.fetch_add(due.len() as u64, Relaxed);
-        let deliver = |raw| Delivery::Samples {
+        let deliver = |raw: StackSample| Delivery::Samples {
+            interval: Interval::at(raw.time_ns),
             sample: Arc::new(self.unwind(raw)),
             weight: 1,
             route: Route::Copied,
@@ -208,11 +212,12 @@ impl Fallback {
         self.lost += ticks;
         let weight = self.thinning.samples(self.lost) - before;
         self.status.taken.fetch_add(weight, Relaxed);
-        let loss = Loss::RingFull;
+        let (loss, interval) = (Loss::RingFull, Interval::advance(&mut self.lost_until_ns));
         (weight > 0).then_some(Delivery::Lost {
             weight,
             loss,
             probe: 0,
+            interval,
         })
     }
 

@@ -36,7 +36,7 @@ pub use ignored::Ignored;
 pub use kernel_names::{KernelNames, modules_start};
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
-pub use sample::{Delivery, Loss, Route, Sample, StackId, TaskName};
+pub use sample::{Delivery, Interval, Loss, Route, Sample, StackId, TaskName};
 use status::BpfStatus;
 pub use support::{checks, perf_events};
 #[cfg(test)]

@@ -15,7 +15,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::program::Program;
-use super::{Delivery, Loss, Route, Sample};
+use super::{Delivery, Interval, Loss, Route, Sample};
 use crate::perf;
 use crate::sys::shared_memory::SharedMemory;
 use layout::{Bucket, Wait, control};
@@ -49,6 +49,14 @@ impl Limits {
     }
 }
 
+/// Time that a wait has had, under the key of its stack.
+#[derive(Clone, Copy, Debug)]
+pub struct WaitTime {
+    pub key: u64,
+    pub weight_us: u64,
+    pub interval: Interval,
+}
+
 #[derive(Debug)]
 pub struct Waits {
     pub limits: Limits,
@@ -59,6 +67,12 @@ pub struct Waits {
     idle: HashSet<u64>,
     /// The time that was taken from open waits, which BPF's count of what it took lacks.
     pub taken_us: u64,
+    /// The buckets that had threads at the last look. Reading only these spares most of the table.
+    occupied: Vec<usize>,
+    /// Whether a stack has come since then, which may be that of a new thread.
+    has_new_stack: bool,
+    /// Whether an open wait that counts had no stack, when time was last taken.
+    pub lacks_stack: bool,
 }
 
 impl Waits {
@@ -96,6 +110,9 @@ impl Waits {
             stacks: HashMap::default(),
             idle: HashSet::default(),
             taken_us: 0,
+            occupied: Vec::new(),
+            has_new_stack: false,
+            lacks_stack: false,
         })
     }
 
@@ -108,15 +125,22 @@ impl Waits {
     }
 
     pub fn remember(&mut self, key: u64, sample: Arc<Sample>) {
+        self.has_new_stack = true;
         self.idle.remove(&key);
         self.stacks.insert(key, sample);
     }
 
-    pub fn delivery(&self, key: u64, weight: u64) -> Delivery {
+    pub fn delivery(&self, time: WaitTime) -> Delivery {
+        let WaitTime {
+            key,
+            weight_us: weight,
+            interval,
+        } = time;
         match self.stacks.get(&key) {
             Some(sample) => Delivery::Samples {
                 sample: sample.clone(),
                 weight,
+                interval,
                 route: match key & layout::KEY_HASHED {
                     0 => Route::Copied,
                     _ => Route::Sent,
@@ -125,6 +149,7 @@ impl Waits {
             None => Delivery::Lost {
                 probe: self.probe,
                 weight,
+                interval,
                 loss: match key {
                     0 => Loss::RingFull,
                     _ => Loss::Unexplained,
@@ -135,20 +160,42 @@ impl Waits {
 
     /// Takes the time that open waits have had so far, each with its key. One that is still below
     /// the minimum or has no stack yet keeps its time, unless the recording has ended.
-    pub fn take_open(&mut self) -> Vec<(u64, u64)> {
+    pub fn take_open(&mut self) -> Vec<WaitTime> {
+        self.find_occupied();
+        self.take_known_open()
+    }
+
+    /// Like [`Self::take_open`], but cheaper. It can miss a thread that is newer than the last survey.
+    pub fn take_open_quickly(&mut self) -> Vec<WaitTime> {
+        if self.has_new_stack {
+            self.find_occupied();
+        }
+        self.take_known_open()
+    }
+
+    fn take_known_open(&mut self) -> Vec<WaitTime> {
         let [from, until, min] = [control::FROM_US, control::UNTIL_US, control::MIN_US]
             .map(|index| self.limits.word(index).load(SeqCst));
         let (now, has_ended) = (now_us(), until != u64::MAX);
         let end = now.min(until);
-        let mut taken = Vec::new();
+        let (mut taken, mut lacks_stack) = (Vec::new(), false);
+        let ending_now = |key, weight_us: u64| WaitTime {
+            key,
+            weight_us,
+            interval: Interval {
+                from_ns: end.saturating_sub(weight_us) * 1000,
+                until_ns: end * 1000,
+            },
+        };
         for wait in self.each() {
             if has_ended {
-                taken.push((0, wait[layout::OWED_US].swap(0, SeqCst)));
+                taken.push(ending_now(0, wait[layout::OWED_US].swap(0, SeqCst)));
             }
             // If the exchange succeeds, what was read in between is of the same wait.
             let [since, key, began] = [layout::SINCE_US, layout::KEY, layout::BEGAN_US]
                 .map(|field| wait[field].load(SeqCst));
             let is_short = now.saturating_sub(began) < min;
+            lacks_stack |= since != 0 && !is_short && key == 0;
             let is_due = (1..end).contains(&since) && (has_ended || !is_short && key != 0);
             let take = || wait[layout::SINCE_US].compare_exchange(since, end, SeqCst, SeqCst);
             if !is_due || take().is_err() {
@@ -160,16 +207,18 @@ impl Waits {
                     .word(control::SHORT_US)
                     .fetch_add(weight, Relaxed);
             } else {
-                taken.push((key, weight));
+                taken.push(ending_now(key, weight));
             }
         }
-        taken.retain(|&(_, weight)| weight > 0);
-        self.taken_us += taken.iter().map(|(_, weight)| weight).sum::<u64>();
+        self.lacks_stack = lacks_stack;
+        taken.retain(|time| time.weight_us > 0);
+        self.taken_us += taken.iter().map(|time| time.weight_us).sum::<u64>();
         taken
     }
 
     /// The keys of the open waits.
     pub fn survey(&mut self) -> HashSet<u64> {
+        self.find_occupied();
         let open: HashSet<_> = self.each().map(|w| w[layout::KEY].load(SeqCst)).collect();
         let idle = self.stacks.keys().filter(|key| !open.contains(key));
         self.idle = idle.copied().collect();
@@ -187,8 +236,18 @@ impl Waits {
         self.table.words().as_chunks().0
     }
 
+    fn find_occupied(&mut self) {
+        let buckets = self.buckets();
+        let has_thread =
+            |&at: &usize| layout::places(&buckets[at]).any(|(task, _)| task.load(Relaxed) != 0);
+        self.occupied = (0..buckets.len()).filter(has_thread).collect();
+        self.has_new_stack = false;
+    }
+
+    /// The waits in the buckets that are known to be occupied.
     fn each(&self) -> impl Iterator<Item = &Wait> {
-        let places = self.buckets().iter().flat_map(layout::places);
+        let buckets = self.occupied.iter().map(|&at| &self.buckets()[at]);
+        let places = buckets.flat_map(layout::places);
         places.filter_map(|(task, wait)| (task.load(Relaxed) != 0).then_some(wait))
     }
 }

@@ -94,6 +94,36 @@ pub enum Route {
     Counted,
 }
 
+/// The stretch of the monotonic clock in which some weight arose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Interval {
+    pub from_ns: u64,
+    pub until_ns: u64,
+}
+
+impl Interval {
+    pub fn at(time_ns: u64) -> Self {
+        Self {
+            from_ns: time_ns,
+            until_ns: time_ns,
+        }
+    }
+
+    pub fn since(from_ns: u64) -> Self {
+        Self {
+            from_ns,
+            until_ns: crate::perf::now_ns(),
+        }
+    }
+
+    /// The interval from `last_ns` to now, to which `last_ns` then moves on.
+    pub fn advance(last_ns: &mut u64) -> Self {
+        let interval = Self::since(*last_ns);
+        *last_ns = interval.until_ns;
+        interval
+    }
+}
+
 /// Each sample that is taken is in exactly one delivery.
 #[derive(Debug)]
 pub enum Delivery {
@@ -101,12 +131,14 @@ pub enum Delivery {
         sample: Arc<Sample>,
         weight: u64,
         route: Route,
+        interval: Interval,
     },
     Lost {
         weight: u64,
         loss: Loss,
         /// The position in `Options::probes`.
         probe: usize,
+        interval: Interval,
     },
 }
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
-use super::{Delivery, Loss};
+use super::{Delivery, Interval, Loss};
 use crate::error::with_help;
 
 #[derive(Debug, Default)]
@@ -46,6 +46,7 @@ impl Total {
             weight,
             loss,
             probe: self.probe,
+            interval: Interval::at(crate::perf::now_ns()),
         }))
     }
 }
@@ -59,6 +60,7 @@ mod tests {
         let (mut total, loss) = (Total::default(), Loss::RingFull);
         total.add(&[Delivery::Lost {
             weight: 10,
+            interval: Interval::default(),
             loss,
             probe: 0,
         }]);
@@ -71,6 +73,7 @@ mod tests {
 
         total.add(&[Delivery::Lost {
             weight: 7,
+            interval: Interval::default(),
             loss,
             probe: 0,
         }]);

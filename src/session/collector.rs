@@ -15,13 +15,11 @@ use super::coverage::Coverage;
 use super::pacing::Pacing;
 use crate::error::with_help;
 use crate::perf::now_ns;
+use crate::profile::FIRST_BUCKET;
 use crate::sampler::{Delivery, Ignored, Options, Progress, Sampler};
 
 /// How long a new stack may wait in the ring.
-const DRAIN_EVERY: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 100_000_000,
-};
+const DRAIN_EVERY: Duration = Duration::from_millis(100);
 const HARVEST_EVERY: Duration = Duration::from_secs(1);
 /// When this many batches wait to be named, the ring fills instead, and losses are counted there.
 const MAX_BATCHES: usize = 1024;
@@ -67,6 +65,8 @@ pub struct Collector {
     pub failure: Failure,
     /// The processes whose samples BPF drops. Samples that were taken earlier still come.
     pub ignored: Ignored,
+    /// When sampling began, on the monotonic clock.
+    pub started_ns: u64,
     /// A byte in this pipe asks for a flush. Closing it stops the thread.
     request_pipe: OwnedFd,
 }
@@ -74,18 +74,25 @@ pub struct Collector {
 impl Collector {
     /// Starts sampling. The channel closes after the last delivery.
     pub fn start(options: &Options) -> Result<(Self, Receiver<Batch>)> {
+        Self::start_with(options, false)
+    }
+
+    /// With `time_axis`, the counts are also taken at the end of each bucket.
+    pub fn start_with(options: &Options, time_axis: bool) -> Result<(Self, Receiver<Batch>)> {
         claim_resources();
         let (requests, request_pipe) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
         let coverage = Coverage::new(options);
         let watched = coverage.clone();
         let mut sampler = Sampler::start(options)?;
+        let started_ns = now_ns();
+        let buckets = time_axis.then(|| BucketClock::new(started_ns));
         let (progress, ignored) = (sampler.progress(), sampler.ignored());
         let (sender, receiver) = crossbeam_channel::bounded(MAX_BATCHES);
         let thread = thread::Builder::new().name("ebprof-collect".into());
         let (failure, pacing) = (Failure::default(), Pacing::new(options.shortest_period()));
         let noted = failure.clone();
         let run = move || {
-            noted.catch(|| collect(&mut sampler, pacing, &watched, &requests, &sender));
+            noted.catch(|| collect(&mut sampler, pacing, buckets, &watched, &requests, &sender));
             // Even after a panic, the counters hold samples that can be delivered.
             noted.catch(|| drop(send(&sender, sampler.stop(), false)));
             watched.report(sampler.take_faults());
@@ -99,6 +106,7 @@ impl Collector {
                 coverage,
                 failure,
                 ignored,
+                started_ns,
                 request_pipe,
             },
             receiver,
@@ -130,10 +138,38 @@ fn claim_resources() {
     }
 }
 
+/// Tells when the buckets of a time axis end. Its times replace those of the regular drains, so that
+/// it causes no wake-up of its own.
+struct BucketClock {
+    end_ns: u64,
+}
+
+impl BucketClock {
+    const WIDTH_NS: u64 = FIRST_BUCKET.as_nanos() as u64;
+
+    fn new(started_ns: u64) -> Self {
+        Self {
+            end_ns: started_ns + Self::WIDTH_NS,
+        }
+    }
+
+    fn remaining(&self) -> Duration {
+        Duration::from_nanos(self.end_ns.saturating_sub(now_ns()))
+    }
+
+    /// Moves on to the current bucket, and returns whether one has ended.
+    fn advance(&mut self) -> bool {
+        let late_ns = now_ns().checked_sub(self.end_ns);
+        self.end_ns += late_ns.map_or(0, |late_ns| (late_ns + 1).next_multiple_of(Self::WIDTH_NS));
+        late_ns.is_some()
+    }
+}
+
 /// Returns when the requests' pipe or the channel is closed.
 fn collect(
     sampler: &mut Sampler,
     mut pacing: Pacing,
+    mut buckets: Option<BucketClock>,
     coverage: &Coverage,
     requests: &OwnedFd,
     out: &Sender<Batch>,
@@ -144,8 +180,10 @@ fn collect(
         let mut fds: Vec<_> = wakers
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
+        let timeout = buckets.as_ref().map_or(DRAIN_EVERY, BucketClock::remaining);
+        let timeout = Timespec::try_from(timeout).unwrap_or_default();
         // After an error, such as EINTR, draining early does no harm.
-        let ready = poll(&mut fds, Some(&DRAIN_EVERY)).unwrap_or(0);
+        let ready = poll(&mut fds, Some(&timeout)).unwrap_or(0);
         let is_flush = !fds[0].revents().is_empty();
         let mut request = [0];
         if is_flush && rustix::io::read(requests, &mut request) != Ok(1) {
@@ -157,7 +195,7 @@ fn collect(
         let delay = follows_sample.then(|| pacing.delay(progress.taken()));
         delay.flatten().into_iter().for_each(thread::sleep);
         let began = Instant::now();
-        let mut deliveries = sampler.drain();
+        let mut deliveries = sampler.drain(buckets.as_mut().is_some_and(BucketClock::advance));
         if delay == Some(None) {
             pacing.spend(began.elapsed());
         }

@@ -14,6 +14,8 @@ pub struct Config {
     pub frequency_hz: u32,
     /// If set, time blocked is recorded instead of CPU time, in waits of at least this length.
     pub off_cpu: Option<Duration>,
+    /// Whether the profile keeps its counts by time. That takes a little more CPU and memory.
+    pub time_axis: bool,
     pub view: View,
 }
 

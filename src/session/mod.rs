@@ -67,19 +67,22 @@ impl Recorder {
             command_lines,
             frequency_hz,
             off_cpu,
+            time_axis,
             view,
         } = config;
         let (sample_type, trigger) = match off_cpu {
             Some(min) => (SampleType::OFF_CPU, Trigger::Block { min }),
             None => (SampleType::CPU, Trigger::at_frequency(frequency_hz)?),
         };
-        let (collector, batches) = Collector::start(&Options {
+        let options = Options {
             target: target.clone(),
             probes: vec![view.probe(trigger)],
             may_fall_back: true,
             identify: !command_lines.is_empty(),
             idle: view.idle,
-        })?;
+        };
+        let (collector, batches) = Collector::start_with(&options, time_axis)?;
+        let axis_start_ns = time_axis.then_some(collector.started_ns);
         let started = (SystemTime::now(), Instant::now());
         let built_type = sample_type.clone();
         let progress = collector.progress.clone();
@@ -91,6 +94,7 @@ impl Recorder {
         let failure = collector.failure.clone();
         let build = move || {
             let mut consumer = ProfileConsumer::new(view, built_type, selection);
+            axis_start_ns.inspect(|&start_ns| consumer.start_time_axis(start_ns));
             failure.catch(|| {
                 let mut pipeline = Pipeline::new(batches);
                 if let Some(viewer) = viewer {

@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::collector::Batch;
 use super::stack_builder::StackBuilder;
-use crate::sampler::{Delivery, Loss, Route, Sample, StackId};
+use crate::sampler::{Delivery, Interval, Loss, Route, Sample, StackId};
 
 /// With this many counts in the backlog, all are named by what is known.
 const MAX_BACKLOG: usize = 1 << 16;
@@ -40,6 +40,7 @@ pub struct Count {
     pub route: Route,
     /// When the weight was collected, on the monotonic clock. Its samples are a little older.
     pub time_ns: u64,
+    pub interval: Interval,
 }
 
 /// Weight whose stacks never arrived.
@@ -48,6 +49,7 @@ pub struct Lost {
     pub probe: usize,
     pub weight: u64,
     pub loss: Loss,
+    pub interval: Interval,
 }
 
 /// What samples end up in: a profile, the agent's windows or a program's maps.
@@ -183,6 +185,7 @@ impl<T, D> Pipeline<T, D> {
                     sample,
                     weight,
                     route,
+                    interval,
                 } => {
                     let count = Count {
                         probe: sample.facts.probe,
@@ -190,6 +193,7 @@ impl<T, D> Pipeline<T, D> {
                         weight,
                         route,
                         time_ns: batch.time_ns,
+                        interval,
                     };
                     consumer.admit(count, &mut admitted);
                 }
@@ -197,10 +201,12 @@ impl<T, D> Pipeline<T, D> {
                     weight,
                     loss,
                     probe,
+                    interval,
                 } => consumer.lose(Lost {
                     probe,
                     weight,
                     loss,
+                    interval,
                 }),
             }
             for (count, tag) in admitted.drain(..) {

@@ -42,9 +42,13 @@ impl ProfileBuilder {
         self.profile.intern_stack(&stack)
     }
 
+    pub fn lost_stack(&mut self) -> StackIndex {
+        self.intern(&[Location::label(profile::LOST)])
+    }
+
     pub fn add_lost(&mut self, weight: u64) {
         if weight > 0 {
-            let index = self.intern(&[Location::label(profile::LOST)]);
+            let index = self.lost_stack();
             self.profile.add_to(index, weight);
         }
     }

@@ -1,6 +1,7 @@
 //! The consumer that makes one profile. Each sample ends up in one stack, or is counted as dropped.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use super::config::{Notice, Recording};
 use super::flaws::{Flaw, FlawCounts};
@@ -9,7 +10,8 @@ use super::profile_builder::ProfileBuilder;
 use super::selection::CommandLines;
 use super::stack_builder::StackBuilder;
 use super::view::{ShownStack, View};
-use crate::profile::{Meta, Profile, SampleType, StackIndex};
+use crate::profile::{FIRST_BUCKET, Meta, Profile, SampleType, StackIndex};
+use crate::sampler::Interval;
 
 #[derive(Debug)]
 pub struct ProfileConsumer {
@@ -21,6 +23,8 @@ pub struct ProfileConsumer {
     counts: FlawCounts,
     /// The files that lacked symbols most before the profile was restarted.
     stripped_earlier: Vec<String>,
+    /// The start of the time axis, on the monotonic clock.
+    start_ns: u64,
 }
 
 #[derive(Debug)]
@@ -41,6 +45,7 @@ impl ProfileConsumer {
             builder: ProfileBuilder::default(),
             counts: FlawCounts::default(),
             stripped_earlier: Vec::new(),
+            start_ns: 0,
         }
     }
 
@@ -51,7 +56,22 @@ impl ProfileConsumer {
     /// Goes on with an empty profile, in which no earlier definition is valid. The statistics stay.
     pub fn restart_profile(&mut self) {
         self.stripped_earlier = self.builder.files_without_symbols();
-        self.builder = ProfileBuilder::default();
+        let earlier = std::mem::take(&mut self.builder);
+        if let Some(timeline) = earlier.profile.timeline() {
+            self.builder.profile.start_timeline(timeline.bucket());
+        }
+    }
+
+    /// To be called before the first count.
+    pub fn start_time_axis(&mut self, start_ns: u64) {
+        self.start_ns = start_ns;
+        self.builder.profile.start_timeline(FIRST_BUCKET);
+    }
+
+    fn add(&mut self, stack: StackIndex, weight: u64, interval: Interval) {
+        let [from, until] = [interval.from_ns, interval.until_ns]
+            .map(|time_ns| Duration::from_nanos(time_ns.saturating_sub(self.start_ns)));
+        self.builder.profile.add_over(stack, weight, from..until);
     }
 
     /// Says that the fallback took the samples, which changes some remedies.
@@ -111,7 +131,7 @@ impl Consumer for ProfileConsumer {
             Some(RecordedStack { shown, index }) => {
                 let intern = || self.builder.intern(&std::mem::take(&mut shown.locations));
                 let index = *index.get_or_insert_with(intern);
-                self.builder.profile.add_to(index, count.weight);
+                self.add(index, count.weight, count.interval);
                 (self.counts).add(count.weight, Some(count.route), &shown.flaws);
             }
         }
@@ -119,7 +139,8 @@ impl Consumer for ProfileConsumer {
     }
 
     fn lose(&mut self, lost: Lost) {
-        self.builder.add_lost(lost.weight);
+        let stack = self.builder.lost_stack();
+        self.add(stack, lost.weight, lost.interval);
         self.counts.add(lost.weight, None, &[Flaw::Lost(lost.loss)]);
     }
 }

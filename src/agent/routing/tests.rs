@@ -192,6 +192,7 @@ impl Late {
             weight,
             route: Route::Sent,
             time_ns: 0,
+            interval: Default::default(),
         };
         self.waiting.push(samples, &mut self.router, now)
     }

@@ -13,7 +13,7 @@ use super::rate::RateEstimate;
 use crate::error::with_help;
 use crate::format::Options;
 use crate::format::text::{self, listed};
-use crate::profile::{Meta, Profile, SampleType, Unit};
+use crate::profile::{FIRST_BUCKET, Meta, Profile, SampleType, Unit};
 
 const MAX_EVENTS: usize = 4096;
 /// The event of `perf record --off-cpu`, whose periods are nanoseconds.
@@ -27,7 +27,27 @@ pub struct Event {
     periods: Option<(u64, u64)>,
     /// The times of the first and the last sample.
     seconds: Option<(f64, f64)>,
+    /// The time of the sample that came first, from which the time axis counts.
+    origin: Option<f64>,
     rate: RateEstimate,
+}
+
+impl Event {
+    /// Places a sample on the time axis. The profile loses its axis if the sample has no time, or is
+    /// well before the first one.
+    pub fn elapsed(&mut self, header: &Header) -> Duration {
+        // perf gives the samples of time off the CPU made-up times.
+        let times = (header.seconds.zip(self.origin)).filter(|_| header.event != OFF_CPU_EVENT);
+        match times.map(|(now, origin)| now - origin) {
+            Some(seconds) if seconds > -FIRST_BUCKET.as_secs_f64() => {
+                Duration::from_micros((seconds * 1e6).round() as u64)
+            }
+            _ => {
+                self.profile.drop_timeline();
+                Duration::ZERO
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -80,7 +100,8 @@ impl Events {
         let name = on_any_core(header.event);
         let index = self.by_name.get_index_of(name).unwrap_or_else(|| {
             let event = Event {
-                profile: Profile::new(Meta::default()),
+                profile: Profile::with_timeline(Meta::default(), FIRST_BUCKET),
+                origin: header.seconds,
                 samples: 0,
                 total: 0,
                 periods: header.period.map(|period| (period, period)),

@@ -8,6 +8,7 @@ mod rate;
 mod tests;
 
 use std::io::BufRead;
+use std::time::Duration;
 
 use super::text::{self, Skipped, symbol};
 use super::{Options, UNKNOWN};
@@ -73,6 +74,7 @@ pub fn read(
 struct Sample {
     event: usize,
     weight: u64,
+    elapsed: Duration,
     thread: String,
     /// The frames, leaf first.
     frames: Vec<Frame>,
@@ -178,12 +180,14 @@ impl Parser<'_> {
 
     fn begin(&mut self, header: &Header) -> anyhow::Result<()> {
         let (event, weight) = self.events.sample(header, self.options)?;
+        let elapsed = self.events.by_name[event].elapsed(header);
         let profile = &mut self.events.by_name[event].profile;
         let rest = &header.rest[line::sampled_address(header.rest).unwrap_or(0)..];
         let call = line::call(rest).filter(|_| is_padded_call(rest) || rest.ends_with(')'));
         self.open = Some(Sample {
             event,
             weight,
+            elapsed,
             thread: header.thread.to_owned(),
             frames: call.iter().flat_map(|call| frames(profile, call)).collect(),
             from_header: call.is_some(),
@@ -226,7 +230,8 @@ impl Parser<'_> {
                 .rev()
                 .map(|frame| profile.intern_frame(frame)),
         );
-        profile.add(&stack, sample.weight);
+        let stack = profile.intern_stack(&stack);
+        profile.add_at(stack, sample.weight, sample.elapsed);
     }
 }
 

@@ -3,6 +3,7 @@
 //! Every frame is a location with one named function, so no reader needs the binaries. A message
 //! holds only what its own samples use.
 
+mod elapsed;
 mod proto;
 mod read;
 mod weights;
@@ -43,7 +44,18 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> anyhow::Result<()> {
         Unit::Samples if profile.meta.weight_ns().is_some() => Values::CountAndTime,
         _ => Values::Weight,
     };
-    let encoded = encode(profile, profile.stacks(), values, profile.meta.start)?;
+    let start = profile.meta.start;
+    let encoded = match profile.timeline() {
+        Some(timeline) => {
+            // The samples of one stack stay together, so that they compress well and are read fast.
+            let mut cells = timeline.cells();
+            cells.sort_by_key(|cell| cell.stack);
+            let samples = cells.iter();
+            let samples = samples.map(|it| (profile.stack(it.stack), it.weight, Some(it.start)));
+            encode_samples(profile, samples, values, start, Some(timeline.bucket()))?
+        }
+        None => encode(profile, profile.stacks(), values, start)?,
+    };
     out.write_all(&gzip(&encoded)?)?;
     Ok(out.flush()?)
 }
@@ -86,12 +98,25 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Encodes `stacks`, which are some or all of the stacks of `profile`, as an uncompressed message.
+/// Encodes `stacks`, which are some or all of the stacks of `profile`, as an uncompressed message
+/// without a time axis.
 pub fn encode<'a>(
     profile: &'a Profile,
     stacks: impl Iterator<Item = (&'a [FrameId], u64)>,
     values: Values,
     start: Option<SystemTime>,
+) -> anyhow::Result<Vec<u8>> {
+    let samples = stacks.map(|(stack, weight)| (stack, weight, None));
+    encode_samples(profile, samples, values, start, None)
+}
+
+/// A sample is a stack, its weight and, if there are buckets, the start of its own.
+fn encode_samples<'a>(
+    profile: &'a Profile,
+    samples: impl Iterator<Item = (&'a [FrameId], u64, Option<Duration>)>,
+    values: Values,
+    start: Option<SystemTime>,
+    bucket: Option<Duration>,
 ) -> anyhow::Result<Vec<u8>> {
     let (sample_type, column) = (&profile.meta.sample_type, Column::of(&profile.meta));
     let mut tables = MessageBuilder::default();
@@ -115,11 +140,19 @@ pub fn encode<'a>(
         ..Default::default()
     };
 
+    // Messages that follow each other read as one. So each sample is encoded as soon as it is made.
+    let mut encoded = proto::Profile {
+        sample_type: std::mem::take(&mut message.sample_type),
+        ..Default::default()
+    }
+    .encode_to_vec();
+    let mut single = proto::Profile::default();
+
     // A frame's location ID is its index in this set plus one. `None` is the only frame of an empty
     // stack.
     let mut frames: Set<Option<FrameId>> = Set::default();
     let mut total = 0i64;
-    for (stack, weight) in stacks.filter(|&(_, weight)| weight > 0) {
+    for (stack, weight, elapsed) in samples.filter(|&(_, weight, _)| weight > 0) {
         let value = i64::try_from(weight)
             .ok()
             .and_then(|w| w.checked_mul(column.factor));
@@ -145,7 +178,17 @@ pub fn encode<'a>(
             Values::Weight => vec![value],
             Values::CountAndTime => vec![weight as i64, value],
         };
-        message.sample.push(proto::Sample { location_id, value });
+        let label = Vec::from_iter(elapsed.map(|elapsed| proto::Label {
+            key: tables.string(elapsed::KEY),
+            num: elapsed.as_millis().try_into().unwrap_or(i64::MAX),
+            num_unit: tables.string(elapsed::UNIT),
+        }));
+        single.sample = vec![proto::Sample {
+            location_id,
+            value,
+            label,
+        }];
+        single.encode(&mut encoded)?;
     }
     for (id, frame) in (1..).zip(frames) {
         let resolved = frame.map_or_else(ResolvedFrame::default, |f| {
@@ -154,13 +197,14 @@ pub fn encode<'a>(
         message.location.push(tables.location(id, resolved));
     }
     tables.move_into(&mut message);
-    for (name, value) in &profile.meta.labels {
+    let labels = profile.meta.labels.iter();
+    let labels = labels.map(|(name, value)| format!("{LABEL_COMMENT}{name}={value}"));
+    for comment in bucket.map(elapsed::width_comment).into_iter().chain(labels) {
         message.comment.push(message.string_table.len() as i64);
-        message
-            .string_table
-            .push(printable_line(&format!("{LABEL_COMMENT}{name}={value}")));
+        message.string_table.push(printable_line(&comment));
     }
-    Ok(message.encode_to_vec())
+    message.encode(&mut encoded)?;
+    Ok(encoded)
 }
 
 fn nanos(duration: Option<Duration>) -> i64 {

@@ -10,9 +10,9 @@ use foldhash::HashMap;
 
 use super::weights::{Column, DeclaredTypes, WeightScanner};
 use super::wire::{Field, damaged, decode, fields, too_large};
-use super::{JIT_MAPPING, KERNEL_MAPPING, LABEL_COMMENT, proto};
+use super::{JIT_MAPPING, KERNEL_MAPPING, LABEL_COMMENT, elapsed, proto};
 use crate::format::UNKNOWN;
-use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StringId};
+use crate::profile::{FIRST_BUCKET, Frame, FrameId, FrameKind, Meta, Profile, StringId};
 
 /// The limit on a message's size after decompression.
 const MAX_MESSAGE_BYTES: u64 = 1 << 30;
@@ -48,10 +48,19 @@ pub fn read(
     };
 
     let max_frames = MAX_FRAMES.min(FRAMES_ALWAYS_ALLOWED + MAX_FRAMES_A_BYTE * len);
-    let mut frames = 0;
+    let (mut frames, mut previous) = (0, Vec::new());
+    let (mut timed, mut untimed) = (0u64, 0u64);
     for sample in samples(&message) {
         let sample = sample?;
         scanner.add_sample(&sample.value)?;
+        match tables.elapsed(&sample) {
+            Some(_) => timed += 1,
+            None => untimed += 1,
+        }
+        // A stack that follows itself, as it does for each of its buckets, is built only once.
+        if sample.location_id == previous {
+            continue;
+        }
         for expand in sample.location_id.iter().map(expand) {
             let expand = expand?;
             frames += expand.frames.len() as u64;
@@ -62,29 +71,46 @@ pub fn read(
                 "expands to over the limit of {max_frames} frames"
             )));
         }
+        previous = sample.location_id;
     }
 
     let scale = scanner.finish();
     tables.profile.meta.labels = tables.labels();
-    let mut profile = tables.profile;
-    profile.meta.sample_type = scale.sample_type.clone();
-    profile.meta.frequency_hz = scale.frequency_hz;
-    let mut stack = Vec::new();
+    tables.profile.meta.sample_type = scale.sample_type.clone();
+    tables.profile.meta.frequency_hz = scale.frequency_hz;
+    let width = tables.comments().find_map(elapsed::parse_width);
+    if untimed == 0 {
+        let bucket = width.or((timed > 0).then_some(FIRST_BUCKET));
+        bucket.inspect(|&bucket| tables.profile.start_timeline(bucket));
+    } else if timed > 0 {
+        warnings.push("only some samples have an `elapsed` time, so it has no time axis".into());
+    }
+    let (mut stack, mut previous) = (Vec::new(), None);
     for sample in samples(&message) {
         let sample = sample?;
-        stack.clear();
-        for id in sample.location_id.iter().rev() {
-            stack.extend(&expand(id)?.frames);
+        let weight = scale.weight(&sample.value);
+        if weight == 0 {
+            continue;
         }
-        if stack.is_empty() {
-            stack.push(profile.named_frame(UNKNOWN, FrameKind::User));
-        }
-        match scale.weight(&sample.value) {
-            0 => {}
-            weight => profile.add(&stack, weight),
-        }
+        let elapsed = tables.elapsed(&sample).unwrap_or_default();
+        let profile = &mut tables.profile;
+        let index = match previous {
+            Some((ids, index)) if ids == sample.location_id => index,
+            _ => {
+                stack.clear();
+                for id in sample.location_id.iter().rev() {
+                    stack.extend(&expand(id)?.frames);
+                }
+                if stack.is_empty() {
+                    stack.push(profile.named_frame(UNKNOWN, FrameKind::User));
+                }
+                profile.intern_stack(&stack)
+            }
+        };
+        profile.add_at(index, weight, elapsed);
+        previous = Some((sample.location_id, index));
     }
-    Ok(profile)
+    Ok(tables.profile)
 }
 
 /// Reads the whole message. The buffer grows in small steps, because doubling it could exceed
@@ -221,13 +247,32 @@ impl MessageTables {
         self.comments.extend(indices.into_iter().take(room));
     }
 
+    fn string(&self, index: i64) -> Option<&str> {
+        Some(self.profile.string(self.strings.get(index as usize)?.id))
+    }
+
+    fn comments(&self) -> impl Iterator<Item = &str> {
+        let comments = self.comments.iter().filter_map(|&index| self.string(index));
+        comments.filter(|comment| comment.len() <= MAX_COMMENT_BYTES)
+    }
+
     fn labels(&self) -> Vec<(String, String)> {
-        let label = |&index: &i64| {
-            let comment = self.profile.string(self.text(index).ok()?.id);
+        let label = |comment: &str| {
             let (name, value) = comment.strip_prefix(LABEL_COMMENT)?.split_once('=')?;
-            (comment.len() <= MAX_COMMENT_BYTES).then(|| (name.to_owned(), value.to_owned()))
+            Some((name.to_owned(), value.to_owned()))
         };
-        self.comments.iter().filter_map(label).collect()
+        self.comments().filter_map(label).collect()
+    }
+
+    fn elapsed(&self, sample: &proto::Sample) -> Option<Duration> {
+        // A long string is passed over unread, because every label could name it.
+        let is_short = |index: i64| {
+            let text = self.strings.get(index as usize);
+            text.is_some_and(|text| text.bytes <= elapsed::UNIT.len() as u64)
+        };
+        elapsed::of(sample, |index| {
+            is_short(index).then(|| self.string(index))?
+        })
     }
 
     fn intern(&mut self, text: &str) -> InternedString {

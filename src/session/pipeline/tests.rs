@@ -85,6 +85,7 @@ impl Bench {
             sample: sample.clone(),
             weight,
             route: Route::Counted,
+            interval: Interval::default(),
         }])
     }
 }
@@ -141,6 +142,7 @@ fn a_count_that_is_not_admitted_is_not_named_and_a_loss_keeps_its_probe() {
         weight: 5,
         loss: Loss::RingFull,
         probe: 1,
+        interval: Interval::default(),
     };
     assert_eq!(bench.deliver(vec![lost]), ["probe 1 lost 5"]);
 }

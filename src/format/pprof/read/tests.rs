@@ -37,6 +37,7 @@ fn foreign(types: &[(&str, &str)], values: &[i64], period: i64) -> proto::Profil
     proto::Profile {
         sample_type: types.iter().map(|(name, unit)| kind(name, unit)).collect(),
         sample: vec![proto::Sample {
+            label: Vec::new(),
             location_id: vec![9, 1 << 40],
             value: values.to_vec(),
         }],

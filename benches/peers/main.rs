@@ -14,6 +14,7 @@ mod scaling;
 mod scenario;
 mod soak;
 mod table;
+mod time_axis;
 mod tool;
 mod top;
 mod whole;
@@ -29,8 +30,8 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `whole`, `render`, `top`, `python` or `runtimes` [default: all]; `soak` and `agent-cost` run only
-    /// when named
+    /// `time-axis`, `whole`, `render`, `top`, `python` or `runtimes` [default: all]; `soak` and
+    /// `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -71,10 +72,11 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
+    (time_axis::NAME, time_axis::run),
     (whole::NAME, |_| whole::run()),
     (render::NAME, render::run),
     (python::NAME, python::run),

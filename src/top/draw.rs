@@ -24,6 +24,8 @@ const MATCH: Style = (Style::new().underlined().fg(BLACK)).bg(Color::Indexed(213
 const WIDTH_FOR_BARS: u16 = 76;
 const WIDTH_FOR_AMOUNTS: u16 = 50;
 const BAR_COLUMNS: u16 = 10;
+/// A name that would be cut to fewer columns says nothing, and is left out of the flame graph.
+const MIN_NAME_COLUMNS: u16 = 4;
 
 const HELP: [(&str, &str); 13] = [
     ("↑ ↓ ← →  k j h l", "move; also PgUp, PgDn, Home and End"),
@@ -81,9 +83,13 @@ impl App {
 
     fn draw_title(&self, buffer: &mut Buffer, area: Rect) {
         let state = match &self.live {
-            None => "",
-            Some(live) if live.paused.is_some() => "PAUSED",
-            Some(live) => live.end.as_deref().unwrap_or("live"),
+            None => String::new(),
+            Some(live) => match (&live.end, &live.paused) {
+                (None, None) => "live".to_owned(),
+                (None, Some(_)) => "PAUSED".to_owned(),
+                (Some(end), None) => end.clone(),
+                (Some(end), Some(_)) => format!("PAUSED, {end}"),
+            },
         };
         buffer.set_style(area, CHOSEN);
         let width = area.width.saturating_sub(state.len() as u16 + 2);
@@ -291,7 +297,9 @@ impl App {
                 let area = Rect { x, width, ..area };
                 buffer.set_style(area, style);
                 let rest = put(buffer, area, "▏", style);
-                put(buffer, rest, name, style);
+                if rest.width >= MIN_NAME_COLUMNS || name.len() <= rest.width.into() {
+                    put(buffer, rest, name, style);
+                }
             }
         }
         self.flame_scroll = scroll;

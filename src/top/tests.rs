@@ -73,7 +73,7 @@ fn callers_fork_and_lead_to_their_own_callers() {
 fn the_flame_graph_is_walked_and_zoomed() {
     let (mut app, size) = (app(), (40, 10));
     let screen = after(&mut app, "f", size);
-    assert_eq!(screen[5], "▏o▏parse              ▏send");
+    assert_eq!(screen[5], "▏ ▏parse              ▏send");
     assert!(after(&mut app, "jjjl", size)[8].starts_with(" 45.0% total, 0.0% self"));
     let zoomed = after(&mut app, "\r", size);
     assert_eq!(zoomed[5..7], ["▏send", "▏copy                 ▏write_[k]"]);

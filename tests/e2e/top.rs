@@ -180,6 +180,8 @@ fn every_way_out_restores_the_terminal() {
     open();
     tmux.press("C-z");
     assert_restored("Stopped");
+    tmux.enter("clear; bg; wait; jobs");
+    assert_restored("tty output");
     tmux.enter("fg");
     tmux.await_text("q quit");
     tmux.press("q");
@@ -219,7 +221,7 @@ fn a_live_target_is_shown_until_it_ends_and_no_sample_goes_astray() {
     tmux.press("p");
     drop(target);
     let screen = tmux.await_text("the target has exited");
-    assert!(screen.lines().nth(3).unwrap().ends_with("spin"), "{screen}");
+    assert!(screen.lines().nth(3).unwrap().ends_with("burn"), "{screen}");
     tmux.press("s q");
     tmux.await_text("status=0");
     let saved = Folded::parse(tmux.scene.read("ebprof-top-1.folded").as_bytes());

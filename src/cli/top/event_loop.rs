@@ -95,12 +95,13 @@ impl EventLoop {
         let has_color = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let mut terminal = Terminal::new(AnsiBackend::new(self.screen.output(), has_color))?;
         let (mut keys, mut is_entered, mut is_stale) = (KeyReader::default(), false, true);
-        let mut next_refresh = Instant::now();
+        let (mut next_refresh, mut may_stop) = (Instant::now(), true);
         loop {
             while let Some(signal) = self.signals.next() {
                 match signal.number {
                     SIGCHLD => {}
-                    SIGWINCH | SIGCONT => is_entered = false,
+                    SIGWINCH => is_entered = false,
+                    SIGCONT => (is_entered, may_stop) = (false, true),
                     SIGTSTP => {
                         screen::leave();
                         signals::raise_unblocked(SIGTSTP);
@@ -110,9 +111,10 @@ impl EventLoop {
                 }
             }
             if !is_entered {
-                // Setting the mode would stop ebprof too, but where no `kill` could end it.
-                if self.screen.is_in_background() {
-                    signals::raise_unblocked(libc::SIGSTOP);
+                // Setting the mode would stop ebprof too, but where no `kill` could end it. The
+                // signal has no effect on a job without a shell, so it is not raised twice.
+                if self.screen.is_in_background() && std::mem::take(&mut may_stop) {
+                    signals::raise_unblocked(libc::SIGTTOU);
                     continue;
                 }
                 self.screen.enter().context("cannot set up the terminal")?;

@@ -366,6 +366,21 @@ GLOBAL int hotspot_leave_stub(struct draft *draft)
 	return hotspot_leave_entry(draft);
 }
 
+/* The stub that resumes a virtual thread copies frames over its own return address. Unless those
+ * have used bp, it still has the frame of the native method that entered the thread. */
+GLOBAL int hotspot_leave_thaw(struct draft *draft)
+{
+	u64 cfa;
+
+	if (!draft || !load_bp(draft))
+		return CUT_STACK_MISSING;
+	cfa = draft->cursor.bp + FRAME_RECORD_BYTES;
+	if (cfa - draft->cursor.sp >= MAX_GENERATED_FRAME_BYTES ||
+	    !hotspot_is_caller(draft, hotspot_stack(draft, cfa - 8), cfa))
+		return CUT_BAD_RETURN;
+	return hotspot_return_at(draft, cfa, 1);
+}
+
 /* For a frame that is in neither the interpreter nor the call stub. */
 INLINE int hotspot_leave_blob(struct draft *draft)
 {
@@ -393,6 +408,8 @@ INLINE int hotspot_leave_blob(struct draft *draft)
 					    HOTSPOT_ARGUMENT_TRIES);
 	}
 	hotspot_add(draft, HOTSPOT_STUB, state->blob, name, 0);
+	if (word_at(name + HOTSPOT_BATCH_AT) == HOTSPOT_CONTINUATION)
+		return hotspot_leave_thaw(draft);
 	outcome = hotspot_leave_stub(draft);
 	/* These have made room for interpreted frames that are not yet filled in. */
 	if ((kind == HOTSPOT_DEOPTIMIZATION || kind == HOTSPOT_UNCOMMON_TRAP) &&

@@ -106,6 +106,9 @@ GLOBAL u64 hotspot_find_blob(struct draft *draft, u64 address)
 #define HOTSPOT_NATIVE_NMETHOD 0x6e2065766974616eULL /* "native nmethod" */
 #define HOTSPOT_DEOPTIMIZATION 0x696d6974706f6544ULL /* "DeoptimizationBlob" */
 #define HOTSPOT_UNCOMMON_TRAP 0x6e6f6d6d6f636e55ULL  /* "UncommonTrapBlob" */
+/* The same for what follows "StubRoutines (". */
+#define HOTSPOT_BATCH_AT 14
+#define HOTSPOT_CONTINUATION 0x61756e69746e6f63ULL /* "continuation stubs" */
 
 INLINE u64 hotspot_blob_name(struct draft *draft, u64 blob)
 {

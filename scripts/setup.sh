@@ -120,6 +120,38 @@ place_files() {
 	"$1" 644 share/fish/vendor_completions.d completions/ebprof.fish
 }
 
+# Prints the directories in which a user may have commands, one a line. sudo replaces PATH and HOME,
+# so those of the user who ran it are looked up.
+command_directories() {
+	local home homes=("$HOME") path=$PATH
+	if [[ ${SUDO_USER:-} ]]; then
+		homes+=("$(getent passwd "$SUDO_USER" | cut -d: -f6 || true)")
+		path+=:$(timeout 10 runuser -l "$SUDO_USER" -c 'printenv PATH' </dev/null 2>/dev/null |
+			tail -n 1 || true)
+	fi
+	echo "${path//:/$'\n'}"
+	for home in "${homes[@]}"; do
+		printf '%s\n' "$home"/{.cargo/bin,.local/bin,.nix-profile/bin,bin,go/bin}
+	done
+}
+
+# usage: link_flamegraph DIRECTORY
+# Links `flamegraph` to the ebprof in the directory, unless that would replace or hide a command.
+link_flamegraph() {
+	local link=$1/flamegraph directory directories other
+	[[ $(readlink "$link") != ebprof ]] || return 0
+	mapfile -t directories < <(command_directories)
+	for directory in "$1" "${directories[@]}"; do
+		other=${directory:-.}/flamegraph
+		if [[ -L $other || -f $other || ($directory == "$1" && -e $other) ]]; then
+			echo "left $other alone; pipe into \`ebprof svg\` in place of \`flamegraph\`" >&2
+			return 0
+		fi
+	done
+	ln -sT ebprof "$link" 2>/dev/null || as_root ln -sT ebprof "$link"
+	echo "linked $link to ebprof" >&2
+}
+
 # usage: build_programs test|bench
 # Builds the tests or the benchmark as the builder, and prints the path of each program.
 build_programs() {

@@ -5,3 +5,4 @@ pub mod filter;
 pub mod functions;
 pub mod report;
 pub mod tree;
+pub mod waits;

@@ -11,6 +11,7 @@ mod encoding;
 mod generated;
 mod input;
 mod input_set;
+mod interrupt;
 mod launch;
 mod logger;
 mod output;
@@ -123,7 +124,7 @@ enum Command {
     Push(push::Args),
     /// Profile continuously, and push to Pyroscope
     Agent(Box<agent::Args>),
-    /// Print the hottest functions of a saved profile
+    /// Print a saved profile's hottest functions, callers or call tree
     Report(report::Args),
     /// Compare profiles, and exit with 1 on a regression
     Diff(diff::Args),
@@ -150,9 +151,13 @@ impl Command {
 }
 
 /// Returns the command line, with a leading `--verbose` moved behind the subcommand. After an
-/// option, clap would take the subcommand's name for a bpftrace program's file.
+/// option, clap would take the subcommand's name for a bpftrace program's file. The name
+/// `flamegraph` stands for `ebprof svg`.
 fn arguments() -> Vec<OsString> {
     let mut args = Vec::from_iter(std::env::args_os());
+    if svg::is_called_flamegraph() {
+        args.splice(..1, ["ebprof".into(), "svg".into()]);
+    }
     if let [_, first, second, ..] = args.as_slice()
         && first == "--verbose"
         && second.to_str().is_some_and(Command::has_subcommand)

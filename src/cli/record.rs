@@ -13,6 +13,7 @@ use super::sampling::Sampling;
 use super::stop::{self, Reason, Stopper};
 use super::summary;
 use crate::error::with_help;
+use crate::format::svg;
 use crate::session::{Config, Recorder, Recording, Target};
 use crate::sys::child::Child;
 
@@ -38,6 +39,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         sampling: &args.sampling,
         format,
         title: None,
+        reverse: false,
         quiet: args.quiet,
     };
     job.run(output)
@@ -48,6 +50,8 @@ pub struct Job<'a> {
     pub sampling: &'a Sampling,
     pub format: Format,
     pub title: Option<&'a str>,
+    /// Whether to merge the stacks from their leaves.
+    pub reverse: bool,
     pub quiet: bool,
 }
 
@@ -151,7 +155,9 @@ impl Job<'_> {
         recording.profile.meta.show_lines = self.sampling.lines;
         let description = summary::title(subject, &recording, config);
         let title = self.title.unwrap_or(&description);
-        let render = |out: &mut dyn Write| self.format.write(&recording.profile, title, out);
+        let reversed = self.reverse.then(|| svg::reversed(&recording.profile));
+        let profile = reversed.as_ref().unwrap_or(&recording.profile);
+        let render = |out: &mut dyn Write| self.format.write(profile, title, out);
         let file = output.file().map(ToOwned::to_owned);
         let is_brief = recording.profile.meta.duration < Some(BRIEF);
         let summarize = || {

@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// one.
 const PAGER_START: Duration = Duration::from_millis(200);
 /// sudo and timeout(1) can deliver one request twice. Signals this close count as one.
-const SAME_REQUEST: Duration = Duration::from_secs(1);
+pub const SAME_REQUEST: Duration = Duration::from_secs(1);
 /// How long a COMMAND may take to end before the user is told what ebprof waits for.
 const SLOW_EXIT: Duration = Duration::from_secs(2);
 

@@ -9,11 +9,13 @@ use super::console::say;
 use super::convert::{save, title, warn_if_empty};
 use super::encoding::{Format, check_extension};
 use super::input::{self, InputArgs, UnitArgs};
+use super::interrupt::FirstInterrupt;
 use super::output::Output;
 use super::query::QueryArgs;
 use super::record::Job;
 use super::sampling::Sampling;
 use crate::error::with_help;
+use crate::format::svg;
 
 /// Where the graph goes when stdout is a terminal.
 const DEFAULT_FILE: &str = "flamegraph.svg";
@@ -32,6 +34,10 @@ pub struct Args {
     /// The graph's title [default: what was recorded, for how long and at what rate]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
+
+    /// Merge the stacks from the leaf, so that each function has its callers above it
+    #[arg(long)]
+    reverse: bool,
 
     #[command(flatten)]
     counts: UnitArgs,
@@ -61,20 +67,33 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
             sampling: &args.sampling,
             format: Format::Svg,
             title: args.title.as_deref(),
+            reverse: args.reverse,
             quiet: args.quiet,
         }
         .run(output),
     }
 }
 
+/// Under this name the program acts as `ebprof svg`, and reads stdin unless it is told otherwise.
+pub fn is_called_flamegraph() -> bool {
+    let program = std::env::args_os().next().map(PathBuf::from);
+    program.is_some_and(|path| path.ends_with("flamegraph"))
+}
+
+fn stdin_type() -> Option<FileType> {
+    Some(FileType::from_raw_mode(fstat(io::stdin()).ok()?.st_mode))
+}
+
+fn is_stdin_a_pipe() -> bool {
+    matches!(stdin_type(), Some(FileType::Fifo | FileType::Socket))
+}
+
 impl Args {
     /// The profile to read, or `None` to record.
     fn source(&self) -> Option<Vec<PathBuf>> {
-        let kind = fstat(io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
-        let has_data = matches!(
-            kind,
-            Ok(FileType::Fifo | FileType::RegularFile | FileType::Socket)
-        );
+        let has_data = is_stdin_a_pipe()
+            || stdin_type() == Some(FileType::RegularFile)
+            || is_called_flamegraph();
         let piped = has_data && !self.sampling.has_target() && self.sampling.duration.is_none();
         let named = Some(self.input.clone()).filter(|paths| !paths.is_empty());
         named.or(piped.then(|| vec!["-".into()]))
@@ -89,6 +108,8 @@ fn draw(args: &Args, source: &[PathBuf], output: Output) -> anyhow::Result<()> {
             format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
         ));
     }
+    let is_piped = source.iter().any(|path| input::is_stdin(path)) && is_stdin_a_pipe();
+    let interrupt = is_piped.then(FirstInterrupt::survive).transpose()?;
     let reader = InputArgs {
         counts: args.counts.clone(),
         frequency: args.sampling.frequency,
@@ -96,6 +117,15 @@ fn draw(args: &Args, source: &[PathBuf], output: Output) -> anyhow::Result<()> {
         query: args.query.clone(),
     };
     let mut profile = reader.load_all(source)?;
+    if profile.total() == 0 && interrupt.is_some_and(|interrupt| interrupt.happened()) {
+        return Err(with_help(
+            "no graph is written: Ctrl-C ended the input before it had any samples",
+            "let the command that writes to the pipe run for longer",
+        ));
+    }
+    if args.reverse {
+        profile = svg::reversed(&profile);
+    }
     profile.meta.show_lines = args.sampling.lines;
     if args.query.given().is_some() {
         warn_if_empty(source, &profile);

@@ -33,6 +33,8 @@ pub fn write(mut stacks: Vec<Stack>, title: &str, out: &mut dyn Write) -> anyhow
     // In flame chart mode inferno does not sort the lines, but only reverses them.
     options.flame_chart = true;
     let mut out = BufWriter::with_capacity(1 << 16, out);
-    flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
+    let mut svg = Vec::new();
+    flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut svg)?;
+    super::svg::captions::write(str::from_utf8(&svg)?, "", &mut out)?;
     Ok(out.flush()?)
 }

@@ -9,6 +9,7 @@ pub mod labels;
 mod options;
 mod perf_script;
 pub mod pprof;
+pub mod short_name;
 pub mod speedscope;
 pub mod svg;
 mod text;

@@ -1,5 +1,6 @@
 //! Draws a flame graph with inferno. The same profile and title give the same bytes.
 
+pub mod captions;
 mod visible;
 
 use std::io::{BufWriter, Write};
@@ -9,7 +10,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded::split_kind;
 use crate::error::printable_line;
-use crate::profile::{FrameKind, KERNEL_SIDE, LOST, Profile, TRUNCATED};
+use crate::profile::{Category, Profile};
 use visible::VisibleStacks;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
@@ -38,8 +39,12 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
     }
     // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
     options.flame_chart = true;
-    let lines = visible.lines;
-    flamegraph::from_lines(&mut options, lines.iter().rev().map(|l| &**l), &mut out)?;
+    // An empty subtitle leaves room for the legend.
+    options.subtitle = Some(String::new());
+    let (lines, mut svg) = (visible.lines.iter().rev(), Vec::new());
+    flamegraph::from_lines(&mut options, lines.map(|line| &**line), &mut svg)?;
+    let legend = legend(&visible.labels, is_off_cpu);
+    captions::write(str::from_utf8(&svg)?, &legend, &mut out)?;
     Ok(out.flush()?)
 }
 
@@ -48,29 +53,55 @@ fn min_weight(min_percent: f64, total: u64) -> f64 {
     min_percent / (100.0 / total as f64)
 }
 
-/// Chooses a warm colour for user code, blue for the kernel, green for JIT code and grey for
-/// missing frames. The shade is a hash of the name, so a function looks the same in every graph. In
-/// an off-CPU graph user code is blue and the kernel is violet.
-fn color(label: &str, is_off_cpu: bool) -> Color {
-    let [x, y, ..] = crc32fast::hash(label.as_bytes()).to_le_bytes();
-    match split_kind(label) {
-        (TRUNCATED | LOST, _) => Color::new(160, 160, 160),
-        (KERNEL_SIDE, _) | (_, FrameKind::Kernel) if is_off_cpu => {
-            Color::new(175 + x / 8, 150 + y / 8, 235)
-        }
-        (_, FrameKind::User) if is_off_cpu => Color::new(80 + x / 5, 165 + y / 5, 240),
-        (KERNEL_SIDE, _) | (_, FrameKind::Kernel) => Color::new(90 + x / 6, 160 + y / 6, 245),
-        (_, FrameKind::Jit) => Color::new(90 + x / 5, 200 + y / 8, 100),
-        (_, FrameKind::User) => Color::new(230 + x / 11, 100 + y / 2, 50),
+fn category(label: &str) -> Category {
+    let (name, kind) = split_kind(label);
+    Category::of(name, kind)
+}
+
+/// An off-CPU graph has no warm colour for native code, so that it is not taken for a CPU graph.
+fn base_color(category: Category, is_off_cpu: bool) -> [u8; 3] {
+    match category {
+        Category::Native if is_off_cpu => [105, 175, 240],
+        Category::Kernel if is_off_cpu => [180, 195, 220],
+        _ => category.color(),
     }
+}
+
+/// The shade is a hash of the name, so a function looks the same in every graph.
+fn color(label: &str, is_off_cpu: bool) -> Color {
+    let category = category(label);
+    let [r, g, b] = base_color(category, is_off_cpu);
+    if category == Category::Missing {
+        return Color::new(r, g, b);
+    }
+    let [x, y, ..] = crc32fast::hash(label.as_bytes()).to_le_bytes();
+    let [light, hue] = [x, y].map(|byte| byte.cast_signed() / 9);
+    let shade = |channel: u8, by| channel.saturating_add_signed(by);
+    Color::new(shade(r, light), shade(g, light + hue), shade(b, light))
+}
+
+/// Names the colours that the graph uses, in a line below the title.
+fn legend(labels: &[String], is_off_cpu: bool) -> String {
+    let used = foldhash::HashSet::from_iter(labels.iter().map(|label| category(label)));
+    let entries = Category::ALL.into_iter().filter(|c| used.contains(c));
+    let entries = String::from_iter(entries.map(|category| {
+        let ([r, g, b], name) = (base_color(category, is_off_cpu), category.name());
+        format!(r#"<tspan dx="12" fill="rgb({r},{g},{b})">&#9608;</tspan> {name}"#)
+    }));
+    format!(r#"<text id="legend" x="50%" y="46" text-anchor="middle">{entries}</text>"#)
+}
+
+/// Turns each stack around, so that a graph merges the stacks from their leaves.
+pub fn reversed(profile: &Profile) -> Profile {
+    profile.map_stacks(|frames, reversed| {
+        reversed.extend(frames.iter().rev());
+        true
+    })
 }
 
 /// Draws the graph of a profile without samples, which inferno would refuse.
 fn empty_graph(title: &str) -> String {
-    let title = title
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;");
+    let title = captions::escape(title);
     format!(
         r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" width="1200" height="90" viewBox="0 0 1200 90"
@@ -114,6 +145,37 @@ mod tests {
         }
         assert_eq!(fill(&svg, "[lost]"), [160; 3]);
         assert_eq!(svg, draw(&profile, "t"));
+    }
+
+    #[test]
+    fn each_language_is_nearest_to_its_own_colour() {
+        let svg = draw(&parse("app;main.f;a.B.c_[j];f (a.js)_[j];f (a.py) 1"), "t");
+        for (name, category) in [
+            ("main.f", Category::Go),
+            ("a.B.c", Category::Java),
+            ("f (a.js)", Category::JavaScript),
+            ("f (a.py)", Category::Python),
+        ] {
+            let distance = |other: &Category| -> u32 {
+                let pairs = fill(&svg, name).into_iter().zip(other.color());
+                pairs.map(|(a, b)| u32::from(a.abs_diff(b))).sum()
+            };
+            assert_eq!(
+                Category::ALL.into_iter().min_by_key(distance),
+                Some(category)
+            );
+            assert!(svg.contains(&format!("</tspan> {}<", category.name())));
+        }
+    }
+
+    #[test]
+    fn a_narrow_box_shows_the_function_and_its_tooltip_the_whole_name() {
+        let svg = draw(
+            &parse("app;some::long::path::Vec<\"&>::push 1\napp 11"),
+            "t",
+        );
+        assert!(svg.contains("<title>some::long::path::Vec&lt;&quot;&amp;&gt;::push (1 "));
+        assert!(svg.contains(";Vec::push;push\">Vec::push</text>"));
     }
 
     #[test]

@@ -40,6 +40,8 @@ impl Category {
             (_, _, Some(file)) if file.contains(".py") || file.starts_with("<frozen ") => {
                 Self::Python
             }
+            (_, _, Some(file)) if has_extension(file, &["go"]) => Self::Go,
+            (_, _, Some(file)) if has_extension(file, &["java", "kt", "scala"]) => Self::Java,
             (_, FrameKind::Jit, Some(_)) => Self::JavaScript,
             (_, FrameKind::Jit, None) if name.contains('.') => Self::Java,
             (_, FrameKind::Jit, None) => Self::Jit,
@@ -75,6 +77,12 @@ impl Category {
             Self::Missing => [160, 160, 160],
         }
     }
+}
+
+/// `file` may end in a line number, as in `main.go:7`.
+fn has_extension(file: &str, extensions: &[&str]) -> bool {
+    let (_, end) = file.rsplit_once('.').unwrap_or_default();
+    extensions.contains(&end.split([':', ')']).next().unwrap_or_default())
 }
 
 /// A Go function reads `path/package.Name`. A C compiler's clones, such as `f.part.0` and `f.cold`,
@@ -119,6 +127,8 @@ mod tests {
             ("python3.11", User, Native),
             ("net/http.(*conn).serve", User, Go),
             ("main.main", User, Go),
+            ("main.main (/app/main.go:7)", User, Go),
+            ("a.B.f (B.java:7)", FrameKind::Jit, Java),
             ("A.f (/app/a.py)", User, Python),
             ("f (/app/a.js)", FrameKind::Jit, JavaScript),
             ("java.util.HashMap.get", FrameKind::Jit, Java),

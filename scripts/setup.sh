@@ -59,6 +59,16 @@ need_python_packages() {
 	as_builder "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
 }
 
+# Installs the pinned tools that build, check and test the HTML page, in web/node_modules.
+need_web_packages() {
+	command -v node >/dev/null || need_packages nodejs
+	local installed=web/node_modules/.installed-lock.json
+	! cmp -s web/package-lock.json "$installed" || return 0
+	command -v npm >/dev/null || need_packages npm
+	(cd web && as_builder npm ci --loglevel error </dev/null) &&
+		as_builder cp web/package-lock.json "$installed"
+}
+
 runtimes_directory=$(realpath -m "${EBPROF_RUNTIMES:-target/runtimes}")
 
 # usage: need_runtime PACKAGE VERSION

@@ -3,6 +3,7 @@
 
 mod bystander;
 mod measure;
+mod page;
 #[allow(unused, reason = "the tests use the rest")]
 #[path = "../../tests/e2e/support/pyroscope/mod.rs"]
 mod pyroscope;
@@ -30,8 +31,8 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `time-axis`, `whole`, `render`, `top`, `python` or `runtimes` [default: all]; `soak` and
-    /// `agent-cost` run only when named
+    /// `time-axis`, `whole`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`
+    /// and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -72,7 +73,7 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 9] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
@@ -82,6 +83,7 @@ const BENCHMARKS: [(&str, Benchmark); 9] = [
     (python::NAME, python::run),
     (runtimes::NAME, runtimes::run),
     (top::NAME, top::run),
+    (page::NAME, page::run),
 ];
 
 fn main() -> anyhow::Result<()> {

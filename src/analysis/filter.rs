@@ -57,6 +57,9 @@ impl Filter {
             }
             (keeps_all || any(Action::Focus)) && !any(Action::Ignore)
         });
+        // Another frame takes the thread's place if the process or the thread is hidden.
+        let mut outermost = profile.stacks().flat_map(|(stack, _)| stack.iter().take(2));
+        filtered.meta.threads &= !outermost.any(|frame| has(frame, Action::Hide));
         (filtered.meta.unfiltered_total).get_or_insert(profile.total());
         filtered
     }

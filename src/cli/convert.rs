@@ -36,7 +36,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let meta = &mut profile.meta;
     meta.show_lines = args.lines;
     let ending_now = SystemTime::now().checked_sub(meta.duration.unwrap_or_default());
-    meta.start = meta.start.or(ending_now);
+    // A page shows its start as a fact, so it gets none that is made up.
+    meta.start = meta.start.or(ending_now.filter(|_| format != Format::Html));
     warn_if_empty(&args.input, &profile);
     let title = title(&args.input, &profile);
     save(&profile, format, &title, output, args.quiet)

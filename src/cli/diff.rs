@@ -13,6 +13,7 @@ use super::query::{QueryArgs, warn_of_unmatched};
 use crate::analysis::diff::{self, BASE, NEW, Settings, StackTable, render};
 use crate::error::with_help;
 use crate::format::{ParsedProfile, Source, differential, folded::Header};
+use crate::profile::Profile;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -45,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "REGEX")]
     exclude: Vec<Regex>,
 
-    /// What to write [default: by the extension of -o (.md, .json, .svg), else text]
+    /// What to write [default: by the extension of -o (.md, .json, .svg, .html), else text]
     #[arg(long, value_enum)]
     format: Option<Format>,
 
@@ -78,6 +79,7 @@ enum Format {
     Markdown,
     Json,
     Svg,
+    Html,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<u8> {
@@ -90,7 +92,12 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         off_cpu: args.off_cpu,
         query: args.query.clone(),
     };
-    let (mut table, assumptions) = load(&reader, sides)?;
+    let mut runs = [Vec::new(), Vec::new()];
+    let (mut table, assumptions) = load(&reader, sides, |side, profile| {
+        if format == Format::Html {
+            runs[side].push(profile);
+        }
+    })?;
     let settings = Settings {
         threshold: args.threshold,
         absolute: args.absolute,
@@ -104,6 +111,7 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         Format::Text => Ok(render::text(&comparison, out)?),
         Format::Markdown => Ok(render::markdown(&comparison, out)?),
         Format::Json => Ok(render::json(&comparison, out)?),
+        Format::Html => diff::page::write([&runs[BASE], &runs[NEW]], &table, &comparison, out),
         Format::Svg => differential::write(
             diff::stacks(&table, args.absolute),
             &comparison.verdict(),
@@ -159,6 +167,7 @@ impl Args {
             Some("md") => Format::Markdown,
             Some("json") => Format::Json,
             Some("svg") => Format::Svg,
+            Some("html" | "htm") => Format::Html,
             _ => check_extension(self.output.as_deref(), "txt").map(|()| Format::Text)?,
         })
     }
@@ -166,8 +175,12 @@ impl Args {
 
 /// Reads both sides. A file without a header line is assumed to be of the same type as a folded
 /// file that has one, because a stored baseline may predate that line. Also returns a warning for
-/// each such assumption.
-fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTable, Vec<String>)> {
+/// each such assumption. `keep` gets each profile with its side, once the table has it.
+fn load(
+    reader: &InputArgs,
+    sides: [&[PathBuf]; 2],
+    mut keep: impl FnMut(usize, Profile),
+) -> anyhow::Result<(StackTable, Vec<String>)> {
     let mut runs: Vec<(usize, &Path, ParsedProfile)> = Vec::new();
     for side in [BASE, NEW] {
         for path in sides[side] {
@@ -209,7 +222,9 @@ fn load(reader: &InputArgs, sides: [&[PathBuf]; 2]) -> anyhow::Result<(StackTabl
                 header.fields()
             ));
         }
-        table.add(side, &filter.apply(profile), &input::name(path))?;
+        let profile = filter.apply(profile);
+        table.add(side, &profile, &input::name(path))?;
+        keep(side, profile);
     }
     warn_of_unmatched(&filter);
     assumptions.dedup();

@@ -16,7 +16,8 @@ pub struct FormatArgs {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// What to write [default: by the extension of -o (.svg, .pprof, .pb.gz, .json), else folded]
+    /// What to write [default: by the extension of -o (.html, .svg, .pprof, .pb.gz, .json), else
+    /// folded]
     #[arg(long, value_enum)]
     format: Option<Format>,
 }
@@ -52,10 +53,10 @@ pub fn check_extension(path: Option<&Path>, written: &str) -> anyhow::Result<()>
         return Ok(());
     };
     let (name, extension) = (path.display(), extension.to_string_lossy().to_lowercase());
-    if matches!(&*extension, "html" | "htm") {
+    if matches!(&*extension, "html" | "htm") && written != "html" {
         return Err(with_help(
-            format!("cannot write {name}: HTML is not one of ebprof's formats"),
-            "for a flame graph that opens in a browser, write a file whose name ends in .svg",
+            format!("cannot write {name}: this command does not write HTML"),
+            "`record`, `convert` and `diff` write a page, as in `ebprof convert FILE -o page.html`",
         ));
     }
     let fits = extension == written || (written == "pprof" && extension == "gz");
@@ -72,6 +73,8 @@ pub fn check_extension(path: Option<&Path>, written: &str) -> anyhow::Result<()>
 pub enum Format {
     /// One line a stack, for flamegraph.pl and inferno-flamegraph
     Folded,
+    /// One page for a browser, which ebprof also reads as a profile
+    Html,
     /// A flame graph
     Svg,
     /// Gzipped protobuf, for pprof and Pyroscope
@@ -85,6 +88,7 @@ impl Format {
     pub fn for_path(path: Option<&Path>) -> Self {
         let name = path.map(|path| path.to_string_lossy().to_lowercase());
         match name.unwrap_or_default() {
+            name if name.ends_with(".html") || name.ends_with(".htm") => Self::Html,
             name if name.ends_with(".svg") => Self::Svg,
             name if name.ends_with(".pprof") || name.ends_with(".pb.gz") => Self::Pprof,
             name if name.ends_with(".json") => Self::Speedscope,
@@ -92,9 +96,15 @@ impl Format {
         }
     }
 
+    /// Whether the format stores each frame's file and line beside its name.
+    pub fn has_lines(self) -> bool {
+        matches!(self, Self::Pprof | Self::Html)
+    }
+
     pub fn extension(self) -> &'static str {
         match self {
             Self::Folded => "folded",
+            Self::Html => "html",
             Self::Svg => "svg",
             Self::Pprof => "pprof",
             Self::Speedscope => "json",
@@ -104,6 +114,7 @@ impl Format {
     pub fn write(self, profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
         match self {
             Self::Folded => Ok(format::folded::write(profile, out)?),
+            Self::Html => format::html::write(profile, title, out),
             Self::Svg => format::svg::write(profile, title, out),
             Self::Pprof => format::pprof::write(profile, out),
             Self::Speedscope => format::speedscope::write(profile, title, out),

@@ -240,7 +240,7 @@ impl UnitArgs {
 
 fn mark_off_cpu(meta: &mut Meta, source: Source, path: &Path) -> anyhow::Result<()> {
     let held = &meta.sample_type;
-    if matches!(source, Source::Pprof | Source::PerfScript) {
+    if matches!(source, Source::Pprof | Source::PerfScript | Source::Html) {
         if (held.is_cpu() && meta.frequency_hz.is_some()) || meta.weight_ns().is_none() {
             let held = match held.is_cpu() {
                 true => "it is a CPU profile".to_owned(),

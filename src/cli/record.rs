@@ -70,7 +70,7 @@ impl Job<'_> {
 
         let subject = self.sampling.subject();
         let held = launch.as_ref().map(Launch::pid);
-        let mut config = self.sampling.config(held, self.format == Format::Pprof)?;
+        let mut config = self.sampling.config(held, self.format.has_lines())?;
         config.time_axis = !matches!(self.format, Format::Folded | Format::Svg);
         let mut recorder = Recorder::start(config.clone())?;
         let mut command = launch.map(Launch::release).transpose()?;
@@ -153,6 +153,7 @@ impl Job<'_> {
         stats: Option<Output>,
     ) -> anyhow::Result<()> {
         recording.profile.meta.show_lines = self.sampling.lines;
+        recording.profile.meta.warnings = summary::stored_warnings(&recording);
         let description = summary::title(subject, &recording, config);
         let title = self.title.unwrap_or(&description);
         let reversed = self.reverse.then(|| svg::reversed(&recording.profile));

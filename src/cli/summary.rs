@@ -21,23 +21,37 @@ pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
     }
 }
 
-pub fn print(title: &str, recording: &Recording) {
-    let amount = |weight: u64| match recording.profile.meta.sample_type.is_off_cpu() {
+fn amount(recording: &Recording, weight: u64) -> String {
+    match recording.profile.meta.sample_type.is_off_cpu() {
         false => counted(weight, "sample"),
         true => format!("{:.6} s blocked", weight as f64 / 1e6),
-    };
-    let samples = amount(recording.stats.samples);
+    }
+}
+
+/// Says what the options kept out of the profile.
+fn left_out(recording: &Recording) -> impl Iterator<Item = String> {
+    let causes = [
+        ("--drop-empty dropped", recording.stats.dropped),
+        ("--min-block left out", recording.stats.left_out.short_us),
+    ];
+    (causes.into_iter().filter(|&(_, weight)| weight > 0))
+        .map(|(cause, weight)| format!("{cause} {}", amount(recording, weight)))
+}
+
+pub fn print(title: &str, recording: &Recording) {
+    let samples = amount(recording, recording.stats.samples);
     let stacks = counted(recording.profile.stacks().len() as u64, "stack");
     say(format_args!("recorded {title}: {samples} in {stacks}"));
-    if recording.stats.dropped > 0 {
-        let dropped = amount(recording.stats.dropped);
-        say(format_args!("--drop-empty dropped {dropped}"));
-    }
-    if recording.stats.left_out.short_us > 0 {
-        let short = amount(recording.stats.left_out.short_us);
-        say(format_args!("--min-block left out {short}"));
-    }
+    left_out(recording).for_each(say);
     warn(&recording.notices);
+}
+
+/// Lists all that is missing from the recording, for a format that keeps it with the profile.
+pub fn stored_warnings(recording: &Recording) -> Vec<String> {
+    let notices = recording.notices.iter();
+    let notices = notices.map(|notice| format!("{}\nhelp: {}", notice.what, notice.remedy));
+    let failure = (recording.failure.iter()).map(|e| format!("the recording ended early: {e:#}"));
+    failure.chain(left_out(recording)).chain(notices).collect()
 }
 
 pub fn warn(notices: &[Notice]) {

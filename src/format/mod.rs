@@ -5,6 +5,7 @@
 mod bpftrace;
 pub mod differential;
 pub mod folded;
+pub mod html;
 pub mod labels;
 mod options;
 mod perf_script;
@@ -41,6 +42,7 @@ pub enum Source {
     Bpftrace,
     PerfScript,
     Pprof,
+    Html,
 }
 
 impl Source {
@@ -149,6 +151,9 @@ fn read_text(
         ));
     }
     let text = &mut head.as_slice().chain(rest);
+    if html::looks_like(&head) {
+        return Ok((html::read(text)?, Source::Html));
+    }
     Ok(match detect::format(&head) {
         TextFormat::Folded => folded::read(text, warnings)?,
         TextFormat::Bpftrace => (bpftrace::read(text, options, warnings)?, Source::Bpftrace),

@@ -108,6 +108,7 @@ fn is_go(name: &str) -> bool {
     (!package.is_empty() && package.chars().all(is_word))
         && first.starts_with(|c: char| c.is_alphabetic() || c == '(')
         && !CLONES.contains(&first)
+        && !name.starts_with("_GLOBAL__")
         && !name.contains("+0x")
         && !name.contains("::")
 }
@@ -124,6 +125,7 @@ mod tests {
             ("deflate.part.0", User, Native),
             ("libc.so.6+0x271d0", User, Native),
             ("[libc.so.6]", User, Native),
+            ("_GLOBAL__sub_I_a.cpp", User, Native),
             ("python3.11", User, Native),
             ("net/http.(*conn).serve", User, Go),
             ("main.main", User, Go),

@@ -95,6 +95,10 @@ pub struct Meta {
     pub show_lines: bool,
     /// The labels with which the agent would have pushed the profile.
     pub labels: Vec<(String, String)>,
+    /// Whether the frame below each stack's root is the thread.
+    pub threads: bool,
+    /// What the recording warned of. Each may end in a `help:` line.
+    pub warnings: Vec<String>,
     /// The total of the selected time before filters dropped stacks, if any were applied.
     pub unfiltered_total: Option<u64>,
 }

@@ -95,6 +95,8 @@ fn common_meta(parts: &[Outline]) -> Meta {
     let mut meta = Meta {
         start: None,
         duration: None,
+        threads: metas().all(|other| other.threads),
+        warnings: metas().flat_map(|other| other.warnings.clone()).collect(),
         ..first.clone()
     };
     (meta.labels).retain(|label| metas().all(|other| other.labels.contains(label)));

@@ -49,6 +49,7 @@ pub struct Recorder {
     /// `None` if time off the CPU is recorded, or only a part of the target.
     cpu_time: Option<CpuTime>,
     frequency_hz: u32,
+    threads: bool,
     sample_type: SampleType,
     started: (SystemTime, Instant),
 }
@@ -70,6 +71,7 @@ impl Recorder {
             time_axis,
             view,
         } = config;
+        let threads = view.threads;
         let (sample_type, trigger) = match off_cpu {
             Some(min) => (SampleType::OFF_CPU, Trigger::Block { min }),
             None => (SampleType::CPU, Trigger::at_frequency(frequency_hz)?),
@@ -114,6 +116,7 @@ impl Recorder {
             target,
             cpu_time,
             frequency_hz,
+            threads,
             sample_type,
             started,
         })
@@ -128,6 +131,7 @@ impl Recorder {
     pub fn meta(&self) -> Meta {
         Meta {
             start: Some(self.started.0),
+            threads: self.threads,
             ..Meta::recorded(self.sample_type.clone(), self.frequency_hz)
         }
     }
@@ -178,6 +182,7 @@ impl Recorder {
         let mut recording = builder.finish(Meta {
             start: Some(self.started.0),
             duration: Some(duration),
+            threads: self.threads,
             ..Meta::recorded(self.sample_type.clone(), self.frequency_hz)
         });
         recording.stats.bytes_from_kernel = progress.received_bytes();

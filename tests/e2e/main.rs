@@ -13,6 +13,7 @@ mod fallback;
 mod flamegraph;
 mod formats;
 mod go;
+mod html;
 mod interface;
 mod java;
 mod jit;

@@ -33,15 +33,12 @@ fn a_part_of_a_profile_without_a_time_axis_is_refused() {
 fn no_file_silently_gets_another_format_than_its_name_says() {
     let scene = scene_with("a;b 1\n");
     for command in ["convert f", "svg f", "report f", "diff f f"] {
-        assert_fails(
-            &mut scene.ebprof(&format!("{command} -o x.html")),
-            2,
-            "HTML",
-        );
         let output = succeed(&mut scene.ebprof(&format!("{command} -o x.png")));
         assert!(text(&output.stderr).contains("not of a .png file"));
     }
-    assert_fails(&mut scene.ebprof("record -o x.html -- true"), 125, "HTML");
+    for command in ["svg f -o x.html", "report f -o x.html"] {
+        assert_fails(&mut scene.ebprof(command), 2, "does not write HTML");
+    }
     assert_eq!(scene.names(), ["f", "x.png"]);
     succeed(&mut scene.ebprof("convert f --format svg -o x.html"));
 }

@@ -4,6 +4,7 @@ mod blame;
 mod names;
 mod noise;
 mod notes;
+pub mod page;
 pub mod render;
 #[cfg(test)]
 mod simulation;

@@ -40,6 +40,8 @@ pub struct StackTable {
     /// Maps each stack, root first, to pairs of an index into `runs` and that run's samples.
     pub stacks: IndexMap<Vec<Function>, Vec<(usize, f64)>, RandomState>,
     pub runs: Vec<Run>,
+    /// Pairs of a name in the base and the name that [`Self::match_programs`] gave it.
+    renamed: Vec<[Function; 2]>,
 }
 
 impl StackTable {
@@ -118,6 +120,12 @@ impl StackTable {
         &self.names[function as usize]
     }
 
+    /// Returns `name`, unless it is that of the base's program and the new side has another.
+    pub fn name_in_new<'a>(&'a self, name: &'a str) -> &'a str {
+        let pair = self.renamed.iter().find(|pair| self.name(pair[0]) == name);
+        pair.map_or(name, |pair| self.name(pair[1]))
+    }
+
     pub fn side(&self, side: usize) -> impl Iterator<Item = &Run> {
         self.runs.iter().filter(move |run| run.side == side)
     }
@@ -142,6 +150,7 @@ impl StackTable {
         };
         let [old_code, new_code] =
             [old, new].map(|f| self.function(format!("{}+0x*", self.name(f))));
+        self.renamed = vec![[old, new], [old_code, new_code]];
         for (mut stack, counts) in std::mem::take(&mut self.stacks) {
             if stack[0] == old {
                 stack[0] = new;

@@ -113,10 +113,7 @@ fn show_target(args: &Args, screen: Screen) -> Result<u8> {
     let launch = launch.transpose()?;
 
     let subject = sampling.subject();
-    let config = sampling.config(
-        launch.as_ref().map(Launch::pid),
-        args.format == Format::Pprof,
-    )?;
+    let config = sampling.config(launch.as_ref().map(Launch::pid), args.format.has_lines())?;
     let (mut feed, mut meta) = Feed::start(config.clone(), sampling.duration, args.query.filter())?;
     meta.show_lines = sampling.lines;
     feed.command = launch.map(Launch::release).transpose()?;

@@ -26,6 +26,8 @@ use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, Unit};
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
 const JIT_MAPPING: &str = "[jit]";
+/// The comment of a profile that was recorded with `--threads`.
+const THREADS_COMMENT: &str = "ebprof: the second frame is the thread";
 /// The prefix of a comment that holds a label as `NAME=VALUE`.
 const LABEL_COMMENT: &str = "ebprof.label ";
 
@@ -199,7 +201,9 @@ fn encode_samples<'a>(
     tables.move_into(&mut message);
     let labels = profile.meta.labels.iter();
     let labels = labels.map(|(name, value)| format!("{LABEL_COMMENT}{name}={value}"));
-    for comment in bucket.map(elapsed::width_comment).into_iter().chain(labels) {
+    let threads = profile.meta.threads.then(|| THREADS_COMMENT.to_owned());
+    let width = bucket.map(elapsed::width_comment);
+    for comment in width.into_iter().chain(threads).chain(labels) {
         message.comment.push(message.string_table.len() as i64);
         message.string_table.push(printable_line(&comment));
     }

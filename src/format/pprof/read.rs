@@ -76,6 +76,8 @@ pub fn read(
 
     let scale = scanner.finish();
     tables.profile.meta.labels = tables.labels();
+    let threads = tables.comments().any(|it| it == super::THREADS_COMMENT);
+    tables.profile.meta.threads = threads;
     tables.profile.meta.sample_type = scale.sample_type.clone();
     tables.profile.meta.frequency_hz = scale.frequency_hz;
     let width = tables.comments().find_map(elapsed::parse_width);

@@ -31,7 +31,7 @@ pub fn by_first_line(line: &str) -> Option<ForeignFormat> {
     } else if matches!(line, "{" | "[") || begins(&["{\"", "[{", "{ \"", "[ {"]) {
         ("JSON, such as speedscope's or a browser's", ORIGINAL)
     } else if begins(&["<?xml", "<!DOCTYPE", "<!doctype", "<svg", "<html"]) {
-        ("XML, SVG or HTML", ORIGINAL)
+        ("XML, SVG or another tool's HTML", ORIGINAL)
     } else {
         return None;
     };

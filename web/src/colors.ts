@@ -1,0 +1,47 @@
+// The colours of the canvases. The style sheet has those that depend on the theme.
+
+import type { Model } from "./model";
+
+type Rgb = readonly number[];
+
+export const RISE: Rgb = [240, 95, 85];
+export const FALL: Rgb = [80, 150, 245];
+export const STEADY: Rgb = [214, 216, 222];
+export const MATCH: Rgb = [245, 125, 225];
+
+export function css(color: Rgb): string {
+  return `rgb(${color.map(Math.round).join(" ")})`;
+}
+
+function mix(from: Rgb, to: Rgb, share: number): Rgb {
+  return from.map((channel, i) => channel + (to[i] - channel) * share);
+}
+
+export function categoryColor(model: Model, func: number): string {
+  return css(model.legend[model.functions[func].category].color);
+}
+
+/** Varies the category's colour by the name, so that neighbours can be told apart. */
+export function frameColor(model: Model, func: number): string {
+  const { name, category } = model.functions[func];
+  let hash = 0;
+  for (const c of name.slice(-40)) hash = (hash * 31 + c.charCodeAt(0)) % 1009;
+  return css(mix(model.legend[category].color, [255, 255, 255], (0.36 * hash) / 1009));
+}
+
+/** Both are shares. A frame that is small on both sides stays pale, since its change is mostly noise. */
+export function changeColor(value: number, base: number): string {
+  const change = (value - base) / (value + base + 0.01);
+  return css(mix(STEADY, change > 0 ? RISE : FALL, Math.min(1, 1.8 * Math.abs(change))));
+}
+
+export function themeColor(name: string): string {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+}
+
+/** Returns the heat map's colours, from the least to the most. */
+export function heatColors(): string[] {
+  const stops = [0, 1, 2].map((stop) => themeColor(`heat-${stop}`).trim().split(" ").map(Number));
+  const half = (from: Rgb, to: Rgb) => Array.from({ length: 16 }, (_, i) => css(mix(from, to, i / 15)));
+  return [...half(stops[0], stops[1]), ...half(stops[1], stops[2])];
+}

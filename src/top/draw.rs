@@ -27,7 +27,7 @@ const BAR_COLUMNS: u16 = 10;
 /// A name that would be cut to fewer columns says nothing, and is left out of the flame graph.
 const MIN_NAME_COLUMNS: u16 = 4;
 
-const HELP: [(&str, &str); 13] = [
+const HELP: [(&str, &str); 14] = [
     ("↑ ↓ ← →  k j h l", "move; also PgUp, PgDn, Home and End"),
     ("t  f  Tab", "the table of functions, or the flame graph"),
     ("c", "the callers of the chosen function"),
@@ -40,6 +40,7 @@ const HELP: [(&str, &str); 13] = [
     ("s", "save the stacks that are shown to a new file"),
     ("q  Ctrl-C", "quit"),
     ("SELF", "the share of the function itself"),
+    ("WAITS", "the share of time blocked that it waited for"),
     ("TOTAL", "the share of the function and all that it calls"),
 ];
 
@@ -73,7 +74,7 @@ impl App {
             Some(live) if live.end.is_none() && self.shown.duration().is_none() => {
                 " Waiting for the first samples."
             }
-            Some(_) if self.shown.profile.meta.sample_type.is_off_cpu() => {
+            Some(_) if self.shown.is_off_cpu() => {
                 " No samples: no thread of the target was blocked in this time."
             }
             Some(_) => " No samples: the target did not run on a CPU in this time.",
@@ -182,9 +183,11 @@ impl App {
             Order::Own => own,
             Order::Total => total,
         };
-        let headings = match order {
-            Order::Own => ["▾SELF", "TOTAL"],
-            Order::Total => ["SELF", "▾TOTAL"],
+        let headings = match (order, shown.is_off_cpu()) {
+            (Order::Own, false) => ["▾SELF", "TOTAL"],
+            (Order::Total, false) => ["SELF", "▾TOTAL"],
+            (Order::Own, true) => ["▾WAITS", "TOTAL"],
+            (Order::Total, true) => ["WAITS", "▾TOTAL"],
         };
         self.draw_headings(buffer, &mut body, headings, "FUNCTION");
         if rows.is_empty() {

@@ -1,15 +1,18 @@
 //! The profile on the screen, and what the views derive from it. Each part is made when first needed.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::rc::Rc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use regex::Regex;
 
 use super::callers::{self, Caller};
 use super::flame::Tree;
 use super::history::RARE;
 use crate::analysis::functions::{FunctionWeights, Order, rank};
+use crate::analysis::waits;
 use crate::format::labels::FrameLabels;
 use crate::profile::{FrameId, LOST, Profile, TRUNCATED};
 
@@ -50,7 +53,14 @@ impl Shown {
     }
 
     pub fn functions(&self, order: Order) -> &[FunctionWeights] {
-        self.functions[order as usize].get_or_init(|| rank(&self.profile, order))
+        self.functions[order as usize].get_or_init(|| match self.is_off_cpu() {
+            true => rank_by_waits(&self.profile, order),
+            false => rank(&self.profile, order),
+        })
+    }
+
+    pub fn is_off_cpu(&self) -> bool {
+        self.profile.meta.sample_type.is_off_cpu()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -129,6 +139,24 @@ impl Shown {
         let length = self.duration().map_or(1.0, |it| it.as_secs_f64());
         format!("{:.3}", seconds / length)
     }
+}
+
+/// Every blocked stack ends in the scheduler, so here a function's own weight is that of the waits
+/// whose place it is.
+fn rank_by_waits(profile: &Profile, order: Order) -> Vec<FunctionWeights> {
+    let mut waited: HashMap<String, u64> = HashMap::default();
+    for place in waits::rank(profile) {
+        let sum = waited.entry(place.function).or_default();
+        *sum = sum.saturating_add(place.weight);
+    }
+    let mut rows = rank(profile, Order::Total);
+    for row in &mut rows {
+        row.own = waited.get(&row.name).copied().unwrap_or(0);
+    }
+    if matches!(order, Order::Own) {
+        rows.sort_by_key(|row| Reverse(row.own));
+    }
+    rows
 }
 
 /// The weight of the stacks that have a frame which `is_wanted`.

@@ -204,6 +204,21 @@ fn every_way_out_restores_the_terminal() {
 }
 
 #[test]
+fn time_blocked_is_ranked_by_the_place_that_waited() {
+    let tmux = Tmux::start();
+    let wait = "epoll_wait;__x64_sys_epoll_wait_[k];__schedule_[k]";
+    let stacks = format!("db;main;XLogFlush;{wait} 750\ndb;main;ReadCommand;{wait} 250\n");
+    fs::write(tmux.scene.path("waits.folded"), stacks).unwrap();
+    tmux.top("--off-cpu waits.folded");
+    let screen = tmux.await_text("q quit");
+    let first = screen.lines().nth(3).unwrap();
+    assert!(
+        first.starts_with("  75.0%") && first.ends_with("XLogFlush"),
+        "{screen}"
+    );
+}
+
+#[test]
 fn it_refuses_to_run_without_a_terminal() {
     assert_fails(&mut Scene::new().ebprof("top"), 2, "needs a terminal");
 }

@@ -18,13 +18,15 @@ use crate::sys::shared_memory::SharedMemory;
 const MAX_REMEMBERED_BYTES: usize = 16 << 20;
 /// A stack keeps its files open, even those that its process has since unmapped.
 const MAX_AGE: Duration = Duration::from_secs(120);
-/// Up to this many stacks, looking up the slot of each is cheaper than reading the whole table.
-const MAX_LOOKED_UP: usize = COUNTERS_PER_TABLE / 16;
 const HURRY_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Default)]
 struct CounterTable {
     stacks: HashMap<u64, Arc<Sample>>,
+    /// The slots of the stacks. A harvest reads only these.
+    slots: Vec<u32>,
+    /// The hashes whose slots are yet to be found. BPF claims a slot only after it has sent the stack.
+    unplaced: Vec<u64>,
     /// Includes the slots of stacks that have been forgotten.
     used_slots: usize,
     /// Includes the bytes of stacks that have been forgotten.
@@ -41,6 +43,7 @@ impl CounterTable {
             return;
         }
         self.first_used.get_or_insert_with(Instant::now);
+        self.unplaced.push(hash);
         self.used_slots += 1;
         self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
         self.used_bytes += sample
@@ -131,9 +134,18 @@ impl Counters {
         interval: Interval,
         out: &mut Vec<Delivery>,
     ) {
-        let (slots, stacks) = (slots(&self.memory, table), &self.tables[table].stacks);
-        let mut take = |count: &AtomicU64, sample: &Arc<Sample>| {
-            if count.load(Relaxed) != 0 && is_wanted(sample) {
+        let (slots, table) = (slots(&self.memory, table), &mut self.tables[table]);
+        table.unplaced.retain(|&hash| {
+            let slot = find_slot(slots, hash);
+            table.slots.extend(slot);
+            slot.is_none()
+        });
+        for &slot in &table.slots {
+            let [hash, count] = &slots[slot as usize];
+            if count.load(Relaxed) != 0
+                && let Some(sample) = table.stacks.get(&hash.load(Relaxed))
+                && is_wanted(sample)
+            {
                 self.taken_bytes += size_of::<[u64; 2]>() as u64;
                 out.push(Delivery::Samples {
                     sample: sample.clone(),
@@ -141,15 +153,6 @@ impl Counters {
                     route: Route::Counted,
                     interval,
                 });
-            }
-        };
-        if stacks.len() <= MAX_LOOKED_UP {
-            for (&hash, sample) in stacks {
-                find_count(slots, hash).inspect(|count| take(count, sample));
-            }
-        } else {
-            for [hash, count] in slots.iter().filter(|[_, count]| count.load(Relaxed) != 0) {
-                (stacks.get(&hash.load(Relaxed))).inspect(|sample| take(count, sample));
             }
         }
     }
@@ -188,11 +191,12 @@ fn has_generated_code(sample: &Sample) -> bool {
 }
 
 /// Probes as `raise_counter` in ebpf/core/count.h does.
-fn find_count(slots: &[[AtomicU64; 2]], hash: u64) -> Option<&AtomicU64> {
-    let (before, from_home) = slots.split_at(hash as usize % slots.len());
-    let mut run = (from_home.iter().chain(before)).take_while(|[key, _]| key.load(Relaxed) != 0);
-    let [_, count] = run.find(|[key, _]| key.load(Relaxed) == hash)?;
-    Some(count)
+fn find_slot(slots: &[[AtomicU64; 2]], hash: u64) -> Option<u32> {
+    let home = hash as usize % slots.len();
+    let key = |slot: usize| slots[slot][0].load(Relaxed);
+    let mut run = (home..slots.len()).chain(0..home);
+    let slot = run.find(|&slot| [0, hash].contains(&key(slot)))?;
+    (key(slot) == hash).then_some(slot as u32)
 }
 
 /// Each is a hash and a count.

@@ -148,7 +148,11 @@ fn encode_samples<'a>(
         ..Default::default()
     }
     .encode_to_vec();
-    let mut single = proto::Profile::default();
+    let mut single = proto::Profile {
+        sample: vec![proto::Sample::default()],
+        ..Default::default()
+    };
+    let mut previous = None;
 
     // A frame's location ID is its index in this set plus one. `None` is the only frame of an empty
     // stack.
@@ -169,27 +173,21 @@ fn encode_samples<'a>(
             ));
         };
         total += value;
-        let stack = stack
-            .iter()
-            .copied()
-            .map(Some)
-            .chain(stack.is_empty().then_some(None));
-        let mut location_id: Vec<u64> = stack.map(|frame| id(&mut frames, frame)).collect();
-        location_id.reverse();
-        let value = match values {
-            Values::Weight => vec![value],
-            Values::CountAndTime => vec![weight as i64, value],
-        };
-        let label = Vec::from_iter(elapsed.map(|elapsed| proto::Label {
+        let sample = &mut single.sample[0];
+        if previous.replace(stack) != Some(stack) {
+            let stack = (stack.iter().copied().map(Some)).chain(stack.is_empty().then_some(None));
+            sample.location_id = stack.map(|frame| id(&mut frames, frame)).collect();
+            sample.location_id.reverse();
+        }
+        sample.value.clear();
+        let count = (values == Values::CountAndTime).then_some(weight as i64);
+        sample.value.extend(count.into_iter().chain([value]));
+        sample.label.clear();
+        sample.label.extend(elapsed.map(|elapsed| proto::Label {
             key: tables.string(elapsed::KEY),
             num: elapsed.as_millis().try_into().unwrap_or(i64::MAX),
             num_unit: tables.string(elapsed::UNIT),
         }));
-        single.sample = vec![proto::Sample {
-            location_id,
-            value,
-            label,
-        }];
         single.encode(&mut encoded)?;
     }
     for (id, frame) in (1..).zip(frames) {

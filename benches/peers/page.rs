@@ -27,7 +27,13 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
         "\n{NAME}: {STACKS} distinct stacks of 16 to 48 frames from {FUNCTIONS} functions; \
          medians of {runs} runs\n"
     );
-    table::print_head(["size (MB)", "drawn after (ms)", "slowest zoom (ms)"]);
+    table::print_head([
+        "size (MB)",
+        "drawn after (ms)",
+        "slowest zoom (ms)",
+        "CPU to draw (ms)",
+        "CPU to zoom (ms)",
+    ]);
     let directory = tempfile::tempdir()?;
     let [input, page] = ["stacks.folded", "page.html"].map(|name| directory.path().join(name));
     for (name, callees) in SHAPES {
@@ -42,10 +48,10 @@ pub fn run(runs: u16) -> anyhow::Result<()> {
         let times = String::from_utf8(output.stdout)?;
         let times: Result<Vec<f64>, _> = times.split_whitespace().map(str::parse).collect();
         let times = times?;
-        let [drawn, zoom] =
-            [0, 1].map(|column| Spread::of(times.iter().copied().skip(column).step_by(2)).show(0));
+        let figures = [0, 1, 2, 3]
+            .map(|column| Spread::of(times.iter().copied().skip(column).step_by(4)).show(0));
         let size = format!("{:.2}", page.metadata()?.len() as f64 / 1e6);
-        table::print_row(name, [size, drawn, zoom]);
+        table::print_row(name, [size].into_iter().chain(figures));
     }
     Ok(())
 }

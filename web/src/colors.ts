@@ -26,13 +26,14 @@ export function frameColor(model: Model, func: number): string {
   const { name, category } = model.functions[func];
   let hash = 0;
   for (const c of name.slice(-40)) hash = (hash * 31 + c.charCodeAt(0)) % 1009;
-  return css(mix(model.legend[category].color, [255, 255, 255], (0.36 * hash) / 1009));
+  // A canvas draws faster with few distinct colours, since it remembers those that it has parsed.
+  return css(mix(model.legend[category].color, [255, 255, 255], 0.06 * (hash % 7)));
 }
 
 /** Both are shares. A frame that is small on both sides stays pale, since its change is mostly noise. */
 export function changeColor(value: number, base: number): string {
   const change = (value - base) / (value + base + 0.01);
-  return css(mix(STEADY, change > 0 ? RISE : FALL, Math.min(1, 1.8 * Math.abs(change))));
+  return css(mix(STEADY, change > 0 ? RISE : FALL, Math.min(1, Math.round(29 * Math.abs(change)) / 16)));
 }
 
 export function themeColor(name: string): string {
@@ -41,7 +42,7 @@ export function themeColor(name: string): string {
 
 /** Returns the heat map's colours, from the least to the most. */
 export function heatColors(): string[] {
-  const stops = [0, 1, 2].map((stop) => themeColor(`heat-${stop}`).trim().split(" ").map(Number));
+  const stops = [0, 1, 2].map((stop) => themeColor(`heat-${stop}`).trim().split(/\s+/).map(Number));
   const half = (from: Rgb, to: Rgb) => Array.from({ length: 16 }, (_, i) => css(mix(from, to, i / 15)));
   return [...half(stops[0], stops[1]), ...half(stops[1], stops[2])];
 }

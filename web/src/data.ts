@@ -72,34 +72,72 @@ export interface Stacks {
   frames: Int32Array;
 }
 
+/**
+ * The callees that each caller has had so far. They share one array, which is faster than an
+ * array for each caller. A list moves to the end whenever it has doubled.
+ */
+class Callees {
+  private readonly starts: Int32Array;
+  private readonly lengths: Int32Array;
+  private pool = new Int32Array(1024);
+  private used = 0;
+
+  constructor(callers: number) {
+    this.starts = new Int32Array(callers);
+    this.lengths = new Int32Array(callers);
+  }
+
+  frameOf(caller: number, code: number): number {
+    const length = this.lengths[caller];
+    if (code < length) return this.pool[this.starts[caller] + code];
+    if ((length & (length - 1)) === 0) this.move(caller, length);
+    this.lengths[caller]++;
+    return (this.pool[this.starts[caller] + length] = code - length);
+  }
+
+  private move(caller: number, length: number): void {
+    const end = this.used + Math.max(1, 2 * length);
+    if (end > this.pool.length) {
+      const larger = new Int32Array(2 * end);
+      larger.set(this.pool);
+      this.pool = larger;
+    }
+    const start = this.starts[caller];
+    for (let i = 0; i < length; i++) this.pool[this.used + i] = this.pool[start + i];
+    this.starts[caller] = this.used;
+    this.used = end;
+  }
+}
+
 /** Reverses `pack` in src/format/html/stacks.rs, and numbers each profile's frames after the last's. */
 export function unpackStacks(profiles: StoredProfile[]): Stacks {
-  const starts = [0];
-  let end = 0;
+  const ends = [0];
   for (const { stacks: codes } of profiles) {
     for (let at = 0; at < codes.length; at += 2 + codes[at + 1]) {
-      end += codes[at] + codes[at + 1];
-      starts.push(end);
+      ends.push(ends[ends.length - 1] + codes[at] + codes[at + 1]);
     }
   }
-  const frames = new Int32Array(end);
-  let [stack, firstFrame] = [0, 0];
-  for (const profile of profiles) {
-    const codes = profile.stacks;
-    const callees = Array.from({ length: profile.frames.name.length + 1 }, (): number[] => []);
-    for (let at = 0; at < codes.length; stack++) {
-      const [start, shared] = [starts[stack], codes[at]];
-      if (shared > 0) frames.copyWithin(start, starts[stack - 1], starts[stack - 1] + shared);
-      at += 2;
-      for (let i = start + shared; i < starts[stack + 1]; i++) {
-        const known = callees[i === start ? 0 : frames[i - 1] - firstFrame + 1];
-        const code = codes[at++];
-        const frame = code < known.length ? known[code] : code - known.length;
-        if (code >= known.length) known.push(frame);
-        frames[i] = firstFrame + frame;
-      }
+  const stacks = { starts: new Int32Array(ends), frames: new Int32Array(ends[ends.length - 1]) };
+  let stack = 0;
+  let firstFrame = 0;
+  for (const { stacks: codes, frames } of profiles) {
+    const callees = new Callees(frames.name.length + 1);
+    for (let at = 0; at < codes.length; at += 2 + codes[at + 1]) {
+      unpackStack(stacks, stack++, codes, at, callees, firstFrame);
     }
-    firstFrame += profile.frames.name.length;
+    firstFrame += frames.name.length;
   }
-  return { starts: Int32Array.from(starts), frames };
+  return stacks;
+}
+
+function unpackStack(into: Stacks, stack: number, codes: number[], at: number, callees: Callees, firstFrame: number) {
+  const { starts, frames } = into;
+  const start = starts[stack];
+  const shared = codes[at];
+  for (let i = 0; i < shared; i++) frames[start + i] = frames[starts[stack - 1] + i];
+  let frame = shared > 0 ? frames[start + shared - 1] - firstFrame : -1;
+  for (let i = 0; i < codes[at + 1]; i++) {
+    frame = callees.frameOf(frame + 1, codes[at + 2 + i]);
+    frames[start + shared + i] = firstFrame + frame;
+  }
 }

@@ -13,6 +13,8 @@ const ROW = 18;
 /** A narrower frame is not drawn. Zooming in on its parent shows it. */
 const MIN_WIDTH = 0.6;
 const MIN_TEXT_WIDTH = 26;
+const EXTENSION_DELAY_MS = 100;
+const EXTENSION_SLICE_MS = 8;
 
 interface Box {
   node: Node;
@@ -33,9 +35,10 @@ export class FlameGraph {
   private readonly scroller = part("flame-scroller");
   private readonly colors = new Map<number, string>();
   private view: FlameView | null = null;
-  /** The boxes at each depth, from left to right. Only the rows that were scrolled to are here. */
+  /** The boxes at each depth, from left to right. An empty row ends a finished layout. */
   private rows: Box[][] = [];
   private width = 0;
+  private extension = 0;
   /** The frame that the arrow keys are on. */
   private cursor: Node | null = null;
 
@@ -90,15 +93,27 @@ export class FlameGraph {
     }
   }
 
+  /** Lays out the rows below the screen in slices of time, so that they delay no click. */
+  private extendLater(view: FlameView, delay: number): void {
+    const isDone = () => this.rows.at(-1)?.length === 0;
+    part("flame-spacer").style.height = `${Math.max(0, this.rows.length * ROW - this.scroller.clientHeight)}px`;
+    clearTimeout(this.extension);
+    if (isDone()) return;
+    this.extension = setTimeout(() => {
+      const deadline = performance.now() + EXTENSION_SLICE_MS;
+      while (!isDone() && performance.now() < deadline) this.layOut(view, this.rows.length);
+      this.extendLater(view, 0);
+    }, delay);
+  }
+
   private draw(top = this.scroller.scrollTop): void {
     const { view, scroller } = this;
     if (!view) return;
     const [width, height] = [scroller.clientWidth, scroller.clientHeight];
     if (width !== this.width) [this.width, this.rows] = [width, []];
-    // One more screen is laid out than is seen, so that there is always somewhere to scroll to.
-    this.layOut(view, (top + 2 * height) / ROW);
+    this.layOut(view, (top + height) / ROW);
+    this.extendLater(view, EXTENSION_DELAY_MS);
     const context = prepareCanvas(this.canvas, width, height);
-    part("flame-spacer").style.height = `${Math.max(0, this.rows.length * ROW - height)}px`;
     if (scroller.scrollTop !== top) scroller.scrollTop = top;
     top = scroller.scrollTop;
 
@@ -113,7 +128,7 @@ export class FlameGraph {
         const y = node.depth * ROW - top;
         const isMatch = view.matches?.[node.func] === 1;
         const inner = width > 3 ? width - 1 : width;
-        context.globalAlpha = node.depth < view.zoomed.depth || (view.matches && !isMatch) ? 0.62 : 1;
+        context.globalAlpha = node.depth < view.zoomed.depth || (view.matches && !isMatch) ? 0.75 : 1;
         context.fillStyle = isMatch ? css(MATCH) : this.color(node, view.tree);
         context.fillRect(x, y, inner, ROW - 1);
         context.globalAlpha = 1;

@@ -131,7 +131,8 @@ export class Model {
     const calls = new Int32Array(frames.length);
     const [asCode, asOwner] = [0, 1].map(() => new Int32Array(named.length).fill(-1));
     for (let stack = 0; stack < this.stackCount; stack++) {
-      const [start, end] = [starts[stack], starts[stack + 1]];
+      const start = starts[stack];
+      const end = starts[stack + 1];
       const firstCode = start + (this.hasThreads ? 2 : 1);
       for (let at = start; at < end; at++) {
         const frame = frames[at];

@@ -23,6 +23,7 @@ export interface Selection {
 
 /** Returns 1 for each stack that belongs to the process and the thread. */
 export function filterStacks(model: Model, process: number | null, thread: number | null): Uint8Array {
+  if (process === null && thread === null) return new Uint8Array(model.stackCount).fill(1);
   const passes = (stack: number) =>
     (process === null || model.at(stack, 0) === process) && (thread === null || model.at(stack, 1) === thread);
   return new Uint8Array(model.stackCount).map((_, stack) => Number(passes(stack)));

@@ -49,12 +49,12 @@ export function hottest(totals: FunctionTotal[]): FunctionTotal | undefined {
 /** Adds each stack's weight to a key at most once. */
 export class Sums<Key> extends Map<Key, Pair & { lastStack: number }> {
   add(key: Key, stack: number, selection: Selection): void {
-    const sum = this.get(key) ?? { value: 0, base: 0, lastStack: -1 };
+    let sum = this.get(key);
+    if (!sum) this.set(key, (sum = { value: 0, base: 0, lastStack: -1 }));
     if (sum.lastStack === stack) return;
     sum.value += selection.value[stack];
     sum.base += selection.base[stack];
     sum.lastStack = stack;
-    this.set(key, sum);
   }
 }
 
@@ -70,11 +70,12 @@ export function neighbours(model: Model, selection: Selection, func: number): Ne
   const { starts, calls, frames, places } = model;
   const found: Neighbours = { callers: new Sums(), callees: new Sums(), lines: new Sums(), selfLines: new Sums() };
   const keys = new Map<number, string>();
-  for (const stack of selection.stacks) {
+  let stack = 0;
+  for (let at = calls.indexOf(func); at >= 0; at = calls.indexOf(func, at + 1)) {
+    while (starts[stack + 1] <= at) stack++;
     const first = starts[stack];
     const last = starts[stack + 1] - 1;
-    for (let at = first; at <= last; at++) {
-      if (calls[at] !== func) continue;
+    if (selection.value[stack] + selection.base[stack] > 0) {
       if (at > first) found.callers.add(calls[at - 1], stack, selection);
       if (at < last) found.callees.add(calls[at + 1], stack, selection);
       const { file, line } = places[frames[at]];

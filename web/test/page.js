@@ -193,6 +193,8 @@ await scenario("slices add up, and the keys do what the mouse does", async () =>
   const light = await background();
   await press("t", "t");
   const dark = await background();
+  const [red, , blue] = await pixel("#heat", await heatPoint(90, 3));
+  assert.ok(red > blue && red > 60, "the heat map has its cooler colours in the dark theme too");
   await press("t");
   await page.emulateMedia({ colorScheme: "dark" });
   assert.ok(dark !== light && dark === (await background()));
@@ -265,6 +267,10 @@ await scenario("a deep stack scrolls to its leaf, and an empty profile opens", a
   await open("deep.html");
   assert.ok(await page.isHidden("#time"));
   await page.mouse.move(...(await framePoint(3, 0.5)));
+  await page.$eval("#flame-scroller", async (scroller) => {
+    for (let frame = 0; frame < 600 && scroller.scrollHeight < 18_030; frame++)
+      await new Promise(requestAnimationFrame);
+  });
   await page.mouse.wheel(0, 20_000);
   await page.$eval("#flame-scroller", async (scroller) => {
     for (let frame = 0; frame < 600 && scroller.scrollTop < 17_000; frame++) await new Promise(requestAnimationFrame);

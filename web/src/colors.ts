@@ -4,6 +4,8 @@ import type { Model } from "./model";
 
 type Rgb = readonly number[];
 
+const SHADES = 7;
+
 export const RISE: Rgb = [240, 95, 85];
 export const FALL: Rgb = [80, 150, 245];
 export const STEADY: Rgb = [214, 216, 222];
@@ -21,13 +23,17 @@ export function categoryColor(model: Model, func: number): string {
   return css(model.legend[model.functions[func].category].color);
 }
 
-/** Varies the category's colour by the name, so that neighbours can be told apart. */
-export function frameColor(model: Model, func: number): string {
-  const { name, category } = model.functions[func];
-  let hash = 0;
-  for (const c of name.slice(-40)) hash = (hash * 31 + c.charCodeAt(0)) % 1009;
+/** Returns each function's colour. The shade varies by the name, so that neighbours can be told apart. */
+export function frameColors(model: Model): string[] {
   // A canvas draws faster with few distinct colours, since it remembers those that it has parsed.
-  return css(mix(model.legend[category].color, [255, 255, 255], 0.06 * (hash % 7)));
+  const shades = model.legend.map(({ color }) =>
+    Array.from({ length: SHADES }, (_, shade) => css(mix(color, [255, 255, 255], 0.06 * shade))),
+  );
+  return model.functions.map(({ name, category }) => {
+    let hash = 0;
+    for (let i = Math.max(0, name.length - 16); i < name.length; i++) hash = (hash * 31 + name.charCodeAt(i)) % 1009;
+    return shades[category][hash % SHADES];
+  });
 }
 
 /** Both are shares. A frame that is small on both sides stays pale, since its change is mostly noise. */

@@ -1,6 +1,6 @@
 // Draws the flame graph with its root at the top, and handles the mouse and the keys on it.
 
-import { MATCH, STEADY, changeColor, css, frameColor, themeColor } from "./colors";
+import { MATCH, STEADY, changeColor, css, frameColors, themeColor } from "./colors";
 import { byId, el, fill, fitText, hideTooltip, part, prepareCanvas, showTooltip } from "./dom";
 import { describe } from "./figures";
 import type { Model } from "./model";
@@ -33,7 +33,7 @@ export interface FlameView {
 export class FlameGraph {
   private readonly canvas = byId("flame", HTMLCanvasElement);
   private readonly scroller = part("flame-scroller");
-  private readonly colors = new Map<number, string>();
+  private readonly colors: string[];
   private view: FlameView | null = null;
   /** The boxes at each depth, from left to right. An empty row ends a finished layout. */
   private rows: Box[][] = [];
@@ -47,6 +47,7 @@ export class FlameGraph {
     private readonly update: Update,
   ) {
     const { canvas, scroller } = this;
+    this.colors = frameColors(model);
     canvas.addEventListener("mousemove", (event) => this.hover(event));
     canvas.addEventListener("mouseleave", hideTooltip);
     canvas.addEventListener("click", (event) => this.open(this.nodeAt(event)));
@@ -150,10 +151,7 @@ export class FlameGraph {
       const { value, base } = shares(node, selection);
       return changeColor(value, base);
     }
-    if (node.func < 0) return css(STEADY);
-    const color = this.colors.get(node.func) ?? frameColor(this.model, node.func);
-    this.colors.set(node.func, color);
-    return color;
+    return node.func < 0 ? css(STEADY) : this.colors[node.func];
   }
 
   private name(node: Node): string {

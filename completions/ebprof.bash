@@ -28,6 +28,9 @@ _ebprof() {
             ebprof,doctor)
                 cmd="ebprof__subcmd__doctor"
                 ;;
+            ebprof,gate)
+                cmd="ebprof__subcmd__gate"
+                ;;
             ebprof,help)
                 cmd="ebprof__subcmd__help"
                 ;;
@@ -43,6 +46,9 @@ _ebprof() {
             ebprof,svg)
                 cmd="ebprof__subcmd__svg"
                 ;;
+            ebprof,top)
+                cmd="ebprof__subcmd__top"
+                ;;
             ebprof__subcmd__help,agent)
                 cmd="ebprof__subcmd__help__subcmd__agent"
                 ;;
@@ -54,6 +60,9 @@ _ebprof() {
                 ;;
             ebprof__subcmd__help,doctor)
                 cmd="ebprof__subcmd__help__subcmd__doctor"
+                ;;
+            ebprof__subcmd__help,gate)
+                cmd="ebprof__subcmd__help__subcmd__gate"
                 ;;
             ebprof__subcmd__help,help)
                 cmd="ebprof__subcmd__help__subcmd__help"
@@ -70,6 +79,9 @@ _ebprof() {
             ebprof__subcmd__help,svg)
                 cmd="ebprof__subcmd__help__subcmd__svg"
                 ;;
+            ebprof__subcmd__help,top)
+                cmd="ebprof__subcmd__help__subcmd__top"
+                ;;
             *)
                 ;;
         esac
@@ -77,7 +89,7 @@ _ebprof() {
 
     case "${cmd}" in
         ebprof)
-            opts="-e -p -c -o -f -B -q -v -k -h -V --verbose --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg push agent report diff convert doctor help"
+            opts="-e -p -c -o -f -B -q -v -k -h -V --verbose --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg top push agent report diff gate convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -295,7 +307,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__convert)
-            opts="-o -F -q -h --output --format --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --quiet --verbose --help"
+            opts="-o -F -q -h --output --format --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --focus --ignore --hide --from --until --quiet --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -310,7 +322,7 @@ _ebprof() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "folded svg pprof speedscope" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "folded html svg pprof speedscope" -- "${cur}"))
                     return 0
                     ;;
                 --type)
@@ -349,6 +361,18 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --from)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -365,7 +389,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__diff)
-            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --quiet --verbose --help"
+            opts="-o -F -q -h --base --new --threshold --absolute --include --exclude --format --output --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --frequency --off-cpu --quiet --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -392,7 +416,7 @@ _ebprof() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "text markdown json svg" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "text markdown json svg html" -- "${cur}"))
                     return 0
                     ;;
                 --output)
@@ -428,6 +452,26 @@ _ebprof() {
                     return 0
                     ;;
                 --max-memory)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --until)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -460,8 +504,69 @@ _ebprof() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        ebprof__subcmd__gate)
+            opts="-o -F -q -h --threshold --max-time --wall --include --exclude --output --frequency --as-root --debug-dir --debuginfod --debuginfod-timeout --quiet --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --threshold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-time)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --include)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --exclude)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --frequency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debug-dir)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --debuginfod)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debuginfod-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         ebprof__subcmd__help)
-            opts="record svg push agent report diff convert doctor help"
+            opts="record svg top push agent report diff gate convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -517,6 +622,20 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__help__subcmd__doctor)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        ebprof__subcmd__help__subcmd__gate)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -600,8 +719,22 @@ _ebprof() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        ebprof__subcmd__help__subcmd__top)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         ebprof__subcmd__push)
-            opts="-F -q -h --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -q -h --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --focus --ignore --hide --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -640,6 +773,18 @@ _ebprof() {
                     return 0
                     ;;
                 -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -703,7 +848,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -718,7 +863,7 @@ _ebprof() {
                     return 0
                     ;;
                 --format)
-                    COMPREPLY=($(compgen -W "folded svg pprof speedscope" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "folded html svg pprof speedscope" -- "${cur}"))
                     return 0
                     ;;
                 --pid)
@@ -726,6 +871,14 @@ _ebprof() {
                     return 0
                     ;;
                 -p)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --match)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -787,7 +940,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__report)
-            opts="-o -n -F -h --output --limit --sort --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --from --until --verbose --help"
+            opts="-o -n -F -h --output --format --callers --tree --min-share --depth --limit --sort --seconds --lines --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --focus --ignore --hide --from --until --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -798,6 +951,22 @@ _ebprof() {
                     return 0
                     ;;
                 -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "text json" -- "${cur}"))
+                    return 0
+                    ;;
+                --callers)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-share)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --depth)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -849,6 +1018,18 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --from)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -865,7 +1046,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --type --unit --map --kernel-stack --prints --event --periods --max-memory --quiet --pid --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --reverse --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -911,11 +1092,171 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --until)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --pid)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 -p)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --match)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cgroup)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --container)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --frequency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -F)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --duration)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --min-block)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debug-dir)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
+                    return 0
+                    ;;
+                --debuginfod)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --debuginfod-timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --stats)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        ebprof__subcmd__top)
+            opts="-p -a -F -d -U -K -h --format --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --format)
+                    COMPREPLY=($(compgen -W "folded html svg pprof speedscope" -- "${cur}"))
+                    return 0
+                    ;;
+                --type)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --unit)
+                    COMPREPLY=($(compgen -W "samples ns us ms" -- "${cur}"))
+                    return 0
+                    ;;
+                --map)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --kernel-stack)
+                    COMPREPLY=($(compgen -W "first second none" -- "${cur}"))
+                    return 0
+                    ;;
+                --prints)
+                    COMPREPLY=($(compgen -W "sum last" -- "${cur}"))
+                    return 0
+                    ;;
+                --event)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-memory)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --focus)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --ignore)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hide)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --until)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -p)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --match)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -2,6 +2,7 @@
 //! method. Needs root.
 
 mod bystander;
+mod gate;
 mod measure;
 mod page;
 #[allow(unused, reason = "the tests use the rest")]
@@ -31,7 +32,7 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `time-axis`, `whole`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`
+    /// `time-axis`, `whole`, `gate`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`
     /// and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
@@ -73,7 +74,8 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
+    (gate::NAME, gate::run),
     (sample::NAME, sample::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),

@@ -111,7 +111,13 @@ pub fn run(args: &Args) -> anyhow::Result<u8> {
         Format::Text => Ok(render::text(&comparison, out)?),
         Format::Markdown => Ok(render::markdown(&comparison, out)?),
         Format::Json => Ok(render::json(&comparison, out)?),
-        Format::Html => diff::page::write([&runs[BASE], &runs[NEW]], &table, &comparison, out),
+        Format::Html => diff::page::write(
+            [&runs[BASE], &runs[NEW]],
+            &table,
+            &comparison,
+            &comparison.verdict(),
+            out,
+        ),
         Format::Svg => differential::write(
             diff::stacks(&table, args.absolute),
             &comparison.verdict(),
@@ -246,7 +252,7 @@ fn read_run(reader: &InputArgs, path: &Path) -> anyhow::Result<ParsedProfile> {
     })
 }
 
-fn parse_threshold(text: &str) -> Result<f64, &'static str> {
+pub fn parse_threshold(text: &str) -> Result<f64, &'static str> {
     let number = text.strip_suffix('%').unwrap_or(text).parse::<f64>().ok();
     let number = number.filter(|number| number.is_finite() && *number >= 0.0);
     number.ok_or("expected a number that is not negative, such as 1 or 0.5")

@@ -7,6 +7,7 @@ mod deliver;
 mod diff;
 mod doctor;
 mod encoding;
+mod gate;
 #[cfg(test)]
 mod generated;
 mod input;
@@ -128,6 +129,9 @@ enum Command {
     Report(report::Args),
     /// Compare profiles, and exit with 1 on a regression
     Diff(diff::Args),
+    /// Run two commands in turns, and exit with 1 if the new one is slower
+    #[command(after_long_help = gate::EXIT_STATUS)]
+    Gate(gate::Args),
     /// Write a saved profile in another format
     Convert(convert::Args),
     /// Say what works on this machine, and how to fix what does not
@@ -145,6 +149,7 @@ impl Command {
             Self::Report(args) => report::run(&args).map(|()| 0),
             Self::Convert(args) => convert::run(&args).map(|()| 0),
             Self::Diff(args) => diff::run(&args),
+            Self::Gate(args) => gate::run(&args),
             Self::Doctor => doctor::run(),
         }
     }

@@ -91,7 +91,11 @@ impl Job<'_> {
             if let Some(command) = &command {
                 stop::forward_stop(stopped.reason, command);
             }
-            self.write(recording?, &subject, &config, ending, output, stats)
+            let mut recording = recording?;
+            recording.profile.meta.is_whole_run = matches!(config.target, Target::Command { .. })
+                && (stopped.reason == Reason::Done && early_end.is_none())
+                && recording.failure.is_none();
+            self.write(recording, &subject, &config, ending, output, stats)
         })??;
         let Some(mut command) = command else {
             return Ok(0);

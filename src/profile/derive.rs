@@ -30,6 +30,7 @@ impl Profile {
         let mut slice = self.without_stacks();
         slice.meta.start = self.meta.start.and_then(|start| start.checked_add(from));
         // A sum with gaps is shorter than its axis.
+        slice.meta.is_whole_run = false;
         let longest = self.meta.duration.unwrap_or(end);
         slice.meta.duration = Some(until.saturating_sub(from).min(longest));
         for cell in timeline.cells() {

@@ -91,6 +91,8 @@ pub struct Meta {
     pub frequency_hz: Option<u32>,
     pub start: Option<SystemTime>,
     pub duration: Option<Duration>,
+    /// Whether it covers a command from its start to its end, so that its total is that of the work.
+    pub is_whole_run: bool,
     /// Whether formats that have only a name for each frame add its file and line to the name.
     pub show_lines: bool,
     /// The labels with which the agent would have pushed the profile.

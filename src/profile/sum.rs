@@ -95,6 +95,7 @@ fn common_meta(parts: &[Outline]) -> Meta {
     let mut meta = Meta {
         start: None,
         duration: None,
+        is_whole_run: parts.len() == 1 && first.is_whole_run,
         threads: metas().all(|other| other.threads),
         warnings: metas().flat_map(|other| other.warnings.clone()).collect(),
         ..first.clone()

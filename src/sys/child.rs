@@ -7,6 +7,7 @@ use std::ffi::{CString, OsString, c_char};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
+use std::time::Duration;
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
@@ -104,6 +105,34 @@ impl Child {
             let _ = kill_process(self.pid, Signal::CONT);
         }
     }
+}
+
+/// Runs `work` in a copy of this process that leads a new process group. It fails if there is another
+/// thread, which could hold a lock that the copy would wait for.
+pub fn fork_group(work: impl FnOnce()) -> io::Result<Pid> {
+    if std::fs::read_dir("/proc/self/task").is_ok_and(|tasks| tasks.count() > 1) {
+        return Err(io::Error::other("a thread has already started"));
+    }
+    // SAFETY: with a single thread, the child may make any call. It ends in `exit_at_once`.
+    let child = unsafe { fork() }?;
+    // Both set the group, so that it exists whichever runs first.
+    let _ = rustix::process::setpgid(child, child);
+    child.ok_or(()).or_else(|()| {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        exit_at_once(outcome.is_err().into())
+    })
+}
+
+/// The user and system time of all children that have been reaped, and of those that they reaped.
+pub fn cpu_time_of_children() -> Duration {
+    // SAFETY: zeros are a valid `rusage`, and the call writes only to that.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let time = |of: libc::timeval| Duration::new(of.tv_sec as u64, of.tv_usec as u32 * 1000);
+    time(usage.ru_utime) + time(usage.ru_stime)
 }
 
 /// Executes the program in the child, and returns only on failure.

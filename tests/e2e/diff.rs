@@ -1,15 +1,11 @@
 //! `ebprof diff`, on written profiles and on recordings.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
 
 use crate::support::scene::{Scene, assert_fails};
 use crate::support::{succeed, text, workload};
-
-const GATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/perf-gate");
 
 fn written() -> Scene {
     let scene = Scene::new();
@@ -84,32 +80,25 @@ fn with_workload() -> Scene {
 }
 
 #[test]
-fn the_documented_script_gates_on_recordings() {
-    let script = fs::read_to_string(GATE).unwrap();
-    assert!(include_str!("../../docs/diff.md").contains(&script));
-    let scene = with_workload();
-    let directory = Path::new(env!("CARGO_BIN_EXE_ebprof")).parent().unwrap();
-    let path = format!("{}:{}", directory.display(), std::env::var("PATH").unwrap());
-    for (new, status) in [("./app 0.7 0", 0), ("false", 2), ("./app 0.7 200", 1)] {
-        let mut gate = Command::new(GATE);
-        gate.args(["./app 0.7 0", new]).current_dir(scene.path(""));
-        gate.envs([
-            ("PATH", &*path),
-            ("RUNS", "3"),
-            ("RATE", "4999"),
-            ("THRESHOLD", "3"),
-        ]);
-        let output = gate.output().unwrap();
-        assert_eq!(
-            output.status.code(),
-            Some(status),
-            "{}{}",
-            text(&output.stdout),
-            text(&output.stderr)
-        );
+fn only_a_pprof_file_of_a_command_that_ended_is_a_whole_run() {
+    let scene = Scene::new();
+    workload::build("stages.c", &scene.path("app"), &["-O1"]);
+    // `parse` takes twice its share of a run that is a third faster.
+    for (name, percents) in [("base", "50 100"), ("new", "200 40")] {
+        succeed(&mut scene.ebprof(&format!(
+            "record -F 4999 -o {name}.pprof -- ./app 8000 {percents}"
+        )));
+        succeed(&mut scene.ebprof(&format!("convert {name}.pprof -o {name}")));
     }
-    assert!(scene.read("perf/diff.md").contains("| `parse` |"));
-    assert!(scene.read("perf/diff.svg").contains("<title>parse ("));
+    let (status, report) = diff(&scene, "base.pprof new.pprof");
+    assert!(
+        status == 0 && report.contains("the whole run is faster:\n  parse"),
+        "{report}"
+    );
+    assert!(report.contains("CPU time changed by -"), "{report}");
+    assert_eq!(blamed(&scene, "base new"), ["parse"]);
+    succeed(&mut scene.ebprof("record -F 4999 -d 0.3 -o cut.pprof -- ./app 4000000 200 40"));
+    assert_eq!(blamed(&scene, "base.pprof cut.pprof"), ["parse"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod diff;
 mod fallback;
 mod flamegraph;
 mod formats;
+mod gate;
 mod go;
 mod html;
 mod interface;

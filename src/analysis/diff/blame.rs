@@ -8,6 +8,7 @@
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
+use super::moves::Moves;
 use super::noise::{Estimate, Noise, Scale};
 use super::table::{BASE, Function, NEW, StackTable};
 use super::{Change, Finding, Measure, Settings};
@@ -35,6 +36,7 @@ pub struct ChangeDetector<'a> {
     pub candidates: Vec<Candidate>,
     /// Each stack's value on each side.
     values: Vec<[f64; 2]>,
+    moves: Moves<'a>,
     /// The change in the value of truncated stacks.
     pub truncation: f64,
     /// The factor by which most of the profile's value changed.
@@ -75,7 +77,7 @@ impl<'a> ChangeDetector<'a> {
             }
             let is_excluded = settings.excludes(name);
             if is_excluded || settings.includes(name) {
-                let leaves = stacks.iter().filter(|&&s| leaf(table, s) == function);
+                let leaves = stacks.iter().filter(|&&s| table.leaf(s) == function);
                 let own = scale.estimate(leaves.flat_map(|&s| &table.stacks[s]));
                 let total = scale.estimate(stacks.iter().flat_map(|&s| &table.stacks[s]));
                 if !is_excluded {
@@ -99,6 +101,7 @@ impl<'a> ChangeDetector<'a> {
             noise,
             threshold,
             candidates,
+            moves: Moves::new(table, values.iter().map(|it| it[NEW] - it[BASE]).collect()),
             values,
             truncation,
             drift: drift(own),
@@ -112,18 +115,19 @@ impl<'a> ChangeDetector<'a> {
         let mut callers = Vec::new();
         for candidate in &self.candidates {
             let function = candidate.function;
-            let has_moved =
-                |estimate, measure| !candidate.is_excluded && self.moved(estimate, measure, sign);
-            if has_moved(&candidate.own, Measure::Own) {
+            let has_changed = |estimate, measure| {
+                !candidate.is_excluded && self.has_changed(estimate, measure, sign)
+            };
+            if has_changed(&candidate.own, Measure::Own) {
                 let mut stacks = candidate.stacks.clone();
-                stacks.retain(|&stack| leaf(self.table, stack) == function);
+                stacks.retain(|&stack| self.table.leaf(stack) == function);
                 stacks.iter().for_each(|&stack| claimed[stack] = true);
                 findings.insert(
                     function,
                     self.finding(candidate, Measure::Own, &stacks, sign),
                 );
             }
-            if candidate.is_excluded || has_moved(&candidate.total, Measure::Total) {
+            if candidate.is_excluded || has_changed(&candidate.total, Measure::Total) {
                 callers.push(candidate);
             }
         }
@@ -136,7 +140,7 @@ impl<'a> ChangeDetector<'a> {
                 let rest = self
                     .scale
                     .estimate(stacks.iter().flat_map(|&s| &self.table.stacks[s]));
-                if !self.moved(&rest, Measure::Total, sign) {
+                if !self.has_changed(&rest, Measure::Total, sign) {
                     continue;
                 }
                 findings.insert(
@@ -154,7 +158,25 @@ impl<'a> ChangeDetector<'a> {
         findings
     }
 
-    fn moved(&self, estimate: &Estimate, measure: Measure, sign: f64) -> bool {
+    /// Whether the function's callers or callees have made up for its change, to within noise.
+    fn has_only_moved(
+        &self,
+        of: &Candidate,
+        measure: Measure,
+        stacks: &[usize],
+        sign: f64,
+    ) -> bool {
+        let change: f64 = stacks.iter().map(|&stack| sign * self.change(stack)).sum();
+        let with_callees = match measure {
+            Measure::Own => (change - sign * of.total.change()).max(0.0),
+            Measure::Total if of.total.means.contains(&0.0) => self.moves.with_leaves(stacks, sign),
+            Measure::Total => 0.0,
+        };
+        let rest = change - with_callees - self.moves.with_callers(of.function, stacks, sign);
+        rest < change / 2.0 && rest < self.threshold.max(self.noise.margin(&of.total))
+    }
+
+    fn has_changed(&self, estimate: &Estimate, measure: Measure, sign: f64) -> bool {
         let [low, high] = self.interval(estimate, measure);
         sign * estimate.change() + ROUNDING >= self.threshold && (low > 0.0 || high < 0.0)
     }
@@ -199,10 +221,10 @@ impl<'a> ChangeDetector<'a> {
         let mut paths = IndexMap::<&[Function], f64, RandomState>::default();
         let mut leaves = IndexMap::<Function, f64, RandomState>::default();
         for &index in stacks {
-            let stack = frames(self.table, index);
+            let stack = self.table.frames(index);
             let depth = stack.iter().position(|&f| f == candidate.function);
             *paths.entry(&stack[..=depth.unwrap_or(0)]).or_default() += sign * self.change(index);
-            *leaves.entry(leaf(self.table, index)).or_default() += sign * self.change(index);
+            *leaves.entry(self.table.leaf(index)).or_default() += sign * self.change(index);
         }
         let whole: f64 = leaves.values().sum();
         let path = paths.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
@@ -215,6 +237,7 @@ impl<'a> ChangeDetector<'a> {
             interval: self.interval(estimate, measure).map(|end| 100.0 * end),
         };
         Finding {
+            has_only_moved: self.has_only_moved(candidate, measure, stacks, sign),
             function: name(candidate.function),
             measure,
             status: match candidate.total.means {
@@ -234,14 +257,6 @@ impl<'a> ChangeDetector<'a> {
                 .map(|(leaf, _)| name(leaf)),
         }
     }
-}
-
-fn frames(table: &StackTable, stack: usize) -> &[Function] {
-    table.stacks.get_index(stack).map_or(&[], |entry| entry.0)
-}
-
-fn leaf(table: &StackTable, stack: usize) -> Function {
-    frames(table, stack).last().copied().unwrap_or_default()
 }
 
 /// Returns the median ratio of new to base. Each function is weighted by the smaller of its two

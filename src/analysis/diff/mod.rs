@@ -1,10 +1,14 @@
 //! Compares the profiles of two builds, and finds the functions that changed by more than chance.
 
 mod blame;
+mod causes;
+mod checkouts;
+mod moves;
 mod names;
 mod noise;
 mod notes;
 pub mod page;
+mod renames;
 pub mod render;
 #[cfg(test)]
 mod simulation;
@@ -17,8 +21,11 @@ use serde::{Serialize, Serializer};
 
 use crate::error::with_help;
 use crate::format::differential::Stack;
-use crate::profile::SampleType;
+use crate::format::folded;
+use crate::profile::{FrameId, Profile, SampleType};
 use blame::ChangeDetector;
+pub use causes::{Cause, causes};
+pub use renames::Rename;
 pub use table::{BASE, NEW, StackTable};
 
 pub struct Settings {
@@ -30,7 +37,25 @@ pub struct Settings {
     pub exclude: Vec<Regex>,
 }
 
+/// One side is faster overall if its total is lower by this many standard deviations of sampling.
+const FASTER_SIGMAS: f64 = 2.33;
+
 impl Settings {
+    pub fn is_filtered(&self) -> bool {
+        !(self.include.is_empty() && self.exclude.is_empty())
+    }
+
+    /// Whether the stack has a function that is included, and none that is excluded.
+    pub fn judges_stack(&self, profile: &Profile, frames: &[FrameId]) -> bool {
+        let names = Vec::from_iter(frames.iter().map(|&id| {
+            let label = folded::label(profile, profile.frame(id));
+            let (name, kind) = folded::split_kind(&label);
+            names::stable(name) + folded::suffix(kind)
+        }));
+        names.iter().any(|name| self.includes(name))
+            && !names.iter().any(|name| self.excludes(name))
+    }
+
     fn includes(&self, name: &str) -> bool {
         self.include.is_empty() || self.include.iter().any(|regex| regex.is_match(name))
     }
@@ -52,12 +77,19 @@ pub struct Comparison {
     unit: String,
     base: Side,
     new: Side,
+    /// The change in the mean total, in percent.
+    total_change: f64,
     functions_tested: usize,
     regressions: Vec<Finding>,
     improvements: Vec<Finding>,
     /// Functions that take the same CPU time as before, but have a larger share because something
     /// else got faster.
     displaced: Vec<Finding>,
+    /// Functions whose rise came from their callers or callees.
+    moved: Vec<Finding>,
+    /// Functions whose share rose in a whole run that got faster.
+    outweighed: Vec<Finding>,
+    renames: Vec<Rename>,
     /// The number of samples that each side needs to show a change of the threshold's size, or
     /// `None` if they have enough.
     samples_needed: Option<u64>,
@@ -89,6 +121,8 @@ enum Measure {
 
 #[derive(Debug, Serialize)]
 struct Finding {
+    #[serde(skip)]
+    has_only_moved: bool,
     function: String,
     /// Whether the function is reported for its self value or for its total.
     measure: Measure,
@@ -131,11 +165,11 @@ impl Finding {
 impl Side {
     fn new(table: &StackTable, side: usize) -> Self {
         let runs = table.side(side).count();
-        let total = table.side(side).map(|run| run.total).sum::<f64>() / runs as f64;
+        let total = table.mean_total(side);
         let sample_type = &table.runs[0].meta.sample_type;
         Self {
             runs,
-            samples: table.side(side).map(|run| run.samples).sum::<f64>().round() as u64,
+            samples: table.samples(side).round() as u64,
             lost: table.side(side).map(|run| run.lost).sum::<f64>().round() as u64,
             total,
             cpu_seconds: (sample_type.is_cpu() || sample_type.is_off_cpu()).then_some(total),
@@ -145,7 +179,7 @@ impl Side {
 
 /// Compares the two sides of `table`, each of which must have at least one run.
 pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Comparison> {
-    let is_renamed = table.match_programs();
+    let matches = table.match_names();
     let is_judged = |&function: &u32| {
         let name = table.name(function);
         settings.includes(name) && !settings.excludes(name)
@@ -162,6 +196,8 @@ pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Co
     let detector = ChangeDetector::new(table, settings);
     let [base, new] = [BASE, NEW].map(|side| Side::new(table, side));
     let (rises, mut improvements) = (detector.findings(1.0), detector.findings(-1.0));
+    let (moved, rises): (Vec<_>, Vec<_>) = rises.into_iter().partition(|it| it.has_only_moved);
+    improvements.retain(|finding| !finding.has_only_moved);
     // Shares add up to 100%, so a change in one function scales all the others in the opposite
     // direction.
     let is_proportional = |finding: &Finding| !settings.absolute && finding.follows(detector.drift);
@@ -173,13 +209,17 @@ pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Co
     let speedup = base.total / new.total;
     let (displaced, regressions): (Vec<_>, Vec<_>) = (rises.into_iter())
         .partition(|finding| is_proportional(finding) && finding.follows(speedup));
+    let noise = FASTER_SIGMAS * (1.0 / table.samples(BASE) + 1.0 / table.samples(NEW)).sqrt();
+    let is_faster = speedup > 1.0 + noise && table.runs.iter().all(|run| run.meta.is_whole_run);
+    let (outweighed, regressions): (Vec<_>, Vec<_>) =
+        (regressions.into_iter()).partition(|_| is_faster && !settings.absolute);
 
     let samples_needed = notes::samples_needed(&detector, settings);
     let mut warnings = notes::warnings(table, &detector, settings, samples_needed);
     if regressions.iter().any(is_proportional) && !improvements.is_empty() {
         warnings.push(notes::PROPORTIONAL_RISE.to_owned());
     }
-    if is_renamed {
+    if matches.has_other_root {
         warnings.push(notes::RENAMED.to_owned());
     }
     let meta = &table.runs[0].meta;
@@ -192,6 +232,7 @@ pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Co
             Some(_) => "seconds".to_owned(),
             None => meta.sample_type.unit.name().to_owned(),
         },
+        total_change: 100.0 * (1.0 / speedup - 1.0),
         base,
         new,
         functions_tested: detector
@@ -202,6 +243,9 @@ pub fn compare(table: &mut StackTable, settings: &Settings) -> anyhow::Result<Co
         regressions,
         improvements,
         displaced,
+        moved,
+        outweighed,
+        renames: matches.renames,
         samples_needed,
         warnings,
     })

@@ -39,7 +39,7 @@ impl Estimate {
 impl Scale {
     pub fn new(table: &StackTable, absolute: bool) -> Self {
         let run_counts = [BASE, NEW].map(|side| table.side(side).count() as f64);
-        let base_total = table.side(BASE).map(|run| run.total).sum::<f64>() / run_counts[BASE];
+        let base_total = table.mean_total(BASE);
         let mut steps = [0.0; 2];
         let mut runs = Vec::new();
         for run in &table.runs {
@@ -80,6 +80,12 @@ impl Scale {
     /// Returns how much one sample adds to each side's mean.
     fn sample_weights(&self) -> [f64; 2] {
         [BASE, NEW].map(|side| self.steps[side] / self.run_counts[side])
+    }
+
+    /// The variance that sampling gives the difference of two amounts of time.
+    pub fn poisson_variance(&self, values: [f64; 2]) -> f64 {
+        let [base, new] = self.sample_weights();
+        values[BASE] * base + values[NEW] * new
     }
 
     pub fn estimate<'a>(&self, counts: impl Iterator<Item = &'a (usize, f64)>) -> Estimate {

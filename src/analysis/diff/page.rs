@@ -7,11 +7,12 @@ use crate::format::html;
 use crate::profile::{Frame, FrameId, LOST, Meta, Profile, Unit};
 
 /// `sides` has the runs of the base and the new runs, at least one each, from which `table` and
-/// `comparison` were made.
+/// `comparison` were made. A side's runs may already be added up.
 pub fn write(
     sides: [&[Profile]; 2],
     table: &StackTable,
     comparison: &Comparison,
+    title: &str,
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
     let metas = Vec::from_iter(sides.iter().copied().flatten().map(|run| &run.meta));
@@ -20,11 +21,11 @@ pub fn write(
     let [base, new] = [BASE, NEW].map(|side| add_up(sides[side], table, units_differ));
     let diff = html::Diff {
         sides: [&base, &new],
-        runs: sides.map(<[_]>::len),
+        runs: [BASE, NEW].map(|side| table.side(side).count()),
         absolute: comparison.absolute,
         findings: comparison,
     };
-    html::write_diff(&diff, &comparison.verdict(), out)
+    html::write_diff(&diff, title, out)
 }
 
 /// Adds up the runs of one side under the names by which they were compared. Lost samples are left
@@ -47,7 +48,7 @@ fn add_up(runs: &[Profile], table: &StackTable, in_nanoseconds: bool) -> Profile
             let name = names::stable(run.string(frame.name));
             [names::without_pid(&name), &name].map(|name| {
                 let [name, file, binary] = [
-                    table.name_in_new(name),
+                    table.name_in_new(name, frame.kind),
                     run.string(frame.file),
                     run.string(frame.binary),
                 ]

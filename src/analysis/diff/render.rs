@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::{Change, Comparison, Finding, Measure, Side};
+use super::{Change, Comparison, Finding, Measure, Rename, Side};
 use crate::error::printable_line;
 use crate::plural::counted;
 
@@ -24,9 +24,10 @@ pub fn text(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
             writeln!(out, "  {}", heading(finding, printable_line))?;
             writeln!(out, "    self   {}", figures(&finding.own))?;
             writeln!(out, "    total  {}", figures(&finding.total))?;
-            writeln!(out, "    path   {}", path(finding, printable_line))?;
+            writeln!(out, "    path   {}", path(&finding.path, printable_line))?;
         }
     }
+    renames(&comparison.renames, printable_line, out)?;
     for warning in &comparison.warnings {
         writeln!(out, "\nwarning: {warning}")?;
     }
@@ -47,13 +48,14 @@ pub fn markdown(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> 
         )?;
         for finding in findings.iter().take(MARKDOWN_ROWS) {
             let [own, total] = [&finding.own, &finding.total].map(figures);
-            let (heading, path) = (heading(finding, code), path(finding, code));
+            let (heading, path) = (heading(finding, code), path(&finding.path, code));
             writeln!(out, "| {heading} | {own} | {total} | {path} |")?;
         }
         if findings.len() > MARKDOWN_ROWS {
             writeln!(out, "\nAnd {} more.", findings.len() - MARKDOWN_ROWS)?;
         }
     }
+    renames(&comparison.renames, code, out)?;
     for warning in &comparison.warnings {
         writeln!(out, "\n> **Warning:** {warning}")?;
     }
@@ -95,19 +97,17 @@ impl Comparison {
         });
         let (subject, quantity) = self.quantity();
         let unit = if self.absolute {
-            let change = 100.0 * (self.new.total / self.base.total - 1.0);
-            format!(
-                "{subject} changed by {change:+.1}%. Figures are percent of the base's {quantity}"
-            )
+            format!("Figures are percent of the base's {quantity}")
         } else if self.base.cpu_seconds.is_some() {
             "Figures are shares of the samples".to_owned()
         } else {
             format!("Figures are shares of {quantity}")
         };
         format!(
-            "Base: {base}. New: {new}. {} tested at a threshold of {}.\n{unit}, with 99% intervals.",
+            "Base: {base}. New: {new}. {} tested at a threshold of {}.\n{subject} changed by {:+.1}%. {unit}, with 99% intervals.",
             counted(self.functions_tested as u64, "function"),
             self.threshold,
+            self.total_change,
         )
     }
 
@@ -125,6 +125,11 @@ impl Comparison {
             ("Regressions", &self.regressions),
             ("Improvements", &self.improvements),
             (displaced, &self.displaced),
+            ("Only moved between a caller and its callee", &self.moved),
+            (
+                "A larger share, but the whole run is faster",
+                &self.outweighed,
+            ),
         ];
         sections.into_iter().filter(|section| !section.1.is_empty())
     }
@@ -152,9 +157,23 @@ fn figures(figures: &Change) -> String {
     format!("{base:.2}% → {new:.2}%, {change:+.2} ({low:+.2} to {high:+.2})")
 }
 
-fn path(finding: &Finding, quote: fn(&str) -> String) -> String {
-    let hidden = finding.path.len().saturating_sub(PATH_FRAMES);
-    let shown = finding.path[hidden..].iter().map(|name| quote(name));
+pub fn renames(
+    renames: &[Rename],
+    quote: fn(&str) -> String,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if !renames.is_empty() {
+        writeln!(out, "\nTaken for renamed, by their place and weight:\n")?;
+    }
+    for Rename { base, new } in renames.iter().take(MARKDOWN_ROWS) {
+        writeln!(out, "- {} is now {}", quote(base), quote(new))?;
+    }
+    Ok(())
+}
+
+pub fn path(path: &[String], quote: fn(&str) -> String) -> String {
+    let hidden = path.len().saturating_sub(PATH_FRAMES);
+    let shown = path[hidden..].iter().map(|name| quote(name));
     let frames: Vec<_> = (hidden > 0)
         .then(|| "…".to_owned())
         .into_iter()
@@ -165,7 +184,7 @@ fn path(finding: &Finding, quote: fn(&str) -> String) -> String {
 
 /// Quotes a name as a Markdown code span. Neither a backtick nor a `|` in the name can end the span
 /// or the table cell.
-fn code(name: &str) -> String {
+pub fn code(name: &str) -> String {
     let mut name = printable_line(name);
     if let Some((end, _)) = name.char_indices().nth(MARKDOWN_NAME_CHARS) {
         name.replace_range(end.., "…");

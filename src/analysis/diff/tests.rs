@@ -71,7 +71,10 @@ fn a_rise_spread_over_many_callees_goes_to_their_caller() {
 
 #[test]
 fn recursion_counts_once_and_new_and_vanished_functions_count() {
-    let result = pair("m;w 9000,m;old 1000", "m;w 9000,m;f;g;f;f 1000");
+    let result = pair(
+        "m;w 8000,m;w;old 1000,m;v 1000",
+        "m;w 8000,m;v 1000,m;f;g;f;f 1000",
+    );
     let [found] = &result.regressions[..] else {
         panic!("{result:?}")
     };
@@ -173,4 +176,97 @@ fn nanoseconds_do_not_pass_for_samples() {
     }
     let result = compare(&mut table, &settings()).unwrap();
     assert_eq!((result.regressed, result.base.samples), (false, 99));
+}
+
+#[test]
+fn the_same_code_in_two_checkouts_matches() {
+    let of = |dir: &str, slow: u32| {
+        format!(
+            "p;<module> (/w/{dir}/a.py);f (/w/{dir}/a.py) {slow},p;<module> (/w/{dir}/a.py);g (/w/{dir}/x/b.js)_[j] 9000"
+        )
+    };
+    let same = pair(&of("base", 1000), &of("new", 1000));
+    assert!(!same.regressed && same.improvements.is_empty() && same.renames.is_empty());
+    let slower = pair(&of("base", 1000), &of("new", 2000));
+    assert_eq!(named(&slower.regressions), ["f (/w/new/a.py)"]);
+}
+
+#[test]
+fn a_rename_passes_unless_its_place_or_its_weight_differs() {
+    let result = pair(
+        "m;a;b 3000,m;a 1000,m;w 6000",
+        "m;x;y 3050,m;x 990,m;w 5960",
+    );
+    let renames = result
+        .renames
+        .iter()
+        .map(|it| format!("{}>{}", it.base, it.new));
+    assert_eq!(Vec::from_iter(renames), ["a>x", "b>y"]);
+    assert!(!result.regressed && result.improvements.is_empty());
+    for new in ["m;x 2000,m;w 9000", "m;w;x 1000,m;w 9000"] {
+        assert_eq!(named(&pair("m;a 1000,m;w 9000", new).regressions), ["x"]);
+    }
+}
+
+#[test]
+fn time_that_only_moves_between_a_caller_and_its_callee_passes() {
+    let (apart, inlined) = ("m;a 1000,m;a;f 3000,m;w 6000", "m;a 4000,m;w 6000");
+    let wrapped = "m;a 1000,m;a;wrap;f 3000,m;w 6000";
+    for (base, new, moved) in [
+        (apart, inlined, "a"),
+        (inlined, apart, "f"),
+        (apart, wrapped, "wrap"),
+    ] {
+        let result = pair(base, new);
+        assert_eq!(named(&result.moved), [moved]);
+        assert!(!result.regressed && result.improvements.is_empty());
+    }
+    assert_eq!(named(&pair(apart, "m;a 6000,m;w 6000").regressions), ["a"]);
+}
+
+#[test]
+fn a_whole_run_that_is_faster_does_not_fail_on_shares() {
+    for (are_whole, new, regressed) in [
+        (true, "m;a 1500,m;b 6600", false),
+        (false, "m;a 1500,m;b 6600", true),
+        (true, "m;a 1500,m;b 8490", true),
+    ] {
+        let mut table = StackTable::default();
+        for (side, text) in [(BASE, "m;a 1000,m;b 9000"), (NEW, new)] {
+            let mut profile = parse(&text.replace(',', "\n"));
+            profile.meta.is_whole_run = are_whole;
+            table.add(side, &profile, "test").unwrap();
+        }
+        let result = compare(&mut table, &settings()).unwrap();
+        assert_eq!(
+            (result.regressed, result.total_change < 0.0),
+            (regressed, true),
+            "{new}"
+        );
+    }
+}
+
+#[test]
+fn a_cause_is_the_function_that_stands_out_and_not_its_helper_or_what_was_inlined() {
+    let base = "m;a;spin 2000,m;b;spin 6000,m;c 2000";
+    for (new, expected) in [
+        ("m;a;spin 2600,m;b;spin 6000,m;c 2000", &["a"][..]),
+        ("m;a;spin 2600,m;b;spin 7800,m;c 2000", &["spin"]),
+        ("m;a;spin 2200,m;b;spin 6600,m;c 2200", &["m"]),
+        ("m;a;spin 2600,m;b;spin 6000,m;c;part 2000", &["a"]),
+        ("m;a;spin 3000,m;b;spin 6000,m;c 2600", &["a", "c"]),
+    ] {
+        let mut table = StackTable::default();
+        for (side, text) in [(BASE, base), (NEW, new)] {
+            table
+                .add(side, &parse(&text.replace(',', "\n")), "test")
+                .unwrap();
+        }
+        let causes = causes(&table, |_| true);
+        assert_eq!(
+            Vec::from_iter(causes.iter().map(|it| &it.function)),
+            expected,
+            "{new}"
+        );
+    }
 }

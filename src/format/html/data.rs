@@ -40,6 +40,8 @@ pub struct StoredProfile {
     duration_ns: Option<u64>,
     labels: Vec<(String, String)>,
     threads: bool,
+    #[serde(default)]
+    is_whole_run: bool,
     warnings: Vec<String>,
     unfiltered_total: Option<u64>,
     /// These three follow from the type, and only the viewer reads them.
@@ -125,6 +127,7 @@ impl StoredProfile {
             duration_ns: meta.duration.and_then(nanoseconds),
             labels: meta.labels.clone(),
             threads: meta.threads,
+            is_whole_run: meta.is_whole_run,
             warnings: meta.warnings.clone(),
             unfiltered_total: meta.unfiltered_total,
             description: meta.sample_type.description(),
@@ -146,6 +149,7 @@ impl StoredProfile {
             duration: self.duration_ns.map(Duration::from_nanos),
             labels: self.labels,
             threads: self.threads,
+            is_whole_run: self.is_whole_run,
             warnings: self.warnings,
             unfiltered_total: self.unfiltered_total,
             ..Meta::default()

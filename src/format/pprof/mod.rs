@@ -28,6 +28,8 @@ const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
 const JIT_MAPPING: &str = "[jit]";
 /// The comment of a profile that was recorded with `--threads`.
 const THREADS_COMMENT: &str = "ebprof: the second frame is the thread";
+/// The comment of a profile that covers a command from its start to its end.
+const WHOLE_RUN_COMMENT: &str = "ebprof: a whole run of a command";
 /// The prefix of a comment that holds a label as `NAME=VALUE`.
 const LABEL_COMMENT: &str = "ebprof.label ";
 
@@ -201,7 +203,8 @@ fn encode_samples<'a>(
     let labels = labels.map(|(name, value)| format!("{LABEL_COMMENT}{name}={value}"));
     let threads = profile.meta.threads.then(|| THREADS_COMMENT.to_owned());
     let width = bucket.map(elapsed::width_comment);
-    for comment in width.into_iter().chain(threads).chain(labels) {
+    let whole = (profile.meta.is_whole_run).then(|| WHOLE_RUN_COMMENT.to_owned());
+    for comment in width.into_iter().chain(threads).chain(whole).chain(labels) {
         message.comment.push(message.string_table.len() as i64);
         message.string_table.push(printable_line(&comment));
     }

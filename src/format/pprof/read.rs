@@ -78,6 +78,8 @@ pub fn read(
     tables.profile.meta.labels = tables.labels();
     let threads = tables.comments().any(|it| it == super::THREADS_COMMENT);
     tables.profile.meta.threads = threads;
+    let is_whole_run = tables.comments().any(|it| it == super::WHOLE_RUN_COMMENT);
+    tables.profile.meta.is_whole_run = is_whole_run;
     tables.profile.meta.sample_type = scale.sample_type.clone();
     tables.profile.meta.frequency_hz = scale.frequency_hz;
     let width = tables.comments().find_map(elapsed::parse_width);

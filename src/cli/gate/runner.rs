@@ -1,0 +1,161 @@
+//! A process that runs the two commands on request, and measures each run.
+//!
+//! It is forked before sampling starts, so the commands get neither ebprof's priority nor its limits,
+//! and one sampler can follow them all as its children.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::cli::launch::{self, Launch};
+use crate::cli::stop::Stopper;
+use crate::sys::{child, poll};
+
+/// How long the processes that a command leaves behind may take to end, and so be counted.
+const GRACE: Duration = Duration::from_secs(1);
+/// How much of the end of a failed command's output is shown.
+const SHOWN_BYTES: u64 = 4096;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct Measurement {
+    /// User and system time, with that of all descendants that have ended.
+    pub cpu_seconds: f64,
+    pub wall_seconds: f64,
+    /// As a shell gives it.
+    pub status: u32,
+    /// Not 0 if it has left processes running.
+    pub has_survivors: u32,
+}
+
+/// Dropping it kills the process and a command that still runs.
+pub struct Runner {
+    pid: Pid,
+    socket: UnixStream,
+    /// The last run's stdout and stderr.
+    output: File,
+}
+
+impl Runner {
+    /// Call this before any thread starts.
+    pub fn start(commands: [&OsString; 2], as_root: bool) -> Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        let output =
+            tempfile::tempfile().context("cannot create a file for the commands' output")?;
+        let mut socket = Some(socket);
+        let serve = || {
+            // The process ends when the last copy of this end is closed.
+            socket = None;
+            if let Err(error) = serve(commands, as_root, &theirs, &output) {
+                let _ = write!(&output, "{}", crate::error::render(&error));
+            }
+        };
+        let pid = child::fork_group(serve).context("cannot start a process")?;
+        let socket = socket.context("the socket is closed")?;
+        Ok(Self {
+            pid,
+            socket,
+            output,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid.as_raw_pid() as u32
+    }
+
+    pub fn begin(&mut self, side: usize) -> Result<()> {
+        self.output.set_len(0)?;
+        self.output.rewind()?;
+        Ok(self.socket.write_all(&[side as u8])?)
+    }
+
+    /// Waits at most `time` for the run to end.
+    pub fn finish_within(&mut self, time: Duration) -> Result<Option<Measurement>> {
+        if !poll::readable(&[self.socket.as_fd()], time) {
+            return Ok(None);
+        }
+        let mut run = Measurement::default();
+        let read = self.socket.read_exact(bytemuck::bytes_of_mut(&mut run));
+        read.with_context(|| format!("cannot run the command\n{}", self.output()))?;
+        Ok(Some(run))
+    }
+
+    /// The end of the last run's output.
+    pub fn output(&self) -> String {
+        let (mut file, mut bytes) = (&self.output, Vec::new());
+        let len_bytes = file.metadata().map_or(0, |it| it.len());
+        let _ = file.seek(SeekFrom::Start(len_bytes.saturating_sub(SHOWN_BYTES)));
+        let _ = file.take(SHOWN_BYTES).read_to_end(&mut bytes);
+        String::from_utf8_lossy(&bytes)
+            .trim_end()
+            .replace('\r', "")
+            .replace('\t', "    ")
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
+        let _ = rustix::process::waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+fn serve(
+    commands: [&OsString; 2],
+    as_root: bool,
+    mut socket: &UnixStream,
+    output: &File,
+) -> Result<()> {
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    rustix::stdio::dup2_stdout(output)?;
+    rustix::stdio::dup2_stderr(output)?;
+    // An orphan then becomes our child, and its time is counted.
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let stopper = Stopper::new(false)?;
+    let (mut side, mut grace) = ([0], GRACE);
+    while socket.read_exact(&mut side).is_ok() {
+        let argv = [
+            "/bin/sh".into(),
+            "-c".into(),
+            commands[usize::from(side[0])].clone(),
+        ];
+        let options = launch::Options {
+            as_root,
+            stdout_to_stderr: false,
+        };
+        let held = Launch::hold(&argv, options, &stopper)?;
+        let (cpu_before, started) = (child::cpu_time_of_children(), Instant::now());
+        let mut command = held.release()?;
+        stopper.wait(None, || command.status().is_some());
+        let wall_seconds = started.elapsed().as_secs_f64();
+        let status = command.status().context("it was interrupted")?.into();
+        stopper.wait(Some(grace), || !has_running_children());
+        let has_survivors = has_running_children();
+        if has_survivors {
+            grace = Duration::ZERO;
+        }
+        socket.write_all(bytemuck::bytes_of(&Measurement {
+            cpu_seconds: (child::cpu_time_of_children() - cpu_before).as_secs_f64(),
+            wall_seconds,
+            status,
+            has_survivors: has_survivors.into(),
+        }))?;
+    }
+    Ok(())
+}
+
+/// Reaps those that have ended.
+fn has_running_children() -> bool {
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            outcome => return outcome.is_ok(),
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Reads a JavaScript function, which V8 calls a SharedFunctionInfo, from a running process.
 //!
 //! Any of its parts may have been freed or moved since the sample. So what is read must give the mark
-//! that BPF computed then (`node_function_mark` in ebpf/runtimes/node.h).
+//! that BPF computed then (`node_function_mark` in ebpf/runtimes/node/marks.h).
 
 use std::sync::Arc;
 

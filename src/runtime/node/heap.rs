@@ -76,7 +76,7 @@ pub struct Text {
 }
 
 impl Text {
-    /// As `node_mix_text` in ebpf/runtimes/node.h.
+    /// As `node_mix_text` in ebpf/runtimes/node/marks.h.
     pub fn mix_into(&self, hash: u64) -> u64 {
         (self.bytes.as_ref()).map_or(hash, |bytes| mix_tail::<TAIL_BYTES>(hash, bytes))
     }

@@ -15,7 +15,7 @@ const MAX_CONSTANTS: usize = 4096;
 /// The lister reads the start of an object into a buffer that any offset up to this fits.
 const MAX_OFFSET_BYTES: i32 = 200;
 
-/// What this folder and ebpf/runtimes/node.h take for granted.
+/// What this folder and ebpf/runtimes/node/heap.h take for granted.
 pub const ASSUMED: [(&str, i32); 14] = [
     ("TaggedSize", 8),
     ("SmiShiftSize", 31),
@@ -34,7 +34,7 @@ pub const ASSUMED: [(&str, i32); 14] = [
     ("class_Script__eval_from_position", 80),
 ];
 
-/// `struct node_offsets` in ebpf/runtimes/node.h. It has no address, because V8 may map its builtins
+/// `struct node_offsets` in ebpf/runtimes/node/heap.h. It has no address, because V8 may map its builtins
 /// a second time, so that a process has no single load bias.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

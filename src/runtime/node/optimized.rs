@@ -1,6 +1,6 @@
 //! Reads the code that Maglev or TurboFan has compiled, with the functions that are inlined in it.
 //!
-//! What is read must give the mark that BPF computed (`node_code_mark` in ebpf/runtimes/node.h).
+//! What is read must give the mark that BPF computed (`node_code_mark` in ebpf/runtimes/node/marks.h).
 
 use foldhash::HashMap;
 

@@ -18,7 +18,7 @@ use crate::shared::FRAME_CALL;
 use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::{Cut, Reason};
 
-/// The kinds of frame in ebpf/runtimes/node.h.
+/// The kinds of frame in ebpf/runtimes/node/heap.h.
 const BASELINE: u8 = FRAME_CALL + 1;
 const OPTIMIZED: u8 = FRAME_CALL + 2;
 const REGEXP: u8 = FRAME_CALL + 3;

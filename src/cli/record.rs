@@ -94,7 +94,8 @@ impl Job<'_> {
             let mut recording = recording?;
             recording.profile.meta.is_whole_run = matches!(config.target, Target::Command { .. })
                 && (stopped.reason == Reason::Done && early_end.is_none())
-                && recording.failure.is_none();
+                && recording.failure.is_none()
+                && command.as_mut().and_then(Child::status) == Some(0);
             self.write(recording, &subject, &config, ending, output, stats)
         })??;
         let Some(mut command) = command else {

@@ -107,17 +107,16 @@ impl Child {
     }
 }
 
-/// Runs `work` in a copy of this process that leads a new process group. It fails if there is another
+/// Runs `work` in a copy of this process that leads a new session, and so has no terminal. It fails if there is another
 /// thread, which could hold a lock that the copy would wait for.
-pub fn fork_group(work: impl FnOnce()) -> io::Result<Pid> {
+pub fn fork_session(work: impl FnOnce()) -> io::Result<Pid> {
     if std::fs::read_dir("/proc/self/task").is_ok_and(|tasks| tasks.count() > 1) {
         return Err(io::Error::other("a thread has already started"));
     }
     // SAFETY: with a single thread, the child may make any call. It ends in `exit_at_once`.
     let child = unsafe { fork() }?;
-    // Both set the group, so that it exists whichever runs first.
-    let _ = rustix::process::setpgid(child, child);
     child.ok_or(()).or_else(|()| {
+        let _ = rustix::process::setsid();
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         exit_at_once(outcome.is_err().into())
     })

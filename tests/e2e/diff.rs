@@ -99,6 +99,16 @@ fn only_a_pprof_file_of_a_command_that_ended_is_a_whole_run() {
     assert_eq!(blamed(&scene, "base new"), ["parse"]);
     succeed(&mut scene.ebprof("record -F 4999 -d 0.3 -o cut.pprof -- ./app 4000000 200 40"));
     assert_eq!(blamed(&scene, "base.pprof cut.pprof"), ["parse"]);
+    let mut failing = scene.ebprof("record -F 4999 -o failed.pprof -- sh -c");
+    assert!(
+        !failing
+            .arg("./app 8000 200 40; false")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_eq!(blamed(&scene, "base.pprof failed.pprof"), ["parse"]);
 }
 
 #[test]

@@ -36,7 +36,8 @@ pub struct ChangeDetector<'a> {
     pub candidates: Vec<Candidate>,
     /// Each stack's value on each side.
     values: Vec<[f64; 2]>,
-    moves: Moves<'a>,
+    /// By the values that are judged, and by amounts of time.
+    moves: [Moves<'a>; 2],
     /// The change in the value of truncated stacks.
     pub truncation: f64,
     /// The factor by which most of the profile's value changed.
@@ -95,13 +96,15 @@ impl<'a> ChangeDetector<'a> {
             }
         }
         let noise = Noise::new(&scale, &tests);
+        let absolute = Scale::new(table, true);
+        let amounts = Vec::from_iter(table.stacks.values().map(|c| absolute.means(c)));
         Self {
             table,
             scale,
             noise,
             threshold,
             candidates,
-            moves: Moves::new(table, values.iter().map(|it| it[NEW] - it[BASE]).collect()),
+            moves: [&values, &amounts].map(|values| Moves::new(table, values)),
             values,
             truncation,
             drift: drift(own),
@@ -158,7 +161,8 @@ impl<'a> ChangeDetector<'a> {
         findings
     }
 
-    /// Whether the function's callers or callees have made up for its change, to within noise.
+    /// Whether the function's callers or callees have made up for its change, to within noise. That
+    /// must hold for amounts too, since a share also falls when another function takes more time.
     fn has_only_moved(
         &self,
         of: &Candidate,
@@ -166,14 +170,16 @@ impl<'a> ChangeDetector<'a> {
         stacks: &[usize],
         sign: f64,
     ) -> bool {
-        let change: f64 = stacks.iter().map(|&stack| sign * self.change(stack)).sum();
-        let with_callees = match measure {
-            Measure::Own => (change - sign * of.total.change()).max(0.0),
-            Measure::Total if of.total.means.contains(&0.0) => self.moves.with_leaves(stacks, sign),
-            Measure::Total => 0.0,
-        };
-        let rest = change - with_callees - self.moves.with_callers(of.function, stacks, sign);
-        rest < change / 2.0 && rest < self.threshold.max(self.noise.margin(&of.total))
+        self.moves.iter().all(|moves| {
+            let change = moves.change(stacks, sign);
+            let with_callees = match measure {
+                Measure::Own => (change - moves.change(&of.stacks, sign)).max(0.0),
+                Measure::Total if of.total.means.contains(&0.0) => moves.with_leaves(stacks, sign),
+                Measure::Total => 0.0,
+            };
+            let rest = change - with_callees - moves.with_callers(of.function, stacks, sign);
+            rest <= change.max(0.0) / 2.0 && rest < self.threshold.max(self.noise.margin(&of.total))
+        })
     }
 
     fn has_changed(&self, estimate: &Estimate, measure: Measure, sign: f64) -> bool {

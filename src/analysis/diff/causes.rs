@@ -60,7 +60,7 @@ pub fn causes(table: &StackTable, may_blame: impl Fn(&str) -> bool) -> Vec<Cause
     let scale = Scale::new(table, true);
     let values = Vec::from_iter(table.stacks.values().map(|counts| scale.means(counts)));
     let change = |stack: usize| values[stack][NEW] - values[stack][BASE];
-    let moves = Moves::new(table, (0..values.len()).map(change).collect());
+    let moves = Moves::new(table, &values);
     let (whole_rise, ms) = (
         (0..values.len()).map(change).sum::<f64>(),
         1e3 * table.mean_total(BASE),

@@ -6,6 +6,8 @@ use super::table::{BASE, Function, NEW, StackTable};
 
 /// A longer path is compared by this many of its last parts.
 const MAX_PARTS: usize = 64;
+/// A longer one is not matched, because each of its functions would get a copy of it.
+const MAX_PATH_BYTES: usize = 512;
 
 impl StackTable {
     /// Gives the base's functions the paths that their files have on the new side.
@@ -32,7 +34,9 @@ impl StackTable {
 /// Splits `parse (/app/a.py)` around its file.
 fn split(name: &str) -> Option<[&str; 3]> {
     let (start, end) = (name.find(" (")? + " (".len(), name.rfind(')')?);
-    let file = name.get(start..end).filter(|file| file.contains('/'))?;
+    let file = name
+        .get(start..end)
+        .filter(|file| file.contains('/') && file.len() <= MAX_PATH_BYTES)?;
     Some([&name[..start], file, &name[end..]])
 }
 

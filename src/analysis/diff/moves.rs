@@ -3,36 +3,68 @@
 
 use foldhash::HashMap;
 
-use super::table::{Function, StackTable};
+use super::table::{BASE, Function, NEW, StackTable};
 
 pub struct Moves<'a> {
     table: &'a StackTable,
     /// The change of each stack, and of each function's self value.
     stacks: Vec<f64>,
     own: Vec<f64>,
+    /// For each function, the sum of the changes of its calls that rose, and of those that fell.
+    callees: Vec<[f64; 2]>,
+    is_on_both_sides: Vec<bool>,
 }
 
 impl<'a> Moves<'a> {
-    pub fn new(table: &'a StackTable, stacks: Vec<f64>) -> Self {
+    /// `values` has each stack's value on each side.
+    pub fn new(table: &'a StackTable, values: &[[f64; 2]]) -> Self {
+        let stacks = Vec::from_iter(values.iter().map(|it| it[NEW] - it[BASE]));
         let mut own = vec![0.0; table.names.len()];
+        let mut calls: HashMap<[Function; 2], f64> = HashMap::default();
         for (index, change) in stacks.iter().enumerate() {
             own[table.leaf(index) as usize] += change;
+            for call in table.frames(index).windows(2) {
+                *calls.entry([call[0], call[1]]).or_default() += change;
+            }
         }
-        Self { table, stacks, own }
+        let mut callees = vec![[0.0; 2]; own.len()];
+        for ([caller, _], change) in calls {
+            callees[caller as usize][usize::from(change < 0.0)] += change.abs();
+        }
+        let totals = table.samples_by_function().into_iter();
+        let is_on_both_sides = totals.map(|samples| !samples.contains(&0.0)).collect();
+        Self {
+            table,
+            stacks,
+            own,
+            callees,
+            is_on_both_sides,
+        }
     }
 
-    /// The part of the change in `stacks`, in the direction of `sign`, that the callers of `function`
-    /// have made up for by their own self values.
+    /// The change of these stacks, in the direction of `sign`.
+    pub fn change(&self, stacks: &[usize], sign: f64) -> f64 {
+        stacks.iter().map(|&stack| sign * self.stacks[stack]).sum()
+    }
+
+    /// The part of that change that the callers of `function` have made up for by their own self
+    /// values. A caller's callees share what it has lost, and a caller that one side lacks is passed over.
     pub fn with_callers(&self, function: Function, stacks: &[usize], sign: f64) -> f64 {
         let caller = |stack| {
             let frames = self.table.frames(stack);
             let depth = frames.iter().position(|&each| each == function)?;
-            frames[..depth].last().copied()
+            let mut callers = frames[..depth].iter().copied();
+            callers.rfind(|&caller| self.is_on_both_sides[caller as usize])
         };
-        let by_caller = self.sum_by(stacks, sign, caller).into_iter();
-        let part =
-            |(caller, change): (Function, f64)| change.min(-sign * self.own[caller as usize]);
-        by_caller.map(part).filter(|&part| part > 0.0).sum()
+        let part = |(caller, change): (Function, f64)| {
+            let lost = (-sign * self.own[caller as usize]).max(0.0);
+            let gained = self.callees[caller as usize][usize::from(sign < 0.0)];
+            change.max(0.0) * (lost / gained.max(change).max(f64::MIN_POSITIVE)).min(1.0)
+        };
+        self.sum_by(stacks, sign, caller)
+            .into_iter()
+            .map(part)
+            .sum()
     }
 
     /// The part that is in leaves whose self values have not changed with it, as under a new wrapper.

@@ -221,7 +221,20 @@ fn time_that_only_moves_between_a_caller_and_its_callee_passes() {
         assert_eq!(named(&result.moved), [moved]);
         assert!(!result.regressed && result.improvements.is_empty());
     }
-    assert_eq!(named(&pair(apart, "m;a 6000,m;w 6000").regressions), ["a"]);
+    assert!(!pair("p;m 5000", "p;m 1000,p;m;f;g 4000").regressed);
+    for (base, new, blamed) in [
+        (apart, "m;a 6000,m;w 6000", &["a"][..]),
+        ("p;m 10000", "p;m 10000,p;m;slow 10000", &["slow"]),
+        ("p;m 8000,p;m;f 2000", "p;m 8000,p;m;f 6000", &["f"]),
+        ("p;m 8000,p;m;f 2000", "p;m 16000,p;m;f 2000", &["m"]),
+        (
+            "m 10000,m;f 5000,m;g 5000,w 80000",
+            "m 5000,m;f 10000,m;g 10000,w 80000",
+            &["f", "g"],
+        ),
+    ] {
+        assert_eq!(named(&pair(base, new).regressions), blamed, "{new}");
+    }
 }
 
 #[test]

@@ -54,7 +54,7 @@ impl Judgement {
             _ => Verdict::Undecided,
         };
         let mean_ms = |side: usize| {
-            1e3 * pairs.iter().map(|pair| pair[side]).sum::<f64>() / pairs.len().max(1) as f64
+            1e3 * pairs.iter().map(|pair| pair[side]).sum::<f64>().abs() / pairs.len().max(1) as f64
         };
         Self {
             verdict,

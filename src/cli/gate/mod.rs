@@ -119,14 +119,14 @@ pub fn run(args: &Args) -> Result<u8> {
     drop(trial.runner);
     let (stacks, notices) = trial.sampler.map(RunSampler::finish).unzip();
     let profiles = trial.profiles;
-    if is_filtered
-        && judgement.pairs > 0
-        && !profiles.has_samples(BASE)
-        && !profiles.has_samples(NEW)
-    {
+    let empty = [BASE, NEW]
+        .into_iter()
+        .find(|&side| !profiles.has_samples(side));
+    if let Some(side) = empty.filter(|_| is_filtered && judgement.pairs > 0) {
+        let which = ["base", "new"][side];
         return Err(with_help(
-            "--include and --exclude leave no sample to judge",
-            "check the patterns against the names that `ebprof record -- COMMAND` shows",
+            format!("--include and --exclude leave no sample to judge in the {which} command"),
+            "check the patterns against the names that `ebprof record -- COMMAND` shows for each side",
         ));
     }
     warnings.extend(args.warnings(&judgement, trial.has_survivors));
@@ -234,7 +234,7 @@ impl Args {
             ),
         };
         let survivors = has_survivors.then_some(
-            "a command left processes running, whose time is not judged with it\nhelp: have it wait for them, and do its work without a daemon",
+            "a command left processes running, which were killed after a second and count until then\nhelp: have it wait for them, and do its work without a daemon",
         );
         undecided.into_iter().chain(survivors).map(String::from)
     }

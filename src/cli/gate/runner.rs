@@ -15,12 +15,18 @@ use rustix::process::{Pid, Signal, WaitOptions};
 
 use crate::cli::launch::{self, Launch};
 use crate::cli::stop::Stopper;
+use crate::cli::sudo;
+use crate::process::descendants;
 use crate::sys::{child, poll};
 
-/// How long the processes that a command leaves behind may take to end, and so be counted.
+/// How long the processes that a command leaves behind may take to end. They are then killed, so
+/// that their time counts for the run that started them and for no other.
 const GRACE: Duration = Duration::from_secs(1);
 /// How much of the end of a failed command's output is shown.
 const SHOWN_BYTES: u64 = 4096;
+/// Killing is repeated this often, since a process can fork before it dies.
+const MAX_KILL_ROUNDS: usize = 100;
+const KILL_EVERY: Duration = Duration::from_millis(10);
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -30,11 +36,11 @@ pub struct Measurement {
     pub wall_seconds: f64,
     /// As a shell gives it.
     pub status: u32,
-    /// Not 0 if it has left processes running.
+    /// Not 0 if processes that it left behind had to be killed.
     pub has_survivors: u32,
 }
 
-/// Dropping it kills the process and a command that still runs.
+/// The process ends when its socket is closed, however ebprof ends. It first kills all that it started.
 pub struct Runner {
     pid: Pid,
     socket: UnixStream,
@@ -48,15 +54,21 @@ impl Runner {
         let (socket, theirs) = UnixStream::pair()?;
         let output =
             tempfile::tempfile().context("cannot create a file for the commands' output")?;
+        // A command may open it again, as /dev/stderr.
+        if let Some(user) = sudo::invoker() {
+            std::os::unix::fs::fchown(&output, Some(user.uid), Some(user.gid))?;
+        }
         let mut socket = Some(socket);
         let serve = || {
             // The process ends when the last copy of this end is closed.
             socket = None;
-            if let Err(error) = serve(commands, as_root, &theirs, &output) {
+            let outcome = serve(commands, as_root, &theirs, &output);
+            kill_descendants();
+            if let Err(error) = outcome {
                 let _ = write!(&output, "{}", crate::error::render(&error));
             }
         };
-        let pid = child::fork_group(serve).context("cannot start a process")?;
+        let pid = child::fork_session(serve).context("cannot start a process")?;
         let socket = socket.context("the socket is closed")?;
         Ok(Self {
             pid,
@@ -101,7 +113,7 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        let _ = rustix::process::kill_process_group(self.pid, Signal::KILL);
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
         let _ = rustix::process::waitpid(Some(self.pid), WaitOptions::empty());
     }
 }
@@ -118,7 +130,10 @@ fn serve(
     // An orphan then becomes our child, and its time is counted.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let stopper = Stopper::new(false)?;
-    let (mut side, mut grace) = ([0], GRACE);
+    let mut side = [0];
+    // No request comes during a run, so the socket is then readable only once it is closed.
+    let fd = socket.as_fd();
+    let is_dismissed = || poll::readable(&[fd], Duration::ZERO);
     while socket.read_exact(&mut side).is_ok() {
         let argv = [
             "/bin/sh".into(),
@@ -132,14 +147,12 @@ fn serve(
         let held = Launch::hold(&argv, options, &stopper)?;
         let (cpu_before, started) = (child::cpu_time_of_children(), Instant::now());
         let mut command = held.release()?;
-        stopper.wait(None, || command.status().is_some());
+        stopper.wait(None, || command.status().is_some() || is_dismissed());
         let wall_seconds = started.elapsed().as_secs_f64();
         let status = command.status().context("it was interrupted")?.into();
-        stopper.wait(Some(grace), || !has_running_children());
+        stopper.wait(Some(GRACE), || !has_running_children() || is_dismissed());
         let has_survivors = has_running_children();
-        if has_survivors {
-            grace = Duration::ZERO;
-        }
+        kill_descendants();
         socket.write_all(bytemuck::bytes_of(&Measurement {
             cpu_seconds: (child::cpu_time_of_children() - cpu_before).as_secs_f64(),
             wall_seconds,
@@ -148,6 +161,17 @@ fn serve(
         }))?;
     }
     Ok(())
+}
+
+/// As a subreaper, this process has all that its commands started among its descendants.
+fn kill_descendants() {
+    for _ in (0..MAX_KILL_ROUNDS).take_while(|_| has_running_children()) {
+        let pids = descendants(&[std::process::id()]).into_iter();
+        for pid in pids.filter_map(|pid| Pid::from_raw(pid as i32)) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+        std::thread::sleep(KILL_EVERY);
+    }
 }
 
 /// Reaps those that have ended.

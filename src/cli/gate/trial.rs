@@ -55,7 +55,8 @@ impl Trial<'_> {
                 {
                     break;
                 }
-                next_look += next_look / 2;
+                next_look =
+                    (next_look + next_look / 2).min(MAX_EXPLAINING_FACTOR * judgement.pairs);
                 bar.set_message("a regression; sampling more to find its cause");
             }
             has_time = self.run_block(&mut pairs)?;

@@ -44,9 +44,14 @@ fn include_and_exclude_choose_the_time_that_is_judged() {
     );
     let excluded = gate(&scene, "--exclude ^parse$ -F 4999", [BASE, SLOWER]);
     assert_eq!(excluded.status, 0, "{excluded}");
-    let typo = gate(&scene, "--include prase", [BASE, SLOWER]);
+    workload::build(
+        "stages.c",
+        &scene.path("renamed"),
+        &["-O1", "-DPARSE=decode"],
+    );
+    let typo = gate(&scene, "--include ^parse$", [BASE, "./renamed 600 200 100"]);
     assert!(
-        typo.status == 2 && typo.stderr.contains("no sample to judge"),
+        typo.status == 2 && typo.stderr.contains("no sample to judge in the new"),
         "{typo}"
     );
 }
@@ -56,6 +61,18 @@ fn children_count_even_as_orphans() {
     let scene = with_app();
     let gated = gate(&scene, "", [BASE, &format!("({BASE} &); {BASE}")]);
     assert!(gated.status == 1 && gated.percent() > 70.0, "{gated}");
+}
+
+#[test]
+fn a_process_that_is_left_behind_counts_for_its_own_run_only() {
+    let scene = with_app();
+    let once = "if mkdir left; then ./app 60000000 100 100 & fi >/dev/stderr";
+    let mut command = scene.ebprof_under_sudo("gate --threshold 50");
+    fs::set_permissions(scene.path(""), fs::Permissions::from_mode(0o777)).unwrap();
+    command.env("PATH", "/usr/bin:/bin");
+    let gated = Gated::run(&scene, command, [BASE, &format!("{once}; {BASE}")]);
+    assert!(gated.status == 0 && gated.percent().abs() < 25.0, "{gated}");
+    assert_eq!(gated.stderr.matches("were killed").count(), 1, "{gated}");
 }
 
 #[test]
@@ -126,7 +143,11 @@ fn a_command_that_fails_is_an_error_with_its_output() {
 fn a_command_that_hangs_is_killed_when_the_time_is_over() {
     let scene = Scene::new();
     let command = scene.ebprof("gate --max-time 1s");
-    let gated = Gated::run(&scene, command, ["true", "sleep 600 & echo $! >pid; wait"]);
+    let gated = Gated::run(
+        &scene,
+        command,
+        ["true", "setsid sleep 600 & echo $! >pid; wait"],
+    );
     assert_eq!(
         (gated.status, &gated.json["verdict"]),
         (3, &"undecided".into()),

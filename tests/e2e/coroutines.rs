@@ -96,7 +96,8 @@ fn a_gevent_worker_under_load_is_whole_named_and_counted_in_the_kernel() {
     println!("whole: {:.2}%, counted: {counted:.1}%", 100.0 - flawed);
     assert!(flawed <= 1.0 && counted >= 90.0, "{recorded}");
     let has = |frames: &[String], start| frames.iter().any(|frame| frame.starts_with(start));
-    let rendering = folded.count(|frames| has(frames, "render ("));
+    // The few that are marked as truncated, and bounded above, have no entry to start at.
+    let rendering = folded.count(|frames| has(frames, "render (") && frames[1] != "[truncated]");
     // The frames that other greenlets have left above this one's are not its callers.
     let in_order = folded.count(|frames| {
         frames[1].ends_with("inner_bootstrap")

@@ -8,7 +8,7 @@
 #define RUNTIME_FRAME_WORDS (sizeof(struct runtime_frame) / 8)
 #define CACHED_RULES_BITS 10
 #define SEEN_FRAMES 2048
-#define LISTER_STATE_WORDS 64
+#define LISTER_STATE_WORDS 96
 #define LISTER_CACHE_WORDS 4096
 #define STACK_WINDOW_BYTES 1024
 

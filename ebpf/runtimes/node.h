@@ -236,12 +236,11 @@ INLINE int node_leave_leaf(struct draft *draft)
 	return 1;
 }
 
-INLINE void node_add_frame(struct draft *draft)
+INLINE void node_add_new_frame(struct draft *draft)
 {
 	struct node_state *state = node_state(draft);
 	struct node_offsets *at = node_offsets(draft);
 
-	node_read_frame(draft);
 	if (node_is_type_in(at->wasm_frames, state->frame_type)) {
 		node_add_kind(draft, NODE_WASM, state->fp);
 		return;
@@ -255,6 +254,29 @@ INLINE void node_add_frame(struct draft *draft)
 		node_add_kind(draft, NODE_REGEXP, state->fp);
 	else if (!node_add_function(draft) && state->code && state->kind < at->baseline_kind)
 		node_add_kind(draft, NODE_STUB, state->fp);
+}
+
+INLINE void node_add_frame(struct draft *draft)
+{
+	struct node_state *state = node_state(draft);
+	u64 index = draft->sample.runtime_frames, hash, *earlier;
+	struct runtime_frame *call;
+
+	node_read_frame(draft);
+	hash = mix(mix(0, state->pc), state->function);
+	earlier = &state->earlier[hash % NODE_EARLIER_CALLS];
+	if (*earlier >> 16 == hash >> 16) {
+		call = &draft->runtime_frames[(u16)*earlier % MAX_RUNTIME_FRAMES];
+		node_add(draft, call->identity, call->mark, (u64)call->kind << 32 | call->position,
+			 state->fp);
+		return;
+	}
+	node_add_new_frame(draft);
+	/* The interpreter has one address for all lines, and a leaf may have no frame of its own.
+	 */
+	if (draft->sample.runtime_frames != index && state->function && state->depth > 0 &&
+	    !draft->wants_lines)
+		*earlier = hash >> 16 << 16 | index;
 }
 
 /* Takes one of the walker's frames in hand. Gives whether it may be V8's. */
@@ -328,6 +350,7 @@ INLINE int node_find_thread(struct draft *draft)
 
 	state->depth = state->other_pc = state->tried_headers = 0;
 	state->next_sp = STACK_POINTER(user);
+	__builtin_memset(state->earlier, 0, sizeof(state->earlier));
 	/* A thread that was blocked before sampling began has had no walk. */
 	if (draft->sample.user_frames == 0) {
 		draft->cursor = (struct cursor){ INSTRUCTION_POINTER(user), STACK_POINTER(user),

@@ -57,6 +57,7 @@
 /* How many of a code object's inlined calls, and how much of the end of a name, are hashed. */
 #define NODE_MARKED_INLININGS 64
 #define NODE_TAIL_BYTES 64
+#define NODE_EARLIER_CALLS 32
 /* A hash that is kept for later samples expires after 2^32 ns. */
 #define NODE_EXPIRY_BITS 32
 
@@ -83,6 +84,10 @@ struct node_state {
 	u64 start, code, kind, deopt, other_pc, tried_headers;
 	/* While a mark is computed. */
 	u64 literals, inlinings, digest, file_digest;
+	/* Calls of this sample: a hash of the address and the function, with the call's index in
+	 * its low 16 bits. A deep stack is a recursion, and would else take a dozen reads for each
+	 * frame. */
+	u64 earlier[NODE_EARLIER_CALLS];
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
 	u64 tail[NODE_TAIL_BYTES / 8];

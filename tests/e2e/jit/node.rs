@@ -105,8 +105,9 @@ fn every_tier_has_the_same_names_and_lines() {
         ("inner", "in inner"),
     ];
     let mut tiers = vec![INTERPRETED, BASELINE, ""];
-    if major_version() >= 24 {
-        tiers.push("--no-turbofan");
+    // Before Node 26 Maglev keeps no positions. In a loop that it has peeled, it keeps the loop's line.
+    if major_version() >= 26 {
+        tiers.push("--no-turbofan --no-maglev-loop-peeling");
     }
     for flags in tiers {
         let recorded = start(&mut node(flags, WORK, "loop")).record(0.4, &["--lines"]);

@@ -265,15 +265,14 @@ INLINE void node_add_frame(struct draft *draft)
 	node_read_frame(draft);
 	hash = mix(mix(0, state->pc), state->function);
 	earlier = &state->earlier[hash % NODE_EARLIER_CALLS];
-	if (*earlier >> 16 == hash >> 16) {
+	if (*earlier && *earlier >> 16 == hash >> 16) {
 		call = &draft->runtime_frames[(u16)*earlier % MAX_RUNTIME_FRAMES];
 		node_add(draft, call->identity, call->mark, (u64)call->kind << 32 | call->position,
 			 state->fp);
 		return;
 	}
 	node_add_new_frame(draft);
-	/* The interpreter has one address for all lines, and a leaf may have no frame of its own.
-	 */
+	/* The interpreter has one address for all lines, and a leaf may have no frame. */
 	if (draft->sample.runtime_frames != index && state->function && state->depth > 0 &&
 	    !draft->wants_lines)
 		*earlier = hash >> 16 << 16 | index;

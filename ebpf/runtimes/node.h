@@ -359,7 +359,7 @@ INLINE int node_find_thread(struct draft *draft)
 	load_bp(draft);
 	state->next_pc = draft->cursor.ip - !draft->cursor.interrupted;
 	state->next_fp = draft->cursor.bp;
-	state->search_from = draft->cursor.sp;
+	state->search_from = draft->sample.cut == CUT_OVERLOAD ? 0 : draft->cursor.sp;
 	return !IS_32_BIT(user);
 }
 
@@ -367,17 +367,24 @@ INLINE int node_find_thread(struct draft *draft)
 INLINE int node_step(struct draft *draft)
 {
 	struct node_state *state = node_state(draft);
-	u64 frames = draft->sample.user_frames, calls = draft->sample.runtime_frames;
+	/* If the ring had no room for a copy, the last frame is the one where the walk was stuck.
+	 */
+	int is_overload = draft->sample.cut == CUT_OVERLOAD;
+	int is_stuck = is_overload || draft->sample.cut == CUT_HANDED_OVER;
+	u64 frames = draft->sample.user_frames - is_overload, calls = draft->sample.runtime_frames;
 
 	if (state->depth < frames) {
 		if (node_take_walked(draft))
 			node_add_frame(draft);
-	} else if ((frames && draft->sample.cut != CUT_HANDED_OVER) || !node_take_linked(draft)) {
+	} else if ((frames && !is_stuck) || !node_take_linked(draft)) {
 		return 0;
 	} else {
 		node_add_frame(draft);
 		if (draft->sample.runtime_frames != calls)
 			state->search_from = 0;
+		else if (is_overload)
+			/* Nothing will find this frame, so its callers would follow a gap. */
+			return 0;
 	}
 	state->depth++;
 	return GO_ON;

@@ -110,20 +110,23 @@ impl RuntimeProcess for V8Process {
         };
         // For each native frame, what stands in its place, leaf first.
         let mut places = vec![Vec::new(); calls.len()];
+        // Without a copy of the stack, the calls beyond the last frame go in that frame's place.
+        let stuck = (calls.len().checked_sub(1)).filter(|_| subject.cut == Some(Cut::Overload));
         for run in stack.frames.chunks_exact(2) {
             let &[
                 Listed::Call {
                     ref function,
                     position,
                 },
-                Listed::RunEnd(Some(depth)),
+                Listed::RunEnd(depth),
             ] = run
             else {
                 continue;
             };
-            let Some(&address) = calls.get(depth) else {
+            let Some(depth) = depth.or(stuck).filter(|&depth| depth < calls.len()) else {
                 continue;
             };
+            let address = calls[depth];
             // The registers that a C++ function has saved can look like a frame of V8's.
             let is_generated = mappings.is_generated(address);
             match function {

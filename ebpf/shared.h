@@ -223,7 +223,7 @@ struct runtime_frame {
 };
 ASSERT_SIZE(runtime_frame, 24);
 
-#define RUNTIME_OFFSET_BYTES 128
+#define RUNTIME_OFFSET_BYTES 192
 
 /* A process's stages, or 0, and the addresses and offsets that each of them needs. */
 struct runtime {
@@ -233,12 +233,14 @@ struct runtime {
 	u64 walker_offsets[RUNTIME_OFFSET_BYTES / 8];
 	u64 lister_offsets[RUNTIME_OFFSET_BYTES / 8];
 };
-ASSERT_SIZE(runtime, 280);
+ASSERT_SIZE(runtime, 408);
 
 /* Every lister's offsets start with this. */
 struct interpreter_code {
 	/* The code whose frames are not shown among the calls, and the evaluation loop in it. */
 	u64 hidden_start, hidden_end, evaluator_start, evaluator_end;
+	/* The function that runs a garbage collection, if there is one. It is shown as [gc]. */
+	u64 collector_start, collector_end;
 };
 
 /* Where a walk stands. */

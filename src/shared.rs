@@ -59,7 +59,7 @@ pub const RECORD_PAGE: u16 = 2;
 pub const FRAME_RUN_AT_DEPTH: u8 = 0;
 pub const FRAME_RUN_AT_ADDRESS: u8 = 1;
 pub const FRAME_CALL: u8 = 2;
-pub const RUNTIME_OFFSET_BYTES: usize = 128;
+pub const RUNTIME_OFFSET_BYTES: usize = 192;
 pub const WALKER_STATE_WORDS: usize = 8;
 pub const LATE_AT_RESUME: u64 = 1;
 pub const LATE_AT_SYSCALL_EXIT: u64 = 2;
@@ -220,8 +220,8 @@ pub struct Runtime {
     pub lister: u32,
     pub code_start: u64,
     pub code_bytes: u64,
-    pub walker_offsets: [u64; 16],
-    pub lister_offsets: [u64; 16],
+    pub walker_offsets: [u64; 24],
+    pub lister_offsets: [u64; 24],
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -230,6 +230,8 @@ pub struct InterpreterCode {
     pub hidden_end: u64,
     pub evaluator_start: u64,
     pub evaluator_end: u64,
+    pub collector_start: u64,
+    pub collector_end: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

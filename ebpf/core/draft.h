@@ -11,6 +11,8 @@
 #define LISTER_STATE_WORDS 96
 #define LISTER_CACHE_WORDS 4096
 #define STACK_WINDOW_BYTES 1024
+/* How much of the end of a name is hashed. */
+#define TEXT_TAIL_BYTES 64
 
 /* What a step gives when there is a caller. Any other value is the sample's cut. */
 #define GO_ON 0xff
@@ -65,6 +67,7 @@ struct draft {
 	u64 list_depth, run_depth;
 	/* A runtime's own. It starts with any contents. */
 	u64 lister_state[LISTER_STATE_WORDS];
+	u64 text_tail[TEXT_TAIL_BYTES / 8];
 
 	/* The rest are caches, which last from one sample to the next. */
 	u64 threads[1 << CACHED_THREADS_BITS];

@@ -18,11 +18,37 @@ INLINE u64 *cached_thread(struct draft *draft, u64 thread_pointer)
 	return &draft->threads[mix(0, thread_pointer) >> (64 - CACHED_THREADS_BITS)];
 }
 
+/* Mixes in a string's length and its last TEXT_TAIL_BYTES bytes, as mix_tail in src/runtime/mark.rs
+ * does. Gives 0 if they are not in memory, and for a hash of 0. */
+INLINE u64 mix_text_tail(struct draft *draft, u64 hash, u64 start, u64 len_bytes)
+{
+	u64 end = start + len_bytes;
+
+	if (!hash)
+		return 0;
+	hash = mix(hash, len_bytes);
+	OPAQUE(len_bytes);
+	if (len_bytes > TEXT_TAIL_BYTES)
+		len_bytes = TEXT_TAIL_BYTES;
+	__builtin_memset(draft->text_tail, 0, TEXT_TAIL_BYTES);
+	if (!read_memory(draft->text_tail, len_bytes, end - len_bytes))
+		return 0;
+	for (u32 i = 0; i < TEXT_TAIL_BYTES / 8; i++)
+		hash = mix(hash, draft->text_tail[i]);
+	return hash;
+}
+
+/* `kind` is FRAME_CALL, or a later number that the runtime gives a meaning. */
+INLINE void add_listed_frame(struct draft *draft, u8 kind, u64 identity, u64 mark, u32 position)
+{
+	add_call(draft,
+		 (struct runtime_frame){ identity, mark, position, 0, kind, draft->sample.lister });
+	draft->shown = mix(mix(mix(draft->shown, identity), mark), (u64)kind << 32 | position);
+}
+
 INLINE void add_listed_call(struct draft *draft, u64 identity, u64 mark, u32 position)
 {
-	add_call(draft, (struct runtime_frame){ identity, mark, position, 0, FRAME_CALL,
-						draft->sample.lister });
-	draft->shown = mix(mix(mix(draft->shown, identity), mark), position);
+	add_listed_frame(draft, FRAME_CALL, identity, mark, position);
 }
 
 /* Mixes in what is shown of a native frame. Most samples differ from an earlier one only in the
@@ -40,8 +66,10 @@ GLOBAL int pass_frame(struct draft *draft, u64 depth)
 	if (index >= MAX_NATIVE_FRAMES)
 		return 0;
 	address = draft->frames[index] - (depth > 0);
-	if (address < code->hidden_start || address >= code->hidden_end ||
-	    depth + 1 == draft->sample.user_frames)
+	if (address >= code->collector_start && address < code->collector_end)
+		draft->shown = mix(draft->shown, code->collector_start);
+	else if (address < code->hidden_start || address >= code->hidden_end ||
+		 depth + 1 == draft->sample.user_frames)
 		draft->shown = mix(draft->shown, address);
 	else if (depth > 0 && address >= code->evaluator_start && address < code->evaluator_end)
 		draft->shown = mix(draft->shown, code->evaluator_start);
@@ -101,6 +129,15 @@ GLOBAL int end_run(struct draft *draft, u64 address)
 	draft->shown = mix(draft->shown, is_held);
 	add_runtime_frame(draft, end);
 	return 0;
+}
+
+/* Ends a run of an interpreter whose list does not lead to the native stack. Such runs are paired
+ * with the native frames of the evaluation loop by their order. */
+INLINE void end_run_in_order(struct draft *draft)
+{
+	draft->shown = mix(draft->shown, 0);
+	add_runtime_frame(draft, (struct runtime_frame){ .kind = FRAME_RUN_AT_ADDRESS,
+							 .stage = draft->sample.lister });
 }
 
 INLINE void begin_list(struct draft *draft, u64 seed)

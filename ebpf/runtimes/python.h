@@ -18,8 +18,6 @@
 #define PYTHON_OWNED_BY_C_STACK 3
 /* A larger index comes from a frame that is still being set up. */
 #define PYTHON_INSTRUCTION_BITS 24
-/* How much of the end of a name is hashed. */
-#define PYTHON_TAIL_BYTES 64
 
 /* A process's interpreter: addresses, then offsets that scripts/python-offsets defines. */
 struct python_offsets {
@@ -31,13 +29,12 @@ struct python_offsets {
 	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
 	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
 };
-ASSERT_SIZE(python_offsets, 80);
+ASSERT_SIZE(python_offsets, 96);
 
 struct python_state {
 	u64 interpreter, thread, cframe, frame;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
-	u64 tail[PYTHON_TAIL_BYTES / 8];
 };
 
 INLINE struct python_offsets *python_offsets(struct draft *draft)
@@ -133,28 +130,18 @@ INLINE int python_find_thread(struct draft *draft)
 /* Mixes in a str's length and its last bytes. Gives 0 if they are not in memory, or for 0. */
 GLOBAL u64 python_mix_text(struct draft *draft, u64 hash, u64 text)
 {
-	u64 flags, len_bytes, end, *tail;
+	u64 flags, len_bytes, start;
 	struct python_offsets *at;
 
 	if (!draft || !hash)
 		return 0;
 	at = python_offsets(draft);
-	tail = python_state(draft)->tail;
 	if (!python_read_object(draft, text, at->text_data))
 		return 0;
 	flags = PYTHON_FIELD(draft, u8, text_state);
 	len_bytes = PYTHON_FIELD(draft, u64, text_length) * (flags >> 2 & 7);
-	end = text + at->text_data + len_bytes + (~flags >> 6 & 1) * at->text_wide_extra;
-	hash = mix(hash, len_bytes);
-	OPAQUE(len_bytes);
-	if (len_bytes > PYTHON_TAIL_BYTES)
-		len_bytes = PYTHON_TAIL_BYTES;
-	__builtin_memset(tail, 0, PYTHON_TAIL_BYTES);
-	if (!read_memory(tail, len_bytes, end - len_bytes))
-		return 0;
-	for (u32 i = 0; i < PYTHON_TAIL_BYTES / 8; i++)
-		hash = mix(hash, tail[i]);
-	return hash;
+	start = text + at->text_data + (~flags >> 6 & 1) * at->text_wide_extra;
+	return mix_text_tail(draft, hash, start, len_bytes);
 }
 
 /* Gives 0 if it is no code object. Its address alone may be another's by the time it is read. */

@@ -88,6 +88,10 @@ pub struct Sampling {
     #[arg(long)]
     no_inline: bool,
 
+    /// Keep an interpreter's own C frames among those of its language
+    #[arg(long)]
+    native: bool,
+
     /// Keep the samples of idle CPUs
     #[arg(long)]
     idle: bool,
@@ -182,6 +186,7 @@ impl Sampling {
                 show_pid: self.show_pid,
                 lines: self.lines || format_has_lines,
                 inline: !self.no_inline,
+                native: self.native,
                 idle: self.idle,
                 sources: self.symbols.sources()?,
             },
@@ -199,6 +204,7 @@ impl Sampling {
             (self.threads, "--threads"),
             (self.show_pid, "--show-pid"),
             (self.no_inline, "--no-inline"),
+            (self.native, "--native"),
             (self.idle, "--idle"),
             (self.min_block.is_some(), "--min-block"),
             (self.stats.is_some(), "--stats"),

@@ -10,6 +10,9 @@ pub enum Category {
     Java,
     JavaScript,
     Python,
+    Ruby,
+    Php,
+    Perl,
     /// Generated code of any other runtime.
     Jit,
     /// It stands for frames or samples that are missing.
@@ -17,13 +20,16 @@ pub enum Category {
 }
 
 impl Category {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::Native,
         Self::Kernel,
         Self::Go,
         Self::Java,
         Self::JavaScript,
         Self::Python,
+        Self::Ruby,
+        Self::Php,
+        Self::Perl,
         Self::Jit,
         Self::Missing,
     ];
@@ -36,10 +42,16 @@ impl Category {
             (TRUNCATED | LOST | "[unknown]", ..) => Self::Missing,
             (KERNEL_SIDE, ..) | (_, FrameKind::Kernel, _) => Self::Kernel,
             ("[python]", ..) => Self::Python,
+            ("[ruby]", ..) => Self::Ruby,
+            ("[php]", ..) => Self::Php,
+            ("[perl]", ..) => Self::Perl,
             ("[java]", ..) => Self::Java,
             (_, _, Some(file)) if file.contains(".py") || file.starts_with("<frozen ") => {
                 Self::Python
             }
+            (_, _, Some(file)) if has_extension(file, &["rb", "erb", "rake"]) => Self::Ruby,
+            (_, _, Some(file)) if has_extension(file, &["php", "phtml", "inc"]) => Self::Php,
+            (_, _, Some(file)) if has_extension(file, &["pl", "pm"]) => Self::Perl,
             (_, _, Some(file)) if has_extension(file, &["go"]) => Self::Go,
             (_, _, Some(file)) if has_extension(file, &["java", "kt", "scala"]) => Self::Java,
             (_, FrameKind::Jit, Some(_)) => Self::JavaScript,
@@ -59,7 +71,10 @@ impl Category {
             Self::Java => "Java",
             Self::JavaScript => "JavaScript",
             Self::Python => "Python",
-            Self::Jit => "other JIT code",
+            Self::Ruby => "Ruby",
+            Self::Php => "PHP",
+            Self::Perl => "Perl",
+            Self::Jit => "JIT",
             Self::Missing => "missing",
         }
     }
@@ -73,6 +88,9 @@ impl Category {
             Self::Java => [115, 205, 110],
             Self::JavaScript => [230, 210, 70],
             Self::Python => [190, 155, 240],
+            Self::Ruby => [240, 120, 125],
+            Self::Php => [200, 175, 135],
+            Self::Perl => [235, 150, 205],
             Self::Jit => [175, 205, 120],
             Self::Missing => [160, 160, 160],
         }
@@ -132,6 +150,9 @@ mod tests {
             ("main.main (/app/main.go:7)", User, Go),
             ("a.B.f (B.java:7)", FrameKind::Jit, Java),
             ("A.f (/app/a.py)", User, Python),
+            ("A#f (/app/a.rb:3)", User, Ruby),
+            ("A::f (/app/a.php)", User, Php),
+            ("A::f (/app/A.pm)", User, Perl),
             ("f (/app/a.js)", FrameKind::Jit, JavaScript),
             ("java.util.HashMap.get", FrameKind::Jit, Java),
             ("[jit]", FrameKind::Jit, Jit),

@@ -27,6 +27,8 @@ pub const TRUNCATED: &str = "[truncated]";
 pub const LOST: &str = "[lost]";
 /// The only frame of a stack whose own frames are all hidden.
 pub const HIDDEN: &str = "[hidden]";
+/// Has the work of an interpreter's garbage collector under it.
+pub const GC: &str = "[gc]";
 /// Stands for all kernel frames when only user frames are asked for.
 pub const KERNEL_SIDE: &str = "[kernel]";
 /// Stands for all user frames when only kernel frames are asked for.

@@ -1,5 +1,8 @@
 //! The hashes that walkers and listers make their marks from, for checking a mark again.
 
+/// How much of the end of a name `mix_text_tail` in ebpf/core/lister.h hashes.
+pub const TAIL_BYTES: usize = 64;
+
 /// As in ebpf/core/base.h.
 pub fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);

@@ -12,7 +12,9 @@ mod interface;
 mod interleave;
 mod jit;
 mod mark;
+mod memory;
 mod node;
+mod offset_table;
 mod overrides;
 mod python;
 
@@ -27,8 +29,8 @@ pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
 pub use detect::restore;
 pub use detect::{default_walker, detect, likely_file, stages_of_command, symbolize, unwind_rules};
 pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
-use interleave::{InterpreterCode, interleave};
-use mark::{mix, mix_tail};
+use interleave::{InterpreterCode, NativeRanges, RunEnds, interleave};
+use mark::{TAIL_BYTES, mix, mix_tail};
 pub use overrides::{Advice, Frame, FrameOverrides};
 
 static RUNTIMES: &[&dyn Runtime] = &[
@@ -104,6 +106,8 @@ impl<'a> Subject<'a> {
 pub struct Options {
     /// Whether frames keep their file and line.
     pub lines: bool,
+    /// Whether an interpreter's own C frames are shown.
+    pub native: bool,
 }
 
 /// Has the runtimes say which frames of a stack stand for something else, on the naming thread.
@@ -127,7 +131,7 @@ impl Runtimes {
     }
 
     pub fn override_frames(&mut self, subject: &Subject<'_>) -> FrameOverrides {
-        let mut out = FrameOverrides::new(self.options.lines);
+        let mut out = FrameOverrides::new(self.options);
         // Where two replace the same frame, the later one holds.
         for namer in &mut self.namers {
             namer.override_frames(subject, &mut out);

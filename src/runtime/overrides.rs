@@ -1,9 +1,10 @@
 //! What the runtimes say about one sample's user stack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::Options;
 use crate::profile::FrameKind;
 use crate::unwind::{Cut, Reason};
 
@@ -43,9 +44,11 @@ pub struct Advice {
 pub struct FrameOverrides {
     /// Whether the same stack may get other names later, so that it must be named at each count.
     pub may_change: bool,
-    keeps_lines: bool,
+    options: Options,
     /// Each depth's part of `frames`.
     replaced: BTreeMap<usize, Range<usize>>,
+    /// The depths whose native frame stays, as the caller of those frames.
+    kept_native: BTreeSet<usize>,
     frames: Vec<Frame>,
     above_root: Range<usize>,
     truncation: Option<(usize, Cut)>,
@@ -53,9 +56,9 @@ pub struct FrameOverrides {
 }
 
 impl FrameOverrides {
-    pub fn new(keeps_lines: bool) -> Self {
+    pub fn new(options: Options) -> Self {
         Self {
-            keeps_lines,
+            options,
             ..Self::default()
         }
     }
@@ -64,6 +67,19 @@ impl FrameOverrides {
     pub fn replace(&mut self, depth: usize, frames: impl IntoIterator<Item = Frame>) {
         let range = self.add(frames);
         self.replaced.insert(depth, range);
+    }
+
+    /// The same for a frame of an interpreter's own, which stays if those are to be shown.
+    pub fn replace_interpreters(&mut self, depth: usize, frames: impl IntoIterator<Item = Frame>) {
+        self.replace(depth, frames);
+        if self.options.native {
+            self.kept_native.insert(depth);
+        }
+    }
+
+    /// Whether the native frame at `depth` is shown. It then calls the frames of [`Self::at`].
+    pub fn shows_native(&self, depth: usize) -> bool {
+        !self.replaced.contains_key(&depth) || self.kept_native.contains(&depth)
     }
 
     /// Shows `frames`, outermost first, as the callers of a stack that lacks its root.
@@ -78,7 +94,7 @@ impl FrameOverrides {
     fn add(&mut self, frames: impl IntoIterator<Item = Frame>) -> Range<usize> {
         let first = self.frames.len();
         self.frames.extend(frames);
-        if !self.keeps_lines {
+        if !self.options.lines {
             for frame in &mut self.frames[first..] {
                 (frame.file, frame.line) = (None, 0);
             }
@@ -99,7 +115,7 @@ impl FrameOverrides {
         self.advice.push(Advice { what, remedy });
     }
 
-    /// `None` if the native frame stands.
+    /// `None` if no runtime has anything to say about the native frame.
     pub fn at(&self, depth: usize) -> Option<&[Frame]> {
         Some(&self.frames[self.replaced.get(&depth)?.clone()])
     }

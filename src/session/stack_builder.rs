@@ -51,10 +51,12 @@ pub struct StackBuilder {
 }
 
 impl StackBuilder {
-    pub fn new(options: symbolize::Options) -> Self {
+    /// With `native`, an interpreter's own C frames are kept.
+    pub fn new(options: symbolize::Options, native: bool) -> Self {
         Self {
             runtimes: Runtimes::new(runtime::Options {
                 lines: options.lines,
+                native,
             }),
             symbolizer: Symbolizer::new(options),
             cache: HashMap::default(),
@@ -75,14 +77,15 @@ impl StackBuilder {
             if calls >= limit {
                 break;
             }
-            let code = match overrides.at(depth) {
-                Some([]) => continue,
-                Some(frames) => self.interpreted(frames),
-                None => self.in_process(&sample.space.mappings, address),
-            };
-            calls += code.calls();
-            let address = address.value();
-            locations.push(Location { address, code });
+            let own = overrides.at(depth).filter(|frames| !frames.is_empty());
+            let own = own.map(|frames| self.interpreted(frames));
+            let native = (overrides.shows_native(depth))
+                .then(|| self.in_process(&sample.space.mappings, address));
+            for code in own.into_iter().chain(native) {
+                calls += code.calls();
+                let address = address.value();
+                locations.push(Location { address, code });
+            }
         }
         if calls < limit && !overrides.above_root().is_empty() {
             let code = self.interpreted(overrides.above_root());

@@ -27,6 +27,8 @@ pub struct View {
     /// Give frames their file and line.
     pub lines: bool,
     pub inline: bool,
+    /// Keep an interpreter's own C frames.
+    pub native: bool,
     pub idle: bool,
     pub sources: Sources,
 }
@@ -65,7 +67,7 @@ impl View {
             user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
             thread_name: self.threads,
             lines: self.lines,
-            names_only: true,
+            names_only: !self.native,
             ..Wants::default()
         };
         Probe {
@@ -82,7 +84,7 @@ impl View {
             mangled: false,
             sources: self.sources.clone(),
         };
-        StackBuilder::new(options)
+        StackBuilder::new(options, self.native)
     }
 
     /// Names a sample's stack. Returns `None` if `drop_empty` leaves it out.

@@ -10,7 +10,8 @@ use rustix::process::Signal;
 
 use crate::agent::node::Node;
 use crate::support::folded::Folded;
-use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::interpreter::{self, watch};
+use crate::support::recording::{Recording, assert_near, record};
 use crate::support::scene::{Scene, eventually};
 use crate::support::workload::{self, Built, Running};
 use crate::support::{ebprof, succeed, text};
@@ -31,58 +32,35 @@ fn work(arguments: &[&str]) -> Command {
     command
 }
 
-/// Records a process that is already running, for so much of its CPU time.
-fn watch(command: &mut Command, options: &[&str], cpu_seconds: f64) -> Recorded {
-    let mut target = Running::start(command);
-    let pid = target.pid();
-    let mut recording = Recording::start(&[&["-F", "999", "-p", &pid], options].concat());
-    recording.await_sampling();
-    target.await_cpu(cpu_seconds);
-    recording.signal(Signal::TERM);
-    recording.finish()
-}
-
 /// Only the frames of the workload, without their file, and ebprof's own marks.
 fn own(folded: &Folded) -> Folded {
-    let file = format!(" ({})", script());
-    let keep = |frame: &String| {
-        let is_kept = ["call_back", "native_spin", "[truncated]", "[python]"].contains(&&**frame);
-        let name = frame.strip_suffix(&file).or(is_kept.then_some(frame));
-        name.map(String::from)
-    };
-    let stacks = folded.stacks.iter();
-    Folded {
-        stacks: stacks
-            .map(|(frames, count)| (frames.iter().filter_map(keep).collect(), *count))
-            .collect(),
-    }
+    let others = ["call_back", "native_spin", "[truncated]", "[python]"];
+    interpreter::frames_of(folded, &script(), &others)
 }
 
 #[track_caller]
 fn assert_whole(folded: &Folded) {
-    let flawed = folded.percent("[truncated]") + folded.percent("[python]");
-    println!("whole: {:.2}%", 100.0 - flawed);
-    assert!(flawed <= 5.0, "{folded}");
-}
-
-#[track_caller]
-fn assert_shares(folded: &Folded, tolerance: f64) {
-    let own = own(folded);
-    assert_whole(&own);
-    for (name, share) in [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0)] {
-        let percent = own.percent(&format!("<module>;shares;{name};spin"));
-        println!("{name}: {percent:.1}%");
-        assert_near(percent, share, tolerance, folded);
-    }
+    interpreter::assert_whole(folded, "[python]", 95.0);
 }
 
 #[test]
 fn a_running_program_has_its_true_shares_counted_in_the_kernel() {
     let recorded = watch(&mut work(&["shares"]), &[], 2.02);
-    assert_shares(&recorded.folded, 3.0);
+    let own = own(&recorded.folded);
+    interpreter::assert_whole(&own, "[python]", 99.0);
+    interpreter::assert_shares(&own, |name| format!("<module>;shares;{name};spin"));
     let counted = recorded.stat("collapsed_in_kernel");
     assert!(counted > recorded.stat("samples") / 2, "{recorded}");
     assert_eq!(recorded.folded.under("_PyEval_EvalFrameDefault"), 0);
+}
+
+#[test]
+fn native_keeps_the_interpreters_frames_around_the_calls() {
+    let folded = watch(&mut work(&["shares"]), &["--native"], 0.3).folded;
+    let module = format!("_PyEval_EvalFrameDefault;<module> ({})", script());
+    assert!(folded.percent(&module) > 95.0, "{folded}");
+    assert!(folded.percent("PyEval_EvalCode") > 95.0, "{folded}");
+    assert!(own(&folded).percent("spin") > 95.0, "{folded}");
 }
 
 #[test]

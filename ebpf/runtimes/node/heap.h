@@ -56,7 +56,6 @@
 #define NODE_MAX_SEARCHED_WORDS 4096
 /* How many of a code object's inlined calls, and how much of the end of a name, are hashed. */
 #define NODE_MARKED_INLININGS 64
-#define NODE_TAIL_BYTES 64
 #define NODE_EARLIER_CALLS 32
 /* A hash that is kept for later samples expires after 2^32 ns. */
 #define NODE_EXPIRY_BITS 32
@@ -71,7 +70,7 @@ struct node_offsets {
 	u8 deopt_literals, deopt_id, deopt_function, deopt_inlinings, is_function_wrapped;
 	u8 bytecode_data, bytecode_positions, has_breakable_bit, regexp_frame;
 };
-ASSERT_SIZE(node_offsets, 80);
+ASSERT_SIZE(node_offsets, 96);
 
 struct node_state {
 	/* The frame in hand. `pc` lies in its instruction. */
@@ -90,7 +89,6 @@ struct node_state {
 	u64 earlier[NODE_EARLIER_CALLS];
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
-	u64 tail[NODE_TAIL_BYTES / 8];
 };
 
 INLINE struct node_offsets *node_offsets(struct draft *draft)

@@ -13,7 +13,7 @@ INLINE u64 node_join(u64 high_half, u64 low_half)
  * string whose characters are elsewhere or cannot be read, and for a hash of 0. */
 GLOBAL u64 node_mix_text(struct draft *draft, u64 hash, u64 text)
 {
-	u64 type = node_type(text), len_bytes, end, *tail;
+	u64 type = node_type(text), len_bytes;
 
 	if (!draft || !hash)
 		return 0;
@@ -27,18 +27,7 @@ GLOBAL u64 node_mix_text(struct draft *draft, u64 hash, u64 text)
 		return 0;
 	len_bytes = NODE_FIELD(draft, u32, NODE_STRING_LENGTH);
 	len_bytes <<= !(type & NODE_STRING_IS_NARROW);
-	end = text - 1 + NODE_STRING_DATA + len_bytes;
-	hash = mix(hash, len_bytes);
-	OPAQUE(len_bytes);
-	if (len_bytes > NODE_TAIL_BYTES)
-		len_bytes = NODE_TAIL_BYTES;
-	tail = node_state(draft)->tail;
-	__builtin_memset(tail, 0, NODE_TAIL_BYTES);
-	if (!read_memory(tail, len_bytes, end - len_bytes))
-		return 0;
-	for (u32 i = 0; i < NODE_TAIL_BYTES / 8; i++)
-		hash = mix(hash, tail[i]);
-	return hash;
+	return mix_text_tail(draft, hash, text - 1 + NODE_STRING_DATA, len_bytes);
 }
 
 /* Mixes in the start and the two names of the function whose scope this is. They follow its locals:

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::layout::Layout;
-use super::memory::Memory;
 use super::method::Method;
 use super::numbers::{MAX_NUMBER_BYTES, Numbers};
 use crate::arch::{Turn, first_turn};
+use crate::runtime::memory::Memory;
 use crate::runtime::{Frame, Function};
 
 /// The compilers inline about 15 calls deep, and method handles add to that.

@@ -4,8 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::memory::Memory;
 use super::tables::{Field, Tables};
+use crate::runtime::memory::Memory;
 
 const MAX_HEAPS: usize = 4;
 /// A blob ends less than this after its code.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::layout::Layout;
-use super::memory::Memory;
 use super::numbers::Numbers;
 use crate::profile::FrameKind;
+use crate::runtime::memory::Memory;
 use crate::runtime::{Frame, Function, mix, mix_tail};
 
 const TAIL_BYTES: usize = 32;

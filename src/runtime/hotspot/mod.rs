@@ -8,7 +8,6 @@
 
 mod compiled;
 mod layout;
-mod memory;
 mod method;
 mod numbers;
 mod tables;
@@ -21,6 +20,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::memory::Memory;
 use super::{
     Frame, FrameOverrides, Function, Listed, Runtime, RuntimeBinary, RuntimeProcess, RuntimeStack,
     Subject, WALKER_NOT_LOADED,
@@ -32,7 +32,6 @@ use crate::sys::walkers::{RuntimeFrame, WalkerState};
 use crate::unwind::{Cut, Reason, RuntimeRules};
 use compiled::{Calls, MethodCache};
 use layout::Layout;
-use memory::Memory;
 use method::Method;
 use tables::{TableSymbols, Tables};
 

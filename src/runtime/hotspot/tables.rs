@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::memory::Memory;
 use crate::elf::symbols::globals;
 use crate::elf::{Binary, ElfAddr};
+use crate::runtime::memory::Memory;
 
 /// There are about 900 fields and 800 types.
 const MAX_ROWS: usize = 8192;

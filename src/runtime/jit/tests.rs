@@ -268,7 +268,7 @@ impl Sleeper {
             cut: None,
             runtimes: &[],
         };
-        let mut out = FrameOverrides::new(false);
+        let mut out = FrameOverrides::default();
         jit.set_time(crate::perf::now_ns());
         jit.override_frames(&subject, &mut out);
         let name = out.at(0).map(|frames| frames[0].name.to_string());

@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use super::layout::Layout;
-use crate::runtime::mark::mix_tail;
+use crate::runtime::mark::{TAIL_BYTES, mix_tail};
 
 const MAP_TYPE: u64 = 12;
 const ARRAY_LENGTH: usize = 8;
@@ -26,7 +26,6 @@ const STRING_DATA: u64 = 16;
 /// How many objects one string may consist of.
 const MAX_STRING_OBJECTS: usize = 64;
 const MAX_NAME_CHARS: u64 = 4096;
-const TAIL_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Heap<'a> {

@@ -40,7 +40,7 @@ pub const ASSUMED: [(&str, i32); 14] = [
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
     /// Zeros: all native frames are shown.
-    interpreter_code: [u64; 4],
+    interpreter_code: [u64; 6],
     /// One bit for each type of frame that belongs to WebAssembly, and for each that calls C++.
     pub wasm_frames: u64,
     pub exit_frames: u64,
@@ -186,7 +186,7 @@ impl Constants {
         let is_trusted = self.get("class_BytecodeArray__wrapper").is_some();
         let has_relocations = stream_type.is_none() || version == [11, 3];
         Ok(Layout {
-            interpreter_code: [0; 4],
+            interpreter_code: [0; 6],
             wasm_frames: self.frame_types("Wasm"),
             exit_frames: self.frame_types("ExitFrame"),
             header_type: stream_type.unwrap_or(code_type),

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use super::interpreter::Layout;
 use super::lines::line_at;
 use crate::profile::FrameKind;
-use crate::runtime::{Frame, Function, mix, mix_tail};
+use crate::runtime::memory::Memory;
+use crate::runtime::{Frame, Function, TAIL_BYTES, mix, mix_tail};
 
-const TAIL_BYTES: usize = 64;
 const MAX_TEXT_BYTES: u64 = 16 << 10;
 /// The instructions beyond this much of a line table have no line.
 const MAX_TABLE_BYTES: u64 = 256 << 10;
@@ -35,7 +35,7 @@ impl Code {
         lines: bool,
     ) -> Option<Self> {
         let at = &of.offsets;
-        let object = read(memory, address, at.code_instructions.into())?;
+        let object = Memory(memory).bytes(address, at.code_instructions.into())?;
         let [name, first_line, file, table] = parts(&object, of)?;
         if mark_of([name, first_line, file, table]) >> 32 != mark >> 32 {
             return None;
@@ -47,9 +47,12 @@ impl Code {
             return None;
         }
         let line_table = lines.then(|| {
-            let len_bytes = word(&read(memory, table, at.bytes_data.into())?, at.bytes_length)?;
+            let len_bytes = word(
+                &Memory(memory).bytes(table, at.bytes_data.into())?,
+                at.bytes_length,
+            )?;
             let data = table.checked_add(at.bytes_data.into())?;
-            read(memory, data, len_bytes.min(MAX_TABLE_BYTES))
+            Memory(memory).bytes(data, len_bytes.min(MAX_TABLE_BYTES))
         });
         let file = file.decode();
         Some(Self {
@@ -102,7 +105,7 @@ struct Text {
 impl Text {
     fn read(memory: &dyn FileExt, of: &Layout, address: u64) -> Option<Self> {
         let at = &of.offsets;
-        let object = read(memory, address, at.text_data.into())?;
+        let object = Memory(memory).bytes(address, at.text_data.into())?;
         let state = *object.get(usize::from(at.text_state))?;
         let (char_bytes, is_compact, is_ascii) = (state >> 2 & 7, state & 32 != 0, state & 64 != 0);
         let len_bytes = word(&object, at.text_length)?.checked_mul(char_bytes.into())?;
@@ -111,7 +114,7 @@ impl Text {
         }
         let header = u64::from(at.text_data) + u64::from(!is_ascii) * u64::from(at.text_wide_extra);
         Some(Self {
-            bytes: read(memory, address.checked_add(header)?, len_bytes)?,
+            bytes: Memory(memory).bytes(address.checked_add(header)?, len_bytes)?,
             char_bytes: char_bytes.into(),
         })
     }
@@ -125,12 +128,6 @@ impl Text {
         let units = self.bytes.chunks(self.char_bytes).map(number);
         units.map(|n| char::from_u32(n).unwrap_or('?')).collect()
     }
-}
-
-fn read(memory: &dyn FileExt, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; len_bytes as usize];
-    memory.read_exact_at(&mut bytes, address).ok()?;
-    Some(bytes)
 }
 
 fn word(object: &[u8], offset: u8) -> Option<u64> {
@@ -168,8 +165,7 @@ mod tests {
             Layout {
                 runtime,
                 code_type,
-                hidden: [0; 2],
-                evaluator: [0; 2],
+                code: bytemuck::Zeroable::zeroed(),
                 offsets,
             },
             bytes,

@@ -5,15 +5,13 @@ use bytemuck::{Pod, Zeroable};
 use super::offsets::Offsets;
 use crate::elf::symbols::globals;
 use crate::elf::{Binary, BinaryId};
+use crate::runtime::NativeRanges;
 
 /// `struct python_offsets` in ebpf/runtimes/python.h: an interpreter in a process.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Layout {
-    /// The start and the end of code whose frames are not shown among Python's.
-    pub hidden: [u64; 2],
-    /// Those of the main part of `_PyEval_EvalFrameDefault`.
-    pub evaluator: [u64; 2],
+    pub code: NativeRanges,
     pub runtime: u64,
     pub code_type: u64,
     pub offsets: Offsets,
@@ -31,8 +29,8 @@ impl Interpreter {
     pub fn loaded_at(&self, load_bias: u64) -> Self {
         let mut interpreter = self.clone();
         let layout = &mut interpreter.layout;
-        let data = [&mut layout.runtime, &mut layout.code_type];
-        for address in (data.into_iter().chain(&mut layout.hidden)).chain(&mut layout.evaluator) {
+        layout.code = layout.code.loaded_at(load_bias);
+        for address in [&mut layout.runtime, &mut layout.code_type] {
             *address = address.wrapping_add(load_bias);
         }
         interpreter
@@ -91,20 +89,13 @@ pub fn examine(binary: &Binary) -> Option<Result<Interpreter, String>> {
         }
         let initial = binary.bytes_at(runtime.start).unwrap_or_default();
         let evaluator = [evaluator.start.0, evaluator.end.0];
-        let segment = binary.code_segments().find_map(|(offsets, start)| {
-            let end = start.0.saturating_add(offsets.end.0 - offsets.start.0);
-            (start.0..end)
-                .contains(&evaluator[0])
-                .then_some([start.0, end])
-        });
         Ok(Interpreter {
             binary: binary.id(),
             is_alone,
             layout: Layout {
                 runtime: runtime.start.0,
                 code_type: code_type.start.0,
-                hidden: segment.filter(|_| is_alone).unwrap_or(evaluator),
-                evaluator,
+                code: NativeRanges::new(binary, is_alone, evaluator, [0; 2]),
                 offsets: Offsets::of(minor, initial).map_err(refuse)?,
             },
         })

@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::{
-    Advice, FrameOverrides, Function, InterpreterCode, Runtime, RuntimeBinary, RuntimeProcess,
-    RuntimeStack, Subject, interleave,
+    Advice, FrameOverrides, Function, InterpreterCode, RunEnds, Runtime, RuntimeBinary,
+    RuntimeProcess, RuntimeStack, Subject, interleave,
 };
 use crate::elf::Binary;
 use crate::sys::walkers::RuntimeFrame;
@@ -100,11 +100,11 @@ impl RuntimeProcess for Interpreter {
     }
 
     fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
-        let [start, end] = self.layout.evaluator;
         let code = InterpreterCode {
             binary: self.binary,
             is_alone: self.is_alone,
-            evaluator: start..end,
+            ranges: self.layout.code,
+            run_ends: RunEnds::AtAddress,
             stand_in: "[python]",
             unread: &UNREAD,
             broken: &BROKEN,

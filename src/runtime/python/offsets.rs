@@ -5,6 +5,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::runtime::offset_table::OffsetLine;
+
 const TABLE: &str = include_str!("offsets.txt");
 const COOKIE: &[u8] = b"xdebugpy";
 
@@ -44,14 +46,10 @@ const _: () = assert!(size_of::<Offsets>() == 32);
 impl Offsets {
     /// `runtime` is the initial value of `_PyRuntime`. An error completes "Python 3.N ...".
     pub fn of(minor: u8, runtime: &[u8]) -> Result<Self, &'static str> {
-        let version = format!("3.{minor} ");
-        let line = TABLE.lines().find_map(|line| line.strip_prefix(&version));
-        let line = line.ok_or("is not supported")?;
+        let line = OffsetLine::find(TABLE, &format!("3.{minor}")).ok_or("is not supported")?;
         let value = |name: &str| {
-            let mut pairs = line.split(' ').filter_map(|pair| pair.split_once('='));
-            let text = pairs.find(|pair| pair.0 == name).map_or("0", |pair| pair.1);
-            let Some(position) = text.strip_prefix('@') else {
-                return text.parse().ok();
+            let Some(position) = line.text(name).strip_prefix('@') else {
+                return line.number(name);
             };
             let told = runtime.get(position.parse().ok()?..)?.first_chunk()?;
             runtime

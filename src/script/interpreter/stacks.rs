@@ -93,7 +93,7 @@ pub struct Stacks {
 impl Stacks {
     pub fn new(options: symbolize::Options) -> Self {
         Self {
-            builder: StackBuilder::new(options),
+            builder: StackBuilder::new(options, false),
             names: ProfileBuilder::default(),
             traces: HashSet::default(),
             sweep_at: 0,

@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 pub mod folded;
+pub mod interpreter;
 pub mod pyroscope;
 pub mod recording;
 pub mod scene;

@@ -1,4 +1,4 @@
-//! Reads numbers from a JVM's memory. Any address may be wrong, and then gives `None`.
+//! Reads numbers and bytes from a target's memory. Any address may be wrong, and then gives `None`.
 
 use std::os::unix::fs::FileExt;
 
@@ -32,6 +32,11 @@ impl Memory<'_> {
 
     pub fn u8(self, base: u64, offset: impl Into<u64>) -> Option<u64> {
         Some(u8::from_le_bytes(self.array(base, offset)?).into())
+    }
+
+    /// The caller bounds `len_bytes`.
+    pub fn bytes(self, address: u64, len_bytes: u64) -> Option<Vec<u8>> {
+        Some(self.bytes_up_to(address, len_bytes)).filter(|bytes| bytes.len() as u64 == len_bytes)
     }
 
     /// Gives fewer bytes where the mapping ends. The caller bounds `len_bytes`.

@@ -197,4 +197,14 @@ INLINE u64 call_target(u64 return_address)
 	return code >> 40 == 0xd2ff41 ? word_at(return_address - 11) : 0;
 }
 
+/* Whether these 8 bytes end in a call through a register or through memory. Each test is for one
+ * length of the operand, whose ModRM byte follows the opcode 0xff. */
+INLINE int ends_in_indirect_call(u64 code)
+{
+	return (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 48 & 0xf8ff) == 0x10ff ||
+	       (code >> 40 & 0xf8ff) == 0x50ff || (code >> 40 & 0xffff) == 0x14ff ||
+	       (code >> 32 & 0xffff) == 0x54ff || (code >> 16 & 0xf8ff) == 0x90ff ||
+	       (code >> 16 & 0xffff) == 0x15ff || (code >> 8 & 0xffff) == 0x94ff;
+}
+
 #endif

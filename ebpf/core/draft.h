@@ -65,6 +65,8 @@ struct draft {
 
 	/* The native frame that a lister has come to, and the one that holds its last run. */
 	u64 list_depth, run_depth;
+	/* How many of the walker's runtime frames the lister has passed. */
+	u64 passed_walker_frames;
 	/* A runtime's own. It starts with any contents. */
 	u64 lister_state[LISTER_STATE_WORDS];
 	u64 text_tail[TEXT_TAIL_BYTES / 8];

@@ -51,6 +51,23 @@ INLINE void add_listed_call(struct draft *draft, u64 identity, u64 mark, u32 pos
 	add_listed_frame(draft, FRAME_CALL, identity, mark, position);
 }
 
+/* Gives whether the walker has recorded a frame in place of this native one, and mixes that in. */
+INLINE int pass_walker_frame(struct draft *draft, u64 depth)
+{
+	u64 index = draft->passed_walker_frames;
+	struct runtime_frame *own;
+
+	OPAQUE(index);
+	if (index >= MAX_RUNTIME_FRAMES || index >= draft->sample.runtime_frames)
+		return 0;
+	own = &draft->runtime_frames[index];
+	if (own->stage != draft->sample.walker || own->depth != depth)
+		return 0;
+	draft->passed_walker_frames++;
+	draft->shown = mix(mix(mix(draft->shown, own->identity), own->mark), own->position);
+	return 1;
+}
+
 /* Mixes in what is shown of a native frame. Most samples differ from an earlier one only in the
  * interpreter's own functions, and are counted with it. */
 GLOBAL int pass_frame(struct draft *draft, u64 depth)
@@ -58,7 +75,7 @@ GLOBAL int pass_frame(struct draft *draft, u64 depth)
 	struct interpreter_code *code;
 	u64 index, address;
 
-	if (!draft || depth == draft->run_depth)
+	if (!draft || pass_walker_frame(draft, depth) || depth == draft->run_depth)
 		return 0;
 	code = VIEW(interpreter_code, draft->runtime.lister_offsets);
 	index = draft->sample.kernel_frames + depth;
@@ -149,6 +166,7 @@ INLINE void begin_list(struct draft *draft, u64 seed)
 		draft->stack_pointers[depth] = draft->cursor.sp;
 	draft->list_depth = 0;
 	draft->run_depth = -1;
+	draft->passed_walker_frames = 0;
 	draft->shown = seed;
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::detect::{Detected, detect, files_in_stack, likely_file};
-use super::{Function, RuntimeProcess};
+use super::{Function, RuntimeProcess, interpreter_jit};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Mapping, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
@@ -37,6 +37,17 @@ impl Attachment {
             Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
         }
         found
+    }
+
+    /// For an interpreter whose process has generated code.
+    fn jit_walker(&self, space: &AddressSpace) -> Option<Self> {
+        let (stage, process) = interpreter_jit::walker_for(&*self.process)?;
+        let mut mappings = space.mappings.as_slice().iter();
+        mappings.any(Mapping::is_generated).then_some(Self {
+            stage,
+            process,
+            place: self.place,
+        })
     }
 
     /// Adds the binary's runtimes to `found`, and to `known` if they had to be attached.
@@ -173,6 +184,9 @@ impl Attachments {
         let is_old =
             |new: &Attachment| before.iter().any(|a| Arc::ptr_eq(&a.process, &new.process));
         let is_new = !found.iter().all(is_old);
+        if known.iter().all(|each| each.stage.is_lister()) {
+            found.extend(known.iter().find_map(|each| each.jit_walker(space)));
+        }
         if is_new {
             let process = self.processes.entry(tgid).or_default();
             if !process.life.is_same_life(space) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::{Advice, Frame, FrameOverrides, RuntimeStack, Subject};
+use super::{Advice, Frame, FrameOverrides, JitFrames, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::walkers::{RuntimeFrame, WalkerState};
 use crate::unwind::RuntimeRules;
@@ -106,7 +106,12 @@ pub trait RuntimeProcess: Debug + Send + Sync {
         None
     }
 
-    /// For such a walk: whether anything that the stack refers to may have been freed since the
+    /// For an interpreter that can generate code: up to two shapes of that code's frames.
+    fn jit_frames(&self) -> &[JitFrames] {
+        &[]
+    }
+
+    /// For a walk of the `code_range`: whether anything that the stack refers to may have been freed since the
     /// walker left this state. The frames that were found after the sample then get no names.
     fn may_have_freed(&self, _memory: &dyn FileExt, _at_sample: &WalkerState) -> bool {
         false

@@ -3,8 +3,12 @@
 //! `pass_frame` in ebpf/core/lister.h hides the same native frames from a stack's hash.
 
 use bytemuck::{Pod, Zeroable};
+use foldhash::HashSet;
 
-use super::{Frame, FrameOverrides, LISTER_NOT_LOADED, ListCut, Listed, RuntimeStack, Subject};
+use super::{
+    Frame, FrameOverrides, LISTER_NOT_LOADED, ListCut, Listed, RuntimeStack, Subject,
+    interpreter_jit,
+};
 use crate::elf::{Binary, BinaryId};
 use crate::process::Backing;
 use crate::profile::{self, FrameKind};
@@ -78,13 +82,18 @@ pub fn interleave(
     out: &mut FrameOverrides,
 ) {
     let calls = Vec::from_iter(subject.calls().map(|(_, address)| address));
-    let evaluates = |depth: usize| contains(interpreter.ranges.evaluator, calls[depth]);
+    let generated = HashSet::from_iter(interpreter_jit::depths(subject.runtimes));
+    let jit_evaluates = (stack.process.jit_frames().iter()).any(|shape| shape.is_evaluator != 0);
+    let evaluates = |depth: usize| {
+        contains(interpreter.ranges.evaluator, calls[depth])
+            || (jit_evaluates && generated.contains(&depth))
+    };
     let collects = |depth: usize| contains(interpreter.ranges.collector, calls[depth]);
     let is_plumbing = |depth: usize| {
         let mapping = subject.space.mappings.find(calls[depth]);
         let backing = mapping.map(|mapping| &mapping.backing);
-        matches!(backing, Some(Backing::File(binary)) if binary.id() == interpreter.binary)
-            && (interpreter.is_alone || evaluates(depth))
+        let is_own = matches!(backing, Some(Backing::File(it)) if it.id() == interpreter.binary);
+        generated.contains(&depth) || (is_own && (interpreter.is_alone || evaluates(depth)))
     };
     let broken = Cut::Runtime(interpreter.broken);
     let (cut, unread) = match stack.cut {

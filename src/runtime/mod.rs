@@ -10,6 +10,7 @@ mod greenlet;
 mod hotspot;
 mod interface;
 mod interleave;
+mod interpreter_jit;
 mod jit;
 mod mark;
 mod memory;
@@ -30,6 +31,7 @@ pub use detect::restore;
 pub use detect::{default_walker, detect, likely_file, stages_of_command, symbolize, unwind_rules};
 pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
 use interleave::{InterpreterCode, NativeRanges, RunEnds, interleave};
+use interpreter_jit::JitFrames;
 use mark::{TAIL_BYTES, mix, mix_tail};
 pub use overrides::{Advice, Frame, FrameOverrides};
 
@@ -38,6 +40,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     // It is a part of Python programs, with rules of its own.
     &greenlet::Greenlet,
     &hotspot::HotSpot,
+    &interpreter_jit::InterpreterJit,
     &jit::PerfMaps,
     &node::Node,
     &python::Python,
@@ -86,7 +89,11 @@ impl<'a> Subject<'a> {
     fn unclaimed(&self) -> impl Iterator<Item = (usize, u64)> + use<'a> {
         let mut is_claimed = Vec::new();
         let mut claims = true;
-        for listed in self.runtimes.iter().flat_map(|stack| &stack.frames) {
+        // Without a lister, only a perf map can name an interpreter's generated code.
+        let has_lister = self.runtimes.iter().any(|stack| stack.stage.is_lister());
+        let stacks = self.runtimes.iter();
+        let stacks = stacks.filter(|stack| has_lister || !interpreter_jit::is_its_stack(stack));
+        for listed in stacks.flat_map(|stack| &stack.frames) {
             if let Listed::Call { function, .. } = listed {
                 claims = function.as_ref().is_none_or(|each| !each.is_only_a_kind());
             } else if let Listed::RunEnd(Some(depth)) = *listed

@@ -1,0 +1,120 @@
+/* Steps through the code that an interpreter generates, which has no unwind rules.
+ *
+ * Such code keeps the interpreter's own list of calls, so a lister names it, and the native walk
+ * only has to get past it. Its frames are small and of few shapes, and the interpreter enters them
+ * by an indirect call. This looks for that call's return address where a shape allows it. */
+#ifndef INTERPRETER_JIT_H
+#define INTERPRETER_JIT_H
+
+#include "arch/x86_64_scan.h"
+#include "core/runtime.h"
+
+#define INTERPRETER_JIT_SHAPES 2
+/* A search covers at most 1 KiB of the stack. */
+#define INTERPRETER_JIT_MAX_TRIES 64
+
+/* JitFrames in src/runtime/interpreter_jit/mod.rs explains these. */
+struct interpreter_jit_shape {
+	u64 code_start, code_end, callers_start, callers_end;
+	u32 min_bytes, max_bytes, saved_bp, is_evaluator;
+};
+
+struct interpreter_jit_offsets {
+	struct interpreter_jit_shape shapes[INTERPRETER_JIT_SHAPES];
+};
+ASSERT_SIZE(interpreter_jit_offsets, 96);
+
+INLINE struct interpreter_jit_shape *interpreter_jit_shape(struct draft *draft, u64 index)
+{
+	return &VIEW(interpreter_jit_offsets, draft->runtime.walker_offsets)
+			->shapes[index % INTERPRETER_JIT_SHAPES];
+}
+
+INLINE int interpreter_jit_is_caller(struct interpreter_jit_shape *shape, u64 address)
+{
+	return address > shape->callers_start && address <= shape->callers_end;
+}
+
+struct interpreter_jit_search {
+	struct draft *draft;
+	u64 index, cfa, ip;
+};
+
+static long interpreter_jit_try(UNUSED u32 round, struct interpreter_jit_search *search)
+{
+	struct interpreter_jit_shape *shape = interpreter_jit_shape(search->draft, search->index);
+	u64 ip = 0, code;
+
+	if (search->cfa - search->draft->cursor.sp > shape->max_bytes ||
+	    !read_stack(search->draft, &ip, search->cfa - CALL_PUSHED_BYTES))
+		return LOOP_STOP;
+	/* A forked process has not yet mapped the pages of the calls that its parent made. */
+	if (interpreter_jit_is_caller(shape, ip) &&
+	    (!read_word(&code, ip - sizeof(code)) || ends_in_indirect_call(code))) {
+		search->ip = ip;
+		return LOOP_STOP;
+	}
+	search->cfa += STACK_ALIGNMENT_BYTES;
+	return LOOP_GO_ON;
+}
+
+/* Gives whether the cursor's frame has this shape, and has then moved the cursor to its caller. */
+GLOBAL int interpreter_jit_leave(struct draft *draft, u64 index)
+{
+	struct interpreter_jit_search search = { draft, index, 0, 0 };
+	struct interpreter_jit_shape *shape;
+	struct cursor *cursor;
+
+	if (!draft)
+		return 0;
+	cursor = &draft->cursor;
+	shape = interpreter_jit_shape(draft, index);
+	if (cursor->ip < shape->code_start || cursor->ip >= shape->code_end)
+		return 0;
+	search.cfa = cursor->sp + shape->min_bytes;
+	search.cfa += -search.cfa % STACK_ALIGNMENT_BYTES;
+	REPEAT(INTERPRETER_JIT_MAX_TRIES, interpreter_jit_try, &search);
+	if (!search.ip || search.cfa <= cursor->sp || !load_bp(draft))
+		return 0;
+	if (shape->saved_bp)
+		draft->bp_address = search.cfa - shape->saved_bp;
+	else if (cursor->bp == search.cfa - FRAME_RECORD_BYTES)
+		draft->bp_address = cursor->bp;
+	cursor->ip = search.ip;
+	cursor->sp = search.cfa;
+	cursor->interrupted = 0;
+	return 1;
+}
+
+INLINE int interpreter_jit_step(struct draft *draft)
+{
+	/* The host has no table. It asks about generated code, and then about each caller. */
+	u32 kind = draft->rule.kind;
+
+	if (kind != RULE_GENERATED && kind != RULE_RUNTIME)
+		return NOT_OWN;
+	for (u32 i = 0; i < INTERPRETER_JIT_SHAPES; i++) {
+		if (interpreter_jit_is_caller(interpreter_jit_shape(draft, i), draft->cursor.ip))
+			return NOT_OWN;
+	}
+	if (!interpreter_jit_leave(draft, 0) && !interpreter_jit_leave(draft, 1))
+		return NOT_OWN;
+	add_runtime_frame(draft, (struct runtime_frame){ .depth = draft->sample.user_frames - 1,
+							 .kind = FRAME_RUN_AT_DEPTH,
+							 .stage = draft->sample.walker });
+	return GO_ON;
+}
+
+INLINE int interpreter_jit_find_stacks(UNUSED struct draft *draft)
+{
+	return 0;
+}
+
+INLINE int interpreter_jit_copy_stacks(UNUSED struct draft *draft, UNUSED u64 sp)
+{
+	return 0;
+}
+
+WALKER(interpreter_jit)
+
+#endif

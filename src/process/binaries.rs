@@ -12,7 +12,7 @@ use super::locate::{self, Located, MappedFile};
 use super::mappings::{Backing, Mapping};
 use super::proc::Maps;
 use crate::elf::{Binary, FileOffset, Stamp, may_keep_open};
-use crate::perf::Mmap;
+use crate::perf::{self, Mmap};
 use crate::sys::deadline::{self, Resource};
 use crate::sys::reopen;
 
@@ -169,7 +169,12 @@ impl Binaries {
             self.close_idle(u64::MAX);
             open()?
         })?;
-        log::debug!("opened {}, which PID {} maps", path.display(), tids[1]);
+        log::debug!(
+            "opened {}, which PID {} mapped {} ms ago",
+            path.display(),
+            tids[1],
+            perf::now_ns().saturating_sub(time_ns) / 1_000_000
+        );
         let entry = CachedBinary {
             binary,
             last_mapped_ns: time_ns,

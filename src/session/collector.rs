@@ -130,6 +130,8 @@ impl Collector {
 fn claim_resources() {
     // Among 200 busy threads we would get 1% of a core, just when we are needed.
     let _ = rustix::process::setpriority_process(None, -20);
+    // A brief process's files must be opened at once, even while our other threads are busy.
+    let _ = crate::sys::scheduling::ask_for_short_slices();
     // Every binary in use is held open, and an ordinary user's perf buffers count as locked.
     for resource in [Resource::Nofile, Resource::Memlock] {
         let maximum = rustix::process::getrlimit(resource).maximum;

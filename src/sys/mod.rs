@@ -14,6 +14,7 @@ pub mod perf_event;
 pub mod poll;
 pub mod private_proc;
 pub mod reopen;
+pub mod scheduling;
 pub mod screen;
 pub mod seccomp;
 pub mod shared_memory;

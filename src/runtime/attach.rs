@@ -7,14 +7,14 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::detect::{Detected, detect, files_in_stack, likely_file};
-use super::{Function, RuntimeProcess, interpreter_jit};
+use super::{Function, RuntimeProcess, SampleTime, interpreter_jit};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Mapping, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::deadline::{self, Resource};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{RuntimeFrame, Stage};
-use crate::unwind::LiveWalker;
+use crate::unwind::{LiveWalker, Unwinder};
 
 /// Past this, names are read anew.
 const MAX_KNOWN_BYTES: usize = 16 << 20;
@@ -37,6 +37,21 @@ impl Attachment {
             Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
         }
         found
+    }
+
+    /// Gives the frames that `unwinder` has just found by this attachment's live walker, without
+    /// the names that cannot be trusted so long after the sample.
+    pub fn take_late_frames(
+        &self,
+        walker: &LiveWalker,
+        unwinder: &mut Unwinder,
+        sample: SampleTime,
+    ) -> Vec<RuntimeFrame> {
+        let mut frames = unwinder.replace_live_walker(None);
+        if let Some(memory) = walker.memory.as_ref().filter(|_| !frames.is_empty()) {
+            (self.process).discard_doubtful(&**memory, sample, &mut frames);
+        }
+        frames
     }
 
     /// For an interpreter whose process has generated code.

@@ -111,10 +111,14 @@ pub trait RuntimeProcess: Debug + Send + Sync {
         &[]
     }
 
-    /// For a walk of the `code_range`: whether anything that the stack refers to may have been freed since the
-    /// walker left this state. The frames that were found after the sample then get no names.
-    fn may_have_freed(&self, _memory: &dyn FileExt, _at_sample: &WalkerState) -> bool {
-        false
+    /// For a walk of the `code_range` that came after its sample: takes the identity from each of the
+    /// `frames` whose memory may have been freed and reused in between, so that it gets no name.
+    fn discard_doubtful(
+        &self,
+        _memory: &dyn FileExt,
+        _sample: SampleTime,
+        _frames: &mut [RuntimeFrame],
+    ) {
     }
 
     /// Reads what `frame` stands for. That may have been freed since the sample, so the result must
@@ -130,6 +134,14 @@ pub trait RuntimeProcess: Debug + Send + Sync {
 
     /// Puts the stack's frames among the native ones. A lister calls [`super::interleave`].
     fn place(&self, _stack: &RuntimeStack, _subject: &Subject<'_>, _out: &mut FrameOverrides) {}
+}
+
+/// When a sample was taken.
+#[derive(Clone, Copy, Debug)]
+pub struct SampleTime {
+    pub time_ns: u64,
+    /// What the runtime's walker noted then, if it saw the sample.
+    pub walker_state: Option<WalkerState>,
 }
 
 /// What an identity and a mark stand for.

@@ -29,7 +29,9 @@ pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
 #[cfg(test)]
 pub use detect::restore;
 pub use detect::{default_walker, detect, likely_file, stages_of_command, symbolize, unwind_rules};
-pub use interface::{CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess};
+pub use interface::{
+    CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess, SampleTime,
+};
 use interleave::{InterpreterCode, NativeRanges, RunEnds, interleave};
 use interpreter_jit::JitFrames;
 use mark::{TAIL_BYTES, mix, mix_tail};

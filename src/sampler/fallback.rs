@@ -17,7 +17,7 @@ use super::{Delivery, Interval, Loss, Options, Route, Sample, Target, Wants, lay
 use crate::error::with_help;
 use crate::perf::{self, Inheritance, PerfEvent, StackSample, Stream, Tick};
 use crate::process::{self, Incarnation, Task, Tracker};
-use crate::runtime::{Attachments, RuntimeStack};
+use crate::runtime::{Attachments, RuntimeStack, SampleTime};
 use crate::unwind::{Cursor, Cut, Registers, StackCopy, Unwinder};
 
 /// What other threads may ask of the fallback.
@@ -265,18 +265,22 @@ impl Fallback {
             };
             let locate = |address| sample.space.mappings.code_at(address);
             let ids = [raw.tgid, raw.tid];
-            let (attachment, walker) = self.attachments.live_walker(ids, &sample.space).unzip();
-            self.unwinder.replace_live_walker(walker);
+            let live = self.attachments.live_walker(ids, &sample.space);
+            (self.unwinder).replace_live_walker(live.as_ref().map(|(_, walker)| walker.clone()));
             let cut = (self.unwinder).walk(cursor, &stack, locate, &mut frames, |_| {});
-            let own_frames = self.unwinder.replace_live_walker(None);
-            sample
-                .runtimes
-                .extend(attachment.map(|attachment| RuntimeStack {
+            if let Some((attachment, walker)) = live {
+                let time = SampleTime {
+                    time_ns: raw.time_ns,
+                    walker_state: None,
+                };
+                let own_frames = attachment.take_late_frames(&walker, &mut self.unwinder, time);
+                sample.runtimes.push(RuntimeStack {
                     frames: (self.attachments).name(ids, &attachment, &own_frames, |_| None),
                     stage: attachment.stage,
                     process: attachment.process,
                     cut: None,
-                }));
+                });
+            }
             cut
         };
         sample.user = frames.into();

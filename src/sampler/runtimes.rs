@@ -11,7 +11,7 @@ use super::off_cpu::{Sleeper, Waits};
 use super::stages::StageLoader;
 use super::{Options, Sample, Target, layout};
 use crate::process::{self, AddressSpace, Change, PidSet, Tracker};
-use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack};
+use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack, SampleTime};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
 use crate::unwind::{Cut, Unwinder};
@@ -158,14 +158,13 @@ impl ProcessRuntimes {
         }
         let keeps_frames = frames.iter().any(|frame| frame.stage == header.walker);
         let state = handovers.finish(header, keeps_frames, sample);
-        let mut late = handovers.unwinder.replace_live_walker(None);
-        if let Some((attachment, walker)) = live.filter(|_| !late.is_empty())
-            && state.stage == attachment.stage
-            && (walker.memory).is_some_and(|it| attachment.process.may_have_freed(&*it, &state))
-        {
-            // No function has this identity.
-            late.iter_mut().for_each(|frame| frame.identity = u64::MAX);
-        }
+        let late = live.map_or(Vec::new(), |(attachment, walker)| {
+            let time = SampleTime {
+                time_ns: header.time_ns,
+                walker_state: Some(state).filter(|state| state.stage == attachment.stage),
+            };
+            attachment.take_late_frames(&walker, &mut handovers.unwinder, time)
+        });
         self.complete(
             header,
             &[frames, &late].concat(),

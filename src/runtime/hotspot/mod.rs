@@ -10,6 +10,7 @@ mod compiled;
 mod layout;
 mod method;
 mod numbers;
+mod sightings;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -23,16 +24,18 @@ use parking_lot::Mutex;
 use super::memory::Memory;
 use super::{
     Frame, FrameOverrides, Function, Listed, Runtime, RuntimeBinary, RuntimeProcess, RuntimeStack,
-    Subject, WALKER_NOT_LOADED,
+    SampleTime, Subject, WALKER_NOT_LOADED,
 };
 use crate::elf::Binary;
+use crate::perf;
 use crate::profile::FrameKind;
 use crate::shared::FRAME_CALL;
-use crate::sys::walkers::{RuntimeFrame, WalkerState};
+use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::{Cut, Reason, RuntimeRules};
 use compiled::{Calls, MethodCache};
 use layout::Layout;
 use method::Method;
+use sightings::Sightings;
 use tables::{TableSymbols, Tables};
 
 const INTERPRETED: u8 = FRAME_CALL;
@@ -101,6 +104,7 @@ impl RuntimeBinary for JvmLibrary {
             Ok(layout) => Some(Arc::new(Jvm {
                 layout: layout?,
                 methods: Mutex::default(),
+                sightings: Mutex::default(),
             })),
             Err(field) => Some(Arc::new(UnknownJvm(field))),
         }
@@ -111,6 +115,7 @@ impl RuntimeBinary for JvmLibrary {
 struct Jvm {
     layout: Layout,
     methods: Mutex<MethodCache>,
+    sightings: Mutex<Sightings>,
 }
 
 impl Jvm {
@@ -137,10 +142,14 @@ impl RuntimeProcess for Jvm {
         Some(at.code_start..at.code_start.saturating_add(at.code_bytes.into()))
     }
 
-    fn may_have_freed(&self, memory: &dyn FileExt, at_sample: &WalkerState) -> bool {
-        let now = Memory(memory).u32(self.layout.walker.collections, 0u8);
-        // The state has one more than the count, or 0 if the walker did not see the sample.
-        (at_sample.words[0].checked_sub(1)).is_some_and(|then| now != Some(then))
+    fn discard_doubtful(
+        &self,
+        memory: &dyn FileExt,
+        sample: SampleTime,
+        frames: &mut [RuntimeFrame],
+    ) {
+        let collections = Memory(memory).u32(self.layout.walker.collections, 0u8);
+        (self.sightings.lock()).discard_doubtful(collections, perf::now_ns(), sample, frames);
     }
 
     fn name(

@@ -18,6 +18,7 @@ mod node;
 mod offset_table;
 mod overrides;
 mod python;
+mod ruby;
 
 use std::fmt;
 
@@ -46,6 +47,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     &jit::PerfMaps,
     &node::Node,
     &python::Python,
+    &ruby::Ruby,
 ];
 
 pub static WALKER_NOT_LOADED: Reason = Reason {

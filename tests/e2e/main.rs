@@ -27,6 +27,7 @@ mod python;
 mod queries;
 mod reading;
 mod report;
+mod ruby;
 mod sample_types;
 mod sampler;
 mod script;

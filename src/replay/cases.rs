@@ -16,6 +16,7 @@ const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go
 const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
 const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
 const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
+const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so";
 
 pub const CASES: &[Case] = &[
     Case {
@@ -152,6 +153,37 @@ pub const CASES: &[Case] = &[
         build: PYTHON_WORK,
         run: "/usr/bin/python3 python_work.py kinds ./bridge.so",
         stack: "kinds;...;Größe.__init__;Größe.計算;spin",
+    },
+    Case {
+        name: "ruby_blocks",
+        build: RUBY_WORK,
+        run: "/usr/bin/ruby --disable-gems ruby_work.rb shares",
+        stack: "_start;...;<main>;Object#shares;Shares#run;Shares#sixty;Integer#downto;\
+                block in Shares#sixty;Object#work;Range#each;block in Object#work",
+    },
+    Case {
+        name: "ruby_thread",
+        build: RUBY_WORK,
+        run: "/usr/bin/ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        stack: "block in Object#kinds;Object#unlocked;Bridge.without_gvl",
+    },
+    Case {
+        name: "ruby_defined_method",
+        build: RUBY_WORK,
+        run: "/usr/bin/ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        stack: "Object#kinds;Outer::Größe#defined;block in <class:Größe>;Object#spin",
+    },
+    Case {
+        name: "ruby_collection",
+        build: RUBY_WORK,
+        run: "/usr/bin/ruby --disable-gems ruby_work.rb collections ./bridge.so",
+        stack: "<main>;Object#collections;Object#collects;GC.start;[gc]",
+    },
+    Case {
+        name: "ruby_4_fiber",
+        build: RUBY_WORK,
+        run: "ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        stack: "block in Object#kinds;Object#in_fiber;Object#spin",
     },
 ];
 

@@ -1,6 +1,7 @@
 //! CRuby's frames, with the `ruby` that is first on the PATH.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -79,6 +80,15 @@ fn assert_true_shares(recorded: &Recorded) {
     );
     println!("counted in the kernel: {counted} of {samples}");
     assert!(counted > samples * 3 / 4, "{recorded}");
+    let has_no_name = |frames: &[String]| {
+        frames
+            .iter()
+            .any(|frame| frame.contains("ruby") && frame.contains("+0x"))
+    };
+    assert!(
+        recorded.folded.count(has_no_name) < samples / 100,
+        "{recorded}"
+    );
 }
 
 #[test]
@@ -136,6 +146,20 @@ fn classes_blocks_extensions_threads_and_fibers_read_in_order() {
     let scene = Scene::new();
     assert_kinds(&watch(
         &mut work_with_bridge(&scene, &[], "kinds"),
+        &[],
+        1.5,
+    ));
+}
+
+/// Where Ruby was built without YJIT, the option only causes a warning.
+#[test]
+fn with_yjit_the_shares_and_the_order_are_the_same() {
+    let (scene, options) = (Scene::new(), ["--yjit", "--yjit-call-threshold=1"]);
+    let recorded = watch(&mut work(&options, "shares"), &[], SHARES_SECONDS);
+    assert_true_shares(&recorded);
+    assert!(recorded.folded.percent("[generated]") < 1.0, "{recorded}");
+    assert_kinds(&watch(
+        &mut work_with_bridge(&scene, &options, "kinds"),
         &[],
         1.5,
     ));
@@ -272,7 +296,7 @@ fn waits_have_ruby_frames_even_if_they_began_earlier() {
 
 /// Records a copy of the interpreter that claims to be of this version.
 fn watch_as_version(version: [u8; 2]) -> Recorded {
-    let (scene, mut bytes) = (Scene::new(), fs::read(library()).unwrap());
+    let (scene, bytes) = (Scene::new(), fs::read(library()).unwrap());
     let elf = object::File::parse(&*bytes).unwrap();
     let mut symbols = elf.dynamic_symbols();
     let symbol = symbols
@@ -281,11 +305,16 @@ fn watch_as_version(version: [u8; 2]) -> Recorded {
     let section = elf
         .section_by_index(symbol.section_index().unwrap())
         .unwrap();
-    let at = (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize;
-    [bytes[at], bytes[at + 4]] = version;
+    let at = section.file_range().unwrap().0 + symbol.address() - section.address();
     let copy = scene.path("libruby.so");
-    fs::write(&copy, bytes).unwrap();
-    watch(work(&[], "shares").env("LD_PRELOAD", copy), &[], 0.2)
+    fs::copy(library(), &copy).unwrap();
+    let target = Running::start(work(&[], "shares").env("LD_PRELOAD", &copy));
+    // It would not have started with another version than that of its extensions.
+    let (file, [major, minor]) = (fs::File::options().write(true).open(copy), version);
+    file.unwrap()
+        .write_all_at(&[major, 0, 0, 0, minor], at)
+        .unwrap();
+    record(&["-F", "999", "-d", "0.5", "-p", &target.pid()])
 }
 
 #[test]

@@ -15,6 +15,13 @@ pub fn is_its_name(file_name: &[u8]) -> bool {
     file_name.starts_with(b"ruby") || file_name.starts_with(b"libruby")
 }
 
+/// Whether the file is named like `ruby` or `ruby3.1`.
+pub fn is_launcher(binary: &Binary) -> bool {
+    let name = binary.path().file_name().unwrap_or_default();
+    let version = name.as_encoded_bytes().strip_prefix(b"ruby");
+    version.is_some_and(|version| version.iter().all(|byte| b"0123456789.".contains(byte)))
+}
+
 /// `None` unless the binary has an interpreter. An error says why its frames cannot be read.
 pub fn examine(binary: &Binary) -> Option<Result<Layout, String>> {
     is_its_name(binary.path().file_name()?.as_encoded_bytes()).then_some(())?;

@@ -15,10 +15,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::memory::Memory;
 use super::{
-    Advice, FrameOverrides, Function, InterpreterCode, Listed, RunEnds, Runtime, RuntimeBinary,
-    RuntimeProcess, RuntimeStack, Subject, interleave,
+    Advice, FrameOverrides, Function, InterpreterCode, JitFrames, Listed, RunEnds, Runtime,
+    RuntimeBinary, RuntimeProcess, RuntimeStack, Subject, interleave, interpreter_jit,
 };
 use crate::elf::{Binary, BinaryId};
+use crate::process::Backing;
 use crate::profile;
 use crate::shared::FRAME_CALL;
 use crate::sys::walkers::RuntimeFrame;
@@ -33,7 +34,11 @@ use runs::{Native, POSITION_FLAGS};
 const METHOD: u8 = FRAME_CALL + 1;
 const COLLECTION: u8 = FRAME_CALL + 2;
 
-const SUPPORTED: &str = "use a release of CRuby 3.1 to 4.0";
+/// YJIT pushes three registers when it is entered, and more around some calls. It leaves no word
+/// unused, and its calls among themselves push nothing.
+const YJIT_FRAME_BYTES: [u32; 2] = [8, 160];
+
+const SUPPORTED: &str = "use a release of CRuby 3.0 to 4.0";
 static BROKEN: Reason = Reason {
     what: "truncated: a Ruby frame could not be read",
     remedy: "a few are normal, as the interpreter was just moving that frame's variables; else its memory is swapped out",
@@ -97,6 +102,7 @@ impl RuntimeBinary for RubyBinary {
 struct Vm {
     binary: BinaryId,
     layout: Layout,
+    jit_frames: [JitFrames; 1],
     names: OnceLock<Names>,
     /// Whether the VM was there when the names were last not found.
     lacks_names: AtomicBool,
@@ -107,6 +113,13 @@ impl Vm {
         Self {
             binary,
             layout,
+            jit_frames: [JitFrames {
+                code: [0, u64::MAX],
+                callers: layout.ranges.hidden,
+                len_bytes: YJIT_FRAME_BYTES,
+                saved_bp: 0,
+                is_evaluator: 0,
+            }],
             names: OnceLock::new(),
             lacks_names: AtomicBool::new(false),
         }
@@ -127,19 +140,52 @@ impl Vm {
         found.map(|names| *self.names.get_or_init(|| names))
     }
 
-    fn kind_of(&self, address: u64) -> Native {
-        let is_in = |[start, end]: [u64; 2]| (start..end).contains(&address);
-        match self.layout.ranges {
-            ranges if is_in(ranges.evaluator) => Native::Evaluator,
-            ranges if is_in(ranges.hidden) => Native::Hidden,
-            _ => Native::Shown,
+    /// What each of the subject's native frames is, leaf first.
+    fn native_frames(&self, subject: &Subject<'_>) -> Vec<Native> {
+        let kind_of = |(_, address)| {
+            let is_in = |[start, end]: [u64; 2]| (start..end).contains(&address);
+            match self.layout.ranges {
+                ranges if is_in(ranges.evaluator) => Native::Evaluator,
+                ranges if is_in(ranges.hidden) => Native::Hidden,
+                _ => Native::Shown,
+            }
+        };
+        let mut native = Vec::from_iter(subject.calls().map(kind_of));
+        for depth in interpreter_jit::depths(subject.runtimes) {
+            if let Some(generated) = native.get_mut(depth) {
+                *generated = Native::Hidden;
+            }
         }
+        native
+    }
+}
+
+/// The interpreter's outermost frame is the first of a fiber, or is called by `main` in a program
+/// that does nothing else. Distributions strip the names of both, and neither tells anything.
+fn hide_entry(native: &[Native], subject: &Subject<'_>, out: &mut FrameOverrides) {
+    let Some(outermost) = native.iter().rposition(|&kind| kind != Native::Shown) else {
+        return;
+    };
+    let is_launcher = |address| match subject.space.mappings.find(address).map(|it| &it.backing) {
+        Some(Backing::File(binary)) => interpreter::is_launcher(binary),
+        _ => false,
+    };
+    let entry = match subject.calls().nth(outermost + 1) {
+        Some((depth, address)) => is_launcher(address).then_some(depth),
+        None => Some(outermost),
+    };
+    if let Some(depth) = entry.filter(|&depth| out.at(depth).is_none()) {
+        out.replace_interpreters(depth, []);
     }
 }
 
 impl RuntimeProcess for Vm {
     fn offsets(&self) -> &[u8] {
         bytemuck::bytes_of(&self.layout)
+    }
+
+    fn jit_frames(&self) -> &[JitFrames] {
+        &self.jit_frames
     }
 
     fn name(
@@ -161,7 +207,7 @@ impl RuntimeProcess for Vm {
     }
 
     fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
-        let native = Vec::from_iter(subject.calls().map(|(_, address)| self.kind_of(address)));
+        let native = self.native_frames(subject);
         let calls = stack.frames.iter().filter_map(|listed| match listed {
             Listed::Call { function, position } => Some((function, *position)),
             Listed::RunEnd(_) => None,
@@ -214,5 +260,8 @@ impl RuntimeProcess for Vm {
             broken: &BROKEN,
         };
         interleave(&code, &placed, subject, out);
+        if is_whole && !positions.is_empty() {
+            hide_entry(&native, subject, out);
+        }
     }
 }

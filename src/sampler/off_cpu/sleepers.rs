@@ -14,7 +14,8 @@ use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{Thread, WalkerState};
 use crate::unwind::{CodeAddress, Cursor, Cut, Registers, StackCopy, Unwinder};
 
-const MAX_COPIED_BYTES: u64 = 1 << 20;
+/// One frame can have 1 MiB: before 3.3, a Ruby thread keeps its VM stack in its first.
+const MAX_COPIED_BYTES: u64 = 2 << 20;
 
 pub struct Sleeper {
     pub header: shared::Sample,

@@ -208,9 +208,11 @@ impl Maps {
         }
     }
 
+    /// Leaves out `[vsyscall]`, which is at a kernel address. It would count as generated code, and
+    /// BPF's search of the mappings would take it for the lowest one.
     pub fn for_each_executable(&self, mut each: impl FnMut(Mmap<'_>)) {
         self.for_each(|mmap, is_executable| {
-            if is_executable {
+            if is_executable && i64::try_from(mmap.start).is_ok() {
                 each(mmap);
             }
         });

@@ -12,6 +12,8 @@ pub enum Tool {
     Ebprof,
     /// ebprof without inlined frames, which the other profilers do not resolve either.
     EbprofNoInline,
+    /// ebprof with an interpreter's own C frames, which are all that the other profilers show.
+    EbprofNative,
     Bpftrace,
     PerfFp,
     PerfDwarf,
@@ -25,6 +27,7 @@ impl Tool {
         match self {
             Self::Ebprof => "ebprof",
             Self::EbprofNoInline => "ebprof --no-inline",
+            Self::EbprofNative => "ebprof --native",
             Self::Bpftrace => "bpftrace",
             Self::PerfFp => "perf -g",
             Self::PerfDwarf => "perf dwarf",
@@ -33,7 +36,9 @@ impl Tool {
 
     pub fn command(self) -> Command {
         Command::new(match self {
-            Self::Ebprof | Self::EbprofNoInline => env!("CARGO_BIN_EXE_ebprof"),
+            Self::Ebprof | Self::EbprofNoInline | Self::EbprofNative => {
+                env!("CARGO_BIN_EXE_ebprof")
+            }
             Self::Bpftrace => "bpftrace",
             Self::PerfFp | Self::PerfDwarf => "perf",
         })
@@ -50,6 +55,7 @@ impl Tool {
                 command.args(["record", "-F", &hz, "-p", &pid, "--stats", "stats.json"])
             }
             Self::EbprofNoInline => return with(Self::Ebprof.record(job), "--no-inline"),
+            Self::EbprofNative => return with(Self::Ebprof.record(job), "--native"),
             Self::Ebprof => command.args(["-e", &program]),
             Self::Bpftrace => command
                 .env("BPFTRACE_CACHE_USER_SYMBOLS", "1")
@@ -83,7 +89,7 @@ impl Tool {
     /// bpftrace does not report this.
     pub fn bytes_from_kernel(self, directory: &Path) -> Option<u64> {
         match self {
-            Self::Ebprof | Self::EbprofNoInline => {
+            Self::Ebprof | Self::EbprofNoInline | Self::EbprofNative => {
                 let stats = std::fs::read(directory.join("stats.json")).ok()?;
                 let stats: serde_json::Value = serde_json::from_slice(&stats).ok()?;
                 stats["bytes_from_kernel"].as_u64()
@@ -98,7 +104,9 @@ impl Tool {
     /// The number of samples in what the tool printed.
     pub fn samples(self, output: &str) -> u64 {
         let count = |line: &str| match self {
-            Self::Ebprof | Self::EbprofNoInline => line.rsplit_once(' ')?.1.parse::<u64>().ok(),
+            Self::Ebprof | Self::EbprofNoInline | Self::EbprofNative => {
+                line.rsplit_once(' ')?.1.parse::<u64>().ok()
+            }
             Self::Bpftrace => line.rsplit_once("]: ")?.1.parse().ok(),
             Self::PerfFp | Self::PerfDwarf => line.contains(" cpu-clock").then_some(1),
         };
@@ -108,13 +116,13 @@ impl Tool {
     /// The user frames of each stack in what the tool printed, with its count.
     pub fn user_stacks(self, output: &str) -> Vec<(Vec<&str>, u64)> {
         let stacks = output.split_terminator(match self {
-            Self::Ebprof | Self::EbprofNoInline => "\n",
+            Self::Ebprof | Self::EbprofNoInline | Self::EbprofNative => "\n",
             Self::Bpftrace => "@[",
             Self::PerfFp | Self::PerfDwarf => "\n\n",
         });
         let frames = |stack| -> Vec<&str> {
             match self {
-                Self::Ebprof | Self::EbprofNoInline => {
+                Self::Ebprof | Self::EbprofNoInline | Self::EbprofNative => {
                     let frames = str::rsplit_once(stack, ' ')
                         .unwrap_or_default()
                         .0

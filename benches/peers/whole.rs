@@ -82,7 +82,11 @@ pub fn run() -> anyhow::Result<()> {
                 continue;
             }
             let directory = tempfile::tempdir()?;
-            let cost = profile(tool, script, is_steady, FREQUENCY_HZ, directory.path())?;
+            let recorder = match (tool, name) {
+                (Tool::Ebprof, "perl") => Tool::EbprofNative,
+                _ => tool,
+            };
+            let cost = profile(recorder, script, is_steady, FREQUENCY_HZ, directory.path())?;
             cells.push(format!("{:.2}%", percent_whole(tool, &cost.output)));
             if matches!(tool, Tool::Ebprof) {
                 ours = vec![

@@ -15,6 +15,8 @@ const AWKWARD: &str = "gcc -O2 -fomit-frame-pointer -pthread $WORKLOADS/awkward.
 const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go";
 const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
 const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
+const PERL_WORK: &str =
+    "cp $WORKLOADS/perl_work.pl . && gcc -O2 -shared -fPIC $WORKLOADS/perl_bridge.c -o bridge.so";
 const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
 const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so";
 
@@ -126,6 +128,36 @@ pub const CASES: &[Case] = &[
         build: NODE_WORK,
         run: "node --no-sparkplug node_work.js kinds",
         stack: "_start;...;kinds;...;matches;...;[generated];[regexp]",
+    },
+    Case {
+        name: "perl_calls",
+        build: PERL_WORK,
+        run: "/usr/bin/perl perl_work.pl shares",
+        stack: "_start;...;perl_run;...;<main>;main::shares;main::sixty;main::spin",
+    },
+    Case {
+        name: "perl_evals",
+        build: PERL_WORK,
+        run: "/usr/bin/perl perl_work.pl kinds ./bridge.so",
+        stack: "<main>;main::kinds;main::middle;<eval>;main::inner;main::spin",
+    },
+    Case {
+        name: "perl_sort",
+        build: PERL_WORK,
+        run: "/usr/bin/perl perl_work.pl kinds ./bridge.so",
+        stack: "<main>;main::kinds;<sort>;main::last_in_sort;main::inner;main::spin",
+    },
+    Case {
+        name: "perl_wide_names",
+        build: PERL_WORK,
+        run: "/usr/bin/perl perl_work.pl kinds ./bridge.so",
+        stack: "<main>;main::kinds;Größe::計算;main::spin",
+    },
+    Case {
+        name: "perl_thread",
+        build: PERL_WORK,
+        run: "/usr/bin/perl perl_work.pl threads",
+        stack: "start_thread;...;main::in_thread;main::spin",
     },
     Case {
         name: "python_calls",

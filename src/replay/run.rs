@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 
 use super::fixture::{Fixture, StageInput};
 use crate::runtime::RuntimeProcess;
-use crate::shared::{FRAME_CALL, FRAME_RUN_AT_DEPTH, RuntimeFrame};
+use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH, RuntimeFrame};
 use crate::sys::walkers::{Target, Thread, Walkers};
 
 /// What the C code found. Frames are leaf first.
@@ -63,7 +63,7 @@ impl Found {
     }
 
     /// All names, root first. A runtime's calls follow the native frame that they run in, and those
-    /// for which none was found are left out.
+    /// for which none was found are left out. Runs that are only known by their order come last.
     pub fn stack<'a>(&self, fixture: &'a Fixture) -> Vec<&'a str> {
         let mut calls = Vec::new();
         let mut run_depth = None;
@@ -72,6 +72,7 @@ impl Found {
             match frame.kind {
                 FRAME_CALL.. if fixture.walker.has(frame) => calls.push((depth, frame)),
                 FRAME_CALL.. => calls.push((run_depth, frame)),
+                FRAME_RUN_AT_ADDRESS if frame.identity == 0 => run_depth = Some(0),
                 kind => run_depth = depth.filter(|_| kind == FRAME_RUN_AT_DEPTH),
             }
         }

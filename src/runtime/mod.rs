@@ -17,6 +17,7 @@ mod memory;
 mod node;
 mod offset_table;
 mod overrides;
+mod perl;
 mod python;
 mod ruby;
 
@@ -46,6 +47,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     &interpreter_jit::InterpreterJit,
     &jit::PerfMaps,
     &node::Node,
+    &perl::Perl,
     &python::Python,
     &ruby::Ruby,
 ];

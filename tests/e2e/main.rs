@@ -22,6 +22,7 @@ mod lifetimes;
 mod messages;
 mod off_cpu;
 mod output_files;
+mod perl;
 mod push;
 mod python;
 mod queries;

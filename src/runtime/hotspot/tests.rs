@@ -89,6 +89,7 @@ fn names(bytes: &[u8], kind: u8, identity: u64, mark: u64) -> Option<String> {
     let jvm = Jvm {
         layout: layout(),
         methods: Mutex::default(),
+        sightings: Mutex::default(),
     };
     let frame = RuntimeFrame {
         identity,

@@ -51,24 +51,24 @@ pub struct Binaries {
     closed_unused_ns: u64,
 }
 
-/// The files whose code these processes have mapped now, each once.
-pub fn mapped_binaries(tgids: impl Iterator<Item = u32>) -> Vec<Arc<Binary>> {
-    let (mut binaries, mut found) = (Binaries::default(), HashMap::default());
-    for tgid in tgids {
-        let Some(maps) = super::proc::Maps::read(tgid, tgid) else {
-            continue;
-        };
-        maps.for_each_executable(|mmap| {
-            let mapping = binaries.open([tgid; 2], &mmap, crate::perf::now_ns());
-            if let Backing::File(binary) = mapping.backing {
-                found.insert(binary.id(), binary);
-            }
-        });
-    }
-    found.into_values().collect()
-}
-
 impl Binaries {
+    /// The process's present mappings of code from the files that `is_wanted`, in rising order.
+    pub fn open_mapped(
+        &mut self,
+        tgid: u32,
+        mut is_wanted: impl FnMut(&Path) -> bool,
+    ) -> Vec<Mapping> {
+        let mut found = Vec::new();
+        if let Some(maps) = Maps::read(tgid, tgid) {
+            maps.for_each_executable(|mmap| {
+                if mmap.inode != 0 && is_wanted(without_deleted(mmap.path)) {
+                    found.push(self.open([tgid; 2], &mmap, crate::perf::now_ns()));
+                }
+            });
+        }
+        found
+    }
+
     /// Opens the file behind `mmap`. `tids` are a thread of the process and its main thread, which
     /// are tried in that order.
     pub fn open(&mut self, tids: [u32; 2], mmap: &Mmap<'_>, time_ns: u64) -> Mapping {

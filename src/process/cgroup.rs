@@ -87,9 +87,18 @@ impl Cgroup {
 
     /// Whether it holds processes outside our PID namespace, which v2 lists as 0 and v1 hides.
     pub fn has_unseen_processes(&self) -> bool {
-        directories(&self.directory).any(|directory| {
-            let pids = fs::read_to_string(directory.join("cgroup.procs"));
-            pids.is_ok_and(|pids| pids.lines().any(|pid| pid == "0"))
+        self.listed_pids().any(|pid| pid == 0)
+    }
+
+    /// The processes in it and below it that we can see.
+    pub fn processes(&self) -> impl Iterator<Item = u32> {
+        self.listed_pids().filter(|&pid| pid != 0)
+    }
+
+    fn listed_pids(&self) -> impl Iterator<Item = u32> {
+        directories(&self.directory).flat_map(|directory| {
+            let pids = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+            Vec::from_iter(pids.lines().filter_map(|pid| pid.parse().ok()))
         })
     }
 }

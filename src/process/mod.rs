@@ -18,7 +18,7 @@ mod tracker;
 mod unmapped;
 mod watcher;
 
-pub use binaries::mapped_binaries;
+pub use binaries::Binaries;
 pub use cgroup::Cgroup;
 pub use container::find_container;
 pub use identities::Incarnation;
@@ -27,7 +27,7 @@ pub use mappings::{Backing, Mapping, Mappings};
 pub use pid_set::PidSet;
 pub use place::{Node, Place};
 pub use proc::{
-    check_pid, check_root, descendants, is_alive, memory, proc_dir, stat, tgid_of, tids,
+    all_tgids, check_pid, check_root, descendants, is_alive, memory, proc_dir, stat, tgid_of, tids,
 };
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};
 pub use watcher::Change;

@@ -213,14 +213,14 @@ impl Tracker {
         identities.of(task, incarnation, time_ns, &mut self.watcher)
     }
 
-    /// Passes the known mappings to `observe`, and from then on each change as soon as it is read.
-    pub fn observe(&self, mut observe: impl FnMut(&Change) + Send + 'static) {
-        for (&tgid, process) in &self.processes {
-            for mapping in process.mappings.as_slice().iter().cloned() {
-                observe(&Change::Map { tgid, mapping });
-            }
-        }
+    /// Passes each later change to `observe` as soon as it is read.
+    pub fn observe(&self, observe: impl FnMut(&Change) + Send + 'static) {
         self.watcher.observe(observe);
+    }
+
+    /// The processes that have been read so far.
+    pub fn known(&self) -> impl Iterator<Item = (u32, &Mappings)> {
+        (self.processes.iter()).map(|(&tgid, process)| (tgid, &*process.mappings))
     }
 
     /// Opens a running process's files now, rather than at its first sample.

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::detect::{Detected, detect, files_in_stack, likely_file};
 use super::{Function, RuntimeProcess, SampleTime, interpreter_jit};
 use crate::elf::{Binary, BinaryId};
-use crate::process::{AddressSpace, Mapping, memory};
+use crate::process::{AddressSpace, Backing, Mapping, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::deadline::{self, Resource};
 use crate::sys::guarded_file::GuardedFile;
@@ -63,6 +63,17 @@ impl Attachment {
             process,
             place: self.place,
         })
+    }
+
+    /// For a process that has been running for a while. It examines each file in `mappings`.
+    pub fn of_running(tgid: u32, mappings: &[Mapping]) -> Vec<Self> {
+        let mut found = Vec::new();
+        for mapping in mappings {
+            if let Backing::File(binary) = &mapping.backing {
+                Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
+            }
+        }
+        found
     }
 
     /// Adds the binary's runtimes to `found`, and to `known` if they had to be attached.

@@ -102,9 +102,14 @@ pub fn files_in_stack<'a>(
 /// The mapping's file, if its name suggests a runtime. This reads nothing.
 pub fn likely_file(mapping: &Mapping) -> Option<&Arc<Binary>> {
     match &mapping.backing {
-        Backing::File(binary) if stages_by_name(binary.path()).next().is_some() => Some(binary),
+        Backing::File(binary) if is_likely_path(binary.path()) => Some(binary),
         _ => None,
     }
+}
+
+/// Whether a file's name suggests a runtime.
+pub fn is_likely_path(path: &Path) -> bool {
+    stages_by_name(path).next().is_some()
 }
 
 fn stages_by_name(path: &Path) -> impl Iterator<Item = Stage> {

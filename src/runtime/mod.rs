@@ -30,7 +30,9 @@ use crate::unwind::{CodeAddress, Cut, Reason};
 pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
 #[cfg(test)]
 pub use detect::restore;
-pub use detect::{default_walker, detect, likely_file, stages_of_command, symbolize, unwind_rules};
+pub use detect::{
+    default_walker, detect, is_likely_path, likely_file, stages_of_command, symbolize, unwind_rules,
+};
 pub use interface::{
     CodeNamer, Detail, Function, Runtime, RuntimeBinary, RuntimeProcess, SampleTime,
 };

@@ -96,8 +96,8 @@ impl Sampler {
         let followed = follow(&options.target, &program, &control)?;
         crate::process::check_root()?;
         let loader = StageLoader::new(&program)?;
-        let awaits_child = !program.walking_sources.is_empty()
-            && runtimes::load_ahead(options, followed.as_ref(), &loader);
+        let awaits_child =
+            !program.walking_sources.is_empty() && runtimes::load_ahead(options, &loader);
         let (side_band, buffers) = SideBand::open(&options.target, followed.as_ref())?;
         let mut tracker = Tracker::start(buffers, followed.clone(), options.identify)?;
         if let (Target::Processes { .. }, Some(set)) = (&options.target, &followed) {
@@ -107,6 +107,9 @@ impl Sampler {
         let map = program.take_runtimes()?;
         let runtimes =
             ProcessRuntimes::new(map, loader.clone(), awaits_child, &tracker, wants_lines);
+        if !program.walking_sources.is_empty() {
+            runtimes.attach_running(&options.target, &tracker);
+        }
         let (mut accounts, mut waits) = (Vec::new(), None);
         for (slot, (source, probe)) in options.sources().into_iter().enumerate() {
             let counters =

@@ -15,6 +15,7 @@ mod off_cpu;
 mod probe;
 mod program;
 mod ring;
+mod running;
 mod runtimes;
 mod sample;
 mod side_band;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use super::handover::Handovers;
 use super::off_cpu::{Sleeper, Waits};
 use super::stages::StageLoader;
-use super::{Options, Sample, Target, layout};
-use crate::process::{self, AddressSpace, Change, PidSet, Tracker};
+use super::{Options, Sample, Target, layout, running};
+use crate::process::{AddressSpace, Change, Tracker};
 use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack, SampleTime};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
@@ -20,9 +20,9 @@ use crate::unwind::{Cut, Unwinder};
 /// one. So a walker or a lister checks what it reads.
 pub type RuntimeMap = HashMap<MapData, u32, [u64; size_of::<layout::Runtime>() / 8]>;
 
-/// Loads the stages that are known to be needed, before sampling starts. Returns whether the others
+/// Loads the stages that future processes are known to need. Returns whether the others
 /// are to follow when the COMMAND first forks or runs another program.
-pub fn load_ahead(options: &Options, followed: Option<&PidSet>, loader: &StageLoader) -> bool {
+pub fn load_ahead(options: &Options, loader: &StageLoader) -> bool {
     match &options.target {
         // Whoever identifies processes is there for long, and for all that will start.
         _ if options.identify => loader.load_now(Stage::of_runtimes()),
@@ -32,17 +32,7 @@ pub fn load_ahead(options: &Options, followed: Option<&PidSet>, loader: &StageLo
             loader.load_now(stages);
             return is_unknown;
         }
-        Target::Processes { .. } => {
-            let tgids = followed.into_iter().flat_map(PidSet::members);
-            for binary in process::mapped_binaries(tgids) {
-                loader.load_now(
-                    runtime::detect(&binary)
-                        .iter()
-                        .filter_map(|each| each.stage),
-                );
-            }
-        }
-        Target::Machine | Target::Cgroup(_) => {}
+        Target::Processes { .. } | Target::Machine | Target::Cgroup(_) => {}
     }
     false
 }
@@ -142,6 +132,15 @@ impl ProcessRuntimes {
         }
     }
 
+    /// Tells BPF of the target's running processes, and waits until their stages are loaded.
+    pub fn attach_running(&self, target: &Target, tracker: &Tracker) {
+        for (tgid, attachment) in running::attach(target, tracker) {
+            self.registry.lock().insert(tgid, &attachment);
+        }
+        let loader = self.registry.lock().loader.clone();
+        loader.load_now([]);
+    }
+
     /// For a sample that was handed over, with the `frames` that runtimes had recorded by then.
     pub fn finish_walk(
         &mut self,
@@ -191,7 +190,7 @@ impl ProcessRuntimes {
                 true => frames.iter().any(|frame| frame.stage == stage.number()),
                 false => header.walker == stage.number(),
             };
-            // It was running before we were, its file has an unlikely name, or it was evicted.
+            // Its file has an unlikely name, or it was evicted.
             if is_new || !has_run || unwinder.is_some() {
                 self.registry.lock().insert(header.tgid, &attachment);
             }

@@ -36,6 +36,8 @@ pub struct StageLoader {
     sources: Vec<EventSource>,
     control: SharedMemory,
     queue: Mutex<Queue>,
+    /// Held by the thread that is loading, so that another can wait for it.
+    turn: Mutex<()>,
 }
 
 impl StageLoader {
@@ -45,10 +47,12 @@ impl StageLoader {
             sources: program.walking_sources.clone(),
             control: program.map_array("control", 0, control::WORDS * 8)?,
             queue: Mutex::default(),
+            turn: Mutex::default(),
         }))
     }
 
-    /// Returns once the stages are loaded or have failed. It is for before sampling starts.
+    /// Returns once these stages and all that were requested are loaded or have failed. It is for
+    /// before sampling starts.
     pub fn load_now(&self, stages: impl IntoIterator<Item = Stage>) {
         self.queue.lock().waiting.extend(stages);
         self.load_waiting();
@@ -83,6 +87,7 @@ impl StageLoader {
     }
 
     fn load_waiting(&self) {
+        let _turn = self.turn.lock();
         while let Some(stage) = self.next() {
             if let Err(error) = self.load(stage) {
                 let (name, cause) = (stage.name(), summarize_failure(&error));

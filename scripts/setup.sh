@@ -174,6 +174,7 @@ build_programs() {
 
 # usage: [tests_path=DIRECTORY] run_as_root test|bench [ARGUMENT...]
 # The directory is put first on the PATH of the programs, and has no effect on their build.
+# They also find it in EBPROF_TEST_BIN.
 run_as_root() {
 	local kind=$1 programs program status=0
 	shift
@@ -183,7 +184,8 @@ run_as_root() {
 	local path
 	path=${tests_path:+$tests_path:}$(as_builder rustc --print sysroot)/bin:$PATH:/usr/sbin:/sbin
 	for program in "${programs[@]}"; do
-		as_root env -u SUDO_UID -u SUDO_GID -u SUDO_USER PATH="$path" "$program" "$@" || status=1
+		as_root env -u SUDO_UID -u SUDO_GID -u SUDO_USER PATH="$path" \
+			${tests_path:+"EBPROF_TEST_BIN=$tests_path"} "$program" "$@" || status=1
 	done
 	return "$status"
 }

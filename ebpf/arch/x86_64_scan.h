@@ -207,4 +207,26 @@ INLINE int ends_in_indirect_call(u64 code)
 	       (code >> 16 & 0xffff) == 0x15ff || (code >> 8 & 0xffff) == 0x94ff;
 }
 
+/* How far before an address trampoline_cfa looks. */
+#define TRAMPOLINE_LEAD_BYTES 2
+
+/* The distance from sp to the CFA if the 8 bytes around an instruction are a trampoline's, and else
+ * 0. A trampoline only gives a call a return address of its own, in one of two ways:
+ *   sub $8,%rsp; call *%rcx; add $8,%rsp; ret
+ *   push %rbp; mov %rsp,%rbp; call *%rcx; pop %rbp; ret */
+INLINE u64 trampoline_cfa(u64 code)
+{
+	u64 next = code >> 8 * TRAMPOLINE_LEAD_BYTES, three = code & 0xffffff;
+
+	/* At the first instruction, and at the last. */
+	if (next == 0xd1ff08ec8348 || next == 0xd1ffe5894855 || three == 0xc308c4 ||
+	    three == 0xc35dd1)
+		return 8;
+	/* At the mov, at the call, and after the call. */
+	if (next == 0x5dd1ffe58948 || next == 0x08c48348d1ff || (u32)next == 0xc35dd1ff ||
+	    code << 8 == 0xc308c48348d1ff00 || (u32)code == 0xc35dd1ff)
+		return 16;
+	return 0;
+}
+
 #endif

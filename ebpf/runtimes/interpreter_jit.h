@@ -2,7 +2,8 @@
  *
  * Such code keeps the interpreter's own list of calls, so a lister names it, and the native walk
  * only has to get past it. Its frames are small and of few shapes, and the interpreter enters them
- * by an indirect call. This looks for that call's return address where a shape allows it. */
+ * by an indirect call. This looks for that call's return address where a shape allows it.
+ * A trampoline needs no shape, because its code tells the size of its frame. */
 #ifndef INTERPRETER_JIT_H
 #define INTERPRETER_JIT_H
 
@@ -12,6 +13,9 @@
 #define INTERPRETER_JIT_SHAPES 2
 /* A search covers at most 1 KiB of the stack. */
 #define INTERPRETER_JIT_MAX_TRIES 64
+/* The lowest bit of saved_bp, and the largest frame of a caller that it applies to. */
+#define INTERPRETER_JIT_BP_MAY_BE_KEPT 1
+#define INTERPRETER_JIT_MAX_CALLER_BYTES 4096
 
 /* JitFrames in src/runtime/interpreter_jit/mod.rs explains these. */
 struct interpreter_jit_shape {
@@ -64,6 +68,7 @@ GLOBAL int interpreter_jit_leave(struct draft *draft, u64 index)
 	struct interpreter_jit_search search = { draft, index, 0, 0 };
 	struct interpreter_jit_shape *shape;
 	struct cursor *cursor;
+	int is_bp_kept;
 
 	if (!draft)
 		return 0;
@@ -76,12 +81,36 @@ GLOBAL int interpreter_jit_leave(struct draft *draft, u64 index)
 	REPEAT(INTERPRETER_JIT_MAX_TRIES, interpreter_jit_try, &search);
 	if (!search.ip || search.cfa <= cursor->sp || !load_bp(draft))
 		return 0;
-	if (shape->saved_bp)
-		draft->bp_address = search.cfa - shape->saved_bp;
+	is_bp_kept = shape->saved_bp & INTERPRETER_JIT_BP_MAY_BE_KEPT &&
+		     cursor->bp - search.cfa < INTERPRETER_JIT_MAX_CALLER_BYTES;
+	if (shape->saved_bp && !is_bp_kept)
+		draft->bp_address =
+			search.cfa - (shape->saved_bp & ~INTERPRETER_JIT_BP_MAY_BE_KEPT);
 	else if (cursor->bp == search.cfa - FRAME_RECORD_BYTES)
 		draft->bp_address = cursor->bp;
 	cursor->ip = search.ip;
 	cursor->sp = search.cfa;
+	cursor->interrupted = 0;
+	return 1;
+}
+
+/* The same for a trampoline. The walker's state has the sp of the last one's caller. */
+GLOBAL int interpreter_jit_leave_trampoline(struct draft *draft)
+{
+	struct cursor *cursor;
+	u64 cfa, ip = 0;
+
+	if (!draft)
+		return 0;
+	cursor = &draft->cursor;
+	cfa = cursor->sp + trampoline_cfa(word_at(cursor->ip - TRAMPOLINE_LEAD_BYTES));
+	if (cfa <= cursor->sp || !load_bp(draft) ||
+	    !read_stack(draft, &ip, cfa - CALL_PUSHED_BYTES))
+		return 0;
+	if (cursor->bp == cfa - FRAME_RECORD_BYTES)
+		draft->bp_address = cursor->bp;
+	cursor->ip = ip;
+	cursor->sp = draft->walker_state[0] = cfa;
 	cursor->interrupted = 0;
 	return 1;
 }
@@ -91,13 +120,15 @@ INLINE int interpreter_jit_step(struct draft *draft)
 	/* The host has no table. It asks about generated code, and then about each caller. */
 	u32 kind = draft->rule.kind;
 
-	if (kind != RULE_GENERATED && kind != RULE_RUNTIME)
+	if ((kind != RULE_GENERATED && kind != RULE_RUNTIME) ||
+	    draft->cursor.sp == draft->walker_state[0])
 		return NOT_OWN;
 	for (u32 i = 0; i < INTERPRETER_JIT_SHAPES; i++) {
 		if (interpreter_jit_is_caller(interpreter_jit_shape(draft, i), draft->cursor.ip))
 			return NOT_OWN;
 	}
-	if (!interpreter_jit_leave(draft, 0) && !interpreter_jit_leave(draft, 1))
+	if (!interpreter_jit_leave_trampoline(draft) && !interpreter_jit_leave(draft, 0) &&
+	    !interpreter_jit_leave(draft, 1))
 		return NOT_OWN;
 	add_runtime_frame(draft, (struct runtime_frame){ .depth = draft->sample.user_frames - 1,
 							 .kind = FRAME_RUN_AT_DEPTH,

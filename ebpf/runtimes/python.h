@@ -3,10 +3,12 @@
  * Each thread has a state, whose frames form a list from the innermost outwards. One native call
  * of the evaluation loop runs any number of them. Where such a run ends, the list leads to
  * something on the C stack: an entry frame, or in 3.11 a _PyCFrame. Its address tells which native
- * frame the run belongs to. The thread is interrupted, so its frames hold still.
+ * frame the run belongs to. Before 3.11 each frame is a run of its own, and nothing leads to the C
+ * stack. The thread is interrupted, so its frames hold still.
  *
  * A call's identity is its code object. Its mark has a hash of that object's fields in the high
- * half, and one of its names in the low half. Its position is the index of its instruction. */
+ * half, and one of its names in the low half. Its position is the index of its instruction, or
+ * before 3.10 its offset in bytes. */
 #ifndef PYTHON_H
 #define PYTHON_H
 
@@ -24,15 +26,20 @@ struct python_offsets {
 	struct interpreter_code code;
 	u64 runtime, code_type;
 	u16 first_interpreter, next_interpreter, first_thread, next_thread, thread_id, thread_frame;
+	u16 thread_base_frame;
 	u8 cframe_frame, cframe_previous;
 	u8 frame_previous, frame_code, frame_instruction, frame_owner, frame_is_entry, frame_bytes;
-	u8 object_type, code_file, code_name, code_lines, code_first_line, code_instructions;
-	u8 text_length, text_state, text_data, text_wide_extra, bytes_length, bytes_data;
+	u8 frame_copy, code_copies, first_copy;
+	u8 object_type, code_file, code_name, code_lines, code_first_line, code_bytes;
+	u8 text_length, text_state, text_kind_bit, text_data, text_wide_extra;
+	u8 bytes_length, bytes_data, minor_version, padding;
 };
-ASSERT_SIZE(python_offsets, 96);
+ASSERT_SIZE(python_offsets, 104);
 
 struct python_state {
 	u64 interpreter, thread, cframe, frame;
+	/* Since 3.15 a list ends with a frame in the thread's state, which stands for no call. */
+	u64 base_frame;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
 };
@@ -61,6 +68,11 @@ INLINE int python_read_object(struct draft *draft, u64 address, u8 len_bytes)
 	return read_memory(python_state(draft)->object, len_bytes, address);
 }
 
+INLINE void python_go_to_frame(struct python_state *state, u64 frame)
+{
+	state->frame = frame == state->base_frame ? 0 : frame;
+}
+
 /* Whether the state is this thread's and has frames, which a freed one has not. A state's thread_id
  * is pthread_self(), which is the thread pointer in glibc and in musl. So neither the GIL nor the
  * layout of thread-local storage matters. */
@@ -83,10 +95,12 @@ GLOBAL int python_enter_thread(struct draft *draft, u64 thread)
 		return 0;
 	}
 	*cached = thread;
-	state->frame = word_at(thread + at->thread_frame);
-	state->cframe = state->frame;
+	state->base_frame = at->thread_base_frame ? word_at(thread + at->thread_base_frame) : 0;
+	state->cframe = word_at(thread + at->thread_frame);
 	if (at->cframe_previous)
 		state->frame = word_at(state->cframe + at->cframe_frame);
+	else
+		python_go_to_frame(state, state->cframe);
 	return state->frame != 0;
 }
 
@@ -138,22 +152,23 @@ GLOBAL u64 python_mix_text(struct draft *draft, u64 hash, u64 text)
 	at = python_offsets(draft);
 	if (!python_read_object(draft, text, at->text_data))
 		return 0;
-	flags = PYTHON_FIELD(draft, u8, text_state);
-	len_bytes = PYTHON_FIELD(draft, u64, text_length) * (flags >> 2 & 7);
-	start = text + at->text_data + (~flags >> 6 & 1) * at->text_wide_extra;
+	/* Three bits give the size of a character, and the fifth says whether all are ASCII. */
+	flags = PYTHON_FIELD(draft, u32, text_state) >> at->text_kind_bit % 32;
+	len_bytes = PYTHON_FIELD(draft, u64, text_length) * (flags & 7);
+	start = text + at->text_data + (~flags >> 4 & 1) * at->text_wide_extra;
 	return mix_text_tail(draft, hash, start, len_bytes);
 }
 
 /* Gives 0 if it is no code object. Its address alone may be another's by the time it is read. */
-GLOBAL int python_add_code(struct draft *draft, u64 code, u64 instruction)
+GLOBAL int python_add_code(struct draft *draft, u64 code, u64 position)
 {
-	u64 name, file, parts, text, index;
+	u64 name, file, parts, text;
 	struct python_offsets *at;
 
 	if (!draft)
 		return 0;
 	at = python_offsets(draft);
-	if (!python_read_object(draft, code, at->code_instructions) ||
+	if (!python_read_object(draft, code, at->code_bytes) ||
 	    PYTHON_FIELD(draft, u64, object_type) != at->code_type)
 		return 0;
 	name = PYTHON_FIELD(draft, u64, code_name);
@@ -161,18 +176,34 @@ GLOBAL int python_add_code(struct draft *draft, u64 code, u64 instruction)
 	parts = mix(mix(mix(name, PYTHON_FIELD(draft, u32, code_first_line)), file),
 		    PYTHON_FIELD(draft, u64, code_lines));
 	text = python_mix_text(draft, python_mix_text(draft, 1, name), file);
-	index = (instruction - code - at->code_instructions) / 2;
-	if (index >> PYTHON_INSTRUCTION_BITS)
-		index = 0;
-	add_listed_call(draft, code, parts >> 32 << 32 | text >> 32, index);
+	if (position >> PYTHON_INSTRUCTION_BITS)
+		position = 0;
+	add_listed_call(draft, code, parts >> 32 << 32 | text >> 32, position);
 	return 1;
+}
+
+/* The position of the frame in hand. */
+INLINE u64 python_position(struct draft *draft, u64 code)
+{
+	struct python_offsets *at = python_offsets(draft);
+	u64 instructions = code + at->code_bytes;
+
+	if (!draft->wants_lines)
+		return 0;
+	if (!at->frame_owner)
+		return PYTHON_FIELD(draft, u32, frame_instruction);
+	/* Without the GIL, since 3.14 each thread runs its own copy of the instructions. */
+	if (at->code_copies)
+		instructions = word_at(word_at(code + at->code_copies) + at->first_copy +
+				       8ULL * PYTHON_FIELD(draft, u32, frame_copy));
+	return (PYTHON_FIELD(draft, u64, frame_instruction) - instructions) / 2;
 }
 
 GLOBAL int python_step(struct draft *draft)
 {
 	struct python_offsets *at;
 	struct python_state *state;
-	u64 frame, is_entry;
+	u64 frame, code, is_entry;
 
 	if (!draft)
 		return LIST_BROKEN;
@@ -181,16 +212,20 @@ GLOBAL int python_step(struct draft *draft)
 	frame = state->frame;
 	if (!python_read_object(draft, frame, at->frame_bytes))
 		return LIST_BROKEN;
-	state->frame = PYTHON_FIELD(draft, u64, frame_previous);
-	if (PYTHON_FIELD(draft, u8, frame_owner) >= PYTHON_OWNED_BY_C_STACK) {
+	python_go_to_frame(state, PYTHON_FIELD(draft, u64, frame_previous));
+	if (at->frame_owner && PYTHON_FIELD(draft, u8, frame_owner) >= PYTHON_OWNED_BY_C_STACK) {
 		end_run(draft, frame);
 		return state->frame ? GO_ON : 0;
 	}
 	is_entry = at->frame_is_entry ? PYTHON_FIELD(draft, u8, frame_is_entry) : 0;
 	/* Since 3.14 the low bits of the reference are tags. */
-	if (!python_add_code(draft, PYTHON_FIELD(draft, u64, frame_code) & ~7ULL,
-			     draft->wants_lines ? PYTHON_FIELD(draft, u64, frame_instruction) : 0))
+	code = PYTHON_FIELD(draft, u64, frame_code) & ~7ULL;
+	if (!python_add_code(draft, code, python_position(draft, code)))
 		return LIST_BROKEN;
+	if (!at->frame_owner) {
+		end_run_in_order(draft);
+		return state->frame ? GO_ON : 0;
+	}
 	if (!is_entry)
 		return state->frame ? GO_ON : LIST_BROKEN;
 	end_run(draft, state->cframe);

@@ -16,6 +16,7 @@ pub use native::abi::{
 pub use native::calls::{ReturnSite, calls_native, is_planted};
 pub use native::infer::{Inference, Inferred, is_return_address, signal_return_before};
 pub use native::plt;
+pub use native::references::{JIT_SHIM_CALL, function_parts, loads_of};
 #[cfg(test)]
 pub use native::registers::SYSCALL_RESULT;
 pub use native::registers::{

@@ -17,8 +17,9 @@ const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
 const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
 const PERL_WORK: &str =
     "cp $WORKLOADS/perl_work.pl . && gcc -O2 -shared -fPIC $WORKLOADS/perl_bridge.c -o bridge.so";
-const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so";
 const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so";
+const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so \
+    && ln -s ${EBPROF_RUNTIMES:-$WORKLOADS/../../target/runtimes} runtimes";
 
 pub const CASES: &[Case] = &[
     Case {
@@ -179,6 +180,30 @@ pub const CASES: &[Case] = &[
         build: PYTHON_WORK,
         run: "/usr/bin/python3 python_work.py kinds ./bridge.so",
         stack: "Thread._bootstrap;Thread._bootstrap_inner;Thread.run;...;_PyEval_EvalFrameDefault;in_thread;spin",
+    },
+    Case {
+        name: "python_3_10",
+        build: PYTHON_WORK,
+        run: "env PYTHONHOME=runtimes/python-3.10 runtimes/python-3.10/bin/python3 python_work.py kinds ./bridge.so",
+        stack: "call_back;...;call_back;...;<module>;kinds;middle;inner;spin",
+    },
+    Case {
+        name: "python_free_threaded",
+        build: PYTHON_WORK,
+        run: "env PYTHONHOME=runtimes/python-freethreading-3.14 runtimes/python-freethreading-3.14/bin/python3 python_work.py threads",
+        stack: "Thread._bootstrap_inner;...;Thread.run;...;in_thread;spin",
+    },
+    Case {
+        name: "python_jit",
+        build: PYTHON_WORK,
+        run: "env PYTHON_JIT=1 runtimes/python-3.14/bin/python3 python_work.py shares",
+        stack: "_start;...;<module>;shares;sixty;spin;[generated]",
+    },
+    Case {
+        name: "python_trampolines",
+        build: PYTHON_WORK,
+        run: "env PYTHONPERFSUPPORT=1 runtimes/python-3.12/bin/python3 python_work.py shares",
+        stack: "_start;...;[generated];...;<module>;...;[generated];...;shares;...;[generated];...;sixty;...;[generated];...;spin",
     },
     Case {
         name: "python_wide_names",

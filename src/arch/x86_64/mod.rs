@@ -4,6 +4,7 @@ pub mod abi;
 pub mod calls;
 pub mod infer;
 pub mod plt;
+pub mod references;
 pub mod registers;
 pub mod rule;
 pub mod turns;

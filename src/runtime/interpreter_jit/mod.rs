@@ -31,6 +31,12 @@ pub struct JitFrames {
     pub is_evaluator: u32,
 }
 
+impl JitFrames {
+    /// A bit of `saved_bp`, for code that saves bp only if it needs that register. A bp that points
+    /// into the caller's frame is then taken to be the caller's.
+    pub const BP_MAY_BE_KEPT: u32 = 1;
+}
+
 pub struct InterpreterJit;
 
 impl Runtime for InterpreterJit {

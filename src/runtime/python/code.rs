@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::interpreter::Layout;
-use super::lines::line_at;
+use super::lines::LineFormat;
 use crate::profile::FrameKind;
 use crate::runtime::memory::Memory;
 use crate::runtime::{Frame, Function, TAIL_BYTES, mix, mix_tail};
@@ -24,6 +24,7 @@ pub struct Code {
     pub first_line: u32,
     /// Empty unless lines are wanted.
     pub line_table: Box<[u8]>,
+    pub line_format: LineFormat,
 }
 
 impl Code {
@@ -35,7 +36,7 @@ impl Code {
         lines: bool,
     ) -> Option<Self> {
         let at = &of.offsets;
-        let object = Memory(memory).bytes(address, at.code_instructions.into())?;
+        let object = Memory(memory).bytes(address, at.code_bytes.into())?;
         let [name, first_line, file, table] = parts(&object, of)?;
         if mark_of([name, first_line, file, table]) >> 32 != mark >> 32 {
             return None;
@@ -60,6 +61,7 @@ impl Code {
             file: file.into(),
             first_line: first_line as u32,
             line_table: line_table.flatten().unwrap_or_default().into(),
+            line_format: LineFormat::of(at.minor_version),
         })
     }
 }
@@ -70,7 +72,7 @@ impl Function for Code {
         if &*self.name != "__init__ (__init__)" {
             out.push(Frame {
                 file: Some(self.file.clone()),
-                line: line_at(&self.line_table, self.first_line, position),
+                line: (self.line_format).line_at(&self.line_table, self.first_line, position),
                 ..Frame::named(self.name.clone(), FrameKind::User)
             });
         }
@@ -106,8 +108,8 @@ impl Text {
     fn read(memory: &dyn FileExt, of: &Layout, address: u64) -> Option<Self> {
         let at = &of.offsets;
         let object = Memory(memory).bytes(address, at.text_data.into())?;
-        let state = *object.get(usize::from(at.text_state))?;
-        let (char_bytes, is_compact, is_ascii) = (state >> 2 & 7, state & 32 != 0, state & 64 != 0);
+        let state = (word(&object, at.text_state)? as u32).checked_shr(at.text_kind_bit.into())?;
+        let (char_bytes, is_compact, is_ascii) = (state as u8 & 7, state & 8 != 0, state & 16 != 0);
         let len_bytes = word(&object, at.text_length)?.checked_mul(char_bytes.into())?;
         if !is_compact || !matches!(char_bytes, 1 | 2 | 4) || len_bytes > MAX_TEXT_BYTES {
             return None;

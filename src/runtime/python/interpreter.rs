@@ -1,11 +1,19 @@
 //! Recognises CPython in a binary, by the symbols that it exports for extension modules.
 
 use bytemuck::{Pod, Zeroable};
+use memchr::memmem;
 
+use super::generated;
+use super::native::{self, OtherParts};
 use super::offsets::Offsets;
 use crate::elf::symbols::globals;
 use crate::elf::{Binary, BinaryId};
-use crate::runtime::NativeRanges;
+use crate::runtime::{JitFrames, NativeRanges};
+
+/// The lowest byte of `Py_Version` for a first release candidate. The layouts are final from then on.
+const RELEASE_CANDIDATE: u8 = 0xc0;
+/// For 3.8, 3.9 and 3.10, which lack `Py_Version`: a function that each was the first to export.
+const FIRST_EXPORTS: [&str; 3] = ["Py_RunMain", "PyFrame_GetBack", "PyIter_Send"];
 
 /// `struct python_offsets` in ebpf/runtimes/python.h: an interpreter in a process.
 #[repr(C)]
@@ -23,11 +31,17 @@ pub struct Interpreter {
     /// False for a program that has the interpreter linked in, beside code of its own.
     pub is_alone: bool,
     pub layout: Layout,
+    pub other_parts: OtherParts,
+    pub jit_frames: Vec<JitFrames>,
 }
 
 impl Interpreter {
     pub fn loaded_at(&self, load_bias: u64) -> Self {
         let mut interpreter = self.clone();
+        interpreter.other_parts = self.other_parts.loaded_at(load_bias);
+        for shape in &mut interpreter.jit_frames {
+            shape.callers = shape.callers.map(|it| it.wrapping_add(load_bias));
+        }
         let layout = &mut interpreter.layout;
         layout.code = layout.code.loaded_at(load_bias);
         for address in [&mut layout.runtime, &mut layout.code_type] {
@@ -52,7 +66,12 @@ pub fn examine(binary: &Binary) -> Option<Result<Interpreter, String>> {
     let name = binary.path().file_name().unwrap_or_default();
     let is_alone = is_its_name(name.as_encoded_bytes());
     let has_runtime = binary.lazy_section(".PyRuntime").is_some();
-    if !is_alone && !has_runtime {
+    // Before 3.10 there is no such section. A program exports the interpreter to extension modules.
+    let may_embed = || {
+        let names = binary.entry().and_then(|_| binary.section(".dynstr"));
+        names.is_some_and(|names| memmem::find(&names.bytes, b"PyEval_EvalCode\0").is_some())
+    };
+    if !is_alone && !has_runtime && !may_embed() {
         return None;
     }
     let names = [
@@ -75,11 +94,18 @@ pub fn examine(binary: &Binary) -> Option<Result<Interpreter, String>> {
                 file_name(binary)
             ));
         }
-        let version = version.and_then(|version| binary.bytes_at(version.start)?.first_chunk());
-        let Some(&[_, _, minor, major]) = version else {
-            return Err(format!("{} is older than Python 3.11", file_name(binary)));
-        };
+        let [level, _, minor, major] = match version {
+            Some(version) => binary
+                .bytes_at(version.start)
+                .and_then(<[u8]>::first_chunk)
+                .copied(),
+            None => early_minor_version(binary).map(|minor| [RELEASE_CANDIDATE, 0, minor, 3]),
+        }
+        .ok_or_else(|| format!("{} is older than Python 3.8", file_name(binary)))?;
         let refuse = |why| format!("Python {major}.{minor} {why}");
+        if level < RELEASE_CANDIDATE {
+            return Err(refuse("is an alpha or a beta release"));
+        }
         let (Some(code_type), Some(runtime), Some(evaluator)) = (code_type, runtime, evaluator)
         else {
             return Err(refuse("does not export its runtime's state"));
@@ -88,18 +114,26 @@ pub fn examine(binary: &Binary) -> Option<Result<Interpreter, String>> {
             return Err(refuse("was built with Py_TRACE_REFS"));
         }
         let initial = binary.bytes_at(runtime.start).unwrap_or_default();
-        let evaluator = [evaluator.start.0, evaluator.end.0];
+        let offsets = Offsets::of(minor, initial).map_err(refuse)?;
+        let (code, other_parts) = native::find(binary, is_alone, evaluator);
         Ok(Interpreter {
             binary: binary.id(),
             is_alone,
             layout: Layout {
+                code,
                 runtime: runtime.start.0,
                 code_type: code_type.start.0,
-                code: NativeRanges::new(binary, is_alone, evaluator, [0; 2]),
-                offsets: Offsets::of(minor, initial).map_err(refuse)?,
+                offsets,
             },
+            jit_frames: generated::shapes(binary, minor, &code, &other_parts),
+            other_parts,
         })
     })();
     binary.release_pages();
     Some(found)
+}
+
+fn early_minor_version(binary: &Binary) -> Option<u8> {
+    let exports = globals(binary, FIRST_EXPORTS);
+    Some(8 + exports.iter().rposition(Option::is_some)? as u8)
 }

@@ -1,15 +1,17 @@
 //! CPython. Its lister is ebpf/runtimes/python.h.
 
 mod code;
+mod generated;
 mod interpreter;
 mod lines;
+mod native;
 mod offsets;
 
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::{
-    Advice, FrameOverrides, Function, InterpreterCode, RunEnds, Runtime, RuntimeBinary,
+    Advice, FrameOverrides, Function, InterpreterCode, JitFrames, RunEnds, Runtime, RuntimeBinary,
     RuntimeProcess, RuntimeStack, Subject, interleave,
 };
 use crate::elf::Binary;
@@ -48,6 +50,8 @@ impl Runtime for Python {
             binary: crate::elf::BinaryId(0),
             is_alone: true,
             layout: bytemuck::pod_read_unaligned(offsets),
+            other_parts: Default::default(),
+            jit_frames: Vec::new(),
         }))
     }
 }
@@ -69,7 +73,7 @@ impl RuntimeBinary for PythonBinary {
                 "only BPF can read Python's",
                 "run as root; `ebprof doctor` says what else BPF needs",
             ),
-            Err(why) => (&**why, "use CPython 3.11 to 3.14, built with the GIL"),
+            Err(why) => (&**why, "use a release of CPython 3.8 to 3.15"),
         };
         Some(Advice {
             what: format!("a Python process shows only native frames: {why}"),
@@ -81,6 +85,10 @@ impl RuntimeBinary for PythonBinary {
 impl RuntimeProcess for Interpreter {
     fn offsets(&self) -> &[u8] {
         bytemuck::bytes_of(&self.layout)
+    }
+
+    fn jit_frames(&self) -> &[JitFrames] {
+        &self.jit_frames
     }
 
     fn name(
@@ -104,11 +112,15 @@ impl RuntimeProcess for Interpreter {
             binary: self.binary,
             is_alone: self.is_alone,
             ranges: self.layout.code,
-            run_ends: RunEnds::AtAddress,
+            run_ends: match self.layout.offsets.has_inlined_frames() {
+                true => RunEnds::AtAddress,
+                false => RunEnds::InOrder,
+            },
             stand_in: "[python]",
             unread: &UNREAD,
             broken: &BROKEN,
         };
-        interleave(&code, stack, subject, out);
+        let user = &self.other_parts.unite(subject.user);
+        interleave(&code, stack, &Subject { user, ..*subject }, out);
     }
 }

@@ -1,5 +1,5 @@
-//! CPython's frames. `EBPROF_TEST_PYTHON` names another interpreter than Debian's, and
-//! `EBPROF_TEST_OLD_PYTHON` one that is to be refused.
+//! What holds for every version and build. `EBPROF_TEST_OLD_PYTHON` names an interpreter that is to
+//! be refused.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -8,84 +8,45 @@ use std::process::{Command, Stdio};
 use object::{Object, ObjectSection, ObjectSymbol};
 use rustix::process::Signal;
 
-use crate::agent::node::Node;
+use super::{
+    DEBIAN, MINOR_VERSION, as_named, ask, assert_kinds, assert_true_shares, assert_whole, bridge,
+    own, python, script, work,
+};
+use crate::agent::node::{Node, written_to};
+use crate::support::cgroup::Group;
 use crate::support::folded::Folded;
-use crate::support::interpreter::{self, watch};
-use crate::support::recording::{Recording, assert_near, record};
+use crate::support::interpreter::{SHARES_SECONDS, watch};
+use crate::support::recording::{Recorded, Recording, assert_near, record};
 use crate::support::scene::{Scene, eventually};
-use crate::support::workload::{self, Built, Running};
-use crate::support::{ebprof, succeed, text};
-
-const DEBIAN: &str = "/usr/bin/python3";
-
-fn python() -> String {
-    std::env::var("EBPROF_TEST_PYTHON").unwrap_or(DEBIAN.into())
-}
-
-fn script() -> String {
-    workload::source("python_work.py").display().to_string()
-}
-
-fn work(arguments: &[&str]) -> Command {
-    let mut command = Command::new(python());
-    command.arg(script()).args(arguments);
-    command
-}
-
-/// Only the frames of the workload, without their file, and ebprof's own marks.
-fn own(folded: &Folded) -> Folded {
-    let others = ["call_back", "native_spin", "[truncated]", "[python]"];
-    interpreter::frames_of(folded, &script(), &others)
-}
-
-#[track_caller]
-fn assert_whole(folded: &Folded) {
-    interpreter::assert_whole(folded, "[python]", 95.0);
-}
+use crate::support::workload::Running;
+use crate::support::{ebprof, succeed};
 
 #[test]
 fn a_running_program_has_its_true_shares_counted_in_the_kernel() {
-    let recorded = watch(&mut work(&["shares"]), &[], 2.02);
-    let own = own(&recorded.folded);
-    interpreter::assert_whole(&own, "[python]", 99.0);
-    interpreter::assert_shares(&own, |name| format!("<module>;shares;{name};spin"));
-    let counted = recorded.stat("collapsed_in_kernel");
-    assert!(counted > recorded.stat("samples") / 2, "{recorded}");
-    assert_eq!(recorded.folded.under("_PyEval_EvalFrameDefault"), 0);
+    let recorded = watch(&mut work(&["shares"]), &[], SHARES_SECONDS);
+    assert_true_shares(&recorded);
 }
 
 #[test]
 fn native_keeps_the_interpreters_frames_around_the_calls() {
     let folded = watch(&mut work(&["shares"]), &["--native"], 0.3).folded;
-    let module = format!("_PyEval_EvalFrameDefault;<module> ({})", script());
-    assert!(folded.percent(&module) > 95.0, "{folded}");
+    let module = format!("<module> ({})", script());
+    // Functions that are inlined in the loop can stand between the two.
+    let in_order = folded.count(|frames| {
+        let mut frames = frames.iter();
+        frames.any(|it| it.starts_with("_PyEval_EvalFrameDefault"))
+            && frames.any(|it| *it == module)
+    });
+    assert!(in_order > folded.total() * 95 / 100, "{folded}");
     assert!(folded.percent("PyEval_EvalCode") > 95.0, "{folded}");
     assert!(own(&folded).percent("spin") > 95.0, "{folded}");
 }
 
 #[test]
 fn native_code_threads_generators_and_coroutines_read_in_order() {
-    let bridge = Built::new(
-        "python_bridge.c",
-        &["-O2", "-shared", "-fPIC", "-fno-optimize-sibling-calls"],
-    );
-    let recorded = watch(&mut work(&["kinds", bridge.path()]), &[], 1.2);
-    let own = own(&recorded.folded);
-    assert_whole(&own);
-    let paths = [
-        "<module>;kinds;call_back;kinds.<locals>.middle;call_back;inner;spin",
-        "<module>;kinds;kinds.<locals>.<genexpr>;delegate;generator;spin",
-        "<module>;kinds;coroutine;awaited;spin",
-        "<module>;kinds;Größe.__init__;Größe.計算;spin",
-        "in_thread;spin",
-        "without_gil;native_spin",
-    ];
-    let counts = paths.map(|path| own.count(|frames| frames.join(";") == path));
-    assert!(!counts.contains(&0), "{counts:?}\n{own}");
-    let is_whole = |frames: &[String]| !frames.iter().any(|frame| frame.starts_with('['));
-    let spins = |frames: &[String]| frames.iter().any(|frame| frame.ends_with("spin"));
-    let spinning = own.count(|frames| is_whole(frames) && spins(frames));
-    assert_eq!(counts.iter().sum::<u64>(), spinning, "{own}");
+    let bridge = bridge();
+    let recorded = watch(&mut work(&["kinds", bridge.path()]), &[], 0.6);
+    assert_kinds(&own(&recorded.folded));
 }
 
 #[test]
@@ -99,7 +60,45 @@ fn a_stack_that_is_too_deep_keeps_its_leaf_and_says_so() {
         .collect();
     shapes.sort_unstable();
     shapes.dedup();
-    assert_eq!(shapes, [("<module>", 504), ("[truncated]", 1024)]);
+    match *MINOR_VERSION {
+        11.. => assert_eq!(shapes, [("<module>", 204), ("[truncated]", 1024)]),
+        _ => assert_eq!(shapes[0], ("<module>", 204)),
+    }
+    let is_cut = |&(root, len): &(&str, usize)| root == "[truncated]" && len > 300;
+    assert!(
+        shapes.len() > 1 && shapes[1..].iter().all(is_cut),
+        "{shapes:?}"
+    );
+}
+
+#[test]
+fn a_collection_and_its_finalizers_are_under_gc_in_the_thread_that_collects() {
+    let recorded = watch(&mut work(&["collects"]), &[], 1.5);
+    let own = own(&recorded.folded);
+    assert_whole(&own);
+    let collects = own.under("<module>;collects") as f64;
+    let share = 100.0 * own.under("[gc]") as f64 / collects;
+    println!("[gc]: {share:.1}% of {collects}");
+    assert_near(share, 50.0, 7.0, &own);
+    let finalizes = |caller| own.under(&as_named(&format!("{caller};[gc];Cycle.__del__;spin")));
+    assert!(
+        finalizes("allocates") > 100 && finalizes("asks") > 100,
+        "{own}"
+    );
+    let finalizer = as_named("Cycle.__del__;spin");
+    assert_eq!(
+        own.under(&finalizer),
+        own.under(&format!("[gc];{finalizer}")),
+        "{own}"
+    );
+    assert!(own.under("asks;[gc]") > finalizes("asks"), "{own}");
+    let other = |frames: &[String]| frames.first().is_some_and(|root| root == "in_thread");
+    assert!(own.count(other) > 100, "{own}");
+    assert_eq!(
+        own.count(|it| other(it) && it.contains(&"[gc]".into())),
+        0,
+        "{own}"
+    );
 }
 
 #[test]
@@ -122,59 +121,91 @@ fn code_that_was_freed_never_gets_the_name_of_its_successor() {
 fn a_command_and_its_forked_child_are_named_with_lines() {
     let arguments = ["-F", "999", "--lines", "--", &python(), &script(), "forks"];
     let recorded = record(&arguments);
+    let path = [at("forks", "in_child()"), at("in_child", "spin(0.3)")];
+    assert!(recorded.folded.under(&path.join(";")) > 200, "{recorded}");
+}
+
+/// The frame of `function` at the first line of it that has this `code`.
+fn at(function: &str, code: &str) -> String {
     let source = fs::read_to_string(script()).unwrap();
-    let line = |code| 1 + source.lines().position(|l| l.trim() == code).unwrap();
-    let is_at =
-        |frame: &String, name, code| *frame == format!("{name} ({}:{})", script(), line(code));
-    let in_child = recorded.folded.count(|frames| {
-        frames.windows(2).any(|pair| {
-            is_at(&pair[0], "forks", "in_child()") && is_at(&pair[1], "in_child", "spin(0.3)")
-        })
-    });
-    assert!(in_child > 200, "{recorded}");
+    let start = format!("def {function}(");
+    let mut lines = (1..).zip(source.lines());
+    lines.find(|(_, line)| line.starts_with(&start));
+    let (number, _) = lines.find(|(_, line)| line.trim() == code).unwrap();
+    format!("{function} ({}:{number})", script())
+}
+
+/// Without the GIL, each thread may have a copy of the instructions.
+#[test]
+fn two_threads_in_one_function_both_have_its_lines() {
+    let folded = watch(&mut work(&["threads"]), &["--lines"], 0.4).folded;
+    let call = at("in_thread", "spin(0.005)");
+    let in_main = folded.under(&format!("{};{call}", at("threads", "in_thread()")));
+    assert!(
+        in_main > 50 && folded.under(&call) > in_main + 50,
+        "{folded}"
+    );
+    assert!(folded.percent(&call) > 95.0, "{folded}");
+    let in_loop = ["for _ in range(500):", "pass"].map(|code| folded.percent(&at("spin", code)));
+    assert!(in_loop[0] + in_loop[1] > 40.0, "{folded}");
 }
 
 #[test]
 fn a_renamed_interpreter_that_only_a_container_has_is_read() {
-    let (scene, python) = (Scene::new(), python());
-    let home = succeed(Command::new(&python).args(["-c", "import sys; print(sys.base_prefix)"]));
+    let (scene, python, home) = (Scene::new(), python(), ask("sys.base_prefix"));
     let enter = format!(
         "mount -t tmpfs none {0}; cp {python} {0}/app; exec {0}/app {1} shares",
         scene.path("").display(),
         script()
     );
     let mut unshare = Command::new("unshare");
-    unshare.args([
-        "--mount",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "sh",
-        "-ec",
-        &enter,
-    ]);
-    let container = Running::start(unshare.env("PYTHONHOME", text(&home.stdout).trim()));
+    unshare.args(["--mount", "--pid", "--fork", "--kill-child"]);
+    unshare.args(["sh", "-ec", &enter]).env("PYTHONHOME", &home);
+    let container = Running::start(unshare.env("LD_LIBRARY_PATH", home + "/lib"));
     let children = format!("/proc/{0}/task/{0}/children", container.pid());
     let pid = fs::read_to_string(children).unwrap().trim().to_owned();
-    let mut recording = Recording::start(&["-F", "199", "-p", &pid]);
+    let mut recording = Recording::start(&["-F", "2999", "-p", &pid]);
     recording.await_sampling();
     let process = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
     let used_ns = || process.schedstat().unwrap().sum_exec_runtime;
-    let goal = used_ns() + 1_000_000_000;
+    let goal = used_ns() + 200_000_000;
     eventually("it runs", || used_ns() >= goal);
     recording.signal(Signal::TERM);
-    let own = own(&recording.finish().folded);
+    assert_named_from_the_start(&recording.finish());
+}
+
+#[test]
+fn the_first_samples_of_a_running_cgroup_have_names() {
+    let group = Group::unified();
+    let mut target = Running::start(group.shell().args([&python(), &script(), "shares"]));
+    let mut recording = Recording::start(&["-F", "2999", "--cgroup", group.path()]);
+    recording.await_sampling();
+    target.await_cpu(0.2);
+    recording.signal(Signal::TERM);
+    assert_named_from_the_start(&recording.finish());
+}
+
+#[track_caller]
+fn assert_named_from_the_start(recorded: &Recorded) {
+    let own = own(&recorded.folded);
     assert!(own.percent("<module>;shares;sixty;spin") > 30.0, "{own}");
+    assert_eq!(own.under("[python]"), 0, "{recorded}");
 }
 
 #[test]
 fn waits_have_python_frames_even_if_they_began_earlier() {
     let mut target = Running::start(work(&["naps"]).stdin(Stdio::piped()));
-    let sleep = format!("{} ", libc::SYS_clock_nanosleep);
+    // Before 3.11, `time.sleep` calls `select`.
+    let sleeps = [
+        libc::SYS_clock_nanosleep,
+        libc::SYS_select,
+        libc::SYS_pselect6,
+    ];
+    let is_sleep = |call: String| sleeps.iter().any(|it| call.starts_with(&format!("{it} ")));
     eventually("a thread is parked", || {
         let tasks = fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
         let mut calls = tasks.map(|task| fs::read_to_string(task.unwrap().path().join("syscall")));
-        calls.any(|call| call.unwrap().starts_with(&sleep))
+        calls.any(|call| is_sleep(call.unwrap()))
     });
     let mut recording = Recording::start(&["--off-cpu", "-p", &target.pid()]);
     recording.await_sampling();
@@ -186,7 +217,7 @@ fn waits_have_python_frames_even_if_they_began_earlier() {
 
     let own = own(&recorded.folded);
     assert_whole(&own);
-    let parked = own.under("parked;parked.<locals>.<lambda>") as f64;
+    let parked = own.under(&as_named("parked;parked.<locals>.<lambda>")) as f64;
     let wall_us = 1e6 * recorded.stats["duration_seconds"].as_f64().unwrap();
     assert_near(parked, wall_us, 0.03 * wall_us, &recorded);
     // A nap blocks for at least the time that it asks for, and at most the time that it takes,
@@ -229,6 +260,8 @@ fn the_agent_names_a_process_that_is_older_than_itself() {
         })
     });
     agent.stop();
+    let own = own(&written_to(dir.path()));
+    assert_eq!(own.under("[python]"), 0, "{own}");
 }
 
 /// A copy of Debian's interpreter whose `Py_Version` says 3.99.
@@ -253,7 +286,7 @@ fn future_python(scene: &Scene) -> String {
 fn another_version_gets_native_frames_and_one_line() {
     let scene = Scene::new();
     let (python, why) = match std::env::var("EBPROF_TEST_OLD_PYTHON") {
-        Ok(python) => (python, "is older than Python 3.11"),
+        Ok(python) => (python, "is older than Python 3.8"),
         Err(_) => (future_python(&scene), "Python 3.99 is not supported"),
     };
     let recorded = watch(Command::new(python).args([&script(), "shares"]), &[], 0.2);

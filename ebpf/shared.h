@@ -141,6 +141,7 @@ ASSERT_SIZE(counter, 16);
 #define RECORD_SAMPLE 0
 #define RECORD_HANDOVER 1
 #define RECORD_PAGE 2
+#define RECORD_NAME 3
 
 /* Starts every ring record. One source can interrupt another, so their records interleave. */
 struct record_header {
@@ -222,6 +223,16 @@ struct runtime_frame {
 	u8 stage;
 };
 ASSERT_SIZE(runtime_frame, 24);
+
+#define SENT_NAME_WORDS 128
+
+/* A function's name, in its runtime's own form. The record ends with the last word in use. */
+struct sent_name {
+	struct record_header header;
+	u64 mark;
+	u64 words[SENT_NAME_WORDS];
+};
+ASSERT_SIZE(sent_name, 1040);
 
 #define RUNTIME_OFFSET_BYTES 192
 

@@ -56,9 +56,11 @@ pub const LISTER_NOT_LOADED: u16 = 32;
 pub const RECORD_SAMPLE: u16 = 0;
 pub const RECORD_HANDOVER: u16 = 1;
 pub const RECORD_PAGE: u16 = 2;
+pub const RECORD_NAME: u16 = 3;
 pub const FRAME_RUN_AT_DEPTH: u8 = 0;
 pub const FRAME_RUN_AT_ADDRESS: u8 = 1;
 pub const FRAME_CALL: u8 = 2;
+pub const SENT_NAME_WORDS: usize = 128;
 pub const RUNTIME_OFFSET_BYTES: usize = 192;
 pub const WALKER_STATE_WORDS: usize = 8;
 pub const LATE_AT_RESUME: u64 = 1;
@@ -212,6 +214,13 @@ pub struct RuntimeFrame {
     pub depth: u16,
     pub kind: u8,
     pub stage: u8,
+}
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct SentName {
+    pub header: RecordHeader,
+    pub mark: u64,
+    pub words: [u64; 128],
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

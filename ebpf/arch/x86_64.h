@@ -23,6 +23,9 @@ ASSERT_SIZE(registers, 8ULL * REGISTER_WORDS);
 /* Where V8's interpreter keeps its bytecode array, and its offset in that. */
 #define V8_BYTECODE_REGISTER(registers) ((registers)->r12)
 #define V8_BYTECODE_OFFSET_REGISTER(registers) ((registers)->r9)
+/* Where PHP's hybrid VM keeps its innermost frame, and that frame's instruction. */
+#define PHP_FRAME_REGISTER(registers) ((registers)->r14)
+#define PHP_OPLINE_REGISTER(registers) ((registers)->r15)
 
 #define PAGE_BYTES 4096
 /* What a call puts on the stack, and the alignment of sp before it. */

@@ -70,6 +70,7 @@ struct draft {
 	/* A runtime's own. It starts with any contents. */
 	u64 lister_state[LISTER_STATE_WORDS];
 	u64 text_tail[TEXT_TAIL_BYTES / 8];
+	struct sent_name name;
 
 	/* The rest are caches, which last from one sample to the next. */
 	u64 threads[1 << CACHED_THREADS_BITS];

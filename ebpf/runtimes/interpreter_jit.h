@@ -11,8 +11,8 @@
 #include "core/runtime.h"
 
 #define INTERPRETER_JIT_SHAPES 2
-/* A search covers at most 1 KiB of the stack. */
-#define INTERPRETER_JIT_MAX_TRIES 64
+/* A search covers at most 16 KiB of the stack. */
+#define INTERPRETER_JIT_MAX_TRIES 1024
 /* The lowest bit of saved_bp, and the largest frame of a caller that it applies to. */
 #define INTERPRETER_JIT_BP_MAY_BE_KEPT 1
 #define INTERPRETER_JIT_MAX_CALLER_BYTES 4096

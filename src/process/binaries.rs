@@ -86,7 +86,7 @@ impl Binaries {
             return Mapping {
                 start,
                 end,
-                offset: FileOffset(0),
+                offset: FileOffset(if is_shared_memory(path) { offset } else { 0 }),
                 backing: Backing::Anonymous,
             };
         } else {

@@ -222,6 +222,9 @@ impl Workload {
                     continue;
                 }
                 _ if !map.perms.contains(MMPermissions::EXECUTE) => continue,
+                MMapPath::Path(path) if path.as_os_str() == "/dev/zero (deleted)" => {
+                    Backing::Anonymous
+                }
                 MMapPath::Path(path) => known(path, &|| {
                     Some(Binary::new(File::open(path).ok()?, path.clone(), None))
                 }),

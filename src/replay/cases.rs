@@ -15,6 +15,7 @@ const AWKWARD: &str = "gcc -O2 -fomit-frame-pointer -pthread $WORKLOADS/awkward.
 const GO_WORK: &str = "go build -trimpath -ldflags='-s -w' $WORKLOADS/go_work.go";
 const SHARES_JAVA: &str = "javac -d . $WORKLOADS/Shares.java";
 const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
+const PHP_WORK: &str = "cp $WORKLOADS/php_work.php .";
 const PERL_WORK: &str =
     "cp $WORKLOADS/perl_work.pl . && gcc -O2 -shared -fPIC $WORKLOADS/perl_bridge.c -o bridge.so";
 const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so";
@@ -159,6 +160,33 @@ pub const CASES: &[Case] = &[
         build: PERL_WORK,
         run: "/usr/bin/perl perl_work.pl threads",
         stack: "start_thread;...;main::in_thread;main::spin",
+    },
+    Case {
+        name: "php_calls",
+        build: PHP_WORK,
+        run: "/usr/bin/php -n php_work.php shares",
+        stack: "_start;...;execute_ex;...;{main};Work\\shares;Work\\sixty;Work\\spin",
+    },
+    Case {
+        name: "php_generators",
+        build: PHP_WORK,
+        run: "/usr/bin/php -n -d extension=xml php_work.php kinds",
+        stack: "{main};Work\\kinds;Work\\outermost;Work\\outer;Work\\middle;\
+                Work\\innermost;Work\\spin",
+    },
+    Case {
+        name: "php_through_c",
+        build: PHP_WORK,
+        run: "/usr/bin/php -n -d extension=xml php_work.php kinds",
+        stack: "execute_ex;...;xmlParseChunk;...;execute_ex;...;\
+                {main};Work\\kinds;xml_parse;Work\\on_element;Work\\spin",
+    },
+    Case {
+        name: "php_jit",
+        build: PHP_WORK,
+        run: "/usr/bin/php -n -d zend_extension=opcache -d opcache.enable_cli=1 \
+              -d opcache.file_update_protection=0 -d opcache.jit_buffer_size=16M php_work.php shares",
+        stack: "_start;...;zend_execute;[generated];{main};Work\\shares;Work\\sixty;Work\\spin",
     },
     Case {
         name: "python_calls",

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::detect::{Detected, detect, files_in_stack, likely_file};
+use super::sent_names::SentNames;
 use super::{Function, RuntimeProcess, SampleTime, interpreter_jit};
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Backing, Mapping, memory};
@@ -56,9 +57,11 @@ impl Attachment {
 
     /// For an interpreter whose process has generated code.
     fn jit_walker(&self, space: &AddressSpace) -> Option<Self> {
-        let (stage, process) = interpreter_jit::walker_for(&*self.process)?;
         let mut mappings = space.mappings.as_slice().iter();
-        mappings.any(Mapping::is_generated).then_some(Self {
+        mappings.any(Mapping::is_generated).then_some(())?;
+        let shapes = self.process.jit_frames_in(&space.mappings);
+        let (stage, process) = interpreter_jit::walker_for(&shapes)?;
+        Some(Self {
             stage,
             process,
             place: self.place,
@@ -110,7 +113,7 @@ impl Attachment {
     }
 }
 
-fn load_bias(mapping: &Mapping, binary: &Binary) -> Option<u64> {
+pub(super) fn load_bias(mapping: &Mapping, binary: &Binary) -> Option<u64> {
     // A mapping starts at a page, which may be before its segment does.
     let end = mapping.file_offset(mapping.end);
     let mut segments = binary.code_segments();
@@ -177,6 +180,7 @@ fn key_of(frame: &RuntimeFrame) -> FunctionKey {
 #[derive(Debug, Default)]
 pub struct Attachments {
     processes: HashMap<u32, Process>,
+    pub sent_names: SentNames,
     len_bytes: usize,
     wants_lines: bool,
 }
@@ -269,17 +273,29 @@ impl Attachments {
                 && !functions.contains_key(&key_of(frame))
                 && wanted.insert(key_of(frame))
         };
-        let new = Vec::from_iter(frames.iter().filter(is_new).copied());
+        let with_words = |frame: &RuntimeFrame| (*frame, self.sent_names.get(frame.mark));
+        let mut new = Vec::from_iter(frames.iter().filter(is_new).map(with_words));
+        new.retain(|(frame, words)| {
+            let decode = |words| attachment.process.decode_name(words, None);
+            let Some(function) = words.as_deref().and_then(decode) else {
+                return true;
+            };
+            self.len_bytes += function.len_bytes() + size_of_val(frame) + size_of_val(&function);
+            functions.insert(key_of(frame), function);
+            false
+        });
         let (process, wants_lines) = (attachment.process.clone(), self.wants_lines);
         let is_known = new.is_empty();
         // One job makes all the reads, because a job costs more than a read.
         let read = move || {
             // The main thread may have exited, and so may the sampled one.
             let (memory, mut read, mut len_bytes) = (memory(tgid, tid)?, Vec::new(), 0);
-            for frame in new {
+            for (frame, words) in new {
                 // One stack of huge objects must not take all memory.
                 if len_bytes < MAX_KNOWN_BYTES
-                    && let Some(function) = process.name(&memory, &frame, wants_lines)
+                    && let Some(function) = words
+                        .and_then(|words| process.decode_name(&words, Some(&memory)))
+                        .or_else(|| process.name(&memory, &frame, wants_lines))
                 {
                     len_bytes += function.len_bytes();
                     read.push((key_of(&frame), function));

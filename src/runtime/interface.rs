@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use super::{Advice, Frame, FrameOverrides, JitFrames, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
+use crate::process::Mappings;
 use crate::sys::walkers::{RuntimeFrame, WalkerState};
 use crate::unwind::RuntimeRules;
 
@@ -111,6 +112,11 @@ pub trait RuntimeProcess: Debug + Send + Sync {
         &[]
     }
 
+    /// In place of [`Self::jit_frames`], for shapes that depend on what the process has mapped.
+    fn jit_frames_in(&self, _mappings: &Mappings) -> Vec<JitFrames> {
+        self.jit_frames().to_vec()
+    }
+
     /// For a walk of the `code_range` that came after its sample: takes the identity from each of the
     /// `frames` whose memory may have been freed and reused in between, so that it gets no name.
     fn discard_doubtful(
@@ -128,6 +134,16 @@ pub trait RuntimeProcess: Debug + Send + Sync {
         _memory: &dyn FileExt,
         _frame: &RuntimeFrame,
         _wants_lines: bool,
+    ) -> Option<Arc<dyn Function>> {
+        None
+    }
+
+    /// Decodes a name that the runtime's header has sent with `send_name`. This takes the place of
+    /// [`Self::name`]. It is first called without `memory`, and with it only if that gives `None`.
+    fn decode_name(
+        &self,
+        _words: &[u64],
+        _memory: Option<&dyn FileExt>,
     ) -> Option<Arc<dyn Function>> {
         None
     }

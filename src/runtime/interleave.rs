@@ -83,10 +83,13 @@ pub fn interleave(
 ) {
     let calls = Vec::from_iter(subject.calls().map(|(_, address)| address));
     let generated = HashSet::from_iter(interpreter_jit::depths(subject.runtimes));
-    let jit_evaluates = (stack.process.jit_frames().iter()).any(|shape| shape.is_evaluator != 0);
+    let shapes = stack.process.jit_frames_in(&subject.space.mappings);
+    let jit_evaluates = |address| {
+        (shapes.iter()).any(|shape| shape.is_evaluator != 0 && contains(shape.code, address))
+    };
     let evaluates = |depth: usize| {
         contains(interpreter.ranges.evaluator, calls[depth])
-            || (jit_evaluates && generated.contains(&depth))
+            || (generated.contains(&depth) && jit_evaluates(calls[depth]))
     };
     let collects = |depth: usize| contains(interpreter.ranges.collector, calls[depth]);
     let is_plumbing = |depth: usize| {

@@ -18,8 +18,10 @@ mod node;
 mod offset_table;
 mod overrides;
 mod perl;
+mod php;
 mod python;
 mod ruby;
+mod sent_names;
 
 use std::fmt;
 
@@ -50,6 +52,7 @@ static RUNTIMES: &[&dyn Runtime] = &[
     &jit::PerfMaps,
     &node::Node,
     &perl::Perl,
+    &php::Php,
     &python::Python,
     &ruby::Ruby,
 ];

@@ -257,6 +257,11 @@ impl ProcessRuntimes {
         }
     }
 
+    /// For a name that BPF has sent ahead of a sample.
+    pub fn keep_name(&mut self, mark: u64, words: &[u64]) {
+        self.attachments.sent_names.insert(mark, words.into());
+    }
+
     /// To be called about once a second.
     pub fn sweep(&mut self) {
         self.attachments.forget_ended();

@@ -23,6 +23,7 @@ mod messages;
 mod off_cpu;
 mod output_files;
 mod perl;
+mod php;
 mod push;
 mod python;
 mod queries;

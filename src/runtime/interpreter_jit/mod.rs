@@ -59,8 +59,8 @@ impl RuntimeProcess for Shapes {
 }
 
 /// The walker for the interpreter's generated code, unless it generates none.
-pub fn walker_for(interpreter: &dyn RuntimeProcess) -> Option<(Stage, Arc<dyn RuntimeProcess>)> {
-    let shapes = Some(interpreter.jit_frames()).filter(|shapes| !shapes.is_empty())?;
+pub fn walker_for(shapes: &[JitFrames]) -> Option<(Stage, Arc<dyn RuntimeProcess>)> {
+    shapes.first()?;
     let padded = std::array::from_fn(|index| shapes.get(index).copied());
     let shapes = Shapes(padded.map(|shape| shape.unwrap_or(JitFrames::zeroed())));
     Some((Stage::named(InterpreterJit.name())?, Arc::new(shapes)))

@@ -1,0 +1,34 @@
+//! PHP's frames.
+
+mod cli;
+mod servers;
+
+use crate::support::folded::Folded;
+
+const FLAWS: &[&str] = &["[truncated]", "[php]"];
+
+fn is_whole(frames: &[String]) -> bool {
+    !frames.iter().any(|frame| FLAWS.contains(&&**frame))
+}
+
+/// Only PHP's frames without their files and their namespace, and the frames that are in `others`.
+fn own(folded: &Folded, others: &[&str]) -> Folded {
+    let keep = |frame: &String| {
+        let name = frame.split_once(" (").map(|(name, _)| name);
+        let name = name.or(others.contains(&&**frame).then_some(frame))?;
+        Some(name.replace("Work\\", ""))
+    };
+    let stacks = folded.stacks.iter();
+    Folded {
+        stacks: stacks
+            .map(|(frames, count)| (frames.iter().filter_map(keep).collect(), *count))
+            .collect(),
+    }
+}
+
+/// Only the stacks that have this frame.
+fn with_frame(folded: &Folded, name: &str) -> Folded {
+    let mut stacks = folded.stacks.clone();
+    stacks.retain(|(frames, _)| frames.iter().any(|frame| frame == name));
+    Folded { stacks }
+}

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use super::locate::{self, Located, MappedFile};
-use super::mappings::{Backing, Mapping};
+use super::mappings::{Backing, Mapping, Mappings};
 use super::proc::Maps;
 use crate::elf::{Binary, FileOffset, Stamp, may_keep_open};
 use crate::perf::{self, Mmap};
@@ -52,17 +52,14 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// The process's present mappings of code from the files that `is_wanted`, in rising order.
-    pub fn open_mapped(
-        &mut self,
-        tgid: u32,
-        mut is_wanted: impl FnMut(&Path) -> bool,
-    ) -> Vec<Mapping> {
-        let mut found = Vec::new();
+    /// The process's present mappings of code, but only of the files that `is_wanted`. That is
+    /// asked in the order of their addresses.
+    pub fn open_mapped(&mut self, tgid: u32, mut is_wanted: impl FnMut(&Path) -> bool) -> Mappings {
+        let mut found = Mappings::default();
         if let Some(maps) = Maps::read(tgid, tgid) {
             maps.for_each_executable(|mmap| {
-                if mmap.inode != 0 && is_wanted(without_deleted(mmap.path)) {
-                    found.push(self.open([tgid; 2], &mmap, crate::perf::now_ns()));
+                if mmap.inode == 0 || is_wanted(without_deleted(mmap.path)) {
+                    found.insert(self.open([tgid; 2], &mmap, crate::perf::now_ns()));
                 }
             });
         }

@@ -10,7 +10,7 @@ use super::detect::{Detected, detect, files_in_stack, likely_file};
 use super::sent_names::SentNames;
 use super::{Function, RuntimeProcess, SampleTime, interpreter_jit};
 use crate::elf::{Binary, BinaryId};
-use crate::process::{AddressSpace, Backing, Mapping, memory};
+use crate::process::{AddressSpace, Backing, Mapping, Mappings, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::deadline::{self, Resource};
 use crate::sys::guarded_file::GuardedFile;
@@ -55,27 +55,30 @@ impl Attachment {
         frames
     }
 
-    /// For an interpreter whose process has generated code.
-    fn jit_walker(&self, space: &AddressSpace) -> Option<Self> {
-        let mut mappings = space.mappings.as_slice().iter();
-        mappings.any(Mapping::is_generated).then_some(())?;
-        let shapes = self.process.jit_frames_in(&space.mappings);
-        let (stage, process) = interpreter_jit::walker_for(&shapes)?;
-        Some(Self {
-            stage,
-            process,
-            place: self.place,
+    /// For a process that has generated code, and an interpreter but no walker among `known`.
+    fn jit_walker(known: &[Self], mappings: &Mappings) -> Option<Self> {
+        let lacks_walker = !known.is_empty() && known.iter().all(|each| each.stage.is_lister());
+        (lacks_walker && mappings.as_slice().iter().any(Mapping::is_generated)).then_some(())?;
+        known.iter().find_map(|each| {
+            let shapes = each.process.jit_frames_in(mappings);
+            let (stage, process) = interpreter_jit::walker_for(&shapes)?;
+            Some(Self {
+                stage,
+                process,
+                place: each.place,
+            })
         })
     }
 
     /// For a process that has been running for a while. It examines each file in `mappings`.
-    pub fn of_running(tgid: u32, mappings: &[Mapping]) -> Vec<Self> {
+    pub fn of_running(tgid: u32, mappings: &Mappings) -> Vec<Self> {
         let mut found = Vec::new();
-        for mapping in mappings {
+        for mapping in mappings.as_slice() {
             if let Backing::File(binary) = &mapping.backing {
                 Self::add(tgid, mapping, binary, &mut Vec::new(), &mut found);
             }
         }
+        found.extend(Self::jit_walker(&found, mappings));
         found
     }
 
@@ -214,9 +217,7 @@ impl Attachments {
         let is_old =
             |new: &Attachment| before.iter().any(|a| Arc::ptr_eq(&a.process, &new.process));
         let is_new = !found.iter().all(is_old);
-        if known.iter().all(|each| each.stage.is_lister()) {
-            found.extend(known.iter().find_map(|each| each.jit_walker(space)));
-        }
+        found.extend(Attachment::jit_walker(&known, &space.mappings));
         if is_new {
             let process = self.processes.entry(tgid).or_default();
             if !process.life.is_same_life(space) {

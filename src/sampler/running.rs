@@ -1,40 +1,35 @@
-//! Finds the runtimes of the processes that are older than the sampler, so that their first samples
-//! have names. A process that is missed here is attached after its first sample.
+//! Lists the processes that are older than the sampler, so that their runtimes are known before their
+//! first samples. A process that is missed here is attached after its first sample.
 
 use std::time::{Duration, Instant};
 
 use super::Target;
-use crate::process::{self, Binaries, Mapping, Tracker};
-use crate::runtime::{self, Attachment};
+use crate::process::{self, Binaries, Mappings, Tracker};
+use crate::runtime;
 
 /// How long the search of a cgroup or of the machine may delay the start.
 const MAX_SEARCH: Duration = Duration::from_secs(1);
 
-/// Each running process of the target that has a runtime, with that runtime.
-pub fn attach(target: &Target, tracker: &Tracker) -> Vec<(u32, Attachment)> {
-    let mut found = Vec::new();
-    let mut examine = |tgid, mappings: &[Mapping]| {
-        let attachments = Attachment::of_running(tgid, mappings);
-        found.extend(attachments.into_iter().map(|each| (tgid, each)));
-    };
+/// Passes the mappings of each of the target's running processes to `examine`. It may leave out the
+/// files that are unlikely to have a runtime.
+pub fn for_each(target: &Target, tracker: &Tracker, mut examine: impl FnMut(u32, &Mappings)) {
     match target {
         Target::Command { .. } => {}
         Target::Processes { .. } => {
-            (tracker.known()).for_each(|(tgid, mappings)| examine(tgid, mappings.as_slice()));
+            (tracker.known()).for_each(|(tgid, mappings)| examine(tgid, mappings));
         }
         // The program itself may have an interpreter linked in, whatever its name.
         Target::Cgroup(cgroup) => search(cgroup.processes(), true, examine),
         // Most of these processes will never be sampled, and their files may be on any mount.
         Target::Machine => search(process::all_tgids(), false, examine),
     }
-    found
 }
 
 /// Opens only the files that are named like a runtime's, and each program if `opens_programs`.
 fn search(
     tgids: impl Iterator<Item = u32>,
     opens_programs: bool,
-    mut examine: impl FnMut(u32, &[Mapping]),
+    mut examine: impl FnMut(u32, &Mappings),
 ) {
     let (start, mut binaries) = (Instant::now(), Binaries::default());
     for tgid in tgids.take_while(|_| start.elapsed() < MAX_SEARCH) {

@@ -10,7 +10,7 @@ use super::handover::Handovers;
 use super::off_cpu::{Sleeper, Waits};
 use super::stages::StageLoader;
 use super::{Options, Sample, Target, layout, running};
-use crate::process::{AddressSpace, Change, Tracker};
+use crate::process::{AddressSpace, Change, Mapping, Tracker};
 use crate::runtime::{self, Attachment, Attachments, ListCut, RuntimeStack, SampleTime};
 use crate::sys::guarded_file::GuardedFile;
 use crate::sys::walkers::{self, RuntimeFrame, Stage, Walkers, padded_offsets};
@@ -35,6 +35,14 @@ pub fn load_ahead(options: &Options, loader: &StageLoader) -> bool {
         Target::Processes { .. } | Target::Machine | Target::Cgroup(_) => {}
     }
     false
+}
+
+/// Has the stages of a file loaded, if it is named like a runtime's.
+fn request_stages(mapping: &Mapping, loader: &Arc<StageLoader>) {
+    let binaries = runtime::likely_file(mapping).into_iter();
+    for detected in binaries.flat_map(|binary| runtime::detect(binary)) {
+        detected.stage.inspect(|&stage| loader.request(stage));
+    }
 }
 
 #[derive(Debug)]
@@ -80,10 +88,7 @@ impl Registry {
                 for attachment in Attachment::of_likely_file(tgid, mapping) {
                     self.insert(tgid, &attachment);
                 }
-                let binaries = runtime::likely_file(mapping).into_iter();
-                for detected in binaries.flat_map(|binary| runtime::detect(binary)) {
-                    detected.stage.inspect(|&stage| self.loader.request(stage));
-                }
+                request_stages(mapping, &self.loader);
             }
             Change::Fork { tgid, parent_tgid } if self.is_used => {
                 let _ = match self.map.get(&parent_tgid, 0) {
@@ -134,10 +139,14 @@ impl ProcessRuntimes {
 
     /// Tells BPF of the target's running processes, and waits until their stages are loaded.
     pub fn attach_running(&self, target: &Target, tracker: &Tracker) {
-        for (tgid, attachment) in running::attach(target, tracker) {
-            self.registry.lock().insert(tgid, &attachment);
-        }
         let loader = self.registry.lock().loader.clone();
+        running::for_each(target, tracker, |tgid, mappings| {
+            for attachment in Attachment::of_running(tgid, mappings) {
+                self.registry.lock().insert(tgid, &attachment);
+            }
+            // A runtime that is still starting cannot be attached yet.
+            (mappings.as_slice().iter()).for_each(|it| request_stages(it, &loader));
+        });
         loader.load_now([]);
     }
 

@@ -60,15 +60,13 @@ fn a_stack_that_is_too_deep_keeps_its_leaf_and_says_so() {
         .collect();
     shapes.sort_unstable();
     shapes.dedup();
-    match *MINOR_VERSION {
-        11.. => assert_eq!(shapes, [("<module>", 204), ("[truncated]", 1024)]),
-        _ => assert_eq!(shapes[0], ("<module>", 204)),
+    if *MINOR_VERSION >= 11 {
+        return assert_eq!(shapes, [("<module>", 204), ("[truncated]", 1024)]);
     }
-    let is_cut = |&(root, len): &(&str, usize)| root == "[truncated]" && len > 300;
-    assert!(
-        shapes.len() > 1 && shapes[1..].iter().all(is_cut),
-        "{shapes:?}"
-    );
+    // Here each call has native frames, which the copies of the first samples may not all hold. Such
+    // a stack still has all its Python frames.
+    shapes.retain(|&shape| shape != ("[truncated]", 205));
+    assert_eq!(shapes, [("<module>", 204), ("[truncated]", 513)]);
 }
 
 #[test]

@@ -265,7 +265,21 @@ pub const CASES: &[Case] = &[
         stack: "<main>;Object#collections;Object#collects;GC.start;[gc]",
     },
     Case {
-        name: "ruby_4_fiber",
+        name: "ruby_yjit",
+        build: RUBY_WORK,
+        run: "/usr/bin/ruby --disable-gems --yjit ruby_work.rb shares",
+        stack: "ruby_run_node;...;rb_vm_exec;...;rb_yield;rb_vm_exec;[generated];...;\
+                Shares#thirty;Integer#downto;block in Shares#thirty;Object#work;Range#each",
+    },
+    // The next two are captured with that version first on the PATH.
+    Case {
+        name: "ruby_3_2_singleton",
+        build: RUBY_WORK,
+        run: "ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        stack: "<main>;Object#kinds;Outer::Größe.on_class;Object#spin",
+    },
+    Case {
+        name: "ruby_4_0_fiber",
         build: RUBY_WORK,
         run: "ruby --disable-gems ruby_work.rb kinds ./bridge.so",
         stack: "block in Object#kinds;Object#in_fiber;Object#spin",

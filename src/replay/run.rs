@@ -66,7 +66,7 @@ impl Found {
     /// for which none was found are left out. Runs that are only known by their order come last.
     pub fn stack<'a>(&self, fixture: &'a Fixture) -> Vec<&'a str> {
         let mut calls = Vec::new();
-        let mut run_depth = None;
+        let mut run_depth = Some(0);
         for frame in self.runtime.iter().rev() {
             let depth = Some(usize::from(frame.depth));
             match frame.kind {

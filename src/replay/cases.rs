@@ -18,8 +18,9 @@ const NODE_WORK: &str = "cp $WORKLOADS/node_work.js .";
 const PHP_WORK: &str = "cp $WORKLOADS/php_work.php .";
 const PERL_WORK: &str =
     "cp $WORKLOADS/perl_work.pl . && gcc -O2 -shared -fPIC $WORKLOADS/perl_bridge.c -o bridge.so";
-const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so";
 const PYTHON_WORK: &str = "cp $WORKLOADS/python_work.py . && gcc -O2 -shared -fPIC $WORKLOADS/python_bridge.c -o bridge.so \
+    && ln -s ${EBPROF_RUNTIMES:-$WORKLOADS/../../target/runtimes} runtimes";
+const RUBY_WORK: &str = "cp $WORKLOADS/ruby_work.rb . && gcc -O2 -shared -fPIC -fno-optimize-sibling-calls $WORKLOADS/ruby_bridge.c -o bridge.so \
     && ln -s ${EBPROF_RUNTIMES:-$WORKLOADS/../../target/runtimes} runtimes";
 
 pub const CASES: &[Case] = &[
@@ -247,10 +248,10 @@ pub const CASES: &[Case] = &[
                 block in Shares#sixty;Object#work;Range#each;block in Object#work",
     },
     Case {
-        name: "ruby_thread",
+        name: "ruby_fiber",
         build: RUBY_WORK,
         run: "/usr/bin/ruby --disable-gems ruby_work.rb kinds ./bridge.so",
-        stack: "block in Object#kinds;Object#unlocked;Bridge.without_gvl",
+        stack: "block in Object#kinds;Object#in_fiber;Object#spin",
     },
     Case {
         name: "ruby_defined_method",
@@ -271,18 +272,17 @@ pub const CASES: &[Case] = &[
         stack: "ruby_run_node;...;rb_vm_exec;...;rb_yield;rb_vm_exec;[generated];...;\
                 Shares#thirty;Integer#downto;block in Shares#thirty;Object#work;Range#each",
     },
-    // The next two are captured with that version first on the PATH.
     Case {
         name: "ruby_3_2_singleton",
         build: RUBY_WORK,
-        run: "ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        run: "runtimes/ruby-3.2/bin/ruby --disable-gems ruby_work.rb kinds ./bridge.so",
         stack: "<main>;Object#kinds;Outer::Größe.on_class;Object#spin",
     },
     Case {
-        name: "ruby_4_0_fiber",
+        name: "ruby_4_0_thread",
         build: RUBY_WORK,
-        run: "ruby --disable-gems ruby_work.rb kinds ./bridge.so",
-        stack: "block in Object#kinds;Object#in_fiber;Object#spin",
+        run: "runtimes/ruby-4.0/bin/ruby --disable-gems ruby_work.rb kinds ./bridge.so",
+        stack: "native_spin;block in Object#kinds;Object#unlocked;Bridge.without_gvl",
     },
 ];
 

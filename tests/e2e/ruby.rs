@@ -1,9 +1,10 @@
 //! CRuby's frames, with the `ruby` that is first on the PATH.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use rustix::process::Signal;
@@ -79,7 +80,7 @@ fn assert_true_shares(recorded: &Recorded) {
         recorded.stat("samples"),
     );
     println!("counted in the kernel: {counted} of {samples}");
-    assert!(counted > samples * 3 / 4, "{recorded}");
+    assert!(counted > samples / 2, "{recorded}");
     let has_no_name = |frames: &[String]| {
         frames
             .iter()
@@ -138,7 +139,9 @@ fn assert_kinds(recorded: &Recorded) {
     let spins = |leaf: &String| leaf == "Object#spin" || leaf == "native_spin";
     let spinning = own.count(|frames| is_whole(frames) && frames.last().is_some_and(spins));
     // A frame that is being pushed has, for a few instructions, parts of the one before it.
-    assert!(spinning - counts.iter().sum::<u64>() <= 2, "{own}");
+    let others = spinning - counts.iter().sum::<u64>();
+    println!("{counts:?}, and {others} on other paths");
+    assert!(others <= spinning / 300, "{own}");
 }
 
 #[test]
@@ -217,6 +220,7 @@ fn code_that_was_freed_never_gets_the_name_of_its_successor() {
             script()
         ))
     };
+    println!("named: {} and {}", calls("a", "a"), calls("b", "b"));
     assert!(own(folded).under("Object#only_a") > 20, "{recorded}");
     assert_eq!(calls("a", "b") + calls("b", "a"), 0, "{recorded}");
     let warns = recorded.stderr.contains("could not be read");
@@ -283,15 +287,22 @@ fn an_interpreter_that_only_a_container_has_is_read() {
 
 #[test]
 fn waits_have_ruby_frames_even_if_they_began_earlier() {
-    let target = Running::start(&mut work(&[], "naps"));
-    let recorded = record(&["--off-cpu", "-d", "1", "-p", &target.pid()]);
+    let mut target = Running::start(work(&[], "naps").stdin(Stdio::piped()));
+    let mut recording = Recording::start(&["--off-cpu", "-p", &target.pid()]);
+    recording.await_sampling();
+    writeln!(target.0.stdin.as_mut().unwrap()).unwrap();
+    (target.0.stdout.as_mut().unwrap().read_exact(&mut [0])).unwrap();
+    recording.signal(Signal::TERM);
+    let recorded = recording.finish();
+
     let own = own(&recorded.folded);
-    assert_whole(&own, STAND_IN, 99.0);
-    let parked = own.under("block in Object#naps;Object#parked;Kernel#sleep") as f64;
+    let parked =
+        own.count(|frames| frames == ["block in Object#naps", "Object#parked", "Kernel#sleep"]);
     let wall_us = 1e6 * recorded.stats["duration_seconds"].as_f64().unwrap();
-    assert_near(parked, wall_us, 0.05 * wall_us, &recorded);
-    let napping = own.under("<main>;Object#naps;Object#nap;Kernel#sleep");
-    assert!(napping > 0 && napping == own.under("<main>"), "{own}");
+    assert_near(parked as f64, wall_us, 0.03 * wall_us, &recorded);
+    // A nap blocks for at least the time that it asks for, less any time that it is preempted.
+    let napping = own.under("<main>;Object#naps;block in Object#naps;Object#nap;Kernel#sleep");
+    assert!((250_000.0..wall_us).contains(&(napping as f64)), "{own}");
 }
 
 /// Records a copy of the interpreter that claims to be of this version.

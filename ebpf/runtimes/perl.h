@@ -69,6 +69,11 @@ INLINE u8 perl_context_type(struct draft *draft)
 	return perl_state(draft)->object[0] & PERL_CONTEXT_TYPE_MASK;
 }
 
+INLINE void perl_set_statement(struct draft *draft, u64 statement)
+{
+	perl_state(draft)->statement = perl_state(draft)->outer_statement = statement;
+}
+
 /* Makes a stack the one in hand and the object in hand. Gives 0 if it is no stack. */
 GLOBAL int perl_enter_stack(struct draft *draft, u64 stack)
 {
@@ -102,15 +107,19 @@ GLOBAL int perl_enter_interpreter(struct draft *draft, u64 interpreter)
 	if (!perl_enter_stack(draft, perl_variable(interpreter, at->stack)))
 		return 0;
 	top = PERL_FIELD(draft, int, stack_top);
-	state->statement = perl_variable(interpreter, at->statement);
+	perl_set_statement(draft, perl_variable(interpreter, at->statement));
 	state->has_compiled = state->package = state->package_name = 0;
 	if (top == state->index)
 		return 1;
-	/* A sub that returns is unlinked a little before its caller's statement is restored. */
+	/* A context is unlinked a little before its caller's statement is restored. */
 	op = perl_op_type(draft, perl_variable(interpreter, at->op));
-	if ((op == at->leave_op || op == at->return_op) && perl_read_context(draft, top) &&
-	    perl_context_type(draft) == PERL_CONTEXT_SUB)
-		state->statement = PERL_FIELD(draft, u64, context_statement);
+	if ((op != at->leave_op && op != at->return_op && op != at->die_op) ||
+	    !perl_read_context(draft, top))
+		return 1;
+	if (perl_context_type(draft) == PERL_CONTEXT_SUB)
+		perl_set_statement(draft, PERL_FIELD(draft, u64, context_statement));
+	else if (perl_context_type(draft) == PERL_CONTEXT_EVAL)
+		state->outer_statement = PERL_FIELD(draft, u64, context_statement);
 	return 1;
 }
 
@@ -128,38 +137,40 @@ INLINE int perl_find_thread(struct draft *draft)
 	return perl_enter_interpreter(draft, word_at(word_at(thread + PERL_MUSL_KEYS) + key * 8));
 }
 
-/* Gives the statement in hand, or 0 if it is the compiler's and has moved on to another file. Perl
- * 5.32 leaves that one, which has no function, in the context of a BEGIN block. */
-INLINE u64 perl_statement(struct draft *draft)
+/* Gives the line of the statement in hand. It is 0 if that is in another file than its frame, as it
+ * can be after #line or while an exception unwinds. */
+GLOBAL u64 perl_line(struct draft *draft, u64 file_hash)
 {
-	struct perl_state *state = perl_state(draft);
+	u64 statement;
 
-	if (state->has_compiled && !word_at(state->statement + perl_offsets(draft)->op_function))
+	if (!draft || !draft->wants_lines || !file_hash)
 		return 0;
-	return state->statement;
-}
-
-INLINE u32 perl_line(struct draft *draft, u64 statement)
-{
+	statement = perl_state(draft)->statement;
+	if (perl_hash_file(draft, perl_file_of(draft, statement)) != file_hash)
+		return 0;
 	return word_at(statement + perl_offsets(draft)->statement_line) % (1 << PERL_LINE_BITS);
 }
 
 /* Adds a frame that has no name of its own, and is known by the file of its statement. */
 GLOBAL int perl_add_code(struct draft *draft, u64 kind, u64 entry)
 {
-	u64 statement, file, hash;
+	struct perl_state *state;
+	u64 file, hash;
 
 	if (!draft)
 		return LIST_BROKEN;
-	statement = perl_statement(draft);
-	file = perl_file_of(draft, statement);
+	state = perl_state(draft);
+	file = perl_file_of(draft, state->outer_statement);
 	hash = perl_hash_file(draft, file);
 	/* Each string that is evaluated has a new number, which would make each a new stack. */
-	if (!hash || (perl_state(draft)->file[0] << 16) == PERL_EVAL_PREFIX << 16)
-		file = hash = 0;
-	else if (draft->wants_lines)
-		entry |= perl_line(draft, statement);
-	add_listed_frame(draft, kind, hash, file, entry);
+	if (state->file[0] << 16 == PERL_EVAL_PREFIX << 16)
+		hash = 0;
+	/* Perl 5.32 leaves the compiler's own statement, which has no function, in the context of a
+	 * BEGIN block. That has since moved on to the file that the block loads. */
+	if (state->has_compiled &&
+	    !word_at(state->outer_statement + perl_offsets(draft)->op_function))
+		hash = 0;
+	add_listed_frame(draft, kind, hash, hash ? file : 0, entry | perl_line(draft, hash));
 	return GO_ON;
 }
 
@@ -171,12 +182,10 @@ GLOBAL int perl_add_sub(struct draft *draft, u64 sub, u64 entry, u64 has_begun)
 	if (!draft || !perl_read_sub(draft, sub))
 		return PERL_NO_FRAME;
 	state = perl_state(draft);
-	if (draft->wants_lines && !has_begun)
+	if (has_begun)
+		entry |= perl_line(draft, state->file_hash);
+	else if (draft->wants_lines)
 		entry |= state->first_line % (1 << PERL_LINE_BITS);
-	/* After #line, or while an exception unwinds, the statement can be another file's. */
-	else if (draft->wants_lines &&
-		 perl_hash_file(draft, perl_file_of(draft, state->statement)) == state->file_hash)
-		entry |= perl_line(draft, state->statement);
 	add_listed_frame(draft, state->is_lexical ? PERL_FRAME_LEXICAL_SUB : PERL_FRAME_SUB,
 			 state->identity, state->mark, entry);
 	return GO_ON;
@@ -235,13 +244,15 @@ GLOBAL int perl_leave_context(struct draft *draft)
 	if (outer < -1 || outer >= state->index)
 		return LIST_BROKEN;
 	state->index = outer;
+	statement = PERL_FIELD(draft, u64, context_statement);
 	/* An eval block is a part of the sub around it, like a loop. */
 	if (perl_context_type(draft) == PERL_CONTEXT_EVAL &&
-	    state->object[0] & perl_offsets(draft)->eval_block_bit)
+	    state->object[0] & perl_offsets(draft)->eval_block_bit) {
+		state->outer_statement = statement;
 		return PERL_NO_FRAME;
-	statement = PERL_FIELD(draft, u64, context_statement);
+	}
 	outcome = perl_add_context(draft, statement != state->statement);
-	state->statement = statement;
+	perl_set_statement(draft, statement);
 	return outcome;
 }
 
@@ -276,7 +287,7 @@ GLOBAL int perl_leave_stack(struct draft *draft)
 	if (state->is_sort && perl_read_context(draft, 0) &&
 	    perl_context_type(draft) == PERL_CONTEXT_SORT) {
 		perl_add_code(draft, PERL_FRAME_SORT, PERL_REPEATED);
-		state->statement = PERL_FIELD(draft, u64, context_statement);
+		perl_set_statement(draft, PERL_FIELD(draft, u64, context_statement));
 		state->is_sort = 0;
 		return GO_ON;
 	}

@@ -102,6 +102,7 @@ fn every_kind_of_call_reads_in_order_with_native_frames() {
         "main::on_signal",
         "main::failing",
         "<regex>",
+        "<format>",
         "<require>",
     ];
     let paths = callers.map(|path| format!("{path};main::spin"));
@@ -206,13 +207,16 @@ fn a_renamed_interpreter_that_only_a_container_has_is_read() {
 }
 
 #[test]
-fn a_wait_that_began_earlier_has_perl_frames() {
-    let target = Running::start(&mut work("perl", &["naps"]));
-    let process = procfs::process::Process::new(target.0.id() as i32).unwrap();
-    eventually("it is parked", || process.stat().unwrap().state == 'S');
-    let recorded = record(&["--off-cpu", "-d", "0.3s", "-p", &target.pid()]);
-    let parked = own(&recorded.folded).percent("<main>;main::naps;main::parked");
-    assert_eq!(parked, 100.0, "{recorded}");
+fn waits_have_perl_frames_even_if_they_began_earlier() {
+    for seconds in ["600", "0.01"] {
+        let target = Running::start(&mut work("perl", &["naps", seconds]));
+        let process = procfs::process::Process::new(target.0.id() as i32).unwrap();
+        eventually("it is parked", || process.stat().unwrap().state == 'S');
+        let recorded = record(&["--off-cpu", "-d", "0.3s", "-p", &target.pid()]);
+        let parked = own(&recorded.folded).percent("<main>;main::naps;main::parked");
+        // The wait that was under way may have ended before it could be read.
+        assert!(parked > 50.0, "{recorded}");
+    }
 }
 
 #[test]

@@ -42,15 +42,15 @@ struct perl_offsets {
 	u64 thread_key;
 	/* PL_op, PL_curcop and PL_curstackinfo. In a threaded build they are offsets. */
 	u64 op, statement, stack;
-	/* The numbers of nextstate, leavesub and return. */
-	u16 statement_op, leave_op, return_op;
+	/* The numbers of nextstate, leavesub, return and die. */
+	u16 statement_op, leave_op, return_op, die_op;
 	u8 stack_contexts, stack_previous, stack_top, stack_top_call, stack_type;
 	u8 context_bytes, context_statement, context_return, context_outer, context_sub;
 	u8 context_depth, multicall_bit, regex_bit, eval_block_bit, eval_text_bit;
 	u8 sub_package, sub_start, sub_name, sub_file, sub_flags, glob_name, glob_package;
 	u8 hash_extra, hash_last_bucket, extra_name_count;
 	u8 op_function, op_type, statement_line, statement_file;
-	u8 padding[5];
+	u8 padding[3];
 };
 ASSERT_SIZE(perl_offsets, 120);
 
@@ -67,6 +67,9 @@ struct perl_state {
 	s64 index;
 	/* The statement that the next frame is executing. */
 	u64 statement;
+	/* The same, or its outermost eval block. While an exception unwinds to that, the other is
+	 * still the statement that threw. */
+	u64 outer_statement;
 	/* Whether a frame so far has had a file or a string compiled. */
 	u64 has_compiled;
 	/* The last package, and the hash and the length of its name. */

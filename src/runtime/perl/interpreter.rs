@@ -15,6 +15,8 @@ use crate::runtime::NativeRanges;
 /// These options of a build change the layout of values.
 const OTHER_LAYOUTS: [&str; 3] = ["PERL_TRACK_MEMPOOL", "USE_LONG_DOUBLE", "USE_QUADMATH"];
 const MAX_OPTIONS_BYTES: usize = 4096;
+/// The ops that the lister tells apart.
+const OPS: [&str; 4] = ["nextstate", "leavesub", "return", "die"];
 /// An op's type has 9 bits.
 const MAX_OPS: u16 = 512;
 
@@ -27,8 +29,8 @@ pub struct Layout {
     pub thread_key: u64,
     /// `PL_op`, `PL_curcop` and `PL_curstackinfo`. In a threaded build they are offsets.
     pub variables: [u64; 3],
-    /// The numbers of `nextstate`, `leavesub` and `return`.
-    pub ops: [u16; 3],
+    /// The numbers of [`OPS`].
+    pub ops: [u16; 4],
     pub offsets: Offsets,
 }
 const _: () = assert!(size_of::<Layout>() == 120);
@@ -137,7 +139,7 @@ fn read(binary: &Binary, is_alone: bool, evaluator: [u64; 2]) -> Result<Interpre
             code: NativeRanges::new(binary, is_alone, evaluator, [0; 2]),
             thread_key,
             variables,
-            ops: op_numbers(binary, op_names?, ["nextstate", "leavesub", "return"])?,
+            ops: op_numbers(binary, op_names?, OPS)?,
             offsets: Offsets::new(line)?,
         })
     };

@@ -18,7 +18,7 @@ macro_rules! offsets {
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
         pub struct Offsets {
             $(pub $field: u8,)*
-            padding: [u8; 5],
+            padding: [u8; 3],
         }
 
         impl Offsets {

@@ -99,7 +99,9 @@ struct Pairing<'a> {
     calls: &'a [Listed],
     runs: [usize; 4],
     loops: [usize; 4],
-    /// Whether the counts include the outermost runs and loops.
+    /// Whether the count of runs includes the outermost ones.
+    has_end: bool,
+    /// Whether that of loops does too.
     is_whole: bool,
     out: Vec<Listed>,
 }
@@ -109,20 +111,20 @@ impl Pairing<'_> {
         let (runs, loops) = (self.runs[entry as usize], self.loops[entry as usize]);
         match site.is_loop {
             _ if entry == Entry::Started => true,
-            true => !self.is_whole || runs >= loops || site.is_foreign && runs > 0,
+            true => !self.has_end || runs >= loops || site.is_foreign && runs > 0,
             // It is about to enter a loop, or a module has replaced Perl's loop with its own.
             false => self.is_whole && runs > loops,
         }
     }
 
-    /// Takes the calls up to the next one that was entered in this way.
-    fn take_run(&mut self, entry: Entry) {
+    /// Takes the calls up to the next one that was entered in this way. `may_be_idle` is false if the
+    /// loop of the innermost may be among the native frames that are missing.
+    fn take_run(&mut self, entry: Entry, mut may_be_idle: bool) {
         const REPEATED: usize = Entry::Repeated as usize;
-        let mut is_innermost = true;
         while let Some((call, rest)) = self.calls.split_first() {
             // A block that no loop executes is between two of its calls.
             let is_spare = self.is_whole && self.runs[REPEATED] > self.loops[REPEATED];
-            let is_idle = is_innermost
+            let is_idle = may_be_idle
                 && is_entered(call, Entry::Repeated)
                 && (entry != Entry::Repeated || is_spare);
             self.calls = rest;
@@ -131,7 +133,7 @@ impl Pairing<'_> {
                 if !is_idle {
                     let (function, position) = (function.clone(), *position);
                     self.out.push(Listed::Call { function, position });
-                    is_innermost = false;
+                    may_be_idle = false;
                 }
             }
             if !is_idle && is_entered(call, entry) {
@@ -152,6 +154,7 @@ pub fn split(listed: &[Listed], sites: &[Site], is_whole: bool) -> Vec<Listed> {
         calls,
         runs: [0; 4],
         loops: [0; 4],
+        has_end,
         is_whole,
         out: Vec::new(),
     };
@@ -169,7 +172,7 @@ pub fn split(listed: &[Listed], sites: &[Site], is_whole: bool) -> Vec<Listed> {
         }
         let entry = site.entry.filter(|&entry| pairing.takes_run(site, entry));
         if let Some(entry) = entry {
-            pairing.take_run(entry);
+            pairing.take_run(entry, true);
         }
         if site.is_loop {
             pairing.loops[site.entry.map_or(0, |entry| entry as usize)] -= 1;
@@ -181,7 +184,7 @@ pub fn split(listed: &[Listed], sites: &[Site], is_whole: bool) -> Vec<Listed> {
         }
     }
     if !pairing.calls.is_empty() {
-        pairing.take_run(Entry::Started);
+        pairing.take_run(Entry::Started, is_whole);
         pairing.out.extend(has_end.then_some(Listed::RunEnd(None)));
     }
     pairing.out
@@ -259,6 +262,8 @@ mod tests {
     fn the_inner_runs_of_a_stack_that_is_cut_keep_their_places() {
         assert_eq!(merged("xcloxcl", "MFCGC", false), "MFxclCGoxclC");
         assert_eq!(merged("rloxcl", "FC", false), "FrloxclC");
+        assert_eq!(merged("rloool", "MF", false), "rlMFoool");
+        assert_eq!(merged("o", "MFB", false), "MFBo");
     }
 
     #[test]

@@ -12,7 +12,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{FLAWS, is_whole, own, with_frame};
+use super::{FLAWS, await_idle, is_whole, own, with_frame};
 use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole};
 use crate::support::recording::{Recorded, Recording};
 use crate::support::scene::{Scene, eventually};
@@ -52,6 +52,9 @@ impl Server {
         for id in (1..).take_while(|id| id % 16 != 0 || self.workers_seconds() < goal) {
             let answer = request(id).unwrap();
             assert!(answer.contains("served"), "{answer}");
+            if [2, 8].contains(&id) {
+                await_idle(&recording);
+            }
         }
         recording.signal(Signal::TERM);
         recording.finish()

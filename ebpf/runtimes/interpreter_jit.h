@@ -11,11 +11,14 @@
 #include "core/runtime.h"
 
 #define INTERPRETER_JIT_SHAPES 2
-/* A search covers at most 16 KiB of the stack. */
-#define INTERPRETER_JIT_MAX_TRIES 1024
+/* A search covers at most 1 KiB of the stack. */
+#define INTERPRETER_JIT_MAX_TRIES 64
 /* The lowest bit of saved_bp, and the largest frame of a caller that it applies to. */
 #define INTERPRETER_JIT_BP_MAY_BE_KEPT 1
 #define INTERPRETER_JIT_MAX_CALLER_BYTES 4096
+/* The next bit of saved_bp, and how many places below bp are then tried. */
+#define INTERPRETER_JIT_BP_IS_ABOVE_CFA 2
+#define INTERPRETER_JIT_TRIES_BELOW_BP 8
 
 /* JitFrames in src/runtime/interpreter_jit/mod.rs explains these. */
 struct interpreter_jit_shape {
@@ -42,6 +45,8 @@ INLINE int interpreter_jit_is_caller(struct interpreter_jit_shape *shape, u64 ad
 struct interpreter_jit_search {
 	struct draft *draft;
 	u64 index, cfa, ip;
+	/* The search ends above this CFA, and goes on by this many bytes. */
+	u64 max_cfa, stride;
 };
 
 static long interpreter_jit_try(UNUSED u32 round, struct interpreter_jit_search *search)
@@ -49,7 +54,7 @@ static long interpreter_jit_try(UNUSED u32 round, struct interpreter_jit_search 
 	struct interpreter_jit_shape *shape = interpreter_jit_shape(search->draft, search->index);
 	u64 ip = 0, code;
 
-	if (search->cfa - search->draft->cursor.sp > shape->max_bytes ||
+	if (search->cfa > search->max_cfa || search->cfa <= search->draft->cursor.sp ||
 	    !read_stack(search->draft, &ip, search->cfa - CALL_PUSHED_BYTES))
 		return LOOP_STOP;
 	/* A forked process has not yet mapped the pages of the calls that its parent made. */
@@ -58,14 +63,14 @@ static long interpreter_jit_try(UNUSED u32 round, struct interpreter_jit_search 
 		search->ip = ip;
 		return LOOP_STOP;
 	}
-	search->cfa += STACK_ALIGNMENT_BYTES;
+	search->cfa += search->stride;
 	return LOOP_GO_ON;
 }
 
 /* Gives whether the cursor's frame has this shape, and has then moved the cursor to its caller. */
 GLOBAL int interpreter_jit_leave(struct draft *draft, u64 index)
 {
-	struct interpreter_jit_search search = { draft, index, 0, 0 };
+	struct interpreter_jit_search search = { .draft = draft, .index = index };
 	struct interpreter_jit_shape *shape;
 	struct cursor *cursor;
 	int is_bp_kept;
@@ -76,16 +81,25 @@ GLOBAL int interpreter_jit_leave(struct draft *draft, u64 index)
 	shape = interpreter_jit_shape(draft, index);
 	if (cursor->ip < shape->code_start || cursor->ip >= shape->code_end)
 		return 0;
-	search.cfa = cursor->sp + shape->min_bytes;
-	search.cfa += -search.cfa % STACK_ALIGNMENT_BYTES;
-	REPEAT(INTERPRETER_JIT_MAX_TRIES, interpreter_jit_try, &search);
-	if (!search.ip || search.cfa <= cursor->sp || !load_bp(draft))
+	if (shape->saved_bp & INTERPRETER_JIT_BP_IS_ABOVE_CFA && load_bp(draft) &&
+	    cursor->bp - cursor->sp < MAX_GENERATED_FRAME_BYTES) {
+		search.cfa = search.max_cfa = cursor->bp - cursor->bp % STACK_ALIGNMENT_BYTES;
+		search.stride = -(u64)STACK_ALIGNMENT_BYTES;
+		REPEAT(INTERPRETER_JIT_TRIES_BELOW_BP, interpreter_jit_try, &search);
+	}
+	if (!search.ip) {
+		search.cfa = cursor->sp + shape->min_bytes;
+		search.cfa += -search.cfa % STACK_ALIGNMENT_BYTES;
+		search.max_cfa = cursor->sp + shape->max_bytes;
+		search.stride = STACK_ALIGNMENT_BYTES;
+		REPEAT(INTERPRETER_JIT_MAX_TRIES, interpreter_jit_try, &search);
+	}
+	if (!search.ip || !load_bp(draft))
 		return 0;
 	is_bp_kept = shape->saved_bp & INTERPRETER_JIT_BP_MAY_BE_KEPT &&
 		     cursor->bp - search.cfa < INTERPRETER_JIT_MAX_CALLER_BYTES;
 	if (shape->saved_bp && !is_bp_kept)
-		draft->bp_address =
-			search.cfa - (shape->saved_bp & ~INTERPRETER_JIT_BP_MAY_BE_KEPT);
+		draft->bp_address = search.cfa - (shape->saved_bp - shape->saved_bp % 8);
 	else if (cursor->bp == search.cfa - FRAME_RECORD_BYTES)
 		draft->bp_address = cursor->bp;
 	cursor->ip = search.ip;

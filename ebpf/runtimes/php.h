@@ -16,8 +16,8 @@
 #define PHP_OPLINE_BYTES 32
 /* ZEND_FRAMELESS_ICALL_0 to ZEND_FRAMELESS_ICALL_3. */
 #define PHP_FRAMELESS_OPCODES 4
-/* The hybrid VM's code for such an opcode is one call, which is at most this long. */
-#define PHP_MAX_CALL_BYTES 8
+/* The hybrid VM's code for such an opcode is one call, perhaps after a landing pad. */
+#define PHP_MAX_CALL_BYTES 9
 
 struct php_search {
 	struct draft *draft;

@@ -35,6 +35,9 @@ impl JitFrames {
     /// A bit of `saved_bp`, for code that saves bp only if it needs that register. A bp that points
     /// into the caller's frame is then taken to be the caller's.
     pub const BP_MAY_BE_KEPT: u32 = 1;
+    /// Another, for code that points bp at a variable of its caller's, a little above the CFA. That
+    /// finds a frame of any size. `len_bytes` then only serves where bp is not yet or no longer set.
+    pub const BP_IS_ABOVE_CFA: u32 = 2;
 }
 
 pub struct InterpreterJit;

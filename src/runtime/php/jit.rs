@@ -18,9 +18,10 @@ const MAX_EXTRA_BYTES: u32 = 384;
 /// No other generated code has such an offset.
 const BUFFER_OFFSETS: Range<u64> = 8 << 20..1 << 40;
 
-/// PCRE2's code pushes rbx, r15, r14, r13 and then rbp. Its locals grow with the pattern's groups.
-const REGEX_SAVED_BP: u32 = 48;
-const REGEX_FRAME_BYTES: [u32; 2] = [8, 16 << 10];
+/// PCRE2's code pushes rbx, r15, r14, r13 and then rbp. It then points rbp at its arguments, which
+/// its caller has on the stack. Its locals grow with the pattern, and many are never written.
+const REGEX_SAVED_BP: u32 = 48 | JitFrames::BP_IS_ABOVE_CFA;
+const REGEX_FRAME_BYTES: [u32; 2] = [8, 1024];
 
 /// The native frame of `execute_ex`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

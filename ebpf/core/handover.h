@@ -17,12 +17,37 @@
 #define MAX_THREAD_STACK_BYTES (64 << 20)
 /* A walk that is stuck further up than this is resumed there, with fewer registers known. */
 #define MAX_REPEATED_BYTES (64 << 10)
+/* How much of a page is tested for zeros at a time. */
+#define BLANK_TEST_WORDS 16
 
 struct copy {
 	u64 source, next, end, pages;
 	/* The inside of a huge frame, which holds no return address. */
 	u64 skip_start, skip_end;
+	/* Whether the stack is longer than a copy can be, which is mostly due to such a frame. */
+	u64 is_long;
 };
+
+static long find_nonzero(u32 part, u64 *page)
+{
+	u64 words[BLANK_TEST_WORDS], any = 0;
+
+	if (!read_memory(words, sizeof(words), *page + part * sizeof(words)))
+		any = 1;
+	for (u32 i = 0; i < BLANK_TEST_WORDS; i++)
+		any |= words[i];
+	if (any)
+		*page = 0;
+	return any ? LOOP_STOP : LOOP_GO_ON;
+}
+
+/* Whether the page is there and has only zeros. -fstack-clash-protection touches every page of a
+ * huge frame, and a few copies of those would fill the ring before the frame is known. */
+GLOBAL int is_blank_page(u64 page)
+{
+	bpf_loop(PAGE_BYTES / 8 / BLANK_TEST_WORDS, find_nonzero, &page, 0);
+	return page != 0;
+}
 
 /* Half of the ring is kept for samples without a copy. */
 INLINE int ring_has_room(void)
@@ -62,7 +87,10 @@ static long copy_page(u32 tried, struct copy *copy)
 		return LOOP_STOP;
 	end = (start | (PAGE_BYTES - 1)) + 1;
 	copy->next = end;
-	sent = send_page(copy->source, start, (end < copy->end ? end : copy->end) - start);
+	if (copy->is_long && end - start == PAGE_BYTES && end <= copy->end && is_blank_page(start))
+		sent = 1;
+	else
+		sent = send_page(copy->source, start, (end < copy->end ? end : copy->end) - start);
 	copy->pages += sent;
 	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
 }
@@ -90,6 +118,7 @@ GLOBAL int copy_pages(u32 source, u64 sp, u64 end, u64 skip)
 	struct copy copy = { .source = source, .next = sp - RED_ZONE_BYTES };
 
 	copy.end = stack_end(bpf_get_current_task_btf(), sp, end);
+	copy.is_long = copy.end - sp > MAX_COPIED_PAGES * (u64)PAGE_BYTES;
 	copy.skip_start = (skip >> SKIP_LENGTH_BITS) * PAGE_BYTES;
 	copy.skip_end = copy.skip_start + skip % (1 << SKIP_LENGTH_BITS) * PAGE_BYTES;
 	bpf_loop(MAX_TRIED_PAGES, copy_page, &copy, 0);

@@ -60,6 +60,16 @@ fn own(folded: &Folded) -> Folded {
     frames_of(folded, &script(), &others)
 }
 
+/// Records at 999 Hz, which is enough to see which paths there are. It gives the [`own`] frames.
+fn watch_paths(command: &mut Command, cpu_seconds: f64) -> Folded {
+    let mut target = Running::start(command);
+    let mut recording = Recording::start(&["-F", "999", "-p", &target.pid()]);
+    recording.await_sampling();
+    target.await_cpu(cpu_seconds);
+    recording.signal(Signal::TERM);
+    own(&recording.finish().folded)
+}
+
 /// The file that has the interpreter.
 fn library() -> PathBuf {
     let find = "print File.read('/proc/self/maps')[%r{/\\S*/libruby\\S*}]";
@@ -108,8 +118,9 @@ fn a_stripped_interpreter_has_its_true_shares_counted_in_the_kernel() {
 }
 
 #[track_caller]
-fn assert_kinds(recorded: &Recorded) {
-    let own = own(&recorded.folded);
+fn assert_kinds(options: &[&str]) {
+    let scene = Scene::new();
+    let own = watch_paths(&mut work_with_bridge(&scene, options, "kinds"), 1.5);
     assert_whole(&own, STAND_IN, 99.0);
     let in_main = [
         "Outer::Größe.on_class;Object#spin",
@@ -146,31 +157,22 @@ fn assert_kinds(recorded: &Recorded) {
 
 #[test]
 fn classes_blocks_extensions_threads_and_fibers_read_in_order() {
-    let scene = Scene::new();
-    assert_kinds(&watch(
-        &mut work_with_bridge(&scene, &[], "kinds"),
-        &[],
-        1.5,
-    ));
+    assert_kinds(&[]);
 }
 
 /// Where Ruby was built without YJIT, the option only causes a warning.
 #[test]
 fn with_yjit_the_shares_and_the_order_are_the_same() {
-    let (scene, options) = (Scene::new(), ["--yjit", "--yjit-call-threshold=1"]);
+    let options = ["--yjit", "--yjit-call-threshold=1"];
     let recorded = watch(&mut work(&options, "shares"), &[], SHARES_SECONDS);
     assert_true_shares(&recorded);
     assert!(recorded.folded.percent("[generated]") < 1.0, "{recorded}");
-    assert_kinds(&watch(
-        &mut work_with_bridge(&scene, &options, "kinds"),
-        &[],
-        1.5,
-    ));
+    assert_kinds(&options);
 }
 
 #[test]
 fn each_ractor_has_its_own_frames() {
-    let own = own(&watch(&mut work(&[], "ractors"), &[], 0.6).folded);
+    let own = watch_paths(&mut work(&[], "ractors"), 0.6);
     assert_whole(&own, STAND_IN, 99.0);
     let percent = |name| own.percent(&format!("block in Object#ractors;Object#{name}_ractor"));
     let (first, second) = (percent("first"), percent("second"));

@@ -11,19 +11,23 @@
 #ifndef PERL_H
 #define PERL_H
 
+#include "core/sent_name.h"
 #include "runtimes/perl/objects.h"
 
-/* Kinds of frame. src/runtime/perl/code.rs has the same. */
-#define PERL_FRAME_SUB FRAME_CALL
-#define PERL_FRAME_LEXICAL_SUB (FRAME_CALL + 1)
-#define PERL_FRAME_MAIN (FRAME_CALL + 2)
-#define PERL_FRAME_REQUIRE (FRAME_CALL + 3)
-#define PERL_FRAME_EVAL (FRAME_CALL + 4)
-#define PERL_FRAME_SORT (FRAME_CALL + 5)
-#define PERL_FRAME_REGEX (FRAME_CALL + 6)
-#define PERL_FRAME_FORMAT (FRAME_CALL + 7)
-/* It is not shown, and only says how it was entered. */
-#define PERL_FRAME_NOTHING (FRAME_CALL + 8)
+/* Kinds of frame besides FRAME_CALL, which is for code that is no sub. src/runtime/perl/code.rs has
+ * the same. The last is not shown, and only says how it was entered. */
+#define PERL_FRAME_SUB (FRAME_CALL + 1)
+#define PERL_FRAME_LEXICAL_SUB (FRAME_CALL + 2)
+#define PERL_FRAME_NOTHING (FRAME_CALL + 3)
+
+/* Kinds of code that is no sub, which are in the top byte of its identity. */
+#define PERL_CODE_MAIN 0
+#define PERL_CODE_REQUIRE 1
+#define PERL_CODE_EVAL 2
+#define PERL_CODE_SORT 3
+#define PERL_CODE_REGEX 4
+#define PERL_CODE_FORMAT 5
+#define PERL_CODE_KIND_SHIFT 56
 
 /* How a frame was entered, if not by Perl code. Entry in src/runtime/perl/runs.rs explains it. */
 #define PERL_LINE_BITS 30
@@ -151,11 +155,12 @@ GLOBAL u64 perl_line(struct draft *draft, u64 file_hash)
 	return word_at(statement + perl_offsets(draft)->statement_line) % (1 << PERL_LINE_BITS);
 }
 
-/* Adds a frame that has no name of its own, and is known by the file of its statement. */
+/* Adds code that is no sub. Its name is its kind and the file of its statement. That is sent,
+ * because Perl frees the top level of a module as soon as it has run. */
 GLOBAL int perl_add_code(struct draft *draft, u64 kind, u64 entry)
 {
 	struct perl_state *state;
-	u64 file, hash;
+	u64 file, hash, mark;
 
 	if (!draft)
 		return LIST_BROKEN;
@@ -170,7 +175,11 @@ GLOBAL int perl_add_code(struct draft *draft, u64 kind, u64 entry)
 	if (state->has_compiled &&
 	    !word_at(state->outer_statement + perl_offsets(draft)->op_function))
 		hash = 0;
-	add_listed_frame(draft, kind, hash, hash ? file : 0, entry | perl_line(draft, hash));
+	draft->name.words[0] = kind;
+	__builtin_memcpy(&draft->name.words[1], state->file, PERL_FILE_BYTES);
+	mark = send_name(draft, perl_offsets(draft)->seed, hash ? 1 + state->file_words : 1);
+	add_named_call(draft, kind << PERL_CODE_KIND_SHIFT | (hash ? file : 0), mark,
+		       entry | perl_line(draft, hash));
 	return GO_ON;
 }
 
@@ -201,12 +210,12 @@ INLINE int perl_add_context(struct draft *draft, u64 has_begun)
 	u8 type = perl_context_type(draft), bits = state->object[0];
 
 	if (type == PERL_CONTEXT_FORMAT)
-		return perl_add_code(draft, PERL_FRAME_FORMAT, entry);
+		return perl_add_code(draft, PERL_CODE_FORMAT, entry);
 	if (type == PERL_CONTEXT_SUB) {
 		if (bits & at->multicall_bit)
 			entry = PERL_REPEATED;
 		if (bits & at->regex_bit)
-			return perl_add_code(draft, PERL_FRAME_REGEX, entry);
+			return perl_add_code(draft, PERL_CODE_REGEX, entry);
 		has_begun |= PERL_FIELD(draft, u32, context_depth);
 		if (perl_add_sub(draft, sub, entry, has_begun) == GO_ON)
 			return GO_ON;
@@ -216,8 +225,7 @@ INLINE int perl_add_context(struct draft *draft, u64 has_begun)
 	} else if (type != PERL_CONTEXT_EVAL) {
 		return LIST_BROKEN;
 	} else if (has_begun) {
-		perl_add_code(draft,
-			      bits & at->eval_text_bit ? PERL_FRAME_EVAL : PERL_FRAME_REQUIRE,
+		perl_add_code(draft, bits & at->eval_text_bit ? PERL_CODE_EVAL : PERL_CODE_REQUIRE,
 			      entry);
 		state->has_compiled = 1;
 		return GO_ON;
@@ -286,14 +294,14 @@ GLOBAL int perl_leave_stack(struct draft *draft)
 	/* A sort block is not among the calls, but at the bottom of its stack. */
 	if (state->is_sort && perl_read_context(draft, 0) &&
 	    perl_context_type(draft) == PERL_CONTEXT_SORT) {
-		perl_add_code(draft, PERL_FRAME_SORT, PERL_REPEATED);
+		perl_add_code(draft, PERL_CODE_SORT, PERL_REPEATED);
 		perl_set_statement(draft, PERL_FIELD(draft, u64, context_statement));
 		state->is_sort = 0;
 		return GO_ON;
 	}
 	if (state->previous_stack)
 		return perl_enter_stack(draft, state->previous_stack) ? PERL_NO_FRAME : LIST_BROKEN;
-	perl_add_code(draft, PERL_FRAME_MAIN, PERL_STARTED);
+	perl_add_code(draft, PERL_CODE_MAIN, PERL_STARTED);
 	end_run_in_order(draft);
 	REPEAT(MAX_USER_FRAMES, perl_pass_frame, &passed);
 	return 0;

@@ -79,7 +79,7 @@ fn every_kind_of_call_reads_in_order_with_native_frames() {
     let mut folded = recorded.folded;
     // The file of a hook in @INC has an address in its name, and List::Util may have no symbols.
     for frame in folded.stacks.iter_mut().flat_map(|(frames, _)| frames) {
-        if frame.starts_with("<require>") {
+        if frame.starts_with("<require> (") && frame.ends_with("/loaded.pl)") {
             *frame = format!("<require> ({})", script());
         } else if frame.contains("Util.so") || frame == "XS_List__Util_first" {
             *frame = format!("first ({})", script());

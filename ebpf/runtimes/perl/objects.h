@@ -4,10 +4,9 @@
  * lives longest: its glob, and the code that all its closures share. src/runtime/perl/code.rs reads
  * the same objects again, and checks the hashes.
  *
- *              identity                                   mark
- *   a sub      20 bits of hash of its names, above its    16 bits of hash of its file, above the
- *              glob's or its own address divided by 8     address of that or of its first statement
- *   the rest   the hash of its file                       the address of that */
+ * An identity has 20 bits of a hash of the sub's names, above the address of its glob or of itself,
+ * divided by 8. A mark has 16 bits of a hash of its file, above the address of that or of its first
+ * statement. */
 #ifndef PERL_OBJECTS_H
 #define PERL_OBJECTS_H
 
@@ -42,6 +41,8 @@ struct perl_offsets {
 	u64 thread_key;
 	/* PL_op, PL_curcop and PL_curstackinfo. In a threaded build they are offsets. */
 	u64 op, statement, stack;
+	/* For the marks of the names that are sent. */
+	u64 seed;
 	/* The numbers of nextstate, leavesub, return and die. */
 	u16 statement_op, leave_op, return_op, die_op;
 	u8 stack_contexts, stack_previous, stack_top, stack_top_call, stack_type;
@@ -52,7 +53,7 @@ struct perl_offsets {
 	u8 op_function, op_type, statement_line, statement_file;
 	u8 padding[3];
 };
-ASSERT_SIZE(perl_offsets, 120);
+ASSERT_SIZE(perl_offsets, 128);
 
 /* The start of every value. The low byte of its flags is its type. */
 struct perl_head {
@@ -79,7 +80,8 @@ struct perl_state {
 	struct perl_head head;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
-	u64 file[PERL_FILE_BYTES / 8];
+	/* The start of the file name that was last hashed, padded with zeros to a whole word. */
+	u64 file_words, file[PERL_FILE_BYTES / 8];
 };
 
 INLINE struct perl_offsets *perl_offsets(struct draft *draft)
@@ -158,9 +160,11 @@ GLOBAL u64 perl_hash_file(struct draft *draft, u64 address)
 		/* Its lowest bit is the top one of the first byte that is 0. */
 		u64 ends = (words[i] - ones) & ~words[i] & ones << 7;
 
-		if (ends)
-			return mix(hash, words[i] & (ends ^ (ends - 1)));
+		words[i] &= ends ^ (ends - 1);
 		hash = mix(hash, words[i]);
+		perl_state(draft)->file_words = i + 1;
+		if (ends)
+			break;
 	}
 	return hash;
 }

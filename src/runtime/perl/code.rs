@@ -1,12 +1,11 @@
 //! Reads the name and the file of a sub, or of other Perl code, from a running process.
 //!
 //! Either may have been freed since the sample. So what we read must give the hashes that BPF put in
-//! the frame (ebpf/runtimes/perl/objects.h). A sub whose file is gone keeps its name.
+//! the frame (ebpf/runtimes/perl/objects.h). A sub whose file is gone keeps its name. For code
+//! that is no sub, BPF sends the name, and it is read only if that did not arrive.
 
+use std::ffi::CStr;
 use std::sync::Arc;
-
-use foldhash::HashMap;
-use parking_lot::Mutex;
 
 use super::interpreter::Layout;
 use super::runs::LINE_BITS;
@@ -16,18 +15,19 @@ use crate::runtime::{Frame, Function, mix};
 use crate::shared::FRAME_CALL;
 use crate::sys::walkers::RuntimeFrame;
 
-const SUB: u8 = FRAME_CALL;
-const LEXICAL_SUB: u8 = FRAME_CALL + 1;
-/// The names of the kinds of frame that follow those two. The last is not shown.
-const OTHER_KINDS: [&str; 7] = [
+const SUB: u8 = FRAME_CALL + 1;
+const LEXICAL_SUB: u8 = FRAME_CALL + 2;
+const NOTHING: u8 = FRAME_CALL + 3;
+/// The names of the kinds of code that is no sub, whose frames are of the kind `FRAME_CALL`.
+const CODE_KINDS: [&str; 6] = [
     "<main>",
     "<require>",
     "<eval>",
     "<sort>",
     "<regex>",
     "<format>",
-    "",
 ];
+const CODE_KIND_SHIFT: u32 = 56;
 
 const SV_FLAGS: u8 = 12;
 const SV_ARRAY: u8 = 16;
@@ -45,30 +45,8 @@ const IDENTITY_ADDRESS_BITS: u32 = 44;
 const MARK_ADDRESS_BITS: u32 = 47;
 const MARK_IS_STATEMENT: u64 = 1 << MARK_ADDRESS_BITS;
 const MAX_TEXT_BYTES: u64 = 4096;
-const MAX_KNOWN_FILES: usize = 256;
 /// Perl's own name for a sub or a package that has none.
 const ANONYMOUS: &str = "__ANON__";
-
-/// The files that a process has lately been seen to run outside any sub, by their hash. A threaded
-/// build before 5.38 has a copy of the name for each statement, and frees those of BEGIN blocks at
-/// once.
-#[derive(Debug, Default)]
-pub struct KnownFiles(Mutex<HashMap<u64, Arc<str>>>);
-
-impl KnownFiles {
-    fn read(&self, memory: Memory<'_>, hash: u64, address: u64) -> Option<Arc<str>> {
-        if let Some(file) = self.0.lock().get(&hash) {
-            return Some(file.clone());
-        }
-        let (file, _) = read_file(memory, address).filter(|file| file.1 == hash)?;
-        let mut known = self.0.lock();
-        if known.len() >= MAX_KNOWN_FILES {
-            known.clear();
-        }
-        known.insert(hash, file.clone());
-        Some(file)
-    }
-}
 
 #[derive(Debug)]
 pub struct Code {
@@ -78,27 +56,39 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn read(
-        memory: Memory<'_>,
-        layout: &Layout,
-        files: &KnownFiles,
-        frame: &RuntimeFrame,
-    ) -> Option<Self> {
-        let (name, file) = match frame.kind {
-            SUB | LEXICAL_SUB => Heap { memory, layout }.sub(frame)?,
-            kind => {
-                let name = OTHER_KINDS.get(usize::from(kind.checked_sub(LEXICAL_SUB + 1)?))?;
-                (
-                    name.to_string(),
-                    files.read(memory, frame.identity, frame.mark),
-                )
-            }
-        };
+    fn new(name: &str, file: Option<Arc<str>>) -> Self {
         let name = match &file {
             Some(file) => format!("{name} ({file})").into(),
             None => name.into(),
         };
-        Some(Self { name, file })
+        Self { name, file }
+    }
+
+    pub fn read(memory: Memory<'_>, layout: &Layout, frame: &RuntimeFrame) -> Option<Self> {
+        match frame.kind {
+            SUB | LEXICAL_SUB => Heap { memory, layout }.sub(frame),
+            NOTHING => Some(Self::new("", None)),
+            _ => {
+                let kind = frame.identity >> CODE_KIND_SHIFT;
+                let address = frame.identity % (1 << CODE_KIND_SHIFT);
+                let file = read_file(memory, address, mix(layout.seed, kind));
+                let file = file.and_then(|(file, hash)| (hash == frame.mark).then_some(file));
+                Some(Self::new(CODE_KINDS.get(kind as usize)?, file))
+            }
+        }
+    }
+
+    /// The words are a kind of code, and its file if it has one. `None` if that is not all there.
+    pub fn decode(words: &[u64]) -> Option<Self> {
+        let (&kind, text) = words.split_first()?;
+        let file = match text {
+            [] => None,
+            text => {
+                let file = CStr::from_bytes_until_nul(bytemuck::cast_slice(text)).ok()?;
+                Some(file.to_string_lossy().into())
+            }
+        };
+        Some(Self::new(CODE_KINDS.get(kind as usize)?, file))
     }
 }
 
@@ -121,8 +111,8 @@ impl Function for Code {
     }
 }
 
-/// A C string, and its hash by `perl_hash_file`.
-fn read_file(memory: Memory<'_>, address: u64) -> Option<(Arc<str>, u64)> {
+/// A C string, and the hash of its first words, as `perl_hash_file` and `send_name` make it.
+fn read_file(memory: Memory<'_>, address: u64, seed: u64) -> Option<(Arc<str>, u64)> {
     let up_to = |len_bytes| {
         let mut bytes = memory.bytes_up_to(address, len_bytes);
         bytes.truncate(bytes.iter().position(|&byte| byte == 0)?);
@@ -135,7 +125,7 @@ fn read_file(memory: Memory<'_>, address: u64) -> Option<(Arc<str>, u64)> {
         0,
     );
     let words = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-    Some((file, words.fold(1, mix)))
+    Some((file, words.fold(seed, mix)))
 }
 
 /// A shared hash key, which is how Perl keeps names.
@@ -152,7 +142,7 @@ struct Heap<'a> {
 }
 
 impl Heap<'_> {
-    fn sub(self, frame: &RuntimeFrame) -> Option<(String, Option<Arc<str>>)> {
+    fn sub(self, frame: &RuntimeFrame) -> Option<Code> {
         let (name, package) = self.names(frame.identity % (1 << IDENTITY_ADDRESS_BITS) * 8)?;
         let mut hash = mix(1, name.header);
         let mut full_name = name.text.clone();
@@ -172,7 +162,7 @@ impl Heap<'_> {
         {
             full_name += &format!(":{line}");
         }
-        Some((full_name, source.map(|(file, _)| file)))
+        Some(Code::new(&full_name, source.map(|(file, _)| file)))
     }
 
     /// The body of a value of this type.
@@ -236,7 +226,7 @@ impl Heap<'_> {
                 address = name.checked_add(KEY_TEXT + FILE_GLOB_PREFIX_BYTES)?;
             }
         }
-        let (file, hash) = read_file(memory, address)?;
+        let (file, hash) = read_file(memory, address, 1)?;
         let hash = line.into_iter().fold(hash, mix);
         ((hash ^ mark) >> (MARK_ADDRESS_BITS + 1) == 0).then_some((file, line))
     }
@@ -307,7 +297,7 @@ mod tests {
                     damaged[at] = bytes[at];
                 }
                 memory.write_all_at(&damaged, 0).unwrap();
-                let code = Code::read(Memory(&memory), &layout, &KnownFiles::default(), &frame);
+                let code = Code::read(Memory(&memory), &layout, &frame);
                 outcomes.insert(code.map_or(String::new(), |code| code.name.to_string()));
             }
             assert_eq!(Vec::from_iter(outcomes), ["", "P::f", "P::f (x.pl)"]);
@@ -315,26 +305,26 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_was_read_once_is_known_after_it_is_freed() {
+    fn a_name_that_was_not_sent_has_its_file_only_if_that_gives_the_mark() {
         let ((layout, bytes, sub), memory) = (image(36), tempfile::tempfile().unwrap());
         memory.write_all_at(&bytes, 0).unwrap();
-        let (files, hash) = (
-            KnownFiles::default(),
-            read_file(Memory(&memory), FILE).unwrap().1,
-        );
-        let name = |identity, mark| {
+        let words = [1, u64::from_le_bytes(*b"x.pl\0\0\0\0")];
+        let name = |mark| {
             let frame = RuntimeFrame {
-                identity,
+                identity: 1 << CODE_KIND_SHIFT | FILE,
                 mark,
-                kind: LEXICAL_SUB + 1,
+                kind: FRAME_CALL,
                 ..sub
             };
-            let code = Code::read(Memory(&memory), &layout, &files, &frame);
-            code.unwrap().name.to_string()
+            Code::read(Memory(&memory), &layout, &frame).unwrap().name
         };
-        assert_eq!(name(hash, 0), "<main>");
-        assert_eq!(name(hash, FILE), "<main> (x.pl)");
-        assert_eq!(name(hash, 0), "<main> (x.pl)");
-        assert_eq!(name(hash + 1, FILE), "<main>");
+        let mark = words.into_iter().fold(layout.seed, mix);
+        assert_eq!(&*name(mark), "<require> (x.pl)");
+        assert_eq!(&*name(mark + 1), "<require>");
+        assert_eq!(Code::decode(&words).unwrap().name, name(mark));
+        assert_eq!(&*Code::decode(&[2]).unwrap().name, "<eval>");
+        for unsound in [&[][..], &[6], &[1, u64::MAX]] {
+            assert!(Code::decode(unsound).is_none(), "{unsound:?}");
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Recognises Perl in a binary, by the symbols that it exports for XS modules.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 use object::LittleEndian as LE;
@@ -20,6 +22,9 @@ const OPS: [&str; 4] = ["nextstate", "leavesub", "return", "die"];
 /// An op's type has 9 bits.
 const MAX_OPS: u16 = 512;
 
+/// The same for all processes, so that each file name is sent once for all of them.
+static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+
 /// `struct perl_offsets` in ebpf/runtimes/perl/objects.h: an interpreter in a process.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -29,11 +34,12 @@ pub struct Layout {
     pub thread_key: u64,
     /// `PL_op`, `PL_curcop` and `PL_curstackinfo`. In a threaded build they are offsets.
     pub variables: [u64; 3],
+    pub seed: u64,
     /// The numbers of [`OPS`].
     pub ops: [u16; 4],
     pub offsets: Offsets,
 }
-const _: () = assert!(size_of::<Layout>() == 120);
+const _: () = assert!(size_of::<Layout>() == 128);
 
 impl Layout {
     pub fn is_threaded(&self) -> bool {
@@ -139,6 +145,7 @@ fn read(binary: &Binary, is_alone: bool, evaluator: [u64; 2]) -> Result<Interpre
             code: NativeRanges::new(binary, is_alone, evaluator, [0; 2]),
             thread_key,
             variables,
+            seed: *SEED,
             ops: op_numbers(binary, op_names?, OPS)?,
             offsets: Offsets::new(line)?,
         })

@@ -16,7 +16,7 @@ use super::{
 use crate::elf::Binary;
 use crate::sys::walkers::RuntimeFrame;
 use crate::unwind::{Reason, RuntimeRules};
-use code::{Code, KnownFiles};
+use code::Code;
 use interpreter::Interpreter;
 
 static BROKEN: Reason = Reason {
@@ -45,14 +45,11 @@ impl Runtime for Perl {
 
     #[cfg(test)]
     fn restore(&self, offsets: &[u8]) -> Option<Arc<dyn RuntimeProcess>> {
-        Some(Arc::new(PerlProcess {
-            interpreter: Interpreter {
-                binary: crate::elf::BinaryId(0),
-                is_alone: true,
-                entries: runs::EntryFunctions::default(),
-                layout: bytemuck::pod_read_unaligned(offsets),
-            },
-            files: KnownFiles::default(),
+        Some(Arc::new(Interpreter {
+            binary: crate::elf::BinaryId(0),
+            is_alone: true,
+            entries: runs::EntryFunctions::default(),
+            layout: bytemuck::pod_read_unaligned(offsets),
         }))
     }
 }
@@ -65,10 +62,7 @@ impl RuntimeRules for PerlBinary {}
 
 impl RuntimeBinary for PerlBinary {
     fn attach(&self, _: &Binary, _: u32, load_bias: u64) -> Option<Arc<dyn RuntimeProcess>> {
-        Some(Arc::new(PerlProcess {
-            interpreter: self.0.as_ref().ok()?.loaded_at(load_bias),
-            files: KnownFiles::default(),
-        }))
+        Some(Arc::new(self.0.as_ref().ok()?.loaded_at(load_bias)))
     }
 
     fn advice(&self) -> Option<Advice> {
@@ -86,15 +80,9 @@ impl RuntimeBinary for PerlBinary {
     }
 }
 
-#[derive(Debug)]
-struct PerlProcess {
-    interpreter: Interpreter,
-    files: KnownFiles,
-}
-
-impl RuntimeProcess for PerlProcess {
+impl RuntimeProcess for Interpreter {
     fn offsets(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.interpreter.layout)
+        bytemuck::bytes_of(&self.layout)
     }
 
     fn name(
@@ -103,23 +91,25 @@ impl RuntimeProcess for PerlProcess {
         frame: &RuntimeFrame,
         _wants_lines: bool,
     ) -> Option<Arc<dyn Function>> {
-        let code = Code::read(Memory(memory), &self.interpreter.layout, &self.files, frame)?;
-        Some(Arc::new(code))
+        Some(Arc::new(Code::read(Memory(memory), &self.layout, frame)?))
+    }
+
+    fn decode_name(&self, words: &[u64], _: Option<&dyn FileExt>) -> Option<Arc<dyn Function>> {
+        Some(Arc::new(Code::decode(words)?))
     }
 
     fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {
-        let interpreter = &self.interpreter;
         let code = InterpreterCode {
-            binary: interpreter.binary,
-            is_alone: interpreter.is_alone,
-            ranges: interpreter.layout.code,
+            binary: self.binary,
+            is_alone: self.is_alone,
+            ranges: self.layout.code,
             run_ends: RunEnds::AtAddress,
             stand_in: "[perl]",
             unread: &UNREAD,
             broken: &BROKEN,
         };
         let native = Vec::from_iter(subject.calls().map(|(_, address)| address));
-        let sites = (interpreter.entries).sites(code.ranges.evaluator, &native);
+        let sites = self.entries.sites(code.ranges.evaluator, &native);
         let is_whole = subject.cut.is_none() && stack.cut.is_none();
         let in_runs = RuntimeStack {
             frames: runs::split(&stack.frames, &sites, is_whole).into(),

@@ -10,6 +10,7 @@ use clap::builder::PossibleValue;
 use super::console::say;
 use super::input_set::InputSet;
 use super::query::{QueryArgs, warn_of_unmatched};
+use super::sampling::Sampling;
 use super::status::ERROR;
 use super::values::parse_size;
 use crate::error::{self, Help, with_help};
@@ -111,6 +112,28 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    /// For a command that can also record, and is to read `paths` this time.
+    pub fn instead_of_recording(
+        sampling: &Sampling,
+        counts: &UnitArgs,
+        query: &QueryArgs,
+        paths: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        if let Some(option) = sampling.only_for_recording() {
+            let name = names(paths);
+            return Err(with_help(
+                format!("{option} applies to a recording, but the profile is read from {name}"),
+                format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND)"),
+            ));
+        }
+        Ok(Self {
+            counts: counts.clone(),
+            frequency: sampling.frequency,
+            off_cpu: sampling.off_cpu,
+            query: query.clone(),
+        })
+    }
+
     /// Adds up the files and the directories of windows in `paths`, where `-` is stdin, and keeps
     /// what the query selects. What the options say overrides what the files say.
     pub fn load_all(&self, paths: &[PathBuf]) -> anyhow::Result<Profile> {

@@ -102,20 +102,10 @@ impl Args {
 
 fn draw(args: &Args, source: &[PathBuf], output: Output) -> anyhow::Result<()> {
     let name = input::names(source);
-    if let Some(option) = args.sampling.only_for_recording() {
-        return Err(with_help(
-            format!("{option} applies to a recording, but the profile is read from {name}"),
-            format!("leave out {option}, or record by giving a target (-p, -a, -- COMMAND) or -d"),
-        ));
-    }
+    let reader =
+        InputArgs::instead_of_recording(&args.sampling, &args.counts, &args.query, source)?;
     let is_piped = source.iter().any(|path| input::is_stdin(path)) && is_stdin_a_pipe();
     let interrupt = is_piped.then(FirstInterrupt::survive).transpose()?;
-    let reader = InputArgs {
-        counts: args.counts.clone(),
-        frequency: args.sampling.frequency,
-        off_cpu: args.sampling.off_cpu,
-        query: args.query.clone(),
-    };
     let mut profile = reader.load_all(source)?;
     if profile.total() == 0 && interrupt.is_some_and(|interrupt| interrupt.happened()) {
         return Err(with_help(

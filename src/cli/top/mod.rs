@@ -63,19 +63,7 @@ fn stdin_has_data() -> bool {
 }
 
 fn show_files(args: &Args, paths: &[PathBuf], screen: Screen) -> Result<u8> {
-    if let Some(option) = args.sampling.only_for_recording() {
-        let name = input::names(paths);
-        return Err(with_help(
-            format!("{option} applies to a recording, but the profile is read from {name}"),
-            format!("leave out {option}, or give a target (-p, -a, -- COMMAND) instead"),
-        ));
-    }
-    let reader = InputArgs {
-        counts: args.counts.clone(),
-        frequency: args.sampling.frequency,
-        off_cpu: args.sampling.off_cpu,
-        query: args.query.clone(),
-    };
+    let reader = InputArgs::instead_of_recording(&args.sampling, &args.counts, &args.query, paths)?;
     let mut profile = reader.load_all(paths)?;
     profile.meta.show_lines = args.sampling.lines;
     let subject = match paths {

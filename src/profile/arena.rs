@@ -61,6 +61,10 @@ impl<T: Copy + Eq + Hash> Arena<T> {
         });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
     pub fn get(&self, id: u32) -> &[T] {
         let id = id as usize;
         &self.items[self.bounds[id]..self.bounds[id + 1]]

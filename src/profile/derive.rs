@@ -1,5 +1,6 @@
 //! Makes profiles from others: a part of one, or the sum of several.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -7,19 +8,58 @@ use super::{Frame, FrameId, Profile, StackIndex, Timeline};
 
 impl Profile {
     /// The profile that has the same frames, and in place of each stack what `change` leaves in its
-    /// buffer. `change` returns false to drop the stack.
+    /// buffer, with the same labels. `change` returns false to drop the stack.
     pub fn map_stacks(
         &self,
         mut change: impl FnMut(&[FrameId], &mut Vec<FrameId>) -> bool,
     ) -> Self {
         let (mut mapped, mut buffer) = (self.without_stacks(), Vec::new());
-        let mut index_of = |(frames, _): (&[FrameId], u64)| {
+        let mut index_of = |(stack, _)| {
             buffer.clear();
-            change(frames, &mut buffer).then(|| mapped.intern_stack(&buffer))
+            change(self.stack(stack), &mut buffer)
+                .then(|| mapped.intern_labelled_stack(&buffer, self.labels(stack)))
         };
-        let indices = Vec::from_iter(self.stacks().map(&mut index_of));
+        let indices = Vec::from_iter(self.indexed_stacks().map(&mut index_of));
         mapped.add_weights(self, &indices, Duration::ZERO, 1);
         mapped
+    }
+
+    /// The profile in which each stack has the labels that `labels_of` gives.
+    pub(super) fn map_labels<'a>(
+        &self,
+        mut labels_of: impl FnMut(StackIndex) -> Vec<(&'a str, &'a str)>,
+    ) -> Self {
+        let mut mapped = self.without_stacks();
+        let index_of =
+            |(stack, _)| Some(mapped.intern_labelled_stack(self.stack(stack), labels_of(stack)));
+        let indices = Vec::from_iter(self.indexed_stacks().map(index_of));
+        mapped.add_weights(self, &indices, Duration::ZERO, 1);
+        mapped
+    }
+
+    /// The profile without labels, start lines, inlining and instance names. The stacks that only
+    /// those tell apart are added up.
+    pub fn plain(&self) -> Cow<'_, Self> {
+        let plain = |frame: &Frame| Frame {
+            start_line: 0,
+            is_inlined: false,
+            instance_name: Default::default(),
+            ..*frame
+        };
+        if !self.has_labels() && self.frames().all(|frame| plain(frame) == *frame) {
+            return Cow::Borrowed(self);
+        }
+        let mut merged = Self {
+            frames: Default::default(),
+            ..self.without_stacks()
+        };
+        let ids = Vec::from_iter(self.frames().map(|frame| merged.intern_frame(plain(frame))));
+        let indices = Vec::from_iter(self.stacks().map(|(stack, _)| {
+            let stack = Vec::from_iter(stack.iter().map(|id| ids[id.index()]));
+            Some(merged.intern_stack(&stack))
+        }));
+        merged.add_weights(self, &indices, Duration::ZERO, 1);
+        Cow::Owned(merged)
     }
 
     /// The buckets that start within `range`, as a profile whose start and duration are theirs.
@@ -35,7 +75,8 @@ impl Profile {
         slice.meta.duration = Some(until.saturating_sub(from).min(longest));
         for cell in timeline.cells() {
             if range.contains(&cell.start) {
-                let stack = slice.intern_stack(self.stack(cell.stack));
+                let (frames, labels) = (self.stack(cell.stack), self.labels(cell.stack));
+                let stack = slice.intern_labelled_stack(frames, labels);
                 slice.add_at(stack, cell.weight, cell.start.saturating_sub(from));
             }
         }
@@ -46,9 +87,9 @@ impl Profile {
     /// `factor`. If only this profile has a timeline, it gets them all at `offset`.
     pub fn add_profile(&mut self, other: &Self, offset: Duration, factor: u64) {
         let frames = Vec::from_iter(other.frames().map(|frame| self.copy_frame(other, frame)));
-        let indices = Vec::from_iter(other.stacks().map(|(stack, _)| {
-            let stack = Vec::from_iter(stack.iter().map(|id| frames[id.index()]));
-            Some(self.intern_stack(&stack))
+        let indices = Vec::from_iter(other.indexed_stacks().map(|(index, _)| {
+            let stack = Vec::from_iter(other.stack(index).iter().map(|id| frames[id.index()]));
+            Some(self.intern_labelled_stack(&stack, other.labels(index)))
         }));
         self.add_weights(other, &indices, offset, factor);
     }
@@ -70,13 +111,21 @@ impl Profile {
     }
 
     fn copy_frame(&mut self, other: &Self, frame: &Frame) -> FrameId {
-        let [name, file, binary, build_id] = [frame.name, frame.file, frame.binary, frame.build_id]
-            .map(|id| self.intern_string(other.string(id)));
+        let texts = [
+            frame.name,
+            frame.file,
+            frame.binary,
+            frame.build_id,
+            frame.instance_name,
+        ];
+        let [name, file, binary, build_id, instance_name] =
+            texts.map(|id| self.intern_string(other.string(id)));
         self.intern_frame(Frame {
             name,
             file,
             binary,
             build_id,
+            instance_name,
             ..*frame
         })
     }

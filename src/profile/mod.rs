@@ -7,6 +7,8 @@ mod arena;
 mod category;
 mod derive;
 mod frames;
+pub mod label_limiter;
+mod labels;
 mod sample_type;
 mod sum;
 mod timeline;
@@ -17,6 +19,7 @@ use std::time::{Duration, SystemTime};
 use arena::Arena;
 pub use category::Category;
 use frames::Frames;
+pub use label_limiter::LabelLimiter;
 pub use sample_type::{SampleType, Unit};
 pub use sum::{Outline, Sum};
 pub use timeline::{FIRST_BUCKET, Timeline};
@@ -63,15 +66,16 @@ impl StackIndex {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     /// A function in user space; also a process, a thread or a marker such as [`TRUNCATED`].
+    #[default]
     User,
     Kernel,
     Jit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The function's name, without a suffix such as `_[k]`.
     pub name: StringId,
@@ -84,6 +88,12 @@ pub struct Frame {
     pub binary: StringId,
     /// That binary's build ID in hex; empty if unknown.
     pub build_id: StringId,
+    /// The line on which the function starts; 0 if unknown.
+    pub start_line: u32,
+    /// Whether the call was inlined into the frame before it in the stack.
+    pub is_inlined: bool,
+    /// The name by which Go's compiler knows a generic function, with its shapes; otherwise empty.
+    pub instance_name: StringId,
 }
 
 /// What is known of a profile besides its stacks.
@@ -137,6 +147,7 @@ pub struct Profile {
     strings: Arena<u8>,
     frames: Frames,
     stacks: Arena<FrameId>,
+    label_sets: Arena<labels::Label>,
     weights: Vec<u64>,
     timeline: Option<Timeline>,
 }
@@ -150,6 +161,7 @@ impl Profile {
             strings,
             frames: Frames::default(),
             stacks: Arena::default(),
+            label_sets: Arena::default(),
             weights: Vec::new(),
             timeline: None,
         }
@@ -200,10 +212,7 @@ impl Profile {
         self.intern_frame(Frame {
             name,
             kind,
-            file: StringId::default(),
-            line: 0,
-            binary: StringId::default(),
-            build_id: StringId::default(),
+            ..Frame::default()
         })
     }
 
@@ -254,7 +263,7 @@ impl Profile {
 
     /// Its frames, root first.
     pub fn stack(&self, stack: StackIndex) -> &[FrameId] {
-        self.stacks.get(stack.0)
+        labels::split(self.stacks.get(stack.0)).0
     }
 
     pub fn string(&self, id: StringId) -> &str {
@@ -271,10 +280,16 @@ impl Profile {
         self.frames.all().iter()
     }
 
-    /// Every stack, root first, with its weight, in the order in which they first came.
+    /// Every stack, root first, with its weight, in the order in which they first came. Stacks that
+    /// differ only in their labels have the same frames.
     pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&[FrameId], u64)> {
+        (self.indexed_stacks()).map(|(stack, weight)| (self.stack(stack), weight))
+    }
+
+    /// Like [`Self::stacks`], with each stack's index in place of its frames.
+    pub fn indexed_stacks(&self) -> impl ExactSizeIterator<Item = (StackIndex, u64)> {
         let weights = self.weights.iter().enumerate();
-        weights.map(|(index, &weight)| (self.stacks.get(index as u32), weight))
+        weights.map(|(index, &weight)| (StackIndex(index as u32), weight))
     }
 
     pub fn total(&self) -> u64 {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use crate::format::{UNKNOWN, folded};
-use crate::profile::{Frame, FrameId, FrameKind, Profile, StringId, TRUNCATED};
+use crate::profile::{Frame, FrameId, FrameKind, Profile, StackIndex, TRUNCATED};
 
 pub const MAX_DEPTH: usize = 1000;
 const MAX_STRING_BYTES: usize = 65_535;
@@ -73,8 +73,7 @@ fn copy(profile: &Profile, frame: &Frame, fitted: &mut Profile) -> (FrameId, boo
         kind: FrameKind::User,
         file: fitted.intern_string(&elide(profile.string(frame.file), MAX_STRING_BYTES)),
         line: frame.line,
-        binary: StringId::default(),
-        build_id: StringId::default(),
+        ..Frame::default()
     };
     (fitted.intern_frame(copy), name.len() > MAX_STRING_BYTES)
 }
@@ -119,7 +118,7 @@ fn sample_bytes(stack: &[FrameId]) -> usize {
 }
 
 /// Cuts the stacks of a shortened profile into groups that each make one part.
-pub fn split(fitted: &Profile) -> Vec<Vec<(&[FrameId], u64)>> {
+pub fn split(fitted: &Profile) -> Vec<Vec<(StackIndex, u64)>> {
     let mut parts: Vec<Vec<_>> = Vec::new();
     let mut part_bytes = 0;
     // For each frame, this is the number of the last part that contains it, counting from 1.
@@ -132,14 +131,15 @@ pub fn split(fitted: &Profile) -> Vec<Vec<(&[FrameId], u64)>> {
             .map(|&id| frame_bytes(fitted, id));
         sample_bytes(stack) + frames.sum::<usize>()
     };
-    for (stack, weight) in fitted.stacks() {
+    for (index, weight) in fitted.indexed_stacks() {
+        let stack = fitted.stack(index);
         part_bytes += added_bytes(stack, parts.len());
         match parts.last_mut() {
             Some(part) if part.len() < MAX_PART_STACKS && part_bytes <= MAX_PART_BYTES => {
-                part.push((stack, weight));
+                part.push((index, weight));
             }
             _ => {
-                parts.push(vec![(stack, weight)]);
+                parts.push(vec![(index, weight)]);
                 part_bytes = added_bytes(stack, parts.len());
             }
         }
@@ -189,7 +189,7 @@ mod tests {
             prop_assert!(fitted.frames().all(|f| fitted.string(f.name).len() <= 65_535));
             let mut total = 0;
             for part in split(&fitted) {
-                prop_assert!(part.iter().all(|(stack, _)| (1..=1000).contains(&stack.len())));
+                prop_assert!(part.iter().all(|it| (1..=1000).contains(&fitted.stack(it.0).len())));
                 total += part.iter().map(|(_, weight)| weight).sum::<u64>();
                 let encoded = pprof::encode(&fitted, part.into_iter(), Values::Weight, None).unwrap();
                 prop_assert!(encoded.len() <= 1 << 20);

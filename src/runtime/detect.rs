@@ -9,9 +9,10 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Detail, Frame, RUNTIMES, RuntimeBinary};
+use super::{Detail, RUNTIMES, RuntimeBinary};
 use crate::elf::{Binary, ElfAddr};
 use crate::process::{Backing, Mapping, Mappings};
+use crate::symbolize::Function;
 use crate::sys::walkers::Stage;
 use crate::unwind::{CodeAddress, Rule, RuntimeRules, RuntimeStep};
 
@@ -57,7 +58,7 @@ pub fn unwind_rules(binary: &Binary) -> &dyn RuntimeRules {
 }
 
 /// See [`RuntimeBinary::symbolize`].
-pub fn symbolize(binary: &Binary, at: ElfAddr, detail: Detail) -> Option<(ElfAddr, Vec<Frame>)> {
+pub fn symbolize(binary: &Binary, at: ElfAddr, detail: Detail) -> Option<(ElfAddr, Vec<Function>)> {
     let mut all = detect(binary).iter();
     all.find_map(|detected| detected.runtime.symbolize(binary, at, detail))
 }

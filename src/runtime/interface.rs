@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::{Advice, Frame, FrameOverrides, JitFrames, RuntimeStack, Subject};
 use crate::elf::{Binary, ElfAddr};
 use crate::process::Mappings;
+use crate::symbolize;
 use crate::sys::walkers::{RuntimeFrame, WalkerState};
 use crate::unwind::RuntimeRules;
 
@@ -81,7 +82,7 @@ pub trait RuntimeBinary: RuntimeRules + Any + Debug + Send + Sync {
         _binary: &Binary,
         _address: ElfAddr,
         _detail: Detail,
-    ) -> Option<(ElfAddr, Vec<Frame>)> {
+    ) -> Option<(ElfAddr, Vec<symbolize::Function>)> {
         None
     }
 }

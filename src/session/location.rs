@@ -57,8 +57,7 @@ impl Code {
         let frame = NamedFrame {
             name: name.into(),
             kind,
-            file: None,
-            line: 0,
+            ..NamedFrame::default()
         };
         Self {
             frames: [frame].into(),
@@ -75,7 +74,7 @@ impl Code {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct NamedFrame {
     pub name: Arc<str>,
     pub kind: FrameKind,
@@ -83,6 +82,10 @@ pub struct NamedFrame {
     pub file: Option<Arc<str>>,
     /// The source line, or 0 if it is not known.
     pub line: u32,
+    /// The line on which the function starts, or 0 if it is not known.
+    pub start_line: u32,
+    /// The name of a generic Go function with its shapes.
+    pub instance_name: Option<Arc<str>>,
 }
 
 /// Describes a binary without keeping it open.

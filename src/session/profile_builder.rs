@@ -62,7 +62,8 @@ impl ProfileBuilder {
         let texts = code.file.as_ref().map(|file| [&file.path, &file.build_id]);
         let ids = texts.map(|texts| texts.map(|text| profile.intern_string(text)));
         let [binary, build_id] = ids.unwrap_or_default();
-        for frame in &code.frames {
+        for (depth, frame) in code.frames.iter().enumerate() {
+            let instance_name = frame.instance_name.as_deref().unwrap_or_default();
             let frame = Frame {
                 name: profile.intern_string(&frame.name),
                 kind: frame.kind,
@@ -70,6 +71,9 @@ impl ProfileBuilder {
                 line: frame.line,
                 binary,
                 build_id,
+                start_line: frame.start_line,
+                is_inlined: depth > 0 && !code.is_interpreted,
+                instance_name: profile.intern_string(instance_name),
             };
             stack.push(profile.intern_frame(frame));
         }

@@ -202,6 +202,7 @@ impl StackBuilder {
             kind: frame.kind,
             file: frame.file.clone(),
             line: frame.line,
+            ..NamedFrame::default()
         });
         self.unshared(Code {
             frames: named.collect(),
@@ -298,6 +299,8 @@ fn native(symbol: &Symbol, step: u64, kind: FrameKind, if_unnamed: Unnamed) -> C
         kind,
         file: function.file.clone(),
         line: function.line,
+        start_line: function.start_line,
+        instance_name: function.instance_name.clone(),
     });
     Code {
         frames: frames.collect(),

@@ -39,8 +39,9 @@ impl<K: Hash + Eq> SymbolCache<K> {
 
     pub fn insert(&mut self, key: K, symbol: Arc<Symbol>) {
         let function_bytes = |function: &Function| {
-            let file_bytes = function.file.as_ref().map_or(0, |file| file.len());
-            size_of::<Function>() + function.name.len() + file_bytes + 2 * OVERHEAD_BYTES
+            let texts = function.file.iter().chain(&function.instance_name);
+            let text_bytes = function.name.len() + texts.map(|text| text.len()).sum::<usize>();
+            size_of::<Function>() + text_bytes + 2 * OVERHEAD_BYTES
         };
         let len_bytes = size_of::<(K, Arc<Symbol>, Symbol)>()
             + 2 * OVERHEAD_BYTES

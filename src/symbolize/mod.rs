@@ -57,13 +57,17 @@ impl Options {
 }
 
 /// One function at an address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Function {
     /// The demangled name, without a hash, version, parameter list or offset.
     pub name: Arc<str>,
     pub file: Option<Arc<str>>,
     /// The source line, or 0 if it is unknown.
     pub line: u32,
+    /// The line on which it starts, or 0 if that is unknown. Only Go's functions have one.
+    pub start_line: u32,
+    /// The name of a generic Go function with its shapes, if `name` leaves them out.
+    pub instance_name: Option<Arc<str>>,
 }
 
 /// The result of symbolizing an address.
@@ -81,8 +85,7 @@ impl Symbol {
     fn function(name: &str, offset_bytes: u64) -> Self {
         let function = Function {
             name: name.into(),
-            file: None,
-            line: 0,
+            ..Function::default()
         };
         Self {
             functions: vec![function],

@@ -187,14 +187,9 @@ fn by_runtime(binary: &Binary, address: ElfAddr, options: &Options) -> Option<Sy
         lines: options.lines,
         mangled: options.mangled,
     };
-    let (start, frames) = runtime::symbolize(binary, address, detail)?;
-    let functions = frames.into_iter().map(|frame| Function {
-        name: frame.name,
-        file: frame.file,
-        line: frame.line,
-    });
+    let (start, functions) = runtime::symbolize(binary, address, detail)?;
     Some(Symbol {
-        functions: functions.collect(),
+        functions,
         offset_bytes: address.0.checked_sub(start.0)?,
         named: true,
     })

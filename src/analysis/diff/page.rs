@@ -58,6 +58,7 @@ fn add_up(runs: &[Profile], table: &StackTable, in_nanoseconds: bool) -> Profile
                     file,
                     binary,
                     build_id: Default::default(),
+                    instance_name: Default::default(),
                     ..*frame
                 })
             })

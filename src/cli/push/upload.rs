@@ -77,6 +77,8 @@ pub fn prepare(
 fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Profile)>> {
     let (mut files, mut empty) = (Vec::new(), Vec::new());
     let (times, mut filter) = (&input.query.times, input.query.filter());
+    // A server makes a series of each set of a stack's labels, and a file may have any number.
+    let mut limiters: HashMap<_, crate::profile::LabelLimiter> = HashMap::new();
     for path in paths {
         if times.has_clock_time() && input::is_directory(path) {
             return Err(with_help(
@@ -88,7 +90,8 @@ fn load(paths: &[PathBuf], input: &InputArgs) -> anyhow::Result<Vec<(String, Pro
         empty.extend(selected.is_empty().then(|| input::name(path)));
         for (name, mut profile) in selected {
             input.stamp(&mut profile)?;
-            match filter.apply(profile) {
+            let limiter = limiters.entry(profile.meta.labels.clone()).or_default();
+            match limiter.bound(filter.apply(profile)) {
                 profile if profile.total() == 0 => empty.push(name),
                 profile => files.push((name, profile)),
             }

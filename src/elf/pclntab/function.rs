@@ -15,6 +15,7 @@ const FILE_TABLE: usize = 5;
 const LINE_TABLE: usize = 6;
 const TABLE_COUNT: usize = 7;
 const UNIT: usize = 8;
+const START_LINE: usize = 9;
 /// `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
 const INLINE_TABLE: usize = 2;
 const INLINE_TREE: usize = 3;
@@ -30,6 +31,8 @@ const MAX_INLINE_DEPTH: usize = 64;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Position<'a> {
     pub function: &'a [u8],
+    /// The line of the function's `func` keyword. It is 0 before Go 1.20.
+    pub start_line: u32,
     /// An address whose file and line are this place's.
     pub address: u64,
 }
@@ -100,8 +103,12 @@ impl<'a> Function<'a> {
         };
         let mut positions = Vec::new();
         while let Some(Ok(index)) = self.value(inline_table, address).map(usize::try_from) {
-            let (function, call_site) = self.inlined_call(index)?;
-            positions.push(Position { function, address });
+            let (function, start_line, call_site) = self.inlined_call(index)?;
+            positions.push(Position {
+                function,
+                start_line,
+                address,
+            });
             address = call_site;
             if positions.len() > MAX_INLINE_DEPTH {
                 return None;
@@ -109,14 +116,15 @@ impl<'a> Function<'a> {
         }
         positions.push(Position {
             function: self.name(),
+            start_line: self.start_line(self.fixed, START_LINE),
             address,
         });
         positions.reverse();
         Some(positions)
     }
 
-    /// The callee's name, and an address that belongs to the call (`runtime.inlinedCall`).
-    fn inlined_call(&self, index: usize) -> Option<(&'a [u8], u64)> {
+    /// The callee's name and start line, and an address that belongs to the call (`runtime.inlinedCall`).
+    fn inlined_call(&self, index: usize) -> Option<(&'a [u8], u32, u64)> {
         if usize::from(*self.fixed.last()?) <= INLINE_TREE {
             return None;
         }
@@ -129,7 +137,13 @@ impl<'a> Function<'a> {
         let name = string(&self.table.names, half_word(tree, name_at)?)?;
         let call_site = half_word(tree, name_at + 1)?;
         let call_site = self.range.start.checked_add(call_site.into())?;
-        self.range.contains(&call_site).then_some((name, call_site))
+        let start_line = self.start_line(tree, name_at + 2);
+        (self.range.contains(&call_site)).then_some((name, start_line, call_site))
+    }
+
+    fn start_line(&self, words: &[u8], index: usize) -> u32 {
+        let line = half_word(words, index).filter(|_| !self.table.is_before_1_20);
+        line.filter(|&line| line as i32 > 0).unwrap_or(0)
     }
 
     fn field(&self, index: usize) -> u32 {

@@ -79,7 +79,7 @@ pub fn push(stack: &mut Vec<FrameId>, profile: &mut Profile, text: &str, kind: F
             file: profile.intern_string(line.file),
             line: line.line,
             binary: profile.intern_string(binary),
-            build_id: Default::default(),
+            ..Frame::default()
         };
         stack.push(profile.intern_frame(frame));
     }

@@ -169,6 +169,7 @@ impl StoredProfile {
                 line: *columns.line.get(at)?,
                 binary: text(&columns.binary)?,
                 build_id: text(&columns.build_id)?,
+                ..Frame::default()
             }))
         };
         let frames: Option<Vec<_>> = (0..columns.name.len()).map(&mut frame).collect();

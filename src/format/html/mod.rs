@@ -95,7 +95,9 @@ fn write_page<F: Serialize>(
         title,
         generator: concat!("ebprof ", env!("CARGO_PKG_VERSION")),
         legend: data::legend(),
-        profiles: profiles.iter().copied().map(StoredProfile::new).collect(),
+        profiles: (profiles.iter())
+            .map(|profile| StoredProfile::new(&profile.plain()))
+            .collect(),
         diff,
     };
     let mut json = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));

@@ -50,6 +50,7 @@ fn recording() -> Profile {
             line: n,
             binary,
             build_id,
+            ..Frame::default()
         })
     }));
     for _ in 0..60 {

@@ -256,9 +256,7 @@ fn frame(profile: &mut Profile, call: &CallChainEntry, name: &str) -> Frame {
     Frame {
         name,
         kind: call.kind,
-        file: Default::default(),
-        line: 0,
         binary: profile.intern_string(binary),
-        build_id: Default::default(),
+        ..Frame::default()
     }
 }

@@ -1,7 +1,7 @@
 //! Writes pprof, a gzipped protocol buffer, and reads it.
 //!
-//! Every frame is a location with one named function, so no reader needs the binaries. A message
-//! holds only what its own samples use.
+//! A location is a frame and the calls that were inlined into it. Each has a named function, so no
+//! reader needs the binaries. A message holds only what its own samples use.
 
 mod elapsed;
 mod proto;
@@ -21,7 +21,7 @@ use prost::Message;
 
 use super::UNKNOWN;
 use crate::error::{printable_line, with_help};
-use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, Unit};
+use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StackIndex, Unit};
 
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
@@ -55,10 +55,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> anyhow::Result<()> {
             let mut cells = timeline.cells();
             cells.sort_by_key(|cell| cell.stack);
             let samples = cells.iter();
-            let samples = samples.map(|it| (profile.stack(it.stack), it.weight, Some(it.start)));
+            let samples = samples.map(|it| (it.stack, it.weight, Some(it.start)));
             encode_samples(profile, samples, values, start, Some(timeline.bucket()))?
         }
-        None => encode(profile, profile.stacks(), values, start)?,
+        None => encode(profile, profile.indexed_stacks(), values, start)?,
     };
     out.write_all(&gzip(&encoded)?)?;
     Ok(out.flush()?)
@@ -103,10 +103,10 @@ impl<'a> Column<'a> {
 }
 
 /// Encodes `stacks`, which are some or all of the stacks of `profile`, as an uncompressed message
-/// without a time axis.
-pub fn encode<'a>(
-    profile: &'a Profile,
-    stacks: impl Iterator<Item = (&'a [FrameId], u64)>,
+/// without a time axis. A stack's labels become those of its sample.
+pub fn encode(
+    profile: &Profile,
+    stacks: impl Iterator<Item = (StackIndex, u64)>,
     values: Values,
     start: Option<SystemTime>,
 ) -> anyhow::Result<Vec<u8>> {
@@ -115,9 +115,9 @@ pub fn encode<'a>(
 }
 
 /// A sample is a stack, its weight and, if there are buckets, the start of its own.
-fn encode_samples<'a>(
-    profile: &'a Profile,
-    samples: impl Iterator<Item = (&'a [FrameId], u64, Option<Duration>)>,
+fn encode_samples(
+    profile: &Profile,
+    samples: impl Iterator<Item = (StackIndex, u64, Option<Duration>)>,
     values: Values,
     start: Option<SystemTime>,
     bucket: Option<Duration>,
@@ -156,9 +156,8 @@ fn encode_samples<'a>(
     };
     let mut previous = None;
 
-    // A frame's location ID is its index in this set plus one. `None` is the only frame of an empty
-    // stack.
-    let mut frames: Set<Option<FrameId>> = Set::default();
+    // A location's ID is its index in this set plus one. That of an empty stack has no frames.
+    let mut locations: Set<&[FrameId]> = Set::default();
     let mut total = 0i64;
     for (stack, weight, elapsed) in samples.filter(|&(_, weight, _)| weight > 0) {
         let value = i64::try_from(weight)
@@ -177,26 +176,31 @@ fn encode_samples<'a>(
         total += value;
         let sample = &mut single.sample[0];
         if previous.replace(stack) != Some(stack) {
-            let stack = (stack.iter().copied().map(Some)).chain(stack.is_empty().then_some(None));
-            sample.location_id = stack.map(|frame| id(&mut frames, frame)).collect();
+            let frames = profile.stack(stack);
+            let groups = frames.chunk_by(|&caller, &callee| is_within(profile, caller, callee));
+            let groups = groups.chain(frames.is_empty().then_some(frames));
+            sample.location_id = groups.map(|group| id(&mut locations, group)).collect();
             sample.location_id.reverse();
         }
         sample.value.clear();
         let count = (values == Values::CountAndTime).then_some(weight as i64);
         sample.value.extend(count.into_iter().chain([value]));
         sample.label.clear();
+        (sample.label).extend(profile.labels(stack).map(|(key, value)| proto::Label {
+            key: tables.string(key),
+            str: tables.string(value),
+            ..Default::default()
+        }));
         sample.label.extend(elapsed.map(|elapsed| proto::Label {
             key: tables.string(elapsed::KEY),
             num: elapsed.as_millis().try_into().unwrap_or(i64::MAX),
             num_unit: tables.string(elapsed::UNIT),
+            ..Default::default()
         }));
         single.encode(&mut encoded)?;
     }
-    for (id, frame) in (1..).zip(frames) {
-        let resolved = frame.map_or_else(ResolvedFrame::default, |f| {
-            ResolvedFrame::of(profile, profile.frame(f))
-        });
-        message.location.push(tables.location(id, resolved));
+    for (id, frames) in (1..).zip(locations) {
+        message.location.push(tables.location(id, profile, frames));
     }
     tables.move_into(&mut message);
     let labels = profile.meta.labels.iter();
@@ -212,6 +216,13 @@ fn encode_samples<'a>(
     Ok(encoded)
 }
 
+/// Whether `callee` belongs to the location of `caller`, which has only one mapping.
+fn is_within(profile: &Profile, caller: FrameId, callee: FrameId) -> bool {
+    let mapping = |frame: &Frame| (frame.kind, frame.binary, frame.build_id);
+    let callee = profile.frame(callee);
+    callee.is_inlined && mapping(callee) == mapping(profile.frame(caller))
+}
+
 fn nanos(duration: Option<Duration>) -> i64 {
     duration.map_or(0, |d| d.as_nanos().try_into().unwrap_or(i64::MAX))
 }
@@ -220,38 +231,11 @@ fn id<T: std::hash::Hash + Eq>(set: &mut Set<T>, item: T) -> u64 {
     set.insert_full(item).0 as u64 + 1
 }
 
-/// A frame with its strings looked up.
-#[derive(Default)]
-struct ResolvedFrame<'a> {
-    name: &'a str,
-    file: &'a str,
-    line: u32,
-    binary: &'a str,
-    build_id: &'a str,
-}
-
-impl<'a> ResolvedFrame<'a> {
-    fn of(profile: &'a Profile, frame: &Frame) -> Self {
-        Self {
-            name: profile.string(frame.name),
-            file: profile.string(frame.file),
-            line: frame.line,
-            // pprof has no kinds of frame, so the mapping tells them apart.
-            binary: match (profile.string(frame.binary), frame.kind) {
-                ("", FrameKind::Kernel) => KERNEL_MAPPING,
-                ("", FrameKind::Jit) => JIT_MAPPING,
-                (binary, _) => binary,
-            },
-            build_id: profile.string(frame.build_id),
-        }
-    }
-}
-
 #[derive(Default)]
 struct MessageBuilder<'a> {
     strings: Set<&'a str>,
-    /// Each function's name and source file, as string indices.
-    functions: Set<(i64, i64)>,
+    /// Each function's name, system name and source file, as string indices, and its start line.
+    functions: Set<[i64; 4]>,
     /// Each mapping's path and build ID, as string indices.
     mappings: Set<(i64, i64)>,
 }
@@ -268,22 +252,52 @@ impl<'a> MessageBuilder<'a> {
         }
     }
 
-    fn location(&mut self, location_id: u64, resolved: ResolvedFrame<'a>) -> proto::Location {
-        let name = if resolved.name.is_empty() {
-            UNKNOWN
-        } else {
-            resolved.name
+    /// `frames` go from the outermost to the innermost.
+    fn location(
+        &mut self,
+        location_id: u64,
+        profile: &'a Profile,
+        frames: &[FrameId],
+    ) -> proto::Location {
+        let outermost = frames
+            .first()
+            .map(|&id| *profile.frame(id))
+            .unwrap_or_default();
+        let inlined = frames.iter().skip(1).map(|&id| profile.frame(id));
+        let frames = inlined.rev().chain([&outermost]);
+        let line = frames.map(|frame| self.line(profile, frame)).collect();
+        // pprof has no kinds of frame, so the mapping tells them apart.
+        let binary = match (profile.string(outermost.binary), outermost.kind) {
+            ("", FrameKind::Kernel) => KERNEL_MAPPING,
+            ("", FrameKind::Jit) => JIT_MAPPING,
+            (binary, _) => binary,
         };
-        let function = (self.string(name), self.string(resolved.file));
-        let mapping = (self.string(resolved.binary), self.string(resolved.build_id));
+        let mapping = (
+            self.string(binary),
+            self.string(profile.string(outermost.build_id)),
+        );
         proto::Location {
             id: location_id,
             mapping_id: id(&mut self.mappings, mapping),
             address: 0,
-            line: vec![proto::Line {
-                function_id: id(&mut self.functions, function),
-                line: resolved.line.into(),
-            }],
+            line,
+        }
+    }
+
+    fn line(&mut self, profile: &'a Profile, frame: &Frame) -> proto::Line {
+        let [name, system_name] =
+            match [frame.name, frame.instance_name].map(|id| profile.string(id)) {
+                ["", _] => [UNKNOWN, ""],
+                [name, ""] => [name, ""],
+                // Go's compiler goes by a function's name, and never by its system name.
+                [name, instance_name] => [instance_name, name],
+            };
+        let texts = [name, system_name, profile.string(frame.file)];
+        let [name, system_name, file] = texts.map(|text| self.string(text));
+        let function = [name, system_name, file, frame.start_line.into()];
+        proto::Line {
+            function_id: id(&mut self.functions, function),
+            line: frame.line.into(),
         }
     }
 
@@ -291,12 +305,13 @@ impl<'a> MessageBuilder<'a> {
         // Control characters are replaced, because viewers such as `go tool pprof` print the
         // strings unescaped.
         message.string_table = self.strings.into_iter().map(printable_line).collect();
-        for (id, (name, filename)) in (1..).zip(self.functions) {
+        for (id, [name, system_name, filename, start_line]) in (1..).zip(self.functions) {
             message.function.push(proto::Function {
                 id,
                 name,
-                system_name: 0,
+                system_name,
                 filename,
+                start_line,
             });
         }
         for (id, (filename, build_id)) in (1..).zip(self.mappings) {
@@ -349,6 +364,7 @@ mod tests {
             line: 88,
             binary,
             build_id,
+            ..Frame::default()
         });
         profile.add(&[root, leaf], 3);
 

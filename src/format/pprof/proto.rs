@@ -54,6 +54,8 @@ pub struct Sample {
 pub struct Label {
     #[prost(int64, tag = "1")]
     pub key: i64,
+    #[prost(int64, tag = "2")]
+    pub str: i64,
     #[prost(int64, tag = "3")]
     pub num: i64,
     #[prost(int64, tag = "4")]
@@ -107,4 +109,6 @@ pub struct Function {
     pub system_name: i64,
     #[prost(int64, tag = "4")]
     pub filename: i64,
+    #[prost(int64, tag = "5")]
+    pub start_line: i64,
 }

@@ -24,11 +24,14 @@ const MAX_TABLE_ENTRIES: usize = 1 << 25;
 const MAX_FRAMES: u64 = 1 << 29;
 const MAX_FRAMES_A_BYTE: u64 = 64;
 const FRAMES_ALWAYS_ALLOWED: u64 = 1 << 20;
-/// The limit on the total length of the names of all frames, plus the strings of each location.
+/// The limit on the total length of all frames' names, all labels and the strings of each location.
 const MAX_TEXT_BYTES: u64 = 4 << 30;
 /// Labels are looked for in this many comments, of at most this size.
 const MAX_COMMENTS: usize = 64;
 const MAX_COMMENT_BYTES: usize = 4096;
+/// A sample keeps this many labels, whose keys and values are at most this long.
+const MAX_SAMPLE_LABELS: usize = 64;
+const MAX_LABEL_BYTES: u64 = 4096;
 
 /// Reads an uncompressed message, with the sample type that is `wanted` or else its default.
 pub fn read(
@@ -48,7 +51,7 @@ pub fn read(
     };
 
     let max_frames = MAX_FRAMES.min(FRAMES_ALWAYS_ALLOWED + MAX_FRAMES_A_BYTE * len);
-    let (mut frames, mut previous) = (0, Vec::new());
+    let (mut frames, mut previous) = (0, Default::default());
     let (mut timed, mut untimed) = (0u64, 0u64);
     for sample in samples(&message) {
         let sample = sample?;
@@ -58,10 +61,14 @@ pub fn read(
             None => untimed += 1,
         }
         // A stack that follows itself, as it does for each of its buckets, is built only once.
-        if sample.location_id == previous {
+        let stack = tables.stack_of(sample);
+        if stack == previous {
             continue;
         }
-        for expand in sample.location_id.iter().map(expand) {
+        for (key, value) in &stack.labels {
+            tables.charge(key.bytes + value.bytes)?;
+        }
+        for expand in stack.location_ids.iter().map(expand) {
             let expand = expand?;
             frames += expand.frames.len() as u64;
             tables.charge(expand.name_bytes)?;
@@ -71,7 +78,7 @@ pub fn read(
                 "expands to over the limit of {max_frames} frames"
             )));
         }
-        previous = sample.location_id;
+        previous = stack;
     }
 
     let scale = scanner.finish();
@@ -97,22 +104,27 @@ pub fn read(
             continue;
         }
         let elapsed = tables.elapsed(&sample).unwrap_or_default();
+        let stored = tables.stack_of(sample);
         let profile = &mut tables.profile;
         let index = match previous {
-            Some((ids, index)) if ids == sample.location_id => index,
+            Some((last, index)) if last == stored => index,
             _ => {
                 stack.clear();
-                for id in sample.location_id.iter().rev() {
+                for id in stored.location_ids.iter().rev() {
                     stack.extend(&expand(id)?.frames);
                 }
                 if stack.is_empty() {
                     stack.push(profile.named_frame(UNKNOWN, FrameKind::User));
                 }
-                profile.intern_stack(&stack)
+                let text = |text: InternedString| profile.string(text.id).to_owned();
+                let labels =
+                    Vec::from_iter(stored.labels.iter().map(|it| (text(it.0), text(it.1))));
+                let labels = labels.iter().map(|(key, value)| (&**key, &**value));
+                profile.intern_labelled_stack(&stack, labels)
             }
         };
         profile.add_at(index, weight, elapsed);
-        previous = Some((sample.location_id, index));
+        previous = Some((stored, index));
     }
     Ok(tables.profile)
 }
@@ -159,8 +171,15 @@ struct LocationFrames {
     name_bytes: u64,
 }
 
+/// What tells a sample's stack from others.
+#[derive(Default, PartialEq)]
+struct StoredStack {
+    location_ids: Vec<u64>,
+    labels: Vec<(InternedString, InternedString)>,
+}
+
 /// An entry of the file's string table, after it was interned in the profile.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct InternedString {
     id: StringId,
     bytes: u64,
@@ -279,6 +298,19 @@ impl MessageTables {
         })
     }
 
+    /// Labels that are numbers, too long or not in the string table are left out.
+    fn stack_of(&self, sample: proto::Sample) -> StoredStack {
+        let text = |index: i64| {
+            let text = self.strings.get(index as usize).copied();
+            text.filter(|text| (1..=MAX_LABEL_BYTES).contains(&text.bytes))
+        };
+        let labels = (sample.label.iter()).filter_map(|it| text(it.key).zip(text(it.str)));
+        StoredStack {
+            labels: labels.take(MAX_SAMPLE_LABELS).collect(),
+            location_ids: sample.location_id,
+        }
+    }
+
     fn intern(&mut self, text: &str) -> InternedString {
         InternedString {
             id: self.profile.intern_string(text),
@@ -354,7 +386,14 @@ impl MessageTables {
                 (None, 0) => proto::Function::default(),
                 (None, id) => return Err(missing("function", id)),
             };
-            let names = [self.text(function.name)?, self.text(function.system_name)?];
+            let mut names = [self.text(function.name)?, self.text(function.system_name)?];
+            self.charge(names[1].bytes)?;
+            let mut instance_name = StringId::default();
+            let [long, short] = names.map(|name| self.profile.string(name.id));
+            if is_instance_of(long, short) {
+                self.charge(names[0].bytes)?;
+                instance_name = std::mem::take(&mut names[0]).id;
+            }
             let name = match names.into_iter().find(|name| name.bytes > 0) {
                 Some(name) => name,
                 None => {
@@ -376,10 +415,20 @@ impl MessageTables {
                     binary.id
                 },
                 build_id: build_id.id,
+                start_line: function.start_line.try_into().unwrap_or(0),
+                is_inlined: !expand.frames.is_empty(),
+                instance_name,
             }));
         }
         Ok(expand)
     }
+}
+
+/// Whether `generic` is `name` with `[...]` in place of its shapes.
+fn is_instance_of(name: &str, generic: &str) -> bool {
+    let shapes = (generic.split_once("[...]"))
+        .and_then(|(before, after)| name.strip_prefix(before)?.strip_suffix(after));
+    name != generic && shapes.is_some_and(|it| it.starts_with('[') && it.ends_with(']'))
 }
 
 fn kind_of(binary: &str) -> FrameKind {

@@ -8,8 +8,9 @@ mod rules;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::{Detail, Frame, Runtime, RuntimeBinary, RuntimeProcess};
+use super::{Detail, Runtime, RuntimeBinary, RuntimeProcess};
 use crate::elf::{Binary, ElfAddr};
+use crate::symbolize::Function;
 use crate::sys::walkers::Stage;
 use crate::unwind::{RuntimeRules, RuntimeStep};
 
@@ -62,7 +63,7 @@ impl RuntimeBinary for GoBinary {
         binary: &Binary,
         address: ElfAddr,
         detail: Detail,
-    ) -> Option<(ElfAddr, Vec<Frame>)> {
+    ) -> Option<(ElfAddr, Vec<Function>)> {
         names::frames(binary, address, detail)
     }
 }

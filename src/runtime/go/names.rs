@@ -6,26 +6,31 @@
 use std::sync::Arc;
 
 use crate::elf::{Binary, ElfAddr};
-use crate::profile::FrameKind;
-use crate::runtime::{Detail, Frame};
+use crate::runtime::Detail;
+use crate::symbolize::Function;
 
 /// The start of the Go function at `address`, and its frames, outermost first.
-pub fn frames(binary: &Binary, address: ElfAddr, detail: Detail) -> Option<(ElfAddr, Vec<Frame>)> {
+pub fn frames(
+    binary: &Binary,
+    address: ElfAddr,
+    detail: Detail,
+) -> Option<(ElfAddr, Vec<Function>)> {
     let function = binary.pclntab()?.function(address.0)?;
     let name = Some(function.name()).filter(|name| !name.is_empty())?;
-    let frame = |name: &[u8], address: Option<u64>| {
-        let name = String::from_utf8_lossy(name);
+    let frame = |name: &[u8], start_line: u32, address: Option<u64>| {
+        let whole = String::from_utf8_lossy(name);
+        let name = match detail.mangled {
+            true => whole.as_ref().into(),
+            false => without_shapes(&whole),
+        };
         let address = address.filter(|_| detail.lines);
         let file = address.and_then(|address| function.file(address));
-        Frame {
-            name: match detail.mangled {
-                true => name.into(),
-                false => without_shapes(&name),
-            },
+        Function {
             file: file.map(|file| String::from_utf8_lossy(file).into()),
             line: address.and_then(|at| function.line(at)).unwrap_or(0),
-            kind: FrameKind::User,
-            unread: None,
+            start_line: address.map_or(0, |_| start_line),
+            instance_name: (detail.lines && *name != *whole).then(|| whole.into()),
+            name,
         }
     };
     let positions = (detail.inline || detail.lines).then(|| function.positions(address.0));
@@ -33,9 +38,9 @@ pub fn frames(binary: &Binary, address: ElfAddr, detail: Detail) -> Option<(ElfA
         Some(positions) => positions
             .iter()
             .take(if detail.inline { usize::MAX } else { 1 })
-            .map(|position| frame(position.function, Some(position.address)))
+            .map(|at| frame(at.function, at.start_line, Some(at.address)))
             .collect(),
-        None => vec![frame(name, None)],
+        None => vec![frame(name, 0, None)],
     };
     Some((ElfAddr(function.range.start), frames))
 }

@@ -25,7 +25,7 @@ pub struct Layout {
     /// The addresses that `ruby_global_symbols` may have, the likeliest first.
     pub symbol_tables: [u64; 4],
 }
-const _: () = assert!(size_of::<Layout>() <= crate::shared::RUNTIME_OFFSET_BYTES as usize);
+const _: () = assert!(size_of::<Layout>() <= crate::shared::RUNTIME_OFFSET_BYTES);
 
 impl Layout {
     pub fn loaded_at(mut self, load_bias: u64) -> Self {

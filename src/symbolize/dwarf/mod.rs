@@ -169,6 +169,7 @@ impl Dwarf {
                 name: instance.name.into(),
                 file: frame.file,
                 line: frame.line,
+                ..Function::default()
             });
         }
         let shared = self.shared.iter().map(|(_, binary)| binary);

@@ -72,6 +72,105 @@ fn failure(message: &proto::Profile) -> String {
     load(message).map(drop).unwrap_err().to_string()
 }
 
+/// Stacks with all that only pprof holds, in two buckets of time.
+fn detailed() -> Profile {
+    let mut profile = Profile::with_timeline(Meta::default(), FIRST_BUCKET);
+    let mut random = fastrand::Rng::with_seed(1);
+    let root = profile.named_frame("app", FrameKind::User);
+    for _ in 0..300 {
+        let mut stack = vec![root];
+        for depth in 0..random.usize(1..4) {
+            let names = [
+                ["f", ""],
+                ["g[...].m", "g[int].m"],
+                ["g[...].m", "g[[]int].m"],
+            ];
+            let [name, instance_name] =
+                names[random.usize(..3)].map(|it| profile.intern_string(it));
+            let frame = Frame {
+                name,
+                instance_name,
+                binary: profile.intern_string("/bin/app"),
+                start_line: random.u32(..2),
+                is_inlined: depth > 0 && random.bool(),
+                ..Frame::default()
+            };
+            stack.push(profile.intern_frame(frame));
+        }
+        let labels = [("a", "1"), ("elapsed", "x"), ("a", "2")].into_iter();
+        let stack = profile.intern_labelled_stack(&stack, labels.filter(|_| random.bool()));
+        profile.add_at(stack, 1, FIRST_BUCKET * random.u32(..2));
+    }
+    profile
+}
+
+#[test]
+fn labels_start_lines_and_inlining_are_read_back() {
+    let describe = |profile: &Profile| {
+        let cells = profile.timeline().unwrap().cells().into_iter().map(|cell| {
+            let frames = Vec::from_iter(profile.stack(cell.stack).iter().map(|&id| {
+                let frame = profile.frame(id);
+                let names = [frame.name, frame.instance_name].map(|id| profile.string(id));
+                (names, frame.start_line, frame.is_inlined)
+            }));
+            let labels = Vec::from_iter(profile.labels(cell.stack));
+            format!("{frames:?} {labels:?} {:?} {}", cell.start, cell.weight)
+        });
+        std::collections::BTreeSet::from_iter(cells)
+    };
+    let (profile, mut bytes) = (detailed(), Vec::new());
+    write(&profile, &mut bytes).unwrap();
+    let back = crate::format::read(&mut &bytes[..], "test").unwrap();
+    assert_eq!(describe(&back), describe(&profile));
+    let mut sum = back.map_stacks(|_, _| false);
+    let whole = back.slice(Duration::ZERO..Duration::MAX / 2).unwrap();
+    sum.add_profile(
+        &whole.map_stacks(|from, to| {
+            to.extend(from);
+            true
+        }),
+        Duration::ZERO,
+        1,
+    );
+    assert_eq!(describe(&sum), describe(&profile));
+}
+
+#[test]
+fn other_formats_add_up_what_only_pprof_tells_apart() {
+    use crate::format::{html, speedscope};
+    let profile = detailed();
+    let plain = profile.plain();
+    // There are two names, at up to three depths.
+    assert_eq!((plain.stacks().len(), plain.total()), (2 + 4 + 8, 300));
+    assert_eq!(folded(&profile), folded(&plain));
+    for write in [html::write, speedscope::write] {
+        let [a, b] = [&profile, &plain].map(|profile| {
+            let mut out = Vec::new();
+            write(profile, "t", &mut out).map(|()| out).unwrap()
+        });
+        assert!(a == b);
+    }
+}
+
+#[test]
+fn a_label_that_cannot_be_kept_does_not_cost_the_sample() {
+    let mut message = cpu();
+    message.string_table.push("x".repeat(5000));
+    let long = message.string_table.len() as i64 - 1;
+    let labels = [(7, 8), (7, 1), (5, 0), (1, 999), (-1, 1), (2, long)];
+    message.sample[0].label = Vec::from(labels.map(|(key, str)| proto::Label {
+        key,
+        str,
+        ..Default::default()
+    }));
+    let profile = load(&message).unwrap();
+    let (stack, weight) = profile.indexed_stacks().next().unwrap();
+    assert_eq!(
+        (Vec::from_iter(profile.labels(stack)), weight),
+        (vec![("outer", "inner")], 7)
+    );
+}
+
 #[test]
 fn inlined_lines_and_bare_addresses_are_frames() {
     assert_eq!(
@@ -268,7 +367,7 @@ proptest! {
         profile in awkward_profile(),
         changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
     ) {
-        let mut bytes = encode(&profile, profile.stacks(), Values::CountAndTime, None).unwrap();
+        let mut bytes = encode(&profile, profile.indexed_stacks(), Values::CountAndTime, None).unwrap();
         for (index, byte) in changes {
             *index.get_mut(&mut bytes) = byte;
         }

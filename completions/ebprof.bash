@@ -848,7 +848,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1046,7 +1046,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --reverse --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --reverse --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1186,7 +1186,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__top)
-            opts="-p -a -F -d -U -K -h --format --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-p -a -F -d -U -K -h --format --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

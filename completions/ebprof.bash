@@ -142,7 +142,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__agent)
-            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --queue-dir --no-queue-dir --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -192,6 +192,13 @@ _ebprof() {
                     ;;
                 --queue-max)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --queue-dir)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
                     return 0
                     ;;
                 --listen)
@@ -260,6 +267,10 @@ _ebprof() {
                     return 0
                     ;;
                 --url)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --otlp)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -734,7 +745,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__push)
-            opts="-F -q -h --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --focus --ignore --hide --from --until --retries --quiet --url --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -q -h --type --unit --map --kernel-stack --prints --event --periods --max-memory --frequency --off-cpu --focus --ignore --hide --from --until --retries --quiet --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -801,6 +812,10 @@ _ebprof() {
                     return 0
                     ;;
                 --url)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --otlp)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -49,8 +49,8 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print ve
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "svg" -d 'Sample, or read a profile, and write a flame graph'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "top" -d 'Show the hottest functions live, or those of a saved profile, in the terminal'
-complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_needs_command" -a "agent" -d 'Profile continuously, and push to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "push" -d 'Upload profiles to Pyroscope, or by OTLP'
+complete -c ebprof -n "__fish_ebprof_needs_command" -a "agent" -d 'Profile continuously, and push to Pyroscope or by OTLP'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "report" -d 'Print a saved profile\'s hottest functions, callers or call tree'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
 complete -c ebprof -n "__fish_ebprof_needs_command" -a "gate" -d 'Run two commands in turns, and exit with 1 if the new one is slower'
@@ -213,6 +213,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l from -d 'Read fro
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l until -d 'Read up to this time, written like --from. In convert and push, a clock time says when the profile ended' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l retries -d 'How often to repeat a request whose failure may pass' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l otlp -d 'Send OTLP profiles over HTTP to this base URL, beside or instead of --url [default for a bare --otlp: $OTEL_EXPORTER_OTLP_ENDPOINT, else localhost:4318]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l service -d 'The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from the profile]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l label -d 'A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand push" -l tenant -d 'The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]' -r
@@ -234,6 +235,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l min-block -d 'Le
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir -d 'Write the profiles to DIR as pprof files, beside or instead of pushing them' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l output-dir-max -d 'Delete the oldest of those files beyond SIZE [default: 1GiB]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l queue-max -d 'Keep up to SIZE of profiles while the server is away, then drop the oldest [default: 32MiB]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l queue-dir -d 'Keep those profiles in DIR, so that they survive a restart [default: queue in the service\'s state directory, /var/lib/ebprof]' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l listen -d 'Serve /healthz and /metrics at ADDR, such as 127.0.0.1:9464' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l host-root -d 'Where the host\'s /var and /run are mounted, for the names of containers [default: /]' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l shutdown-timeout -d 'How long delivering the last profiles may take, after SIGTERM or Ctrl-C [default: 10s]' -r
@@ -248,6 +250,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l namespace -d 'Ku
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l pod -d 'Kubernetes pods whose whole name matches, or one end with ^ or $; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l exclude -d 'Leave out processes with REGEX in their command line, from every target; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l url -d 'Pyroscope\'s base URL [default: $PYROSCOPE_SERVER_ADDRESS; for a bare --url, else localhost:4040]' -r -f
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l otlp -d 'Send OTLP profiles over HTTP to this base URL, beside or instead of --url [default for a bare --otlp: $OTEL_EXPORTER_OTLP_ENDPOINT, else localhost:4318]' -r -f
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l service -d 'The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from the profile]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l label -d 'A label for the profiles, besides those of $PYROSCOPE_LABELS; repeatable' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l tenant -d 'The tenant, on a server that has several [default: $PYROSCOPE_TENANT_ID]' -r
@@ -259,6 +262,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTT
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-queue-dir -d 'Keep them only in memory'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
@@ -382,8 +386,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand doctor" -s h -l help -d 'P
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "record" -d 'Sample processes or the machine, and write folded stacks'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "svg" -d 'Sample, or read a profile, and write a flame graph'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "top" -d 'Show the hottest functions live, or those of a saved profile, in the terminal'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope'
-complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "agent" -d 'Profile continuously, and push to Pyroscope'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "push" -d 'Upload profiles to Pyroscope, or by OTLP'
+complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "agent" -d 'Profile continuously, and push to Pyroscope or by OTLP'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "report" -d 'Print a saved profile\'s hottest functions, callers or call tree'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "diff" -d 'Compare profiles, and exit with 1 on a regression'
 complete -c ebprof -n "__fish_ebprof_using_subcommand help; and not __fish_seen_subcommand_from record svg top push agent report diff gate convert doctor help" -f -a "gate" -d 'Run two commands in turns, and exit with 1 if the new one is slower'

@@ -6,13 +6,13 @@ mod arch;
 mod cli;
 mod elf;
 mod error;
+mod export;
 mod format;
 mod http;
 mod perf;
 mod plural;
 mod process;
 mod profile;
-mod pyroscope;
 #[cfg(test)]
 mod replay;
 mod runtime;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::outbox::Destination;
 use super::target::Target;
-use crate::pyroscope::Labels;
+use crate::export::Labels;
 
 pub struct Config {
     pub interval: Duration,
@@ -18,6 +18,8 @@ pub struct Config {
     /// The labels that do not depend on the target.
     pub labels: Labels,
     pub destination: Destination,
+    /// Where the queues of the servers are kept on disk, if anywhere.
+    pub queue_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     /// Where the host's /var and /run are.
     pub host_root: PathBuf,

@@ -33,6 +33,15 @@ impl Amount {
         }
     }
 
+    /// The fraction `some / all` of it, rounded up.
+    pub fn share(self, some: u64, all: u64) -> Self {
+        let part = |n: u64| (u128::from(n) * u128::from(some)).div_ceil(all.max(1).into()) as u64;
+        Self {
+            samples: part(self.samples),
+            blocked_us: part(self.blocked_us),
+        }
+    }
+
     pub fn is_zero(self) -> bool {
         self == Self::default()
     }

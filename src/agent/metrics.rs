@@ -33,6 +33,7 @@ pub struct Traffic {
 
 pub struct Metrics {
     pub server: Traffic,
+    pub otlp: Traffic,
     pub directory: Traffic,
     pub losses: Losses,
     windows: AtomicU64,
@@ -49,6 +50,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             server: Traffic::default(),
+            otlp: Traffic::default(),
             directory: Traffic::default(),
             windows: 0.into(),
             samples: 0.into(),
@@ -85,7 +87,7 @@ impl Metrics {
         self.healthy_until_ms.store(until_ms, Relaxed);
     }
 
-    /// A server that is down does not count: a restart would only lose the queue.
+    /// A server that is down does not count: a restart would not bring it back.
     pub fn is_healthy(&self, now: Instant) -> bool {
         now < self.created + Duration::from_millis(self.healthy_until_ms.load(Relaxed))
     }
@@ -116,21 +118,27 @@ impl Metrics {
         )
         .by("reason", seconds);
 
-        let (server, files) = (&self.server, &self.directory);
+        let (server, otlp, files) = (&self.server, &self.otlp, &self.directory);
         let each = |figure: fn(&Traffic) -> &AtomicU64| {
-            [("server", server), ("directory", files)].map(|(name, t)| (name, get(figure(t))))
+            [("server", server), ("otlp", otlp), ("directory", files)]
+                .map(|(name, t)| (name, get(figure(t))))
         };
         page.family("ebprof_stored_samples_total", "Samples delivered.")
             .by("destination", each(|traffic| &traffic.stored_samples));
-        page.family("ebprof_queue_bytes", "Memory held by the queue.")
+        page.family("ebprof_queue_bytes", "The size of the queue.")
             .by("destination", each(|traffic| &traffic.queue_bytes));
         page.family("ebprof_queue_parts", "Requests or files in the queue.")
             .by("destination", each(|traffic| &traffic.queue_parts));
 
         let results = |ok, failed| [("ok", get(ok)), ("failed", get(failed))];
-        page.family("ebprof_pushes_total", "Requests to the server.")
-            .by("result", results(&server.ok, &server.failed))
-            .by("result", [("rejected", get(&server.rejected))]);
+        for (name, help, traffic) in [
+            ("ebprof_pushes_total", "Requests to the server.", server),
+            ("ebprof_otlp_exports_total", "Requests by OTLP.", otlp),
+        ] {
+            page.family(name, help)
+                .by("result", results(&traffic.ok, &traffic.failed))
+                .by("result", [("rejected", get(&traffic.rejected))]);
+        }
         page.family("ebprof_file_writes_total", "Attempts to write a file.")
             .by("result", results(&files.ok, &files.failed));
         page.family("ebprof_reloads_total", "Reloads of the config.")

@@ -4,6 +4,7 @@
 //! takes effect at such a boundary, and nothing changes unless all of it can.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ use crate::perf::Trigger;
 use crate::process::Node;
 use crate::profile::{Meta, SampleType};
 use crate::sampler::{Options, Target};
-use crate::session::{Collector, Consumer, Pipeline, Until, View};
+use crate::session::{Collector, Consumer, Pipeline, Stats, Until, View};
 
 /// How often the loop shows that it is alive, and offers waiting samples again.
 const TICK: Duration = Duration::from_secs(1);
@@ -47,6 +48,7 @@ pub struct Agent {
     interval: Duration,
     opened: Moment,
     outbox: Outbox,
+    queue_dir: Option<PathBuf>,
     metrics: Arc<Metrics>,
     listener: Option<(SocketAddr, Listener)>,
 }
@@ -68,7 +70,11 @@ impl Agent {
         let metrics = Arc::new(Metrics::default());
         let listener = listen(config.listen, &metrics)?;
         let summary = summary(&config);
-        let outbox = Outbox::start(config.destination, metrics.clone())?;
+        let outbox = Outbox::start(
+            config.destination,
+            config.queue_dir.clone(),
+            metrics.clone(),
+        )?;
         let node = Node::start(config.host_root)?;
         let (mut probes, mut sample_types) = (vec![probe], vec![SampleType::CPU]);
         if let Some(min) = config.off_cpu {
@@ -96,6 +102,7 @@ impl Agent {
             interval: config.interval,
             opened,
             outbox,
+            queue_dir: config.queue_dir,
             metrics,
             listener,
         })
@@ -177,14 +184,21 @@ impl Agent {
         self.dispatcher.look_again();
         self.retry(may_wait);
         let Ok(()) = self.pipeline.settle(&mut self.dispatcher);
-        for probe in 0..self.dispatcher.probes.len() {
-            let sample_type = self.dispatcher.probes[probe].sample_type.clone();
-            let meta = Meta {
+        let (mut window, mut totals) = (Vec::new(), Vec::new());
+        for source in &mut self.dispatcher.probes {
+            let sample_type = &source.sample_type;
+            let closed = source.windows.close(Meta {
                 start: Some(span.start),
                 duration: Some(span.duration),
-                ..Meta::recorded(sample_type, self.frequency_hz)
-            };
-            self.close_source(probe, meta);
+                ..Meta::recorded(sample_type.clone(), self.frequency_hz)
+            });
+            window.push((sample_type.clone(), closed.profiles));
+            totals.push((sample_type.clone(), closed.stats, closed.overflowed));
+        }
+        // A window is counted only once a kill can no longer lose it.
+        self.outbox.put(span.start, window);
+        for (sample_type, stats, overflowed) in totals {
+            self.account(&sample_type, &stats, overflowed);
         }
         self.log_notices();
         if let Some(seconds) = span.step_seconds {
@@ -194,31 +208,25 @@ impl Agent {
         }
     }
 
-    fn close_source(&mut self, probe: usize, meta: Meta) {
-        let source = &mut self.dispatcher.probes[probe];
-        let unit = meta.sample_type.weight_name();
-        let closed = source.windows.close(meta);
-        for (labels, profile) in closed.profiles {
-            self.outbox.put(&labels, &profile);
-        }
-        let remedy = match source.sample_type.is_cpu() {
+    fn account(&self, sample_type: &SampleType, stats: &Stats, overflowed: u64) {
+        let unit = sample_type.weight_name();
+        let remedy = match sample_type.is_cpu() {
             true => {
-                self.metrics.add_window(&closed.stats);
+                self.metrics.add_window(stats);
                 "lower the frequency"
             }
             false => "raise min_block",
         };
-        if closed.stats.lost > 0 {
+        if stats.lost > 0 {
             warn(format_args!(
                 "{} {unit} were lost, and are stored as [lost] in {}; help: {remedy}, or narrow the targets",
-                closed.stats.lost,
+                stats.lost,
                 self.dispatcher.router.lost()
             ));
         }
-        if closed.overflowed > 0 {
+        if overflowed > 0 {
             warn(format_args!(
-                "this window has over {MAX_SERIES} series: {} {unit} have only their target's labels",
-                closed.overflowed
+                "this window has over {MAX_SERIES} series: {overflowed} {unit} have only their target's labels"
             ));
         }
     }
@@ -274,6 +282,12 @@ impl Agent {
             return Err(with_help(
                 "off_cpu and min_block cannot change while sampling",
                 "restart the agent to change them",
+            ));
+        }
+        if config.queue_dir != self.queue_dir {
+            return Err(with_help(
+                "queue_dir cannot change while the queue is in use",
+                "restart the agent to change it",
             ));
         }
         let mut pins = self.dispatcher.router.pins.renewed(&config.targets)?;
@@ -355,10 +369,8 @@ fn warn(message: std::fmt::Arguments) {
 /// What `config` does, in a few words.
 pub fn summary(config: &Config) -> String {
     let destination = &config.destination;
-    let server = destination
-        .client
-        .iter()
-        .map(|client| client.endpoint().to_string());
+    let server = (destination.pyroscope.iter()).map(|client| client.endpoint().to_string());
+    let otlp = (destination.otlp.iter()).map(|client| format!("{} by OTLP", client.endpoint()));
     let directory = destination
         .directory
         .iter()
@@ -373,6 +385,6 @@ pub fn summary(config: &Config) -> String {
         config.frequency_hz,
         config.off_cpu.map_or("", |_| " and off the CPU"),
         humantime::format_duration(config.interval),
-        Vec::from_iter(server.chain(directory)).join(" and ")
+        Vec::from_iter(server.chain(otlp).chain(directory)).join(" and ")
     )
 }

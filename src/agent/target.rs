@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow, ensure};
 use regex::Regex;
 
 use crate::error::Help;
+use crate::export::Labels;
 use crate::process::{Cgroup, Identity, Place};
-use crate::pyroscope::Labels;
 
 /// With fewer, a name such as `db` would also select the containers whose IDs start with it.
 const MIN_ID_DIGITS: usize = 6;

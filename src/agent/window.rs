@@ -3,13 +3,13 @@
 use foldhash::HashMap;
 
 use super::routing::Routing;
+use crate::export::{Labels, Resource};
 use crate::profile::{Meta, Profile, StackIndex};
-use crate::pyroscope::Labels;
 use crate::sampler::Route;
 use crate::session::{Count, Flaw, FlawCounts, Lost, ProfileBuilder, ShownStack, Stats};
 
-/// Anyone can name a program, and each series costs memory here and a request to the server.
-pub const MAX_SERIES: usize = 1024;
+/// Anyone can name a program, and each series costs memory here and in the server.
+pub const MAX_SERIES: usize = 2048;
 /// A window ends early once its new stacks have had this many addresses.
 const MAX_ADDRESSES: usize = 1 << 20;
 
@@ -38,7 +38,7 @@ pub struct Windows {
     window: u64,
     /// The position in `profiles` of each series.
     positions: HashMap<Labels, usize>,
-    profiles: Vec<(Labels, ProfileBuilder)>,
+    profiles: Vec<(Resource, ProfileBuilder)>,
     /// Counts a sample once, however many series it is in.
     counts: FlawCounts,
     addresses: usize,
@@ -65,11 +65,10 @@ impl Windows {
             let fits =
                 self.profiles.len() < MAX_SERIES || self.positions.contains_key(&series.labels);
             overflowed |= !fits && series.overflow != series.labels;
-            let position = self.open(if fits {
-                &series.labels
-            } else {
-                &series.overflow
-            });
+            let position = match fits {
+                true => self.open(&series.labels, series.container_id.as_deref()),
+                false => self.open(&series.overflow, None),
+            };
             if used.contains(&position) {
                 continue;
             }
@@ -93,7 +92,7 @@ impl Windows {
     }
 
     pub fn add_lost(&mut self, labels: &Labels, lost: Lost) {
-        let position = self.open(labels);
+        let position = self.open(labels, None);
         self.profiles[position].1.add_lost(lost.weight);
         self.counts.add(lost.weight, None, &[Flaw::Lost(lost.loss)]);
     }
@@ -103,7 +102,10 @@ impl Windows {
     }
 
     /// Ends the window, and opens the next.
-    pub fn close(&mut self, meta: Meta) -> Closed<impl Iterator<Item = (Labels, Profile)> + use<>> {
+    pub fn close(
+        &mut self,
+        meta: Meta,
+    ) -> Closed<impl Iterator<Item = (Resource, Profile)> + use<>> {
         let next = Self {
             window: self.window + 1,
             ..Self::default()
@@ -111,19 +113,25 @@ impl Windows {
         let ended = std::mem::replace(self, next);
         let builders = ended.profiles.into_iter();
         Closed {
-            profiles: builders.map(move |(labels, builder)| (labels, builder.finish(meta.clone()))),
+            profiles: builders.map(move |(whose, builder)| (whose, builder.finish(meta.clone()))),
             stats: ended.counts.stats,
             overflowed: ended.overflowed,
         }
     }
 
     /// Returns the position of the series' profile, which it starts if there is none.
-    fn open(&mut self, labels: &Labels) -> usize {
+    fn open(&mut self, labels: &Labels, container_id: Option<&str>) -> usize {
         if let Some(&position) = self.positions.get(labels) {
+            let known = &mut self.profiles[position].0.container_id;
+            known.take_if(|known| Some(&**known) != container_id);
             return position;
         }
         self.positions.insert(labels.clone(), self.profiles.len());
-        (self.profiles).push((labels.clone(), ProfileBuilder::default()));
+        let resource = Resource {
+            labels: labels.clone(),
+            container_id: container_id.map(str::to_owned),
+        };
+        self.profiles.push((resource, ProfileBuilder::default()));
         self.profiles.len() - 1
     }
 }
@@ -132,8 +140,8 @@ impl Windows {
 mod tests {
     use super::*;
     use crate::agent::routing::Series;
+    use crate::export::SERVICE_LABEL;
     use crate::profile::SampleType;
-    use crate::pyroscope::SERVICE_LABEL;
     use crate::session::View;
 
     fn series(service: &str) -> Series {
@@ -145,6 +153,7 @@ mod tests {
         Series {
             labels,
             overflow,
+            container_id: None,
             targets: Vec::new(),
         }
     }
@@ -194,7 +203,10 @@ mod tests {
         let closed = windows.close(Meta::default());
         let late = 3 * MAX_SERIES as u64 / 2;
         assert_eq!((closed.stats.samples, closed.overflowed), (2 * late, late));
-        let totals: HashMap<_, _> = closed.profiles.map(|(l, p)| (l, p.total())).collect();
+        let totals: HashMap<_, _> = closed
+            .profiles
+            .map(|(r, p)| (r.labels, p.total()))
+            .collect();
         assert_eq!(totals.len(), MAX_SERIES + 1);
         assert_eq!(totals[&series("a0").labels], 3);
         assert_eq!(totals[&series("a0").overflow], late);

@@ -121,9 +121,9 @@ enum Command {
     Svg(svg::Args),
     /// Show the hottest functions live, or those of a saved profile, in the terminal
     Top(top::Args),
-    /// Upload profiles to Pyroscope
-    Push(push::Args),
-    /// Profile continuously, and push to Pyroscope
+    /// Upload profiles to Pyroscope, or by OTLP
+    Push(Box<push::Args>),
+    /// Profile continuously, and push to Pyroscope or by OTLP
     Agent(Box<agent::Args>),
     /// Print a saved profile's hottest functions, callers or call tree
     Report(report::Args),
@@ -144,7 +144,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Svg(args) => svg::run(&args),
             Self::Top(args) => top::run(&args),
-            Self::Push(args) => push::run(args).map(|()| 0),
+            Self::Push(args) => push::run(*args).map(|()| 0),
             Self::Agent(args) => agent::run(&args),
             Self::Report(args) => report::run(&args).map(|()| 0),
             Self::Convert(args) => convert::run(&args).map(|()| 0),

@@ -33,9 +33,21 @@ impl Credentials {
         Self::new("Bearer", token.trim())
     }
 
+    /// Reads the value of an `Authorization` header, of any scheme.
+    pub fn from_header(value: &str) -> anyhow::Result<Self> {
+        let (scheme, secret) = value.trim().split_once(' ').unwrap_or(("", value));
+        let decoded = STANDARD.decode(secret.trim()).unwrap_or_default();
+        match String::from_utf8_lossy(&decoded).split_once(':') {
+            Some((user, password)) if scheme.eq_ignore_ascii_case("basic") => {
+                Self::basic(user, password)
+            }
+            _ => Self::new(scheme, secret.trim()),
+        }
+    }
+
     fn new(scheme: &str, secret: &str) -> anyhow::Result<Self> {
         let is_one_word = !secret.is_empty() && secret.bytes().all(|b| b.is_ascii_graphic());
-        let header = HeaderValue::from_str(&format!("{scheme} {secret}"));
+        let header = HeaderValue::from_str(format!("{scheme} {secret}").trim_start());
         let Some(mut header) = header.ok().filter(|_| is_one_word) else {
             return Err(with_help(
                 "the token is not one word of printable ASCII",

@@ -4,40 +4,33 @@
 //! unless it is new, and only a regular file with our owner and our form of name is ever removed.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use parking_lot::Mutex;
 use regex::Regex;
-use rustix::fs::{self, Access, AtFlags, FileType, Mode, OFlags};
-use rustix::io::Errno;
-use rustix::process::geteuid;
+use rustix::fs::{self, AtFlags};
 
-use super::exporter::Sink;
+use super::own_files::{self, BLOCK_BYTES};
 use super::queue::Payload;
+use super::sink::Sink;
 use crate::agent::losses::Amount;
-use crate::agent::metrics::{Metrics, Traffic};
 use crate::error::Help;
+use crate::export::{Failure, Labels, Receipt, SERVICE_LABEL};
 use crate::format::pprof;
 use crate::profile::Profile;
-use crate::pyroscope::{Failure, Labels, SERVICE_LABEL};
 use crate::wall_clock;
 
 const MAX_SERVICE_CHARS: usize = 64;
-/// A file takes whole blocks, and most windows are smaller than one.
-const BLOCK_BYTES: u64 = 4096;
 /// How many of the oldest names are kept in memory. The directory is read again for more.
 const MAX_LISTED: usize = 8192;
 /// After this long the directory is read again before anything is removed, in case the user has
 /// made room.
 const MAX_LISTING_AGE: Duration = Duration::from_mins(10);
-const MAX_SYMLINKS: u32 = 40;
 
 /// A leading dot marks a file that is being written.
 static OWN_NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -97,44 +90,28 @@ struct Listing {
     oldest: BTreeSet<String>,
 }
 
-impl Sink for Directory {
+impl Sink for Mutex<Directory> {
     type Content = Document;
-    const NAME: &str = "the output directory";
-    const FULL: &str = "file_queue_full";
-    const EXPIRED: &str = "file_expired";
-    const REJECTED: &str = "file_rejected";
 
-    fn traffic(metrics: &Metrics) -> &Traffic {
-        &metrics.directory
-    }
-
-    fn deliver(&mut self, document: &Document) -> Result<(), Failure> {
-        let stored = self.store(document).or_else(|_| {
+    fn deliver(&self, document: &Document) -> Result<Receipt, Failure> {
+        let directory = &mut *self.lock();
+        let stored = directory.store(document).or_else(|_| {
             // The directory may have been removed or replaced.
-            *self = Self::open(self.path.clone(), self.max_bytes)?;
-            self.store(document)
-                .with_context(|| format!("cannot write to {}", self.path.display()))
+            *directory = Directory::open(directory.path.clone(), directory.max_bytes)?;
+            (directory.store(document))
+                .with_context(|| format!("cannot write to {}", directory.path.display()))
                 .help("free some space there, or lower --output-dir-max")
         });
-        stored.map_err(|error| Failure {
-            error,
-            is_transient: true,
-            is_bad_profile: false,
-            is_server_error: false,
-            may_be_stored: false,
-            retry_after: None,
-        })
+        stored
+            .map(|()| Receipt::default())
+            .map_err(Failure::lasting)
     }
 }
 
 impl Directory {
     /// Creates the directory if need be.
     pub fn open(path: PathBuf, max_bytes: u64) -> anyhow::Result<Self> {
-        let fd = descend(fs::CWD, &path, &mut 0)
-            .and_then(|fd| {
-                fs::accessat(&fd, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
-                Ok(fd)
-            })
+        let fd = own_files::open_directory(&path, 0o750)
             .with_context(|| format!("cannot write to {}", path.display()))
             .help("give --output-dir a directory that this user can write to")?;
         Ok(Self {
@@ -150,8 +127,7 @@ impl Directory {
         let mut listing = self.shrink_to(self.max_bytes.saturating_sub(size))?;
         let (fd, stem) = (&self.fd, &document.stem);
         let (partial, name) = (format!(".{stem}.tmp"), format!("{stem}.pb.gz"));
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(fs::openat(fd, &partial, flags, Mode::from(0o640))?);
+        let mut file = own_files::create(fd, &partial, 0o640)?;
         let written = file
             .write_all(&document.bytes)
             .and_then(|()| file.sync_data())
@@ -214,37 +190,6 @@ impl Directory {
         if !OWN_NAME.is_match(name) || name.starts_with('.') != name.ends_with(".tmp") {
             return None;
         }
-        let stat = fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        let is_file = FileType::from_raw_mode(stat.st_mode) == FileType::RegularFile;
-        (is_file && stat.st_uid == geteuid().as_raw())
-            .then(|| (stat.st_size as u64).next_multiple_of(BLOCK_BYTES))
+        own_files::size_if_own(&self.fd, name)
     }
-}
-
-/// Opens `path` a step at a time, creating what is missing. It follows only the symlinks that root
-/// or this user made, and counts them in `links`.
-fn descend(from: BorrowedFd, path: &Path, links: &mut u32) -> anyhow::Result<OwnedFd> {
-    let step = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut here: Option<OwnedFd> = None;
-    for name in path {
-        let parent = here.as_ref().map_or(from, AsFd::as_fd);
-        let open = || fs::openat(parent, name, step, Mode::empty());
-        let mut next = open().or_else(|_| match fs::mkdirat(parent, name, Mode::from(0o750)) {
-            Ok(()) | Err(Errno::EXIST) => open(),
-            Err(error) => Err(error),
-        })?;
-        let stat = fs::fstat(&next)?;
-        if FileType::from_raw_mode(stat.st_mode) == FileType::Symlink {
-            let is_trusted = [0, geteuid().as_raw()].contains(&stat.st_uid);
-            ensure!(is_trusted, "{name:?} is another user's symlink");
-            *links += 1;
-            ensure!(*links <= MAX_SYMLINKS, Errno::LOOP);
-            let target = fs::readlinkat(&next, "", Vec::new())?;
-            next = descend(parent, OsStr::from_bytes(target.as_bytes()).as_ref(), links)?;
-        }
-        here = Some(next);
-    }
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let here = here.context("the path is empty")?;
-    Ok(fs::openat(here, ".", flags, Mode::empty())?)
 }

@@ -1,4 +1,4 @@
-//! One destination's queue and the thread that empties it.
+//! One destination's queue, and the state that it shares with the threads that empty it.
 //!
 //! A first attempt is ordinary load and is made at once. Further attempts share one backoff, which
 //! any success ends. The lock is never held during an attempt, nor while logging.
@@ -11,47 +11,44 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::queue::{Payload, Queue};
+use super::sink::{Kind, Sink};
+use super::worker::{self, Reports};
 use crate::agent::log::{self, Level, Throttle};
 use crate::agent::losses::Amount;
 use crate::agent::metrics::{Metrics, Traffic};
-use crate::pyroscope::{Backoff, Failure};
+use crate::export::{Backoff, Failure};
+use crate::plural::counted;
 
 /// The longest pause that the server did not ask for, and so the delay after an outage.
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE_AT_SHUTDOWN: Duration = Duration::from_millis(500);
-/// A server that fails every other request at random costs one payload in a billion.
-pub const MAX_STRIKES: u32 = 30;
-
-/// Where payloads go.
-pub trait Sink: Send + 'static {
-    type Content: Send;
-    /// What the log calls this destination.
-    const NAME: &str;
-    /// The reasons for losses, in the metrics.
-    const FULL: &str;
-    const EXPIRED: &str;
-    const REJECTED: &str;
-
-    fn traffic(metrics: &Metrics) -> &Traffic;
-    fn deliver(&mut self, content: &Self::Content) -> Result<(), Failure>;
-}
+const MAX_ASKED_PAUSE: Duration = Duration::from_mins(5);
 
 pub struct Exporter<S: Sink> {
     shared: Arc<Shared<S>>,
     is_open: bool,
+    /// The bytes that waited when the last window closed.
+    backlog_bytes: u64,
+    growth: Throttle,
+    /// Whether the last that the log says of the queue is that it grows.
+    has_logged_growth: bool,
 }
 
-struct Shared<S: Sink> {
+pub struct Shared<S: Sink> {
+    pub kind: &'static Kind,
+    pub metrics: Arc<Metrics>,
+    pub reports: Mutex<Reports>,
     state: Mutex<State<S>>,
     changed: Condvar,
-    metrics: Arc<Metrics>,
 }
 
-struct State<S: Sink> {
-    queue: Queue<S::Content>,
-    /// Replaces the thread's sink before its next attempt.
-    new_sink: Option<S>,
-    backoff: Backoff,
+pub struct State<S: Sink> {
+    pub queue: Queue<S::Content>,
+    /// How many payloads have been delivered.
+    pub stored: u64,
+    sink: Option<Arc<S>>,
+    /// `None` unless the last attempt failed.
+    backoff: Option<Backoff>,
     /// No payload is retried before this time.
     retry_at: Instant,
     /// Nothing is sent before this time, because the server sent `Retry-After`.
@@ -65,59 +62,80 @@ struct State<S: Sink> {
 }
 
 impl<S: Sink> Shared<S> {
-    fn lock(&self) -> MutexGuard<'_, State<S>> {
+    pub fn lock(&self) -> MutexGuard<'_, State<S>> {
         self.state.lock()
     }
 
-    /// Publishes a change of the queue.
-    fn publish(&self, state: &mut State<S>) {
-        let (traffic, queue) = (S::traffic(&self.metrics), &state.queue);
-        for (gauge, now, published) in [
-            (
-                &traffic.queue_bytes,
-                queue.bytes,
-                &mut state.published_bytes,
-            ),
-            (
-                &traffic.queue_parts,
-                queue.payloads,
-                &mut state.published_payloads,
-            ),
-        ] {
-            gauge.fetch_add(now.wrapping_sub(std::mem::replace(published, now)), Relaxed);
-        }
-        self.changed.notify_all();
+    pub fn traffic(&self) -> &Traffic {
+        (self.kind.traffic)(&self.metrics)
     }
 
     /// Publishes a change of the queue in which `lost` was dropped.
-    fn lose(&self, state: &mut State<S>, reason: &'static str, lost: Amount, why: impl Display) {
+    pub fn lose(
+        &self,
+        state: &mut State<S>,
+        reason: &'static str,
+        lost: Amount,
+        why: impl Display,
+    ) {
         self.metrics.losses.add(reason, lost, why);
         if let Some(total) = &mut state.lost_at_shutdown {
             *total += lost;
         }
-        self.publish(state);
+        let (traffic, queue) = (self.traffic(), &state.queue);
+        let bytes = std::mem::replace(&mut state.published_bytes, queue.bytes);
+        let payloads = std::mem::replace(&mut state.published_payloads, queue.payloads);
+        (traffic.queue_bytes).fetch_add(queue.bytes.wrapping_sub(bytes), Relaxed);
+        (traffic.queue_parts).fetch_add(queue.payloads.wrapping_sub(payloads), Relaxed);
+        self.changed.notify_all();
     }
 
     /// Applies `change` to the queue, and counts what it returns as dropped for lack of room.
-    fn fill(&self, change: impl FnOnce(&mut State<S>) -> Amount) {
+    pub fn fill(&self, change: impl FnOnce(&mut State<S>) -> Amount) {
         let mut state = self.lock();
-        let dropped = change(&mut state);
+        let (dropped, name) = (change(&mut state), self.kind.name);
         let why = match state.is_stopped {
             true => "too many reloads in a row have changed the server or the tenant".to_owned(),
-            false => format!("the queue for {} is full; help: raise --queue-max", S::NAME),
+            false => format!("the queue for {name} is full; help: raise --queue-max"),
         };
-        self.lose(&mut state, S::FULL, dropped, why);
+        self.lose(&mut state, self.kind.full, dropped, why);
+    }
+
+    /// Waits until a payload is due; `None` when the exporter is gone.
+    pub fn next(&self) -> Option<(Arc<S>, Payload<S::Content>)> {
+        let mut state = self.lock();
+        while !state.is_stopped {
+            let expired = state.queue.expire(SystemTime::now());
+            if !expired.is_zero() {
+                let why = format_args!("they waited an hour for {}", self.kind.name);
+                self.lose(&mut state, self.kind.expired, expired, why);
+            }
+            let until = |due: Instant| due.saturating_duration_since(Instant::now());
+            let pause = match state.queue.next_is_retry() {
+                // A server that fails is asked again with one request at a time.
+                Some(true) if state.backoff.is_some() && state.queue.has_lent() => Duration::MAX,
+                Some(true) => until(state.retry_at.max(state.resume_at)),
+                Some(false) => until(state.resume_at),
+                None => Duration::MAX,
+            };
+            if pause.is_zero() {
+                return state.sink.clone().zip(state.queue.lend());
+            }
+            self.changed.wait_for(&mut state, pause);
+        }
+        None
     }
 }
 
 impl<S: Sink> State<S> {
-    fn end_backoff(&mut self) {
-        (self.backoff, self.retry_at) = (Backoff::default(), Instant::now());
+    pub fn end_backoff(&mut self) {
+        (self.backoff, self.retry_at) = (None, Instant::now());
     }
 
-    fn back_off(&mut self, failure: &Failure) {
-        let (now, pause) = (Instant::now(), self.backoff.pause_after(failure));
-        self.resume_at = now + failure.retry_after.unwrap_or_default().min(pause);
+    pub fn back_off(&mut self, failure: &Failure) {
+        let pause = self.backoff.get_or_insert_default().pause_after(failure);
+        let (now, asked) = (Instant::now(), failure.retry_after.unwrap_or_default());
+        self.resume_at = self.resume_at.max(now + asked.min(MAX_ASKED_PAUSE));
         self.retry_at = match self.lost_at_shutdown {
             Some(_) => now + pause.min(MAX_PAUSE_AT_SHUTDOWN),
             None => now + pause.min(MAX_PAUSE),
@@ -127,11 +145,12 @@ impl<S: Sink> State<S> {
 
 impl<S: Sink> Exporter<S> {
     /// The exporter is closed until [`Self::redirect`] gives it a sink.
-    pub fn start(metrics: Arc<Metrics>) -> std::io::Result<Self> {
+    pub fn start(kind: &'static Kind, metrics: Arc<Metrics>) -> std::io::Result<Self> {
         let state = State {
             queue: Queue::new(),
-            new_sink: None,
-            backoff: Backoff::default(),
+            stored: 0,
+            sink: None,
+            backoff: None,
             retry_at: Instant::now(),
             resume_at: Instant::now(),
             lost_at_shutdown: None,
@@ -139,25 +158,27 @@ impl<S: Sink> Exporter<S> {
             published_payloads: 0,
             is_stopped: false,
         };
-        let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            changed: Condvar::new(),
-            metrics,
-        });
-        let worker = Worker {
-            shared: shared.clone(),
-            stored: 0,
-            failures: Throttle::default(),
-            has_logged_failure: false,
-        };
-        // Never joined: an attempt may stall for longer than the shutdown can wait.
-        std::thread::Builder::new()
-            .name("outbox".into())
-            .spawn(move || worker.run())?;
-        Ok(Self {
-            shared,
+        let exporter = Self {
+            shared: Arc::new(Shared {
+                kind,
+                metrics,
+                reports: Mutex::default(),
+                state: Mutex::new(state),
+                changed: Condvar::new(),
+            }),
             is_open: false,
-        })
+            backlog_bytes: 0,
+            growth: Throttle::default(),
+            has_logged_growth: false,
+        };
+        for _ in 0..kind.threads {
+            let shared = exporter.shared.clone();
+            // Never joined: an attempt may stall for longer than the shutdown can wait.
+            std::thread::Builder::new()
+                .name("outbox".into())
+                .spawn(move || worker::run(&shared))?;
+        }
+        Ok(exporter)
     }
 
     /// Whether it takes new payloads.
@@ -165,21 +186,28 @@ impl<S: Sink> Exporter<S> {
         self.is_open
     }
 
-    pub fn put(&mut self, payload: Payload<S::Content>) {
+    pub fn put(&self, payload: Payload<S::Content>) {
         self.shared.fill(|state| state.queue.push(payload));
     }
 
+    /// Returns a function with which another thread can put payloads in.
+    pub fn inlet(&self) -> impl Fn(Payload<S::Content>) + Send + use<S> {
+        let shared = self.shared.clone();
+        move |payload| shared.fill(|state| state.queue.push(payload))
+    }
+
     /// Without a sink the exporter closes, and what it holds still goes to the last one.
-    pub fn redirect(&mut self, sink: Option<S>, max_bytes: u64) {
+    pub fn redirect(&mut self, sink: Option<Arc<S>>, max_bytes: u64) {
         self.is_open = sink.is_some();
         if !self.is_open {
             return;
         }
-        for reason in [S::EXPIRED, S::REJECTED] {
+        for reason in [self.shared.kind.expired, self.shared.kind.rejected] {
             self.shared.metrics.losses.count(reason, Amount::default());
         }
         self.shared.fill(|state| {
-            state.new_sink = sink;
+            (state.sink, state.resume_at) = (sink, Instant::now());
+            state.end_backoff();
             state.queue.max_bytes = max_bytes;
             state.queue.trim()
         });
@@ -189,7 +217,30 @@ impl<S: Sink> Exporter<S> {
         self.shared.lock().queue.amount
     }
 
-    /// Drops and counts what is queued. So does the thread, if the attempt that it is making fails.
+    /// Call this before each window is put in. It logs a queue that is longer than it was a window
+    /// ago, when it was not empty either.
+    pub fn watch_backlog(&mut self) {
+        let (state, name) = (self.shared.lock(), self.shared.kind.name);
+        let (amount, payloads) = (state.queue.amount, state.queue.payloads);
+        let (bytes, max_bytes) = (state.queue.bytes, state.queue.max_bytes);
+        drop(state);
+        let before = std::mem::replace(&mut self.backlog_bytes, bytes);
+        if before > 0 && bytes > before {
+            let (batches, percent) = (counted(payloads, "upload"), 100 * bytes / max_bytes.max(1));
+            let message = format_args!(
+                "the queue for {name} is growing: {batches} with {amount}, {percent}% of queue_max; \
+                 help: see why it is away or slow, or lengthen the interval"
+            );
+            self.has_logged_growth |= self.growth.event(Level::Warning, message);
+        } else if bytes == 0 && std::mem::take(&mut self.has_logged_growth) {
+            log::event(
+                Level::Info,
+                format_args!("the queue for {name} is empty again"),
+            );
+        }
+    }
+
+    /// Drops and counts what is queued. So does a thread, if the attempt that it is making fails.
     pub fn abandon(self) {
         self.shared.fill(|state| {
             (state.is_stopped, state.queue.max_bytes) = (true, 0);
@@ -206,15 +257,19 @@ impl<S: Sink> Exporter<S> {
     }
 
     /// Says whether all that was queued at [`Self::hurry`] arrived within `limit` of `since`.
-    pub fn finish(self, since: Instant, limit: Duration) -> bool {
+    /// `kept_in` is the directory of the payloads' files, unless some could not be written.
+    pub fn finish(self, since: Instant, limit: Duration, kept_in: Option<&str>) -> bool {
         let (shared, left) = (&self.shared, limit.saturating_sub(since.elapsed()));
         let is_busy = |state: &mut State<S>| state.queue.payloads > 0;
         let mut state = shared.lock();
         shared.changed.wait_while_for(&mut state, is_busy, left);
         let (left, dropped) = (state.queue.amount, state.lost_at_shutdown);
+        let kept_in = kept_in.filter(|_| state.queue.is_on_disk());
         drop(state);
         if !left.is_zero() {
-            let message = format!("stopping with {left} not delivered to {}", S::NAME);
+            let fate = kept_in.map(|path| format!("; they wait in {path} for the next start"));
+            let (name, fate) = (shared.kind.name, fate.unwrap_or_default());
+            let message = format!("stopping with {left} not delivered to {name}{fate}");
             log::event(Level::Error, message);
         }
         left.is_zero() && dropped.is_none_or(Amount::is_zero)
@@ -225,102 +280,5 @@ impl<S: Sink> Drop for Exporter<S> {
     fn drop(&mut self) {
         self.shared.lock().is_stopped = true;
         self.shared.changed.notify_all();
-    }
-}
-
-/// The thread that sends an exporter's payloads.
-struct Worker<S: Sink> {
-    shared: Arc<Shared<S>>,
-    /// How many payloads have been delivered.
-    stored: u64,
-    failures: Throttle,
-    /// Whether the last that the log says of this destination is a failure.
-    has_logged_failure: bool,
-}
-
-impl<S: Sink> Worker<S> {
-    fn run(mut self) {
-        let mut sink = None;
-        while let Some(payload) = self.next(&mut sink)
-            && let Some(sink) = &mut sink
-        {
-            match sink.deliver(&payload.content) {
-                Ok(()) => self.delivered(payload),
-                Err(failure) => self.failed(payload, &failure),
-            }
-        }
-    }
-
-    /// Waits until a payload is due; `None` when the exporter is gone.
-    fn next(&mut self, sink: &mut Option<S>) -> Option<Payload<S::Content>> {
-        let shared = &self.shared;
-        let mut state = shared.lock();
-        while !state.is_stopped {
-            if let Some(new) = state.new_sink.take() {
-                *sink = Some(new);
-                state.end_backoff();
-                state.resume_at = Instant::now();
-            }
-            let expired = state.queue.expire(SystemTime::now());
-            if !expired.is_zero() {
-                let why = format_args!("they waited an hour for {}", S::NAME);
-                shared.lose(&mut state, S::EXPIRED, expired, why);
-            }
-            let until = |due: Instant| due.saturating_duration_since(Instant::now());
-            let pause = match state.queue.next_is_retry() {
-                Some(true) => until(state.retry_at.max(state.resume_at)),
-                Some(false) => until(state.resume_at),
-                None => Duration::MAX,
-            };
-            if pause.is_zero() {
-                return state.queue.lend();
-            }
-            shared.changed.wait_for(&mut state, pause);
-        }
-        None
-    }
-
-    fn delivered(&mut self, payload: Payload<S::Content>) {
-        let traffic = S::traffic(&self.shared.metrics);
-        traffic.ok.fetch_add(1, Relaxed);
-        traffic
-            .stored_samples
-            .fetch_add(payload.amount.samples, Relaxed);
-        self.stored += 1;
-        if std::mem::take(&mut self.has_logged_failure) {
-            log::event(Level::Info, format_args!("delivering to {} again", S::NAME));
-        }
-        let mut state = self.shared.lock();
-        state.queue.settle(payload);
-        state.end_backoff();
-        self.shared.publish(&mut state);
-    }
-
-    fn failed(&mut self, mut payload: Payload<S::Content>, failure: &Failure) {
-        // Pyroscope answers 500 to a profile that it cannot take, as it does when it is in trouble.
-        // Only the fate of other payloads tells the two apart.
-        let is_singled_out = payload.failures > 0 && payload.stored_before < self.stored;
-        payload.strikes += u32::from(is_singled_out && failure.is_server_error);
-        payload.stored_before = self.stored;
-        payload.failures += 1;
-
-        let traffic = S::traffic(&self.shared.metrics);
-        let cause = log::explained(&failure.error);
-        // A proxy that is being deployed can answer anything, and a reload can bring a credential.
-        if !failure.is_bad_profile && payload.strikes < MAX_STRIKES {
-            traffic.failed.fetch_add(1, Relaxed);
-            let message = format!("will try again: {cause}");
-            self.has_logged_failure |= self.failures.event(Level::Warning, message);
-            self.shared.fill(|state| {
-                state.queue.give_back(payload);
-                state.back_off(failure);
-                state.queue.trim()
-            });
-        } else {
-            traffic.rejected.fetch_add(1, Relaxed);
-            let (mut state, lost) = (self.shared.lock(), payload.amount);
-            state.queue.settle(payload);
-            self.shared.lose(&mut state, S::REJECTED, lost, cause);
-        }
     }
 }

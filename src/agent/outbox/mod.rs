@@ -1,57 +1,81 @@
-//! Takes finished windows to Pyroscope and to a directory.
+//! Takes finished windows to Pyroscope, to an OTLP receiver and to a directory.
 //!
-//! Each destination has its own queue and thread, so neither the caller nor the other destination
+//! Each destination has its own queue and threads, so neither the caller nor another destination
 //! waits for it. Every sample put in is delivered, still queued, or counted as lost.
 
 mod directory;
 mod exporter;
+mod own_files;
 mod queue;
 mod server;
+mod sink;
+mod spool;
+mod stamps;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
+
 use super::log;
 use super::losses::Amount;
 use super::metrics::Metrics;
-use crate::profile::Profile;
-use crate::pyroscope::{Client, Labels};
+use crate::export::{Client, Resource};
+use crate::profile::{Profile, SampleType};
 use directory::Directory;
 use exporter::Exporter;
-use server::Stamps;
+use spool::Spool;
+use stamps::Stamps;
 use tenants::{Tenant, Tenants};
 
 pub struct Destination {
-    pub client: Option<Client>,
+    pub pyroscope: Option<Client>,
+    pub otlp: Option<Client>,
     pub directory: Option<PathBuf>,
     pub directory_max_bytes: u64,
-    /// For each of the two queues.
+    /// For each destination's queue.
     pub queue_max_bytes: u64,
+}
+
+impl Destination {
+    pub fn clients(&self) -> impl Iterator<Item = &Client> {
+        self.pyroscope.iter().chain(&self.otlp)
+    }
 }
 
 /// A destination that has been opened, so that the switch to it cannot fail.
 pub struct Opened {
-    server: Option<(Tenant, Client)>,
+    servers: [Option<Tenant>; 2],
     directory: Option<Directory>,
     queue_max_bytes: u64,
 }
 
 pub struct Outbox {
-    tenants: Tenants,
-    directory: Exporter<Directory>,
+    /// Those of Pyroscope, and those of OTLP.
+    servers: [Tenants; 2],
+    directory: Exporter<Mutex<Directory>>,
+    spool: Option<Spool>,
     stamps: Stamps,
     metrics: Arc<Metrics>,
 }
 
 impl Outbox {
-    pub fn start(destination: Destination, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    /// What waits for a server is also kept in `queue_dir`.
+    pub fn start(
+        destination: Destination,
+        queue_dir: Option<PathBuf>,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
+        let spool = queue_dir.map(|path| Spool::start(path, metrics.clone()));
         let mut outbox = Self {
-            tenants: Tenants::default(),
-            directory: Exporter::start(metrics.clone())?,
+            servers: Default::default(),
+            directory: Exporter::start(&sink::DIRECTORY, metrics.clone())?,
+            spool: spool.transpose()?,
             stamps: Stamps::default(),
             metrics,
         };
@@ -59,44 +83,82 @@ impl Outbox {
         Ok(outbox)
     }
 
-    /// Encodes and queues one window of one series. A profile without samples is left out.
-    pub fn put(&mut self, labels: &Labels, profile: &Profile) {
-        self.tenants.sweep();
-        if profile.total() == 0 {
-            return;
+    /// Encodes and queues a window that began at `start`. It has the series of each sample type, and
+    /// those without samples are left out. Unless the disk fails, the window is there on return.
+    pub fn put<P: Iterator<Item = (Resource, Profile)>>(
+        &mut self,
+        start: SystemTime,
+        window: impl IntoIterator<Item = (SampleType, P)>,
+    ) {
+        self.directory.watch_backlog();
+        for tenants in &mut self.servers {
+            tenants.sweep();
+            (tenants.current.iter_mut()).for_each(|tenant| tenant.exporter.watch_backlog());
         }
-        if let Err(error) = self.enqueue(labels, profile) {
-            let lost = Amount::of(&profile.meta.sample_type, profile.total());
-            let why = format!("cannot encode {labels}: {}", log::explained(&error));
-            self.metrics.losses.add("unencodable", lost, why);
+        let stamp = self.stamps.open(start);
+        for (sample_type, profiles) in window {
+            self.put_type(&sample_type, profiles, start, stamp);
         }
+        self.spool.as_mut().and_then(Spool::flush);
     }
 
-    fn enqueue(&mut self, labels: &Labels, profile: &Profile) -> anyhow::Result<()> {
-        let start = profile.meta.start.unwrap_or_else(SystemTime::now);
-        if let Some(server) = self.tenants.current() {
-            for payload in self.stamps.encode(labels, profile, start)? {
-                server.put(payload);
+    fn put_type(
+        &mut self,
+        sample_type: &SampleType,
+        profiles: impl Iterator<Item = (Resource, Profile)>,
+        start: SystemTime,
+        stamp: SystemTime,
+    ) {
+        let tenants = self.servers.iter().flat_map(|tenants| &tenants.current);
+        let mut packers = Vec::from_iter(tenants.map(|tenant| (tenant, tenant.server.packer())));
+        for (resource, profile) in profiles.filter(|(_, profile)| profile.total() > 0) {
+            let labels = &resource.labels;
+            let lose = |error| {
+                let lost = Amount::of(sample_type, profile.total());
+                let why = format!("cannot encode {labels}: {}", log::explained(&error));
+                self.metrics.losses.add("unencodable", lost, why);
+            };
+            for (_, packer) in &mut packers {
+                let free_from = packer.add(&resource, &profile, stamp);
+                free_from.map_or_else(lose, |time| self.stamps.use_up_to(time));
+            }
+            if self.directory.is_open() {
+                let file = directory::encode(labels, &profile, start);
+                file.map_or_else(lose, |file| self.directory.put(file));
             }
         }
-        if self.directory.is_open() {
-            self.directory
-                .put(directory::encode(labels, profile, start)?);
+        for (tenant, packer) in packers {
+            let [recipient, _] = tenant.recipient.fingerprints();
+            for batch in packer.finish() {
+                let amount = Amount::of(sample_type, batch.weight());
+                let spool = self.spool.as_mut();
+                let file = spool.and_then(|spool| spool.save(&batch, recipient, amount));
+                let mut payload = server::payload(batch, amount);
+                payload.file = file;
+                tenant.exporter.put(payload);
+            }
         }
-        Ok(())
     }
 
-    /// Whether `destination` has the server and tenant that windows now go to.
+    /// Whether `destination` has the servers and tenants that windows now go to.
     pub fn has_tenant_of(&self, destination: &Destination) -> bool {
-        self.tenants.is_current(destination.client.as_ref())
+        let next = [&destination.pyroscope, &destination.otlp];
+        let next = next.map(|client| client.as_ref().map(Client::recipient));
+        (self.servers.iter().zip(next)).all(|(tenants, next)| tenants.is_current(next.as_ref()))
     }
 
     pub fn open(&self, destination: Destination) -> anyhow::Result<Opened> {
         let open = |path| Directory::open(path, destination.directory_max_bytes);
-        let start = |client| Tenant::start(&client, self.metrics.clone()).map(|t| (t, client));
+        let start = |kind, client: Option<Client>| {
+            let tenant = client.map(|client| Tenant::start(kind, client, self.metrics.clone()));
+            tenant.transpose()
+        };
         Ok(Opened {
             directory: destination.directory.map(open).transpose()?,
-            server: destination.client.map(start).transpose()?,
+            servers: [
+                start(&sink::PYROSCOPE, destination.pyroscope)?,
+                start(&sink::OTLP, destination.otlp)?,
+            ],
             queue_max_bytes: destination.queue_max_bytes,
         })
     }
@@ -104,19 +166,30 @@ impl Outbox {
     /// Queued requests stay with their tenant. Queued files go to the new directory, or to the old
     /// one if there is no new one.
     pub fn redirect(&mut self, to: Opened) {
-        self.directory.redirect(to.directory, to.queue_max_bytes);
-        self.tenants.switch(to.server, to.queue_max_bytes);
+        let directory = to.directory.map(|directory| Mutex::new(directory).into());
+        self.directory.redirect(directory, to.queue_max_bytes);
+        for (tenants, next) in self.servers.iter_mut().zip(to.servers) {
+            tenants.switch(next, to.queue_max_bytes);
+        }
+        if let Some(spool) = &self.spool {
+            let tenants = self.servers.iter().flat_map(|tenants| &tenants.current);
+            spool.claim(tenants.map(Tenant::claim).collect(), to.queue_max_bytes);
+        }
     }
 
-    /// Waits at most `limit` for the queues to empty. Says whether all that they held arrived.
-    pub fn finish(self, limit: Duration) -> bool {
-        let (since, servers) = (Instant::now(), self.tenants.into_exporters());
+    /// Waits about `limit` at most for the queues to empty. Says whether all that they held arrived.
+    pub fn finish(mut self, limit: Duration) -> bool {
+        let since = Instant::now();
+        let servers = Vec::from_iter(self.servers.into_iter().flat_map(Tenants::into_exporters));
+        let kept_in = self.spool.as_mut().and_then(Spool::flush);
         servers.iter().for_each(Exporter::hurry);
         self.directory.hurry();
-        let mut is_delivered = self.directory.finish(since, limit);
+        let mut is_delivered = self.directory.finish(since, limit, None);
         for server in servers {
-            is_delivered &= server.finish(since, limit);
+            is_delivered &= server.finish(since, limit, kept_in);
         }
+        // The files of what was delivered must be gone, or the next run would send them again.
+        self.spool.as_mut().and_then(Spool::flush);
         is_delivered
     }
 }

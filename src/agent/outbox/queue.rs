@@ -3,20 +3,33 @@
 //! The payload that failed least often goes first, so one that always fails holds up no other.
 //! When room runs out, the oldest goes.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::own_files::BLOCK_BYTES;
+use super::spool::SpoolFile;
 use crate::agent::losses::Amount;
 
 /// Pyroscope refuses older profiles.
-const MAX_AGE: Duration = Duration::from_hours(1);
-/// An upper estimate of what a payload costs in the two trees and in the allocator.
+pub const MAX_AGE: Duration = Duration::from_hours(1);
+/// An upper estimate of what a payload costs in the two trees and in the allocator, or in the
+/// header of its file.
 const OVERHEAD_BYTES: u64 = 384;
+
+/// A payload's time and its number. Among those of one time the latest comes first, so that the
+/// pieces of a batch are dealt with before more are made.
+type Age = (SystemTime, Reverse<u64>);
 
 /// One request or one file.
 pub struct Payload<T> {
     pub content: T,
     pub amount: Amount,
+    /// Its copy on disk. The pieces of a batch share it, and it is removed with the last of them.
+    pub file: Option<Arc<SpoolFile>>,
+    /// Whether it was cut from a larger payload.
+    pub is_piece: bool,
     time: SystemTime,
     bytes: u64,
     /// Its place in the order of arrival.
@@ -33,6 +46,8 @@ impl<T> Payload<T> {
         Self {
             content,
             amount,
+            file: None,
+            is_piece: false,
             time,
             bytes: len_bytes as u64 + OVERHEAD_BYTES,
             number: 0,
@@ -41,18 +56,43 @@ impl<T> Payload<T> {
             stored_before: 0,
         }
     }
+
+    /// Returns a payload with some of this one's content, and with its history.
+    pub fn piece(&self, content: T, len_bytes: usize, amount: Amount) -> Self {
+        Self {
+            file: self.file.clone(),
+            is_piece: true,
+            failures: self.failures,
+            stored_before: self.stored_before,
+            ..Self::new(content, len_bytes, amount, self.time)
+        }
+    }
+
+    fn age(&self) -> Age {
+        (self.time, Reverse(self.number))
+    }
+
+    /// Merely dropping a payload leaves its file for the next run.
+    fn discard(self) -> Amount {
+        if let Some(file) = self.file.and_then(Arc::into_inner) {
+            file.remove();
+        }
+        self.amount
+    }
 }
 
-/// The totals include the payload that is lent out.
+/// The totals include the payloads that are lent out.
 pub struct Queue<T> {
-    by_age: BTreeMap<u64, Payload<T>>,
-    /// Each payload's count of failures and its number, in the order in which they are tried.
-    by_turn: BTreeSet<(u32, u64)>,
+    by_age: BTreeMap<Age, Payload<T>>,
+    /// Each payload's count of failures and its age, in the order in which they are tried.
+    by_turn: BTreeSet<(u32, Age)>,
     arrivals: u64,
     pub max_bytes: u64,
     pub bytes: u64,
     pub payloads: u64,
     pub amount: Amount,
+    /// How many of the payloads have no file.
+    fileless: u64,
 }
 
 impl<T> Queue<T> {
@@ -65,18 +105,24 @@ impl<T> Queue<T> {
             bytes: 0,
             payloads: 0,
             amount: Amount::default(),
+            fileless: 0,
         }
     }
 
     /// Returns what was dropped for lack of room.
     pub fn push(&mut self, mut payload: Payload<T>) -> Amount {
         if payload.bytes > self.max_bytes {
-            return payload.amount;
+            return payload.discard();
+        }
+        if payload.file.is_some() && !payload.is_piece {
+            let blocks = payload.bytes.next_multiple_of(BLOCK_BYTES);
+            payload.bytes = blocks.min(self.max_bytes);
         }
         self.arrivals += 1;
         payload.number = self.arrivals;
         self.bytes += payload.bytes;
         self.payloads += 1;
+        self.fileless += u64::from(payload.file.is_none());
         self.amount += payload.amount;
         self.give_back(payload);
         self.trim()
@@ -94,9 +140,9 @@ impl<T> Queue<T> {
 
     fn drop_oldest_while(&mut self, must_go: impl Fn(&Self, &Payload<T>) -> bool) -> Amount {
         let mut dropped = Amount::default();
-        while let Some((&number, oldest)) = self.by_age.first_key_value()
+        while let Some((&age, oldest)) = self.by_age.first_key_value()
             && must_go(self, oldest)
-            && let Some(oldest) = self.remove(number)
+            && let Some(oldest) = self.remove(age)
         {
             dropped += oldest.amount;
             self.settle(oldest);
@@ -109,26 +155,44 @@ impl<T> Queue<T> {
         self.by_turn.first().map(|&(failures, _)| failures > 0)
     }
 
+    pub fn has_lent(&self) -> bool {
+        self.payloads > self.by_age.len() as u64
+    }
+
+    /// Whether every payload was handed to the disk.
+    pub fn is_on_disk(&self) -> bool {
+        self.fileless == 0
+    }
+
     /// The payload whose turn it is. It must come back to [`Self::give_back`] or [`Self::settle`].
     pub fn lend(&mut self) -> Option<Payload<T>> {
         self.remove(self.by_turn.first()?.1)
     }
 
     pub fn give_back(&mut self, payload: Payload<T>) {
-        self.by_turn.insert((payload.failures, payload.number));
-        self.by_age.insert(payload.number, payload);
+        self.by_turn.insert((payload.failures, payload.age()));
+        self.by_age.insert(payload.age(), payload);
     }
 
-    /// Frees the room of a payload that is done with.
+    /// Lends a piece of a payload in place of the payload that was lent.
+    pub fn narrow(&mut self, lent: Payload<T>, mut piece: Payload<T>) -> Payload<T> {
+        self.amount -= lent.amount;
+        self.amount += piece.amount;
+        (piece.bytes, piece.number, piece.strikes) = (lent.bytes, lent.number, lent.strikes);
+        piece
+    }
+
+    /// Frees the room of a payload that is done with, and removes its file.
     pub fn settle(&mut self, payload: Payload<T>) {
         self.bytes -= payload.bytes;
         self.payloads -= 1;
-        self.amount -= payload.amount;
+        self.fileless -= u64::from(payload.file.is_none());
+        self.amount -= payload.discard();
     }
 
-    fn remove(&mut self, number: u64) -> Option<Payload<T>> {
-        let payload = self.by_age.remove(&number)?;
-        self.by_turn.remove(&(payload.failures, number));
+    fn remove(&mut self, age: Age) -> Option<Payload<T>> {
+        let payload = self.by_age.remove(&age)?;
+        self.by_turn.remove(&(payload.failures, age));
         Some(payload)
     }
 }

@@ -1,107 +1,118 @@
-//! Pyroscope as a destination: gives each part a millisecond of its own, and sends it.
+//! A server as a destination: packs the series of a window into batches, and sends them.
 
-use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::collections::HashSet;
+use std::time::SystemTime;
 
-use super::exporter::Sink;
+use parking_lot::Mutex;
+
 use super::queue::Payload;
+use super::sink::Sink;
 use crate::agent::losses::Amount;
-use crate::agent::metrics::{Metrics, Traffic};
+use crate::export::{Batch, Batcher, Client, Failure, Receipt, Resource};
 use crate::profile::Profile;
-use crate::pyroscope::{Client, Failure, Labels, Part, Series};
 
-const MAX_SERIES: usize = 1024;
-/// After the clock is set back by more than this, stamps follow it. Stamps that kept ahead of it
-/// would soon be more than 10 minutes in the server's future, and be refused.
-const MAX_LEAD: Duration = Duration::from_mins(5);
+/// Pyroscope works on this many series of a request at once.
+const MAX_BATCH_PARTS: usize = 256;
+/// Beyond this many, the cause does not lie with single series.
+const MAX_SUSPECTS: usize = 64;
 
-impl Sink for Client {
-    type Content = Part;
-    const NAME: &str = "the server";
-    const FULL: &str = "queue_full";
-    const EXPIRED: &str = "expired";
-    const REJECTED: &str = "rejected";
+pub struct Server {
+    client: Client,
+    /// The checksums of the series that the server refuses. Each is sent alone until it is stored
+    /// again, because the search for it makes the others of its batch arrive several times.
+    suspects: Mutex<HashSet<u32>>,
+}
 
-    fn traffic(metrics: &Metrics) -> &Traffic {
-        &metrics.server
+impl Server {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            suspects: Mutex::default(),
+        }
     }
 
-    fn deliver(&mut self, part: &Part) -> Result<(), Failure> {
-        self.send(part)
+    pub fn packer(&self) -> Packer {
+        let batcher = |max_parts| Batcher::new(self.client.protocol().clone(), max_parts);
+        Packer {
+            together: batcher(MAX_BATCH_PARTS),
+            alone: batcher(1),
+            suspects: self.suspects.lock().clone(),
+        }
+    }
+
+    fn suspect(&self, batch: &Batch, failure: &Failure) {
+        let culprits = match &failure.failed_parts {
+            Some(named) => &named[..],
+            None if batch.parts.len() == 1 => &[0],
+            None => return,
+        };
+        let mut suspects = self.suspects.lock();
+        if suspects.len() + culprits.len() > MAX_SUSPECTS {
+            return suspects.clear();
+        }
+        suspects.extend(culprits.iter().map(|&at| batch.parts[at].series));
     }
 }
 
-/// Remembers the series of one window. For all that it has forgotten it keeps one time, after
-/// every stamp that they used.
-#[derive(Default)]
-pub struct Stamps {
-    window: Option<SystemTime>,
-    series: HashMap<Labels, Series>,
-    /// No forgotten series has used this timestamp or a later one.
-    floor: Option<SystemTime>,
-    /// No series at all has used this timestamp or a later one.
-    ceiling: Option<SystemTime>,
+pub fn payload(batch: Batch, amount: Amount) -> Payload<Batch> {
+    let (len_bytes, time) = (batch.len_bytes(), batch.time);
+    Payload::new(batch, len_bytes, amount, time)
 }
 
-impl Stamps {
-    pub fn encode(
+impl Sink for Server {
+    type Content = Batch;
+
+    fn deliver(&self, batch: &Batch) -> Result<Receipt, Failure> {
+        let outcome = self.client.send(batch);
+        match (&outcome, &batch.parts[..]) {
+            (Ok(_), [only]) => _ = self.suspects.lock().remove(&only.series),
+            (Err(failure), _) if failure.is_bad_profile || failure.may_be_one_part => {
+                self.suspect(batch, failure);
+            }
+            _ => {}
+        }
+        outcome
+    }
+
+    fn count_parts(batch: &Batch) -> usize {
+        batch.parts.len()
+    }
+
+    fn select(&self, payload: &Payload<Batch>, indices: &[usize]) -> Option<Payload<Batch>> {
+        let batch = payload.content.select(indices, &**self.client.protocol())?;
+        // All parts of a batch have one sample type, so its amount is its weight.
+        let amount = (payload.amount).share(batch.weight(), payload.content.weight());
+        let len_bytes = batch.len_bytes();
+        Some(payload.piece(batch, len_bytes, amount))
+    }
+}
+
+/// Encodes the series of one window and one sample type.
+pub struct Packer {
+    together: Batcher,
+    alone: Batcher,
+    suspects: HashSet<u32>,
+}
+
+impl Packer {
+    /// Returns the earliest time that the series' next profile may have.
+    pub fn add(
         &mut self,
-        labels: &Labels,
+        resource: &Resource,
         profile: &Profile,
         start: SystemTime,
-    ) -> anyhow::Result<Vec<Payload<Part>>> {
-        if self.window.replace(start) != Some(start) || self.series.len() == MAX_SERIES {
-            self.series.clear();
-            self.ceiling.take_if(|ceiling| *ceiling > start + MAX_LEAD);
-            self.floor = self.ceiling;
-        }
-        let series = self.series.entry(labels.clone());
-        let series = series.or_insert_with(|| Series::new(labels.clone()));
-        let (parts, _) = series.encode(profile, start.max(self.floor.unwrap_or(start)))?;
-        let next = parts.last().map(|p| p.time + Duration::from_millis(1));
-        self.ceiling = self.ceiling.max(next);
-        let payload = |part: Part| {
-            let (len_bytes, time) = (part.len_bytes(), part.time);
-            let amount = Amount::of(&profile.meta.sample_type, part.weight);
-            Payload::new(part, len_bytes, amount, time)
+    ) -> anyhow::Result<SystemTime> {
+        let batcher = match self.suspects.contains(&resource.labels.checksum()) {
+            true => &mut self.alone,
+            false => &mut self.together,
         };
-        Ok(parts.into_iter().map(payload).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::super::tests::{labels, window};
-    use super::*;
-
-    fn stamp(stamps: &mut Stamps, service: usize, start_ms: u64) -> u64 {
-        let start = SystemTime::UNIX_EPOCH + Duration::from_millis(start_ms);
-        let payloads = stamps.encode(&labels(&service.to_string()), &window(1), start);
-        let time = payloads.unwrap()[0].content.time;
-        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap();
-        since_epoch.as_millis() as u64
+        Ok(batcher.add(resource, profile, start)?.free_from)
     }
 
-    #[test]
-    fn forgotten_series_reuse_no_millisecond() {
-        let (mut stamps, mut used) = (Stamps::default(), HashSet::new());
-        for start_ms in [5000, 5000, 4999] {
-            for service in 0..MAX_SERIES + 10 {
-                let time = stamp(&mut stamps, service, start_ms);
-                assert!(used.insert((service, time)) && time < 5010);
-                assert!(stamps.series.len() <= MAX_SERIES);
-            }
-        }
-        assert_eq!(stamp(&mut stamps, 0, 20_000), 20_000);
-        assert_eq!(stamp(&mut stamps, 1, 20_000), 20_000);
-    }
-
-    #[test]
-    fn stamps_follow_a_clock_that_is_set_far_back() {
-        let mut stamps = Stamps::default();
-        stamp(&mut stamps, 0, 9_000_000);
-        assert_eq!(stamp(&mut stamps, 0, 1_000_000), 1_000_000);
+    pub fn finish(self) -> impl Iterator<Item = Batch> {
+        self.together
+            .finish()
+            .into_iter()
+            .chain(self.alone.finish())
     }
 }

@@ -6,52 +6,61 @@ use std::io;
 use std::sync::Arc;
 
 use super::exporter::Exporter;
+use super::server::Server;
+use super::sink::Kind;
+use super::spool::Claim;
 use crate::agent::log::{self, Level};
 use crate::agent::metrics::Metrics;
-use crate::pyroscope::{Client, Recipient};
+use crate::export::{Client, Recipient};
 
-/// Each former tenant can hold a full queue and a thread.
+/// Each former tenant can hold a full queue and its threads.
 pub const MAX_FORMER: usize = 3;
 
 pub struct Tenant {
-    recipient: Recipient,
-    exporter: Exporter<Client>,
+    pub recipient: Recipient,
+    pub server: Arc<Server>,
+    pub exporter: Exporter<Server>,
 }
 
 impl Tenant {
-    /// Starts a tenant whose exporter has no client yet.
-    pub fn start(client: &Client, metrics: Arc<Metrics>) -> io::Result<Self> {
+    /// Starts a tenant whose exporter is still closed.
+    pub fn start(kind: &'static Kind, client: Client, metrics: Arc<Metrics>) -> io::Result<Self> {
         Ok(Self {
             recipient: client.recipient(),
-            exporter: Exporter::start(metrics)?,
+            server: Arc::new(Server::new(client)),
+            exporter: Exporter::start(kind, metrics)?,
         })
+    }
+
+    pub fn claim(&self) -> Claim {
+        Claim {
+            fingerprints: self.recipient.fingerprints(),
+            inlet: Box::new(self.exporter.inlet()),
+        }
     }
 }
 
+/// The tenants of one protocol.
 #[derive(Default)]
 pub struct Tenants {
-    current: Option<Tenant>,
+    /// New windows go to this one, if there is a server.
+    pub current: Option<Tenant>,
     /// The oldest tenant comes first.
     former: Vec<Tenant>,
 }
 
 impl Tenants {
-    /// The queue for new windows, if there is a server.
-    pub fn current(&mut self) -> Option<&mut Exporter<Client>> {
-        self.current.as_mut().map(|tenant| &mut tenant.exporter)
-    }
-
-    /// Whether `client` sends to the tenant that new windows now go to.
-    pub fn is_current(&self, client: Option<&Client>) -> bool {
-        match (&self.current, client) {
-            (Some(current), Some(client)) => current.recipient.is_succeeded_by(&client.recipient()),
-            (current, client) => current.is_none() && client.is_none(),
+    /// Whether new windows now go to `recipient`.
+    pub fn is_current(&self, recipient: Option<&Recipient>) -> bool {
+        match (&self.current, recipient) {
+            (Some(current), Some(next)) => current.recipient.is_succeeded_by(next),
+            (current, next) => current.is_none() && next.is_none(),
         }
     }
 
     /// A queue that is already there for the same tenant is used again, with the new client.
-    pub fn switch(&mut self, next: Option<(Tenant, Client)>, max_bytes: u64) {
-        let stays = self.is_current(next.as_ref().map(|(_, client)| client));
+    pub fn switch(&mut self, next: Option<Tenant>, max_bytes: u64) {
+        let stays = self.is_current(next.as_ref().map(|tenant| &tenant.recipient));
         if let Some(old) = self.current.take() {
             let queued = old.exporter.queued();
             if !stays && !queued.is_zero() {
@@ -61,12 +70,12 @@ impl Tenants {
             }
             self.former.push(old);
         }
-        if let Some((mut tenant, client)) = next {
+        if let Some(mut tenant) = next {
             let is_same = |old: &Tenant| old.recipient.is_succeeded_by(&tenant.recipient);
             if let Some(index) = self.former.iter().rposition(is_same) {
                 tenant.exporter = self.former.remove(index).exporter;
             }
-            tenant.exporter.redirect(Some(client), max_bytes);
+            (tenant.exporter).redirect(Some(tenant.server.clone()), max_bytes);
             self.current = Some(tenant);
         }
         self.sweep();
@@ -80,8 +89,8 @@ impl Tenants {
         self.former.retain(|old| !old.exporter.queued().is_zero());
     }
 
-    pub fn into_exporters(self) -> Vec<Exporter<Client>> {
+    pub fn into_exporters(self) -> impl Iterator<Item = Exporter<Server>> {
         let all = self.former.into_iter().chain(self.current);
-        all.map(|tenant| tenant.exporter).collect()
+        all.map(|tenant| tenant.exporter)
     }
 }

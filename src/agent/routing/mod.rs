@@ -14,8 +14,8 @@ use foldhash::HashMap;
 
 use super::log::{self, Level};
 use super::target::{SHORT_ID_DIGITS, Subject, Target};
+use crate::export::{Labels, SERVICE_LABEL};
 use crate::process::{Identity, Node, Place};
-use crate::pyroscope::{Labels, SERVICE_LABEL};
 use crate::sampler::Sample;
 pub use pins::Pins;
 pub use waiting::{Outcome, Routing, Waiting};
@@ -43,6 +43,7 @@ pub struct Series {
     pub labels: Labels,
     /// The labels to use when a window has too many series. They depend on the target alone.
     pub overflow: Labels,
+    pub container_id: Option<String>,
     /// The positions of the targets that lead to it.
     pub targets: Vec<usize>,
 }
@@ -272,6 +273,7 @@ fn series(index: usize, target: &Target, sample: &Sample, place: &Place) -> Seri
     Series {
         labels,
         overflow,
+        container_id: id.map(str::to_owned),
         targets: vec![index],
     }
 }

@@ -14,13 +14,13 @@ use crate::agent::{Condition, Selector, Target};
 use crate::cli::server::{ServerArgs, parse_request_timeout};
 use crate::cli::values::parse_min_block;
 use crate::error::{self, Help, with_help};
-use crate::pyroscope::{Labels, SERVICE_LABEL};
+use crate::export::{Labels, SERVICE_LABEL};
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_FAULTS: usize = 10;
-const KEYS: &str = "the keys are url, interval, frequency, service, labels, tenant, auth_user, \
+const KEYS: &str = "the keys are url, otlp, interval, frequency, service, labels, tenant, auth_user, \
     password_file, token_file, ca_cert, proxy, timeout, output_dir, output_dir_max, queue_max, \
-    listen, host_root, off_cpu, min_block, shutdown_timeout and [[target]]";
+    queue_dir, listen, host_root, off_cpu, min_block, shutdown_timeout and [[target]]";
 const TARGET_KEYS: &str = "a target has service, labels, pids, cmdline, cgroup, container, \
     namespace, pod, and the last six with exclude_ before them; other keys go above the first [[target]]";
 
@@ -129,6 +129,8 @@ impl Reader<'_> {
                 settings.output_dir_max = Some(scalar(value, settings::parse_size)?)
             }
             "queue_max" => settings.queue_max = Some(scalar(value, settings::parse_size)?),
+            "queue_dir" if value.get_ref().as_bool() == Some(false) => settings.no_queue_dir = true,
+            "queue_dir" => settings.queue_dir = Some(path()?),
             "listen" => settings.listen = Some(scalar(value, settings::parse_address)?),
             "host_root" => settings.host_root = Some(path()?),
             "shutdown_timeout" => {
@@ -190,6 +192,13 @@ impl Reader<'_> {
                 crate::http::Endpoint::parse(text(value)?)?;
                 one.url = Some(Some(owned()?));
             }
+            "otlp" if let Some(is_on) = value.get_ref().as_bool() => {
+                one.otlp = is_on.then_some(None)
+            }
+            "otlp" => {
+                crate::http::Endpoint::parse(text(value)?)?;
+                one.otlp = Some(Some(owned()?));
+            }
             "tenant" => one.tenant = Some(owned()?),
             "auth_user" => one.auth_user = Some(owned()?),
             "password_file" => one.password_file = Some(secret()?),
@@ -204,7 +213,7 @@ impl Reader<'_> {
         let rest = ["PYROSCOPE_BASIC_AUTH_USER", "PYROSCOPE_BASIC_AUTH_PASSWORD"];
         let mut trial = one.clone();
         trial.url.get_or_insert(None);
-        trial.client(&|name| rest.contains(&name).then(|| name.to_owned()))?;
+        trial.pyroscope_client(&|name| rest.contains(&name).then(|| name.to_owned()))?;
 
         let server = &mut self.file.server;
         let is_basic = server.auth_user.is_some() || server.password_file.is_some();

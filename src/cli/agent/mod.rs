@@ -3,6 +3,7 @@
 //! An option overrides the config file, and the file the environment.
 
 mod file;
+mod queue_dir;
 mod quote;
 mod settings;
 mod signals;
@@ -21,9 +22,9 @@ use super::values::{Pids, parse_pids};
 use crate::agent::log::{self, Level};
 use crate::agent::{self, Agent, Condition, Config, Destination, Selector, Target};
 use crate::error::{Help, with_help};
+use crate::export::{Client, Labels, MAX_LABELS};
 use crate::http::Env;
 use crate::profile::DEFAULT_FREQUENCY_HZ;
-use crate::pyroscope::{Client, Labels, MAX_LABELS};
 use crate::session::View;
 use crate::sys::perf_broker;
 use file::File;
@@ -122,12 +123,7 @@ impl Args {
     fn load(&self) -> Result<Config> {
         let file = self.config.as_deref().map(file::read).transpose()?;
         let config = self.resolve(file.unwrap_or_default(), &environment)?;
-        if config
-            .destination
-            .client
-            .as_ref()
-            .is_some_and(Client::exposes_credentials)
-        {
+        if (config.destination.clients()).any(Client::exposes_credentials) {
             log::event(
                 Level::Warning,
                 "the credentials cross the network unencrypted: use an https:// URL",
@@ -148,11 +144,11 @@ impl Args {
         for target in &mut targets {
             target.labels = labels(&target.labels)?;
         }
-        let has_server = server.url.is_some() || env("PYROSCOPE_SERVER_ADDRESS").is_some();
-        if !has_server && settings.output_dir.is_none() {
+        let (has_pyroscope, has_otlp) = (server.has_pyroscope(env), server.otlp.is_some());
+        if !has_pyroscope && !has_otlp && settings.output_dir.is_none() {
             return Err(with_help(
                 "nowhere to send the profiles",
-                "pass --url URL or --output-dir DIR, or set url or output_dir in the config file",
+                "pass --url URL, --otlp URL or --output-dir DIR, or set url, otlp or output_dir in the config file",
             ));
         }
         if settings.min_block.is_some() && !settings.off_cpu {
@@ -174,11 +170,19 @@ impl Args {
             targets,
             labels: labels(&Labels::default())?,
             destination: Destination {
-                client: has_server.then(|| server.client(env)).transpose()?,
+                pyroscope: has_pyroscope
+                    .then(|| server.pyroscope_client(env))
+                    .transpose()?,
+                otlp: has_otlp.then(|| server.otlp_client(env)).transpose()?,
                 directory: settings.output_dir,
                 directory_max_bytes: settings.output_dir_max.unwrap_or(DEFAULT_DIRECTORY_BYTES),
                 queue_max_bytes: settings.queue_max.unwrap_or(DEFAULT_QUEUE_BYTES),
             },
+            queue_dir: (!settings.no_queue_dir).then(|| {
+                settings
+                    .queue_dir
+                    .unwrap_or_else(|| queue_dir::default(env))
+            }),
             listen: settings.listen,
             host_root,
             shutdown_timeout: settings

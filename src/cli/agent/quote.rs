@@ -14,7 +14,7 @@ static SECRETS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         // This matches the user and password of a URL, with or without a scheme. The next pattern
         // matches its query.
         (r#"^(.*?://|[^="']*=?\s*["']*).*@"#, "${1}***@"),
-        (r"(?i)((?:://|url|proxy).*?\?).*", "${1}***"),
+        (r"(?i)((?:://|url|otlp|proxy).*?\?).*", "${1}***"),
         // This matches a password in a URL that has no host after it.
         (r#"(://[^/:@\[]*:)[0-9]*[^0-9/"'\s].*"#, "${1}***"),
         // This matches whatever follows a key whose name suggests a secret.

@@ -44,6 +44,15 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub queue_max: Option<u64>,
 
+    /// Keep those profiles in DIR, so that they survive a restart [default: queue in the
+    /// service's state directory, /var/lib/ebprof]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub queue_dir: Option<PathBuf>,
+
+    /// Keep them only in memory
+    #[arg(long, conflicts_with = "queue_dir")]
+    pub no_queue_dir: bool,
+
     /// Serve /healthz and /metrics at ADDR, such as 127.0.0.1:9464
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
@@ -67,6 +76,8 @@ impl Settings {
             output_dir: self.output_dir.or(file.output_dir),
             output_dir_max: self.output_dir_max.or(file.output_dir_max),
             queue_max: self.queue_max.or(file.queue_max),
+            no_queue_dir: self.no_queue_dir || file.no_queue_dir && self.queue_dir.is_none(),
+            queue_dir: self.queue_dir.or(file.queue_dir),
             listen: self.listen.or(file.listen),
             host_root: self.host_root.or(file.host_root),
             shutdown_timeout: self.shutdown_timeout.or(file.shutdown_timeout),

@@ -1,4 +1,4 @@
-//! `ebprof push`: uploads profiles to Pyroscope.
+//! `ebprof push`: uploads profiles to Pyroscope, or by OTLP.
 //!
 //! Every option and file is checked, and encoded, before the first byte is sent. A failure after
 //! that says what was stored.
@@ -12,6 +12,7 @@ use super::input::{self, InputArgs};
 use super::server::{ServerArgs, environment};
 use crate::cli::console::say;
 use crate::error::with_help;
+use crate::export::Client;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -37,12 +38,18 @@ pub struct Args {
 pub fn run(mut args: Args) -> anyhow::Result<()> {
     args.resolve_files()?;
     let labels = args.server.labels(&environment)?;
-    let mut client = args.server.client(&environment)?;
-    let uploads = upload::prepare(&args.files, &args.input, &labels)?;
-    if client.exposes_credentials() {
+    let (server, mut clients) = (&args.server, Vec::new());
+    if server.otlp.is_none() || server.has_pyroscope(&environment) {
+        clients.push(server.pyroscope_client(&environment)?);
+    }
+    if server.otlp.is_some() {
+        clients.push(server.otlp_client(&environment)?);
+    }
+    let uploads = upload::prepare(&args.files, &args.input, &labels, &clients)?;
+    if clients.iter().any(Client::exposes_credentials) {
         say("warning: the credentials cross the network unencrypted\nhelp: use an https:// URL");
     }
-    send::all(&mut client, &uploads, args.retries, args.quiet)
+    send::all(&uploads, args.retries, args.quiet)
 }
 
 impl Args {
@@ -52,13 +59,10 @@ impl Args {
             let path = Path::new(value);
             !value.contains("://") && (input::is_stdin(path) || path.exists())
         };
-        if let Some(file) = self
-            .server
-            .url
-            .as_mut()
-            .and_then(|url| url.take_if(is_file))
-        {
-            self.files.insert(0, file.into());
+        for url in [&mut self.server.otlp, &mut self.server.url] {
+            if let Some(file) = url.as_mut().and_then(|url| url.take_if(is_file)) {
+                self.files.insert(0, file.into());
+            }
         }
         if self.files.is_empty() {
             self.files.push("-".into());

@@ -8,23 +8,19 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::upload::Upload;
 use crate::cli::console::say;
 use crate::error::{self, with_help};
-use crate::pyroscope::{Backoff, Client, Failure, Part};
+use crate::export::{Backoff, Batch, Client, Failure, Receipt};
 
-pub fn all(
-    client: &mut Client,
-    uploads: &[Upload],
-    retries: u16,
-    quiet: bool,
-) -> anyhow::Result<()> {
+pub fn all(uploads: &[Upload], retries: u16, quiet: bool) -> anyhow::Result<()> {
     let bar = progress_bar(uploads.iter().map(|u| u.parts.len()).sum(), quiet);
     for (index, upload) in uploads.iter().enumerate() {
         for (stored, part) in upload.parts.iter().enumerate() {
-            send(client, part, retries, &bar)
+            send(upload.client, part, retries, &bar)
+                .and_then(|receipt| heed(upload.client, receipt, &bar))
                 .map_err(|failure| explain(failure, uploads, index, stored))?;
             bar.inc(1);
         }
         if !quiet {
-            bar.suspend(|| say(upload.summary(client)));
+            bar.suspend(|| say(upload.summary()));
         }
     }
     Ok(())
@@ -42,10 +38,19 @@ fn progress_bar(parts: usize, quiet: bool) -> ProgressBar {
     bar
 }
 
-fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Result<(), Failure> {
+fn send(
+    client: &Client,
+    part: &Batch,
+    retries: u16,
+    bar: &ProgressBar,
+) -> Result<Receipt, Failure> {
     let mut backoff = Backoff::default();
     let (mut failures, mut may_be_stored) = (0, false);
-    while let Err(mut failure) = client.send(part) {
+    loop {
+        let mut failure = match client.send(part) {
+            Ok(receipt) => return Ok(receipt),
+            Err(failure) => failure,
+        };
         may_be_stored |= failure.may_be_stored;
         failure.may_be_stored = may_be_stored;
         if !failure.is_transient || retries == 0 {
@@ -70,6 +75,20 @@ fn send(client: &mut Client, part: &Part, retries: u16, bar: &ProgressBar) -> Re
         }
         std::thread::sleep(pause);
     }
+}
+
+/// A request has one part, so a partial success that rejects anything has stored nothing.
+fn heed(client: &Client, receipt: Receipt, bar: &ProgressBar) -> Result<(), Failure> {
+    let (endpoint, message) = (client.endpoint(), receipt.message);
+    if receipt.rejected_parts > 0 {
+        let cause = format!("{endpoint} rejected the profile: {message}");
+        return Err(Failure::lasting(with_help(
+            cause,
+            "look at the receiver's log",
+        )));
+    } else if !message.is_empty() {
+        bar.suspend(|| say(format_args!("warning: {endpoint} says: {message}")));
+    }
     Ok(())
 }
 
@@ -83,7 +102,11 @@ fn explain(failure: Failure, uploads: &[Upload], index: usize, stored: usize) ->
     if index == 0 && stored == 0 && !failure.may_be_stored {
         return error;
     }
-    let mut done: Vec<_> = uploads[..index].iter().map(|u| u.name.clone()).collect();
+    let describe = |earlier: &Upload| match std::ptr::eq(earlier.client, upload.client) {
+        true => earlier.name.clone(),
+        false => format!("{} at {}", earlier.name, earlier.client.endpoint()),
+    };
+    let mut done: Vec<_> = uploads[..index].iter().map(describe).collect();
     if stored > 0 {
         done.push(format!(
             "{stored} of the {} parts of {} ({} of its {} of {})",

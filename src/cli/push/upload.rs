@@ -12,12 +12,12 @@ use crate::cli::input::{self, InputArgs};
 use crate::cli::input_set::InputSet;
 use crate::cli::query::warn_of_unmatched;
 use crate::error::with_help;
+use crate::export::{
+    Batch, Batcher, Client, Labels, MAX_DEPTH, MAX_LABELS, SERVICE_LABEL, Shortened,
+};
 use crate::format::UNKNOWN;
 use crate::plural::counted;
 use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile, Unit};
-use crate::pyroscope::{
-    Client, Labels, MAX_DEPTH, MAX_LABELS, Part, SERVICE_LABEL, Series, Shortened,
-};
 
 /// A profile that would have kept more CPUs than this busy for its whole duration probably has the
 /// wrong unit.
@@ -26,11 +26,13 @@ const MAX_PLAUSIBLE_CPUS: f64 = 4096.0;
 /// nanoseconds, but read as a count, already amounts to 28 hours.
 const MAX_PLAUSIBLE_SECONDS: f64 = 24.0 * 3600.0;
 
-/// One file, ready to send.
-pub struct Upload {
+/// One file, ready to send to one server.
+pub struct Upload<'a> {
+    pub client: &'a Client,
     pub name: String,
     labels: Labels,
-    pub parts: Vec<Part>,
+    /// Each request has one part, because the server could store some of several and then fail.
+    pub parts: Vec<Batch>,
     meta: Meta,
     assumptions: Vec<String>,
     /// The current time, if it was used as the profile's time because neither the file nor an
@@ -38,11 +40,12 @@ pub struct Upload {
     pub assumed_end: Option<SystemTime>,
 }
 
-pub fn prepare(
+pub fn prepare<'a>(
     paths: &[PathBuf],
     input: &InputArgs,
     labels: &Labels,
-) -> anyhow::Result<Vec<Upload>> {
+    clients: &'a [Client],
+) -> anyhow::Result<Vec<Upload<'a>>> {
     let mut files = load(paths, input)?;
     // The time is taken after reading, because a pipe may stay open for hours.
     let now = SystemTime::now();
@@ -50,25 +53,30 @@ pub fn prepare(
     // The timestamps in a series must increase.
     files.sort_by_key(|(_, profile)| start(profile));
     let fingerprint = fingerprint(&files);
-    let mut all_series = HashMap::new();
+    // For each series, this is the earliest time that is still unused.
+    let mut free_from = HashMap::new();
     let mut uploads = Vec::new();
     for (name, profile) in files {
-        let series = all_series
-            .entry(complete(labels.clone(), &profile, &fingerprint))
-            .or_insert_with_key(|labels| Series::new(labels.clone()));
+        let labels = complete(labels.clone(), &profile, &fingerprint);
+        let free_from = free_from.entry(labels.clone()).or_insert(start(&profile));
+        let (time, mut shortened) = (start(&profile).max(*free_from), Shortened::default());
         warn_if_implausible(&name, input, &profile);
-        let (parts, shortened) = series
-            .encode(&profile, start(&profile))
-            .with_context(|| format!("cannot push {name}"))?;
+        for client in clients {
+            let mut batcher = Batcher::new(client.protocol().clone(), 1);
+            let added = (batcher.add(&labels.clone().into(), &profile, time))
+                .with_context(|| format!("cannot push {name}"))?;
+            (*free_from, shortened) = (added.free_from.max(*free_from), added.shortened);
+            uploads.push(Upload {
+                client,
+                name: name.clone(),
+                labels: labels.clone(),
+                parts: batcher.finish(),
+                meta: profile.meta.clone(),
+                assumptions: assumptions(input, &profile),
+                assumed_end: profile.meta.start.is_none().then_some(now),
+            });
+        }
         warn_if_shortened(&name, shortened);
-        uploads.push(Upload {
-            name,
-            labels: series.labels().clone(),
-            parts,
-            meta: profile.meta.clone(),
-            assumptions: assumptions(input, &profile),
-            assumed_end: profile.meta.start.is_none().then_some(now),
-        });
     }
     Ok(uploads)
 }
@@ -211,7 +219,7 @@ fn warn_if_shortened(name: &str, shortened: Shortened) {
     }
 }
 
-impl Upload {
+impl Upload<'_> {
     pub fn what(&self) -> &str {
         match &self.meta.sample_type {
             sample_type if sample_type.is_cpu() => "CPU",
@@ -222,7 +230,7 @@ impl Upload {
 
     /// The weight of the first `parts` parts, with its unit.
     pub fn amount(&self, parts: usize) -> String {
-        let weight: u64 = self.parts[..parts].iter().map(|part| part.weight).sum();
+        let weight: u64 = self.parts[..parts].iter().map(Batch::weight).sum();
         let sample_type = &self.meta.sample_type;
         let in_seconds = sample_type.is_cpu() || sample_type.is_off_cpu();
         match self.meta.weight_ns().filter(|_| in_seconds) {
@@ -231,11 +239,11 @@ impl Upload {
         }
     }
 
-    pub fn summary(&self, client: &Client) -> String {
+    pub fn summary(&self) -> String {
         let mut text = format!(
             "pushed {} to {}: {} of {} in {}\n  labels: {}",
             self.name,
-            client.endpoint(),
+            self.client.endpoint(),
             self.amount(self.parts.len()),
             self.what(),
             counted(self.parts.len() as u64, "part"),

@@ -71,17 +71,17 @@ pub fn gzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
 }
 
 /// How a profile's weights are written.
-struct Column<'a> {
-    unit: &'a str,
+pub struct Column<'a> {
+    pub unit: &'a str,
     /// The value for a weight of 1.
-    factor: i64,
+    pub factor: i64,
     /// The sampling period in `unit`, or 0 if there is none.
-    period: i64,
+    pub period: i64,
 }
 
 impl<'a> Column<'a> {
     /// CPU time, off-CPU time and samples of a clock become nanoseconds. Other types keep their unit.
-    fn of(meta: &'a Meta) -> Self {
+    pub fn of(meta: &'a Meta) -> Self {
         let sample_type = &meta.sample_type;
         let is_converted =
             sample_type.is_cpu() || sample_type.is_off_cpu() || sample_type.unit == Unit::Samples;
@@ -217,7 +217,7 @@ fn encode_samples(
 }
 
 /// Whether `callee` belongs to the location of `caller`, which has only one mapping.
-fn is_within(profile: &Profile, caller: FrameId, callee: FrameId) -> bool {
+pub fn is_within(profile: &Profile, caller: FrameId, callee: FrameId) -> bool {
     let mapping = |frame: &Frame| (frame.kind, frame.binary, frame.build_id);
     let callee = profile.frame(callee);
     callee.is_inlined && mapping(callee) == mapping(profile.frame(caller))

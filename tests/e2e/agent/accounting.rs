@@ -73,6 +73,30 @@ fn a_running_pyroscope_holds_the_same() {
 }
 
 #[test]
+#[ignore = "needs a running Pyroscope"]
+fn a_running_pyroscope_holds_the_same_by_both_protocols() {
+    let (node, server) = (Node::new(), RealServer::from_env());
+    let service = server.fresh_service();
+    let (url, steal) = (&server.url, Steal::start());
+    let agent = node.agent(&format!(
+        "--url {url} --otlp {url} --service {service} --match job- --interval 1s -F 999"
+    ));
+    let busy = node.busy("steady");
+    busy.await_cpu(5.0);
+    busy.pause();
+    agent.stop();
+    // OTLP has `host.name` in place of `hostname`.
+    let [by_push, by_otlp] = ["!=", "="].map(|operator| {
+        let selector = format!(r#"{{service_name="{service}", hostname{operator}""}}"#);
+        server.poll(&selector, |it| {
+            it.values().sum::<u64>() > busy.cpu_ns() / 100 * 99
+        })
+    });
+    assert_eq!(by_push, by_otlp);
+    assert_accounted(by_otlp.values().sum(), busy.cpu_ns(), &steal);
+}
+
+#[test]
 fn windows_abut_and_have_true_times() {
     let now_ns = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
     let (node, server) = (Node::new(), Pyroscope::start());

@@ -3,6 +3,8 @@
 mod accounting;
 mod config;
 mod delivery;
+mod fleet;
 pub mod node;
+mod queue;
 mod relay;
 mod selectors;

@@ -83,6 +83,7 @@ impl Node {
         let target = self.first.process.pid.to_string();
         nsenter.args(["--target", &target, "--pid", "--mount", "env", "--chdir"]);
         nsenter.arg(self.scene.path(""));
+        nsenter.env("STATE_DIRECTORY", self.scene.path("state"));
         nsenter.arg(command.get_program()).args(command.get_args());
         for (name, value) in command.get_envs() {
             match value {
@@ -184,6 +185,11 @@ impl Agent<'_> {
         let parent = &mut self.resident.parent.0;
         eventually("the agent ends", || parent.try_wait().unwrap().is_some());
         (parent.wait().unwrap(), self.log())
+    }
+
+    pub fn kill(mut self) {
+        self.resident.signal(Signal::KILL);
+        self.resident.parent.0.wait().unwrap();
     }
 
     /// The log of an agent that ended well.

@@ -3,6 +3,7 @@
 mod access;
 mod content;
 mod failures;
+mod otlp;
 mod round_trip;
 mod stand_in;
 
@@ -24,11 +25,16 @@ struct Push {
 
 impl Push {
     fn new(url: &str, files: &[&str]) -> Self {
+        Self::with(&["--url", url], files)
+    }
+
+    fn with(options: &[&str], files: &[&str]) -> Self {
         let (mut command, dir) = (ebprof(), TempDir::new().unwrap());
         command
             .current_dir(&dir)
             .env_remove("SSL_CERT_FILE")
-            .args(["push", "--url", url]);
+            .arg("push")
+            .args(options);
         let new = Self { command, dir };
         files
             .iter()

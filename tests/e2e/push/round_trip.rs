@@ -9,10 +9,17 @@ type Counts = BTreeMap<String, u64>;
 
 #[track_caller]
 fn round_trip(pushed: &Counts, expected: &Counts) {
+    for option in ["--url", "--otlp"] {
+        round_trip_by(option, pushed, expected);
+    }
+}
+
+#[track_caller]
+fn round_trip_by(option: &str, pushed: &Counts, expected: &Counts) {
     let server = RealServer::from_env();
     let service = server.fresh_service();
     let content: String = pushed.iter().map(|(s, n)| format!("{s} {n}\n")).collect();
-    Push::new(&server.url, &[&content])
+    Push::with(&[option, &server.url], &[&content])
         .args(&["--service", &service, "--label", "zone=é, \"b\""])
         .succeeds();
 

@@ -17,7 +17,7 @@ pub fn ebprof() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ebprof"));
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let prefixes = ["PYROSCOPE_", "SUDO_", "BPFTRACE_", "DEBUGINFOD_"];
+        let prefixes = ["PYROSCOPE_", "OTEL_", "SUDO_", "BPFTRACE_", "DEBUGINFOD_"];
         if prefixes.iter().any(|p| upper.starts_with(p)) || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }

@@ -1,5 +1,7 @@
-//! A strict stand-in for Pyroscope on a loopback port, which can be scripted to misbehave.
+//! A strict stand-in for Pyroscope on a loopback port, which can be scripted to misbehave. It takes
+//! the Push API and OTLP.
 
+pub mod otlp;
 pub mod real;
 mod store;
 mod wire;
@@ -9,25 +11,32 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 pub use store::Stored;
-use store::{Refusal, Store};
+use store::{Refusal, Store, UNWELCOME};
+
+const OTLP_TYPE: &str = "Content-Type: application/x-protobuf";
 
 /// What to do with one request.
 #[derive(Clone, Copy)]
 pub enum Reply {
     /// Answer as Pyroscope would.
     Normal,
-    /// Pyroscope's JSON error, with this status and message.
+    /// The protocol's error, with this status and message.
     Error(u16, &'static str),
     Html(u16),
     Redirect,
     /// Send no response until the client disconnects.
     Stall,
     StoreAndHangUp,
+    /// OTLP's partial success, with the number of the first profiles that it rejects.
+    Partial(u8, &'static str),
+    /// Answer as usual, but not before this many requests have come.
+    Together(usize),
 }
 
 #[derive(Default)]
@@ -38,6 +47,7 @@ pub struct Setup {
     pub demands: Vec<(&'static str, &'static str)>,
     /// The replies to the first requests. The last one repeats.
     pub script: VecDeque<Reply>,
+    pub refused_service: Option<&'static str>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
@@ -94,8 +104,8 @@ impl Pyroscope {
             setup.prefix
         );
         let state = Arc::new(Mutex::new(State {
+            store: Store::new(setup.refused_service),
             setup,
-            store: Store::new(),
             requests: Vec::new(),
             refusals: Vec::new(),
         }));
@@ -107,6 +117,13 @@ impl Pyroscope {
             }
         });
         Self { url, state }
+    }
+
+    /// Replaces the script, and returns how many requests came before.
+    pub fn script(&self, script: &[Reply]) -> usize {
+        let mut state = self.state.lock();
+        state.setup.script = script.iter().copied().collect();
+        state.requests.len()
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -150,8 +167,14 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
         match reply {
             Reply::Stall => return io::copy(&mut stream, &mut io::sink()).map(drop),
             Reply::StoreAndHangUp => return Ok(()),
-            _ => stream.get_mut().write_all(answer.as_bytes())?,
+            Reply::Together(count) => {
+                while state.lock().requests.len() < count {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            }
+            _ => {}
         }
+        stream.get_mut().write_all(answer.as_bytes())?;
         stream.get_mut().flush()?;
     }
 }
@@ -190,11 +213,21 @@ impl State {
         if script.len() > 1 {
             script.pop_front();
         }
+        let is_otlp = request.line.ends_with(otlp::PATH);
+        let error = if is_otlp { otlp_error } else { error };
         let answer = match reply {
-            Reply::Normal | Reply::StoreAndHangUp => match self.push(&request) {
-                Ok(()) => answer(200, "Content-Type: application/proto", ""),
-                Err((status, message)) => error(status, &message),
-            },
+            Reply::Normal | Reply::StoreAndHangUp | Reply::Together(_) => {
+                match self.push(&request, 0) {
+                    Ok(()) if is_otlp => answer(200, OTLP_TYPE, ""),
+                    Ok(()) => answer(200, "Content-Type: application/proto", ""),
+                    Err((status, message)) => error(status, &message),
+                }
+            }
+            Reply::Partial(rejected, message) => {
+                self.push(&request, rejected.into()).unwrap();
+                let partial = format!("\x08{}{}", rejected as char, field(2, message));
+                answer(200, OTLP_TYPE, &field(1, &partial))
+            }
             Reply::Error(status, message) => error(status, message),
             Reply::Html(status) => {
                 answer(status, "Content-Type: text/html", "<html>Sign in</html>")
@@ -206,9 +239,14 @@ impl State {
         (reply, answer)
     }
 
-    fn push(&mut self, request: &Request) -> Result<(), Refusal> {
+    fn push(&mut self, request: &Request, skipped: usize) -> Result<(), Refusal> {
         let header = |name: &str| request.headers.get(name).map(String::as_str);
-        let path = format!(" {}/push.v1.PusherService/Push", self.setup.prefix);
+        let is_otlp = request.line.ends_with(otlp::PATH);
+        let (path, content_type, encoding) = match is_otlp {
+            true => (otlp::PATH, "application/x-protobuf", Some("gzip")),
+            false => ("/push.v1.PusherService/Push", "application/proto", None),
+        };
+        let path = format!(" {}{path}", self.setup.prefix);
         let is_authorized = self
             .setup
             .demands
@@ -218,12 +256,12 @@ impl State {
             (request.line.ends_with(&path), 404, "page not found"),
             (request.line.starts_with("POST "), 405, "not POST"),
             (
-                header("content-type") == Some("application/proto"),
+                header("content-type") == Some(content_type),
                 415,
                 "content type",
             ),
             (
-                header("content-encoding").is_none(),
+                header("content-encoding") == encoding,
                 501,
                 "content encoding",
             ),
@@ -238,8 +276,12 @@ impl State {
                 return Err((status, message.to_owned()));
             }
         }
-        let result = self.store.push(&request.body);
-        self.refusals.extend(result.clone().err());
+        let result = match is_otlp {
+            true => self.store.export(&request.body, skipped),
+            false => self.store.push(&request.body),
+        };
+        let refusal = result.clone().err();
+        (self.refusals).extend(refusal.filter(|(_, message)| !message.ends_with(UNWELCOME)));
         result
     }
 }
@@ -255,6 +297,16 @@ fn error(status: u16, message: &str) -> String {
     };
     let body = serde_json::json!({ "code": code, "message": message });
     answer(status, "Content-Type: application/json", &body.to_string())
+}
+
+fn otlp_error(status: u16, message: &str) -> String {
+    answer(status, OTLP_TYPE, &field(2, message))
+}
+
+/// Encodes a field of under 128 bytes.
+fn field(number: u8, content: &str) -> String {
+    let head = [number << 3 | 2, content.len() as u8].map(char::from);
+    String::from_iter(head) + content
 }
 
 fn answer(status: u16, header: &str, body: &str) -> String {

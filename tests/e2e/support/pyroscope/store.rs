@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::time::{Instant, SystemTime};
 
+use super::otlp;
 use super::wire::Message;
 
+pub const UNWELCOME: &str = "is not welcome";
 const MIB: usize = 1 << 20;
 const BURST_BYTES: f64 = (2 * MIB) as f64;
 const BYTES_PER_SECOND: f64 = (4 * MIB) as f64;
@@ -18,7 +20,7 @@ const MINUTE_NS: u64 = 60_000_000_000;
 /// An HTTP status and the server's message.
 pub type Refusal = (u16, String);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Stored {
     /// Such as `process_cpu:cpu:nanoseconds:cpu:nanoseconds`.
     pub type_id: String,
@@ -28,12 +30,18 @@ pub struct Stored {
     pub period_ns: u64,
     /// The stacks, root first, with values in the type's unit.
     pub stacks: Vec<(Vec<String>, u64)>,
-    /// The pprof file as it came.
+    /// The labels of each stack, written like `a=1 b=2`.
+    pub sample_labels: Vec<String>,
+    /// From OTLP, the attributes of each function's location and mapping, written in the same way.
+    pub frame_attributes: BTreeMap<String, String>,
+    /// The profile's message as it came.
     pub raw: Vec<u8>,
 }
 
 pub struct Store {
     pub profiles: Vec<Stored>,
+    /// The profiles of this service are refused.
+    refused_service: Option<&'static str>,
     tokens: f64,
     filled_at: Instant,
 }
@@ -51,8 +59,9 @@ fn utf8(bytes: &[u8]) -> Result<&str, Refusal> {
 }
 
 impl Store {
-    pub fn new() -> Self {
+    pub fn new(refused_service: Option<&'static str>) -> Self {
         Self {
+            refused_service,
             profiles: Vec::new(),
             tokens: BURST_BYTES,
             filled_at: Instant::now(),
@@ -100,18 +109,37 @@ impl Store {
         let stored = Stored {
             type_id: type_id(&profile, &labels)?,
             stacks,
+            sample_labels: sample_labels(&profile, &labels)?,
+            frame_attributes: BTreeMap::new(),
             labels,
             time_ns,
             duration_ns: profile.number(10),
             period_ns: profile.number(12),
             raw: raw.to_vec(),
         };
+        self.keep(stored)
+    }
+
+    /// Handles an OTLP request in the same way, without the first `skipped` profiles.
+    pub fn export(&mut self, body: &[u8], skipped: usize) -> Result<(), Refusal> {
+        let profiles = decoded(otlp::decode(body))?.into_iter().skip(skipped);
+        let results = Vec::from_iter(profiles.map(|profile| self.keep(profile)));
+        results.into_iter().collect()
+    }
+
+    fn keep(&mut self, stored: Stored) -> Result<(), Refusal> {
+        if let Some(service) = self.refused_service
+            && stored.labels.values().any(|value| value == service)
+        {
+            return Err((400, format!("{service} {UNWELCOME}")));
+        }
         let same_slot = |other: &&Stored| {
-            other.labels == stored.labels && other.time_ns / 1_000_000 == time_ns / 1_000_000
+            other.time_ns / 1_000_000 == stored.time_ns / 1_000_000
+                && (&other.labels, &other.type_id) == (&stored.labels, &stored.type_id)
         };
         match self.profiles.iter().find(same_slot) {
             Some(other) => require(
-                other.raw == raw,
+                other.raw == stored.raw,
                 "two profiles share labels and millisecond",
             )?,
             None => self.profiles.push(stored),
@@ -131,29 +159,59 @@ impl Store {
 }
 
 fn series_labels(pairs: &[Message]) -> Result<BTreeMap<String, String>, Refusal> {
-    require(pairs.len() <= 30, "too many labels")?;
     let mut labels = BTreeMap::new();
     for pair in pairs {
-        let (name, value) = (utf8(pair.bytes(1))?, utf8(pair.bytes(2))?);
-        let is_valid = |(i, c): (usize, char)| {
-            c == '_' || c.is_ascii_alphabetic() || (i > 0 && c.is_ascii_digit())
-        };
-        require(name.char_indices().all(is_valid), "invalid label name")?;
-        require(
-            (1..=1024).contains(&name.len()),
-            "label name empty or too long",
-        )?;
-        require(
-            (1..=2048).contains(&value.len()),
-            "label value empty or too long",
-        )?;
-        require(
-            labels.insert(name.to_owned(), value.to_owned()).is_none(),
-            "repeated label",
-        )?;
+        add_label(&mut labels, utf8(pair.bytes(1))?, utf8(pair.bytes(2))?)?;
     }
     require(labels.contains_key("service_name"), "no service_name")?;
     Ok(labels)
+}
+
+fn add_label(
+    labels: &mut BTreeMap<String, String>,
+    name: &str,
+    value: &str,
+) -> Result<(), Refusal> {
+    let is_valid = |(i, c): (usize, char)| {
+        c == '_' || c.is_ascii_alphabetic() || (i > 0 && c.is_ascii_digit())
+    };
+    require(labels.len() < 30, "too many labels")?;
+    require(name.char_indices().all(is_valid), "invalid label name")?;
+    require(
+        (1..=1024).contains(&name.len()),
+        "label name empty or too long",
+    )?;
+    require(
+        (1..=2048).contains(&value.len()),
+        "label value empty or too long",
+    )?;
+    require(
+        labels.insert(name.to_owned(), value.to_owned()).is_none(),
+        "repeated label",
+    )
+}
+
+/// The server adds a sample's labels to those of the series, so the same rules hold for them.
+fn sample_labels(
+    profile: &Message,
+    series: &BTreeMap<String, String>,
+) -> Result<Vec<String>, Refusal> {
+    let strings = profile.all_bytes(6);
+    let text =
+        |label: &Message, field| utf8(known(strings.get(label.number(field) as usize), "string")?);
+    let of_sample = |sample: &Message| {
+        let (mut all, mut own) = (series.clone(), Vec::new());
+        for label in decoded(sample.messages(3))? {
+            let (name, value) = (text(&label, 1)?, text(&label, 2)?);
+            add_label(&mut all, name, value)?;
+            own.push(format!("{name}={value}"));
+        }
+        Ok(own.join(" "))
+    };
+    decoded(profile.messages(2))?
+        .iter()
+        .map(of_sample)
+        .collect()
 }
 
 /// Only CPU time may be filed as `process_cpu`, and it must have a period.
@@ -251,7 +309,6 @@ fn stacks(profile: &Message) -> Result<Vec<(Vec<String>, u64)>, Refusal> {
             period == 0 || values[0].is_multiple_of(period),
             "a value is no multiple of the period",
         )?;
-        require(sample.all_bytes(3).is_empty(), "a sample has labels")?;
         let names = ids
             .iter()
             .rev()

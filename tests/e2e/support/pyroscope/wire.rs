@@ -20,15 +20,18 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 }
 
 impl<'a> Message<'a> {
-    /// Parses a message. Fixed-width fields are refused, because neither pprof nor the Push API has
-    /// any.
+    /// Parses a message. Fields of 32 bits are refused, because none of the protocols has any.
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let mut fields = Vec::new();
         while !bytes.is_empty() {
-            let (key, number) = (varint(&mut bytes)?, varint(&mut bytes)?);
+            let key = varint(&mut bytes)?;
             let value = match key & 7 {
-                0 => Value::Number(number),
-                2 => Value::Bytes(bytes.split_off(..number as usize)?),
+                0 => Value::Number(varint(&mut bytes)?),
+                1 => Value::Number(u64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),
+                2 => {
+                    let len = varint(&mut bytes)? as usize;
+                    Value::Bytes(bytes.split_off(..len)?)
+                }
                 _ => return None,
             };
             fields.push((key >> 3, value));

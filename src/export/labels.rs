@@ -12,6 +12,23 @@ pub const MAX_LABELS: usize = 28;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
 
+/// Whose profile it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resource {
+    pub labels: Labels,
+    /// The whole ID, if all samples come from one container.
+    pub container_id: Option<String>,
+}
+
+impl From<Labels> for Resource {
+    fn from(labels: Labels) -> Self {
+        Self {
+            labels,
+            container_id: None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(BTreeMap<String, String>);
 
@@ -62,6 +79,10 @@ impl Labels {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    pub fn checksum(&self) -> u32 {
+        crc32fast::hash(self.to_string().as_bytes())
     }
 
     fn others(&self) -> usize {

@@ -1,19 +1,23 @@
-//! The options that say which Pyroscope to upload to, as whom, and under what labels.
+//! The options that say which servers to upload to, as whom, and under what labels.
 //!
 //! An option overrides its environment variable. No option takes a secret as its value, because
 //! every user can read a command line.
 
+mod otlp;
+
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use ureq::tls::RootCerts;
 
 use super::values::parse_duration;
 use crate::error::{Help, with_help};
-use crate::http::{self, Credentials, Endpoint, Env};
-use crate::pyroscope::{Client, Config, Labels, SERVICE_LABEL};
+use crate::export::{Client, Config, Labels, Pyroscope, SERVICE_LABEL};
+use crate::http::{self, Credentials, Endpoint, Env, Headers};
 
 const DEFAULT_URL: &str = "http://localhost:4040";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,6 +30,11 @@ pub struct ServerArgs {
     /// localhost:4040]
     #[arg(long, value_name = "URL", value_hint = clap::ValueHint::Url)]
     pub url: Option<Option<String>>,
+
+    /// Send OTLP profiles over HTTP to this base URL, beside or instead of --url [default for a
+    /// bare --otlp: $OTEL_EXPORTER_OTLP_ENDPOINT, else localhost:4318]
+    #[arg(long, value_name = "URL", value_hint = clap::ValueHint::Url)]
+    pub otlp: Option<Option<String>>,
 
     /// The service to file the profiles under [default: $PYROSCOPE_APPLICATION_NAME, else from
     /// the profile]
@@ -73,19 +82,32 @@ pub fn environment(name: &str) -> Option<String> {
 }
 
 impl ServerArgs {
-    pub fn client(&self, env: Env) -> anyhow::Result<Client> {
+    /// Whether profiles go to Pyroscope. Its variable alone does not add it to `--otlp`, which may
+    /// well name the same server.
+    pub fn has_pyroscope(&self, env: Env) -> bool {
+        self.url.is_some() || self.otlp.is_none() && env("PYROSCOPE_SERVER_ADDRESS").is_some()
+    }
+
+    pub fn pyroscope_client(&self, env: Env) -> anyhow::Result<Client> {
         let endpoint = self.endpoint(env)?;
-        let ca_cert = self.ca_cert.clone();
-        let ca_cert =
-            ca_cert.or_else(|| Some(env("SSL_CERT_FILE").filter(|_| endpoint.is_https())?.into()));
         Client::new(Config {
+            protocol: Arc::new(Pyroscope),
+            is_full_url: false,
             credentials: self.credentials(&endpoint, env)?,
             tenant: self.tenant.clone().or_else(|| env("PYROSCOPE_TENANT_ID")),
+            headers: Headers::default(),
             proxy: http::choose_proxy(self.proxy.as_deref(), &endpoint, env)?,
-            roots: http::trusted_roots(ca_cert.as_deref())?,
+            roots: self.roots(&endpoint, env("SSL_CERT_FILE"))?,
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             endpoint,
         })
+    }
+
+    /// `inherited` is the file of authorities that the environment names.
+    fn roots(&self, endpoint: &Endpoint, inherited: Option<String>) -> anyhow::Result<RootCerts> {
+        let inherited = inherited.filter(|_| endpoint.is_https());
+        let file = self.ca_cert.as_deref();
+        http::trusted_roots(file.or(inherited.as_deref().map(Path::new)))
     }
 
     /// Fills the unset options from `file`. If the options give Basic or Bearer credentials, the
@@ -98,6 +120,9 @@ impl ServerArgs {
         }
         if !matches!(self.url, Some(Some(_))) {
             self.url = file.url.or(self.url);
+        }
+        if !matches!(self.otlp, Some(Some(_))) {
+            self.otlp = file.otlp.or(self.otlp);
         }
         Self {
             tenant: self.tenant.or(file.tenant),
@@ -119,7 +144,7 @@ impl ServerArgs {
             (None, None) => Err(with_help(
                 "no server to push to",
                 format!(
-                    "pass --url URL or set PYROSCOPE_SERVER_ADDRESS; a bare --url is {DEFAULT_URL}"
+                    "pass --url URL or --otlp URL, or set PYROSCOPE_SERVER_ADDRESS; a bare --url is {DEFAULT_URL}"
                 ),
             )),
         }

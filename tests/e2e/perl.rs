@@ -77,9 +77,10 @@ fn every_kind_of_call_reads_in_order_with_native_frames() {
     let recorded = watch(&mut work("perl", &["kinds", bridge.path()]), &[], 1.0);
     assert_whole(&recorded.folded, UNREAD, 98.0);
     let mut folded = recorded.folded;
-    // The file of a hook in @INC has an address in its name, and List::Util may have no symbols.
+    // Perl names the file from a hook in @INC after the hook once it has loaded it before, and
+    // List::Util may have no symbols.
     for frame in folded.stacks.iter_mut().flat_map(|(frames, _)| frames) {
-        if frame.starts_with("<require> (") && frame.ends_with("/loaded.pl)") {
+        if frame.starts_with("<require> (CODE(0x") || frame.starts_with("<require> (/loader/0x") {
             *frame = format!("<require> ({})", script());
         } else if frame.contains("Util.so") || frame == "XS_List__Util_first" {
             *frame = format!("first ({})", script());

@@ -57,6 +57,9 @@ impl Category {
             (_, FrameKind::Jit, Some(_)) => Self::JavaScript,
             (_, FrameKind::Jit, None) if name.contains('.') => Self::Java,
             (_, FrameKind::Jit, None) => Self::Jit,
+            (_, _, Some("internal)")) => Self::Php,
+            _ if is_method_of_constant(name, '#') => Self::Ruby,
+            (_, _, None) if is_method_of_constant(name, '.') => Self::Ruby,
             (_, _, None) if is_go(name) => Self::Go,
             _ => Self::Native,
         }
@@ -103,9 +106,8 @@ fn has_extension(file: &str, extensions: &[&str]) -> bool {
     extensions.contains(&end.split([':', ')']).next().unwrap_or_default())
 }
 
-/// A Go function reads `path/package.Name`. A C compiler's clones, such as `f.part.0` and `f.cold`,
-/// and addresses in files, such as `libc.so.6+0x10`, have dots too.
-fn is_go(name: &str) -> bool {
+/// Whether a C compiler's clone, such as `f.part.0` or `f.cold`, goes on like this after its first dot.
+fn is_clone_suffix(suffix: &str) -> bool {
     const CLONES: [&str; 9] = [
         "cold",
         "constprop",
@@ -117,15 +119,34 @@ fn is_go(name: &str) -> bool {
         "plt",
         "resolver",
     ];
+    CLONES.contains(&suffix.split('.').next().unwrap_or_default())
+}
+
+/// A Ruby method that is written in C has no file. It reads `Array#each` or `File.read`.
+fn is_method_of_constant(name: &str, separator: char) -> bool {
+    let is_constant = |word: &str| {
+        word.starts_with(char::is_uppercase)
+            && word.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    name.split_once(separator).is_some_and(|(owner, method)| {
+        owner.split("::").all(is_constant)
+            && !method.starts_with(|c: char| c.is_ascii_digit())
+            && !is_clone_suffix(method)
+            && !method.contains("+0x")
+    })
+}
+
+/// A Go function reads `path/package.Name`. A C compiler's clones and addresses in files, such as
+/// `libc.so.6+0x10`, have dots too.
+fn is_go(name: &str) -> bool {
     let (_, function) = name.rsplit_once('/').unwrap_or(("", name));
     let Some((package, rest)) = function.split_once('.') else {
         return false;
     };
     let is_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '%');
-    let first = rest.split('.').next().unwrap_or_default();
     (!package.is_empty() && package.chars().all(is_word))
-        && first.starts_with(|c: char| c.is_alphabetic() || c == '(')
-        && !CLONES.contains(&first)
+        && rest.starts_with(|c: char| c.is_alphabetic() || c == '(')
+        && !is_clone_suffix(rest)
         && !name.starts_with("_GLOBAL__")
         && !name.contains("+0x")
         && !name.contains("::")
@@ -151,7 +172,15 @@ mod tests {
             ("a.B.f (B.java:7)", FrameKind::Jit, Java),
             ("A.f (/app/a.py)", User, Python),
             ("A#f (/app/a.rb:3)", User, Ruby),
+            ("A::B#f (/usr/bin/app)", User, Ruby),
+            ("Integer#/", User, Ruby),
+            ("File.read", User, Ruby),
+            ("PyObject_Call.part.0", User, Native),
+            ("Util.so+0xaae0", User, Native),
+            ("A::f::{lambda()#1}", User, Native),
+            ("example.com/App.Run", User, Go),
             ("A::f (/app/a.php)", User, Php),
+            ("usort (internal)", User, Php),
             ("A::f (/app/A.pm)", User, Perl),
             ("f (/app/a.js)", FrameKind::Jit, JavaScript),
             ("java.util.HashMap.get", FrameKind::Jit, Java),

@@ -20,6 +20,8 @@ const ROUNDS: u64 = 1000;
 const MAX_LINK_OFFSET_BYTES: usize = 128;
 /// Far more than the bounds of any walker or lister allow.
 const MAX_READS: usize = 1 << 20;
+/// A damaged length may add the bytes that follow a name, but no more than a reader allows.
+const MAX_NAME_BYTES: usize = 64 << 10;
 
 /// The words that lead somewhere: addresses in the captured memory, and return addresses.
 fn plausible_words(fixture: &Fixture) -> Vec<u64> {
@@ -201,4 +203,39 @@ fn a_list_that_leads_back_to_itself_ends_at_the_limit() {
     }
     println!("{too_deep} lists reached the limit");
     assert!(too_deep > 0);
+}
+
+/// The calls are those of the whole thread, as when memory changes between a sample and its naming.
+#[test]
+fn names_are_bounded_or_refused_if_one_word_changes_after_the_sample() {
+    let mut walkers = Walkers::default();
+    for case in CASES {
+        let mut fixture = Fixture::load(case.name);
+        let Some(lister) = fixture.lister.clone() else {
+            continue;
+        };
+        let found = run::walk_and_list(&mut walkers, &fixture, &mut &fixture);
+        let calls = Vec::from_iter(found.calls().filter(|call| lister.has(call)));
+        let (plausible, mut random) = (plausible_words(&fixture), Rng::with_seed(0));
+        let (mut named, mut refused) = (0, 0);
+        for (start, whole) in fixture.memory.0.clone() {
+            for (index, word) in whole.0.as_chunks().0.iter().enumerate() {
+                let word = damaged_word(&mut random, u64::from_ne_bytes(*word), &plausible);
+                let run = fixture.memory.0.get_mut(&start).unwrap();
+                run.0.as_chunks_mut().0[index] = word.to_ne_bytes();
+                let process = runtime::restore(lister.stage(), &lister.offsets.0).unwrap();
+                for call in &calls {
+                    let Some(names) = run::read_names(&*process, &fixture.memory, call) else {
+                        refused += 1;
+                        continue;
+                    };
+                    let len_bytes: usize = names.iter().map(|(name, _)| name.len()).sum();
+                    assert!(len_bytes < MAX_NAME_BYTES, "{}: {names:?}", case.name);
+                    named += 1;
+                }
+                fixture.memory.0.insert(start, whole.clone());
+            }
+        }
+        assert!(refused > 0 && named > refused, "{}", case.name);
+    }
 }

@@ -30,6 +30,8 @@
 #define KEEP_IDLE (1 << 2)
 #define IDENTIFY (1 << 3)
 #define ONLY_LISTED_THREADS (1 << 4)
+/* Whether any probe wants labels. If not, the verifier need not look at that code. */
+#define WITH_LABELS (1 << 5)
 
 #define MAX_PROBES 16
 #define MAX_REGISTERS 4
@@ -47,6 +49,7 @@
 #define ONLY_CGROUP (1 << 8)
 #define NOT_IDLE (1 << 9)
 #define WANT_LINES (1 << 10)
+#define WANT_LABELS (1 << 11)
 #define NAMES_ONLY (1 << 15)
 
 /* A perf event names its probe by its attach cookie. */
@@ -136,6 +139,7 @@ ASSERT_SIZE(counter, 16);
 #define LIST_TOO_DEEP (1 << 3)
 #define LIST_BROKEN (1 << 4)
 #define LISTER_NOT_LOADED (1 << 5)
+#define WALKER_NOT_NAMED (1 << 6)
 
 /* Values of record_header.kind. */
 #define RECORD_SAMPLE 0
@@ -163,7 +167,8 @@ struct ignored_key {
 };
 ASSERT_SIZE(ignored_key, 32);
 
-/* The kernel frames, the user frames and the runtime's frames follow it, each leaf first. */
+/* The kernel frames, the user frames and the runtime's frames follow it, each leaf first. Then come
+ * its labels. */
 struct sample {
 	struct record_header header;
 	u64 hash;
@@ -223,6 +228,25 @@ struct runtime_frame {
 	u8 stage;
 };
 ASSERT_SIZE(runtime_frame, 24);
+
+#define MAX_LABELS 16
+#define MAX_LABEL_BYTES 128
+#define LABEL_BUCKETS (1 << 13)
+/* As a value's length: the key has too many values. As a key's: there are too many labels. */
+#define LABEL_NO_ROOM 0xffff
+
+struct label_text {
+	/* Where the text is if it could not be read, and else 0. */
+	u64 unread_address;
+	/* MAX_LABEL_BYTES + 1 for any text that was cut. */
+	u64 len_bytes;
+	u8 bytes[MAX_LABEL_BYTES];
+};
+
+struct label {
+	struct label_text key, value;
+};
+ASSERT_SIZE(label, 288);
 
 #define SENT_NAME_WORDS 128
 

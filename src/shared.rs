@@ -23,6 +23,7 @@ pub const LIST_CHILDREN: u32 = 2;
 pub const KEEP_IDLE: u32 = 4;
 pub const IDENTIFY: u32 = 8;
 pub const ONLY_LISTED_THREADS: u32 = 16;
+pub const WITH_LABELS: u32 = 32;
 pub const MAX_PROBES: usize = 16;
 pub const MAX_REGISTERS: usize = 4;
 pub const NO_REGISTER: u8 = 255;
@@ -37,6 +38,7 @@ pub const ONLY_THREAD_NAME: u32 = 128;
 pub const ONLY_CGROUP: u32 = 256;
 pub const NOT_IDLE: u32 = 512;
 pub const WANT_LINES: u32 = 1024;
+pub const WANT_LABELS: u32 = 2048;
 pub const NAMES_ONLY: u32 = 32768;
 pub const CUT_NONE: u8 = 0;
 pub const CUT_TOO_DEEP: u8 = 1;
@@ -53,6 +55,7 @@ pub const KERNEL_STACK_CUT: u16 = 4;
 pub const LIST_TOO_DEEP: u16 = 8;
 pub const LIST_BROKEN: u16 = 16;
 pub const LISTER_NOT_LOADED: u16 = 32;
+pub const WALKER_NOT_NAMED: u16 = 64;
 pub const RECORD_SAMPLE: u16 = 0;
 pub const RECORD_HANDOVER: u16 = 1;
 pub const RECORD_PAGE: u16 = 2;
@@ -60,6 +63,10 @@ pub const RECORD_NAME: u16 = 3;
 pub const FRAME_RUN_AT_DEPTH: u8 = 0;
 pub const FRAME_RUN_AT_ADDRESS: u8 = 1;
 pub const FRAME_CALL: u8 = 2;
+pub const MAX_LABELS: usize = 16;
+pub const MAX_LABEL_BYTES: usize = 128;
+pub const LABEL_BUCKETS: usize = 8192;
+pub const LABEL_NO_ROOM: u32 = 65535;
 pub const SENT_NAME_WORDS: usize = 128;
 pub const RUNTIME_OFFSET_BYTES: usize = 192;
 pub const WALKER_STATE_WORDS: usize = 8;
@@ -214,6 +221,19 @@ pub struct RuntimeFrame {
     pub depth: u16,
     pub kind: u8,
     pub stage: u8,
+}
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LabelText {
+    pub unread_address: u64,
+    pub len_bytes: u64,
+    pub bytes: [u8; 128],
+}
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Label {
+    pub key: LabelText,
+    pub value: LabelText,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

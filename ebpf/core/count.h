@@ -64,10 +64,15 @@ INLINE u64 wakeup(int urgent)
 	return urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 }
 
-static long move_runtime_word(u32 step, struct draft **state)
+struct move {
+	struct draft *draft;
+	u64 from, to;
+};
+
+static long move_word(u32 step, struct move *move)
 {
-	u64 *words = (u64 *)*state;
-	u64 from = FIRST_RUNTIME_WORD + step, to = native_words(*state) + step;
+	u64 *words = (u64 *)move->draft;
+	u64 from = move->from + step, to = move->to + step;
 
 	OPAQUE(from);
 	OPAQUE(to);
@@ -77,17 +82,27 @@ static long move_runtime_word(u32 step, struct draft **state)
 	return LOOP_GO_ON;
 }
 
+/* Gives the position after the words that it has moved. */
+GLOBAL u64 move_words(struct draft *draft, u64 from, u64 to, u32 count)
+{
+	struct move move = { draft, from, to };
+
+	if (draft)
+		REPEAT(count, move_word, &move);
+	return to + count;
+}
+
 GLOBAL int send(struct draft *draft)
 {
-	struct draft *state;
-	u64 flags, bytes;
+	u64 flags, bytes, end;
 
 	if (!draft)
 		return 0;
-	state = draft;
-	REPEAT(runtime_words(draft), move_runtime_word, &state);
+	end = move_words(draft, FIRST_RUNTIME_WORD, native_words(draft), runtime_words(draft));
+	end = move_words(draft, FIRST_LABEL_WORD, end,
+			 draft->label_count * sizeof(struct label) / 8);
 	flags = wakeup(draft->is_urgent || draft->sample.cut == CUT_HANDED_OVER);
-	bytes = (native_words(draft) + runtime_words(draft)) * 8;
+	bytes = end * 8;
 	OPAQUE(bytes);
 	return bytes <= SENT_WORDS * 8 && !bpf_ringbuf_output(&ring, draft, bytes, flags);
 }

@@ -28,10 +28,11 @@ enum arrival {
 };
 
 struct draft {
-	/* These three are sent, once the gap before the runtime's frames has been closed. */
+	/* These four are sent, once the gaps between them have been closed. */
 	struct sample sample;
 	u64 frames[MAX_NATIVE_FRAMES];
 	struct runtime_frame runtime_frames[MAX_RUNTIME_FRAMES];
+	struct label labels[MAX_LABELS];
 
 	/* The entry sets these. */
 	struct registers registers;
@@ -45,6 +46,8 @@ struct draft {
 	u64 is_urgent;
 	/* If not 0, a hash of what is shown of the user stack, which replaces its frames' hash. */
 	u64 shown;
+	/* Both are 0 unless the walker finds labels. */
+	u64 label_count, labels_hash;
 
 	struct cursor cursor;
 	/* The rule of the cursor's frame. */

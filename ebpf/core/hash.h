@@ -8,6 +8,7 @@
 #define HEADER_WORDS (sizeof(struct sample) / 8)
 #define SENT_WORDS (__builtin_offsetof(struct draft, registers) / 8)
 #define FIRST_RUNTIME_WORD (__builtin_offsetof(struct draft, runtime_frames) / 8)
+#define FIRST_LABEL_WORD (__builtin_offsetof(struct draft, labels) / 8)
 #define MAX_CORE_TEXT_BYTES (64 << 20)
 
 static const char function_format[] = "%ps";
@@ -109,6 +110,7 @@ GLOBAL int hash_sample(struct workspace *workspace)
 	}
 	hash_words(draft, FIRST_KEY_WORD, native_words(draft) - FIRST_KEY_WORD);
 	hash_words(draft, FIRST_RUNTIME_WORD, more_words);
+	sample->hash = mix(sample->hash, draft->labels_hash);
 	draft->frames[0] = leaf;
 	sample->user_frames = user_frames;
 	sample->hash |= 1ULL << 63;

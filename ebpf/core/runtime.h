@@ -7,6 +7,8 @@
  *                                                whether the thread has stacks besides its own
  *   int NAME_copy_stacks(struct draft *, u64 sp) if so, calls copy_stack for each
  *
+ * In BPF, WALKER_WITH_LABELS(NAME, function) also calls a function that uses core/labels.h.
+ *
  * LISTER(NAME), if its frames are in a list on the heap. It defines:
  *   int NAME_find_thread(struct draft *)         fills lister_state; gives whether there are frames
  *   int NAME_step(struct draft *)                adds one call, and perhaps ends a run; gives

@@ -57,6 +57,7 @@ GLOBAL int prepare_walk(struct draft *draft)
 	probe = &settings.probes[sample->probe % MAX_PROBES];
 	draft->is_urgent = 0;
 	draft->shown = 0;
+	draft->label_count = draft->labels_hash = 0;
 	draft->lacks_walker = 0;
 	if (!has_user_stack(task))
 		return 0;
@@ -83,6 +84,7 @@ GLOBAL int prepare_walk(struct draft *draft)
 	}
 	if (sample->walker == STAGE_NATIVE) {
 		sample->walker = state->default_walker;
+		sample->flags |= WALKER_NOT_NAMED;
 		__builtin_memset(draft->runtime.walker_offsets, 0, RUNTIME_OFFSET_BYTES);
 	}
 	/* Most of an interpreter's native frames are hidden, so any may be among the first shown.
@@ -147,12 +149,17 @@ INLINE void go_to_lister(void *context, void *stages, u32 source, struct draft *
 		return 0;                                           \
 	}
 
-#define WALKER(name)                                                              \
+#define WALKER(name) WALKER_WITH_LABELS(name, (void))
+
+#define WALKER_WITH_LABELS(name, find_labels)                                     \
 	DEFINE_WALK(name)                                                         \
 	GLOBAL int name##_walk_or_hand_over(struct draft *draft)                  \
 	{                                                                         \
-		if (draft && name##_walk(draft) == CUT_HANDED_OVER)               \
+		if (!draft)                                                       \
+			return 0;                                                 \
+		if (name##_walk(draft) == CUT_HANDED_OVER)                        \
 			hand_over(draft, name##_find_stacks, name##_copy_stacks); \
+		find_labels(draft);                                               \
 		return 0;                                                         \
 	}                                                                         \
 	EACH_SOURCE(DEFINE_WALKER_PROGRAM, name)

@@ -37,6 +37,8 @@
 struct go_offsets {
 	/* Where the running g is kept, from the thread pointer; 0 if that is not known. */
 	s64 g_offset;
+	/* The offset of g.labels, or 0 if there are none to read. */
+	u32 labels_offset, labels_are_map;
 };
 
 /* The two stacks of a thread, as they were when the cursor's frame ran. All 0 until first needed.
@@ -60,24 +62,50 @@ INLINE int go_on_goroutine(const struct go_thread *go, u64 sp)
 	return sp >= go->low && sp < go->high;
 }
 
-/* Fills in the thread, if `g` is a runtime.g: its m must have a g0 that points back. */
-GLOBAL int go_read_thread(struct draft *draft, u64 g)
+/* Gives 0 unless `g` is a runtime.g: its m must have a g0 that points back. */
+GLOBAL u64 go_m_of(u64 g)
 {
 	u64 m = g < PAGE_BYTES || g % 8 ? 0 : word_at(g + GO_G_M);
 	u64 g0 = m < PAGE_BYTES || m % 8 ? 0 : word_at(m + GO_M_G0);
+
+	return g0 && word_at(g0 + GO_G_M) == m ? m : 0;
+}
+
+/* Gives m.curg, or 0. */
+GLOBAL u64 go_goroutine_of(u64 m)
+{
+	u64 g = m ? word_at(m + GO_M_CURG_1_25) : 0;
+
+	if (g && word_at(g + GO_G_M) == m)
+		return g;
+	g = m ? word_at(m + GO_M_CURG_1_18) : 0;
+	return g && word_at(g + GO_G_M) == m ? g : 0;
+}
+
+/* What is in the thread-local variable that holds the running g. */
+INLINE u64 go_local_g(struct draft *draft)
+{
+	s64 offset = VIEW(go_offsets, draft->runtime.walker_offsets)->g_offset;
+
+	return word_at(draft->thread_pointer + (offset ? offset : GO_G_THREAD_OFFSET));
+}
+
+/* Fills in the thread, if `g` is a runtime.g. */
+GLOBAL int go_read_thread(struct draft *draft, u64 g)
+{
+	u64 m = go_m_of(g), g0;
 	struct go_thread *go;
 
-	if (!draft || !g0 || word_at(g0 + GO_G_M) != m)
+	if (!draft || !m)
 		return 0;
+	g0 = word_at(m + GO_M_G0);
 	go = go_thread(draft);
 	*go = (struct go_thread){ .system_sp = word_at(g0 + GO_G_SCHED_SP) };
 	/* Without libc, thread-local storage is a field of the m, and says nothing about stacks. */
 	if (draft->thread_pointer - m < GO_M_CURG_1_18)
 		go->system_end = word_at(g0 + GO_G_STACK + 8);
-	g = word_at(m + GO_M_CURG_1_25);
-	if (!g || word_at(g + GO_G_M) != m)
-		g = word_at(m + GO_M_CURG_1_18);
-	if (g && word_at(g + GO_G_M) == m) {
+	g = go_goroutine_of(m);
+	if (g) {
 		go->low = word_at(g + GO_G_STACK);
 		go->high = word_at(g + GO_G_STACK + 8);
 		go->goroutine_sp = word_at(g + GO_G_SCHED_SP);
@@ -90,15 +118,11 @@ GLOBAL int go_read_thread(struct draft *draft, u64 g)
  * third place to look, or 0. */
 GLOBAL int go_find_thread(struct draft *draft, u64 hint)
 {
-	s64 offset;
-
 	if (!draft)
 		return 0;
 	if (go_thread(draft)->system_sp)
 		return 1;
-	offset = VIEW(go_offsets, draft->runtime.walker_offsets)->g_offset;
-	offset = offset ? offset : GO_G_THREAD_OFFSET;
-	if (!go_read_thread(draft, word_at(draft->thread_pointer + offset)) &&
+	if (!go_read_thread(draft, go_local_g(draft)) &&
 	    !go_read_thread(draft, GO_G_REGISTER(&draft->registers)) && hint)
 		go_read_thread(draft, word_at(hint));
 	return go_thread(draft)->system_sp != 0;
@@ -245,6 +269,11 @@ GLOBAL int go_copy_stacks(struct draft *draft, u64 sp)
 	return copy_stack(draft, start, go->high);
 }
 
+#ifdef __bpf__
+#include "runtimes/go/labels.h"
+WALKER_WITH_LABELS(go, go_find_labels)
+#else
 WALKER(go)
+#endif
 
 #endif

@@ -1,10 +1,12 @@
 //! The profiles of one interval, one for each series.
 
+use std::time::{Duration, Instant};
+
 use foldhash::HashMap;
 
 use super::routing::Routing;
 use crate::export::{Labels, Resource};
-use crate::profile::{Meta, Profile, StackIndex};
+use crate::profile::{LabelLimiter, Meta, Profile, StackIndex};
 use crate::sampler::Route;
 use crate::session::{Count, Flaw, FlawCounts, Lost, ProfileBuilder, ShownStack, Stats};
 
@@ -12,6 +14,8 @@ use crate::session::{Count, Flaw, FlawCounts, Lost, ProfileBuilder, ShownStack, 
 pub const MAX_SERIES: usize = 2048;
 /// A window ends early once its new stacks have had this many addresses.
 const MAX_ADDRESSES: usize = 1 << 20;
+/// A series that has had no labelled sample for this long may have new label values again.
+const MAX_LIMITER_IDLE: Duration = Duration::from_hours(1);
 
 /// A named stack. It outlives windows, and is interned once in each profile that counts it.
 pub struct WindowedStack {
@@ -39,6 +43,8 @@ pub struct Windows {
     /// The position in `profiles` of each series.
     positions: HashMap<Labels, usize>,
     profiles: Vec<(Resource, ProfileBuilder)>,
+    /// Bounds the sample labels of each series over all windows, with the time of its last use.
+    limiters: HashMap<Labels, (LabelLimiter, Instant)>,
     /// Counts a sample once, however many series it is in.
     counts: FlawCounts,
     addresses: usize,
@@ -73,10 +79,17 @@ impl Windows {
                 continue;
             }
             used.push(position);
-            let builder = &mut self.profiles[position].1;
+            let (series, builder) = &mut self.profiles[position];
             let known = stack.indices.iter().find(|known| known.0 == position);
             let index = known.map(|known| known.1).unwrap_or_else(|| {
-                let index = builder.intern(&stack.shown.locations);
+                let mut labels = Vec::new();
+                if !count.sample.labels.is_empty() {
+                    let now = Instant::now();
+                    let known = self.limiters.entry(series.labels.clone());
+                    let (limiter, used) = known.or_insert_with(|| (LabelLimiter::default(), now));
+                    (labels, *used) = (limiter.admit(count.sample.labels.iter()), now);
+                }
+                let index = builder.intern_labelled(&stack.shown.locations, labels);
                 stack.indices.push((position, index));
                 if count.route != Route::Counted {
                     self.addresses += count.sample.user.len() + count.sample.kernel.len();
@@ -106,8 +119,14 @@ impl Windows {
         &mut self,
         meta: Meta,
     ) -> Closed<impl Iterator<Item = (Resource, Profile)> + use<>> {
+        let mut limiters = std::mem::take(&mut self.limiters);
+        let has_room = limiters.len() <= MAX_SERIES;
+        limiters.retain(|series, (_, used)| {
+            self.positions.contains_key(series) || (has_room && used.elapsed() < MAX_LIMITER_IDLE)
+        });
         let next = Self {
             window: self.window + 1,
+            limiters,
             ..Self::default()
         };
         let ended = std::mem::replace(self, next);

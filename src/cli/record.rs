@@ -71,6 +71,7 @@ impl Job<'_> {
         let subject = self.sampling.subject();
         let held = launch.as_ref().map(Launch::pid);
         let mut config = self.sampling.config(held, self.format.has_lines())?;
+        config.view.labels = self.format == Format::Pprof;
         config.time_axis = !matches!(self.format, Format::Folded | Format::Svg);
         let mut recorder = Recorder::start(config.clone())?;
         let mut command = launch.map(Launch::release).transpose()?;

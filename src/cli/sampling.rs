@@ -186,6 +186,7 @@ impl Sampling {
                 show_pid: self.show_pid,
                 lines: self.lines || format_has_lines,
                 inline: !self.no_inline,
+                labels: false,
                 native: self.native,
                 idle: self.idle,
                 sources: self.symbols.sources()?,

@@ -23,6 +23,7 @@ pub struct Segment {
     pub offset: u64,
     pub len_bytes: u64,
     pub is_executable: bool,
+    pub is_writable: bool,
 }
 
 #[derive(Debug)]
@@ -104,6 +105,7 @@ impl Layout {
                     offset,
                     len_bytes: len_bytes.min(data.len() as u64 - offset),
                     is_executable: segment.p_flags(LE) & elf::PF_X != 0,
+                    is_writable: segment.p_flags(LE) & elf::PF_W != 0,
                 }),
                 elf::PT_GNU_EH_FRAME => self.eh_frame_hdr = Some(ElfAddr(address)),
                 elf::PT_NOTE if len_bytes <= MAX_NOTES_BYTES => {

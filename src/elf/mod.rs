@@ -213,6 +213,13 @@ impl Binary {
         Some(&layout.bytes[offset as usize..][..len as usize])
     }
 
+    /// Like [`Self::bytes_at`], but only for a segment that a process cannot change.
+    pub fn constants_at(&self, address: ElfAddr) -> Option<&[u8]> {
+        let mut segments = self.layout()?.segments.iter();
+        let segment = segments.find(|it| address.0.wrapping_sub(it.address) < it.len_bytes)?;
+        self.bytes_at(address).filter(|_| !segment.is_writable)
+    }
+
     /// Returns Go's table of functions and lines, which only a Go program or library has.
     pub fn pclntab(&self) -> Option<&pclntab::Pclntab> {
         let find = || pclntab::Pclntab::find(self.layout()?).map(Box::new);

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::detect::{Detected, detect, files_in_stack, likely_file};
 use super::sent_names::SentNames;
 use super::{Function, RuntimeProcess, SampleTime, interpreter_jit};
-use crate::elf::{Binary, BinaryId};
+use crate::elf::{Binary, BinaryId, ElfAddr};
 use crate::process::{AddressSpace, Backing, Mapping, Mappings, memory};
 use crate::shared::{FRAME_CALL, FRAME_RUN_AT_ADDRESS, FRAME_RUN_AT_DEPTH};
 use crate::sys::deadline::{self, Resource};
@@ -123,6 +123,18 @@ pub(super) fn load_bias(mapping: &Mapping, binary: &Binary) -> Option<u64> {
     let (offsets, address) = segments.find(|(o, _)| o.start < end && mapping.offset < o.end)?;
     let file_start = mapping.start.wrapping_sub(mapping.offset.0);
     Some((file_start.wrapping_add(offsets.start.0)).wrapping_sub(address.0))
+}
+
+/// The bytes at `address` in a process, if they are constants of a binary whose code it maps.
+pub fn constant(mappings: &Mappings, address: u64, len_bytes: usize) -> Option<Vec<u8>> {
+    mappings.as_slice().iter().find_map(|mapping| {
+        let Backing::File(binary) = &mapping.backing else {
+            return None;
+        };
+        let address = ElfAddr(address.wrapping_sub(load_bias(mapping, binary)?));
+        let bytes = binary.constants_at(address)?.get(..len_bytes)?.to_vec();
+        binary.is_intact().then_some(bytes)
+    })
 }
 
 #[derive(Debug)]

@@ -29,7 +29,7 @@ use indexmap::IndexSet;
 
 use crate::process::AddressSpace;
 use crate::unwind::{CodeAddress, Cut, Reason};
-pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack};
+pub use attach::{Attachment, Attachments, ListCut, Listed, RuntimeStack, constant};
 #[cfg(test)]
 pub use detect::restore;
 pub use detect::{

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 
 use super::counters::Counters;
 use super::handover::Handovers;
+use super::labels::SampleLabels;
 use super::layout::{self, control, cpu_state};
 use super::off_cpu::{self, Sleeper, WaitTime, Waits};
 use super::program::Program;
@@ -425,8 +426,12 @@ impl Sampler {
         let (header, frames) = layout::split::<layout::Sample>(record)?;
         let (kernel, user) = frames.split_at_checked(header.kernel_frames.into())?;
         let (user, rest) = user.split_at_checked(header.user_frames.into())?;
-        let runtime_frames = bytemuck::try_cast_slice(rest).ok()?;
+        let words = usize::from(header.runtime_frames) * size_of::<layout::RuntimeFrame>() / 8;
+        let (runtime_frames, labels) = rest.split_at_checked(words)?;
+        let runtime_frames = bytemuck::try_cast_slice(runtime_frames).ok()?;
+        let labels = bytemuck::try_cast_slice(labels).ok()?;
         let mut sample = self.decode(header, kernel, user);
+        sample.labels = SampleLabels::decode(labels, &sample.space.mappings);
         let (sample, route) = if header.cut == layout::CUT_HANDED_OVER {
             (self.runtimes).finish_walk(header, runtime_frames, &mut self.handovers, &mut sample);
             (Arc::new(sample), Route::Copied)

@@ -46,6 +46,7 @@ impl CounterTable {
         self.unplaced.push(hash);
         self.used_slots += 1;
         self.used_bytes += size_of::<Sample>() + 8 * (sample.kernel.len() + sample.user.len());
+        self.used_bytes += sample.labels.len_bytes();
         self.used_bytes += sample
             .runtimes
             .iter()

@@ -10,6 +10,7 @@ mod fallback;
 mod handover;
 mod ignored;
 mod kernel_names;
+mod labels;
 mod layout;
 mod off_cpu;
 mod probe;

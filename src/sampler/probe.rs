@@ -37,6 +37,8 @@ pub struct Wants {
     pub one_by_one: bool,
     /// The position of each of a runtime's frames.
     pub lines: bool,
+    /// The labels of a goroutine.
+    pub labels: bool,
     /// No address or offset is shown, so samples that differ only there may be counted together.
     pub names_only: bool,
 }
@@ -97,6 +99,7 @@ impl Probe {
                 (wants.cgroup, layout::WANT_CGROUP),
                 (wants.one_by_one, layout::ONE_BY_ONE),
                 (wants.lines, layout::WANT_LINES),
+                (wants.labels, layout::WANT_LABELS),
                 (wants.names_only, layout::NAMES_ONLY),
                 (only.tgid.is_some(), layout::ONLY_TGID),
                 (only.thread_name.is_some(), layout::ONLY_THREAD_NAME),

@@ -55,6 +55,7 @@ impl Program {
         let lru_len = |entries| entries + LRU_NODES_PER_CPU * cpus;
         let len_if = |is_used, len| if is_used { len } else { 1 };
         let has_waits = sources.contains(&EventSource::Switch);
+        let has_labels = settings.flags & layout::WITH_LABELS != 0;
         let mut ebpf = btf::loader(types.as_ref())
             .override_global("settings", bytemuck::bytes_of(&settings), true)
             .map_max_entries("cpus", slots * cpus)
@@ -68,6 +69,10 @@ impl Program {
                     !options.target.tids().is_empty(),
                     layout::MAX_PIDS as u32 / 64,
                 ),
+            )
+            .map_max_entries(
+                "label_uses",
+                len_if(has_labels, layout::LABEL_BUCKETS as u32),
             )
             .map_max_entries("spaces", lru_len(MAX_PROCESSES))
             .map_max_entries("runtimes", lru_len(MAX_PROCESSES))
@@ -258,6 +263,10 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         ),
         (options.idle, layout::KEEP_IDLE),
         (options.identify, layout::IDENTIFY),
+        (
+            options.probes.iter().any(|probe| probe.wants.labels),
+            layout::WITH_LABELS,
+        ),
     ]);
     let probes = std::array::from_fn(|index| {
         options

@@ -200,7 +200,8 @@ impl ProcessRuntimes {
                 false => header.walker == stage.number(),
             };
             // Its file has an unlikely name, or it was evicted.
-            if is_new || !has_run || unwinder.is_some() {
+            let is_unnamed = !stage.is_lister() && header.flags & layout::WALKER_NOT_NAMED != 0;
+            if is_new || is_unnamed || !has_run || unwinder.is_some() {
                 self.registry.lock().insert(header.tgid, &attachment);
             }
             if !has_run && !stage.is_lister() && sample.cut == Some(Cut::StackMissing) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::labels::SampleLabels;
 use crate::process::{AddressSpace, Identity, Incarnation};
 use crate::runtime::{RuntimeStack, Subject};
 use crate::unwind::Cut;
@@ -64,6 +65,8 @@ pub struct Sample {
     pub cut: Option<Cut>,
     /// The frames that walkers and listers have found besides the native ones.
     pub runtimes: Vec<RuntimeStack>,
+    /// Those of a goroutine. Empty unless asked for.
+    pub labels: SampleLabels,
     pub space: AddressSpace,
     /// The same `Arc` until the process calls exec, exits or moves to another cgroup. `None` unless
     /// asked for, or if the program was gone before it could be read.

@@ -48,6 +48,7 @@ pub fn checks() -> Vec<Check> {
             trigger,
             wants: Wants {
                 user_frames: 1,
+                labels: true,
                 ..Wants::default()
             },
             only: Only::default(),

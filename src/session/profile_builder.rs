@@ -35,11 +35,19 @@ impl Default for ProfileBuilder {
 impl ProfileBuilder {
     /// Interns a stack, to which [`Profile::add_to`] can then add weight.
     pub fn intern(&mut self, root_first: &[Location]) -> StackIndex {
+        self.intern_labelled(root_first, Vec::new())
+    }
+
+    pub fn intern_labelled(
+        &mut self,
+        root_first: &[Location],
+        labels: Vec<(&str, &str)>,
+    ) -> StackIndex {
         let mut stack = Vec::with_capacity(root_first.len());
         for location in root_first {
             self.append(&location.code, &mut stack);
         }
-        self.profile.intern_stack(&stack)
+        self.profile.intern_labelled_stack(&stack, labels)
     }
 
     pub fn lost_stack(&mut self) -> StackIndex {

@@ -3,15 +3,18 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::config::{Notice, Recording};
 use super::flaws::{Flaw, FlawCounts};
+use super::location::Location;
 use super::pipeline::{Consumer, Count, Lost};
 use super::profile_builder::ProfileBuilder;
 use super::selection::CommandLines;
 use super::stack_builder::StackBuilder;
 use super::view::{ShownStack, View};
-use crate::profile::{FIRST_BUCKET, Meta, Profile, SampleType, StackIndex};
-use crate::sampler::Interval;
+use crate::profile::{FIRST_BUCKET, LabelLimiter, Meta, Profile, SampleType, StackIndex};
+use crate::sampler::{Interval, Sample, TaskName};
 
 #[derive(Debug)]
 pub struct ProfileConsumer {
@@ -20,6 +23,8 @@ pub struct ProfileConsumer {
     selection: Option<CommandLines>,
     stacks: StackBuilder,
     builder: ProfileBuilder,
+    /// Processes of one name share their stacks, and so the bounds on their labels.
+    limiters: HashMap<TaskName, LabelLimiter>,
     counts: FlawCounts,
     /// The files that lacked symbols most before the profile was restarted.
     stripped_earlier: Vec<String>,
@@ -43,6 +48,7 @@ impl ProfileConsumer {
             sample_type,
             selection,
             builder: ProfileBuilder::default(),
+            limiters: HashMap::default(),
             counts: FlawCounts::default(),
             stripped_earlier: Vec::new(),
             start_ns: 0,
@@ -66,6 +72,14 @@ impl ProfileConsumer {
     pub fn start_time_axis(&mut self, start_ns: u64) {
         self.start_ns = start_ns;
         self.builder.profile.start_timeline(FIRST_BUCKET);
+    }
+
+    fn intern(&mut self, locations: &[Location], sample: &Sample) -> StackIndex {
+        if sample.labels.is_empty() {
+            return self.builder.intern(locations);
+        }
+        let limiter = self.limiters.entry(sample.process_name).or_default();
+        (self.builder).intern_labelled(locations, limiter.admit(sample.labels.iter()))
     }
 
     fn add(&mut self, stack: StackIndex, weight: u64, interval: Interval) {
@@ -129,7 +143,7 @@ impl Consumer for ProfileConsumer {
             None => self.counts.stats.dropped += count.weight,
             Some(_) if count.weight == 0 => {}
             Some(RecordedStack { shown, index }) => {
-                let intern = || self.builder.intern(&std::mem::take(&mut shown.locations));
+                let intern = || self.intern(&std::mem::take(&mut shown.locations), &count.sample);
                 let index = *index.get_or_insert_with(intern);
                 self.add(index, count.weight, count.interval);
                 (self.counts).add(count.weight, Some(count.route), &shown.flaws);

@@ -27,6 +27,8 @@ pub struct View {
     /// Give frames their file and line.
     pub lines: bool,
     pub inline: bool,
+    /// Give CPU samples their goroutine's labels.
+    pub labels: bool,
     /// Keep an interpreter's own C frames.
     pub native: bool,
     pub idle: bool,
@@ -67,6 +69,7 @@ impl View {
             user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
             thread_name: self.threads,
             lines: self.lines,
+            labels: self.labels && !matches!(trigger, Trigger::Block { .. }),
             names_only: !self.native,
             ..Wants::default()
         };

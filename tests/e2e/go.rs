@@ -1,11 +1,15 @@
-//! Go programs have whole, named stacks, however they were linked.
+//! Go programs have whole, named stacks, however they were linked, and their labels.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::support::recording::{Recorded, assert_near, record};
+use crate::agent::node::Node;
+use crate::support::folded::Folded;
+use crate::support::recording::{Recorded, Recording, assert_near, record};
+use crate::support::scene::eventually;
 use crate::support::workload::{Running, source};
 use crate::support::{ebprof, succeed, text};
 
@@ -195,5 +199,238 @@ fn a_thread_that_is_already_blocked_in_c_has_its_goroutine() {
             frames.join(";").contains(MAIN) && frames.iter().any(|frame| frame == "c_block")
         });
         assert!(blocked > 200_000 && whole == blocked, "{go}: {recorded}");
+    }
+}
+
+/// A sample as `go tool pprof -raw` prints it.
+#[derive(Debug)]
+struct RawSample {
+    count: u64,
+    functions: Vec<String>,
+    /// Such as `route:[/search] tenant:[acme]`.
+    labels: String,
+}
+
+fn go_pprof(view: &str, files: &[PathBuf]) -> String {
+    text(&succeed(Command::new("go").args(["tool", "pprof", view]).args(files)).stdout)
+}
+
+fn raw_samples(files: &[PathBuf]) -> Vec<RawSample> {
+    let raw = go_pprof("-raw", files);
+    let (samples, rest) = raw.split_once("\nLocations\n").unwrap();
+    let mut locations: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    let mut id = "";
+    for line in rest.lines().take_while(|&line| line != "Mappings") {
+        let mut words = line.split_whitespace();
+        let mut function = words.next().unwrap();
+        if let Some(number) = function.strip_suffix(':') {
+            (id, function) = (number, words.nth(2).unwrap());
+        }
+        locations.entry(id).or_default().push(function.to_owned());
+    }
+    let mut parsed: Vec<RawSample> = Vec::new();
+    for line in samples.split_once("Samples:\n").unwrap().1.lines().skip(1) {
+        match line.split_once(": ") {
+            Some((values, ids)) => parsed.push(RawSample {
+                count: values.split_whitespace().next().unwrap().parse().unwrap(),
+                functions: ids
+                    .split_whitespace()
+                    .flat_map(|id| locations[id].clone())
+                    .collect(),
+                labels: String::new(),
+            }),
+            None if line.trim().starts_with("elapsed:") => {}
+            None => parsed.last_mut().unwrap().labels = line.trim().to_owned(),
+        }
+    }
+    parsed
+}
+
+/// How many samples under `function` have each set of labels.
+fn labels_under(samples: &[RawSample], function: &str) -> BTreeMap<String, u64> {
+    let mut counts = BTreeMap::new();
+    for sample in samples
+        .iter()
+        .filter(|it| it.functions.iter().any(|name| name == function))
+    {
+        *counts.entry(sample.labels.clone()).or_default() += sample.count;
+    }
+    counts
+}
+
+/// Records the workload from before it sets a label. With `-p`, ebprof knows it before the first sample.
+fn record_labelled(program: &Program, arguments: [&str; 2]) -> (PathBuf, serde_json::Value) {
+    let file = program.path.with_file_name("cpu.pb.gz");
+    let mut command = Command::new(&program.path);
+    let mut running = Running::start(command.args(arguments).stdin(Stdio::piped()));
+    let options = [
+        "-F",
+        "1999",
+        "-p",
+        &running.pid(),
+        "-o",
+        file.to_str().unwrap(),
+    ];
+    let mut recording = Recording::start(&options);
+    recording.await_sampling();
+    drop(running.0.stdin.take());
+    assert!(running.0.wait().unwrap().success());
+    (file, recording.finish_with_stats())
+}
+
+#[test]
+fn a_sample_has_the_labels_of_its_goroutine_and_no_others() {
+    let numbered = Vec::from_iter((0..8).map(|n| format!("k{n:02}:[{n}]"))).join(" ");
+    let awkward = format!("bad??:[a?b] long:[x{}…]", "é".repeat(63));
+    let expected = [
+        ("main.unlabelled", ""),
+        ("main.search", "route:[/search]"),
+        ("main.nested", "route:[/search] tenant:[acme]"),
+        ("main.inherited", "route:[/search]"),
+        ("main.systemCalls", "in:[kernel]"),
+        ("main.systemStack", "in:[runtime]"),
+        ("main.awkward", &awkward),
+        ("main.untouched", "from:[a constant that nothing reads]"),
+        ("main.fourteen", &numbered),
+        ("main.tooMany", "labels_overflow:[true]"),
+    ];
+    let builds = toolchains().into_iter().map(|go| (go, &[STRIPPED][..]));
+    let external = ["-buildmode=pie", "-ldflags=-linkmode=external"];
+    for (go, flags) in builds.chain([("go", &external[..])]) {
+        let program = Program::new(go, "go_labels.go", flags);
+        let (file, _) = record_labelled(&program, ["kinds", "1"]);
+        let copy = file.with_file_name("copy.pb.gz");
+        succeed(ebprof().arg("convert").arg(&file).arg("-o").arg(&copy));
+        let samples = raw_samples(&[copy]);
+        for (function, labels) in expected {
+            let found = labels_under(&samples, function);
+            assert!(
+                found.keys().eq([labels]),
+                "{}: {function}: {found:?}",
+                program.label
+            );
+        }
+        let tags = go_pprof("-tags", &[file]);
+        assert!(
+            tags.contains("tenant: Total") && tags.contains(": /search"),
+            "{tags}"
+        );
+    }
+}
+
+/// Every request has its route, and only the first hundred have their ID.
+#[track_caller]
+fn assert_requests_are_bounded(files: &[PathBuf]) {
+    let found = labels_under(&raw_samples(files), "main.request");
+    let mut ids = BTreeSet::new();
+    for labels in found.keys() {
+        let id = labels
+            .strip_prefix("id:[")
+            .and_then(|rest| rest.split_once("] route:[/"));
+        let (id, route) = id.unwrap_or_else(|| panic!("{found:?}"));
+        assert!(id == "[other]" || route == format!("{}]", id.parse::<u64>().unwrap() % 3));
+        ids.insert(id);
+    }
+    assert!(ids.len() == 101 && ids.contains("[other]"), "{found:?}");
+}
+
+#[test]
+fn a_request_id_as_a_label_is_bounded_in_the_kernel_and_in_the_profile() {
+    let program = Program::new("go", "go_labels.go", &[STRIPPED]);
+    let (file, stats) = record_labelled(&program, ["requests", "2"]);
+    let [counted, samples] =
+        ["collapsed_in_kernel", "samples"].map(|name| stats[name].as_u64().unwrap());
+    println!("{counted} of {samples} samples were only counted");
+    assert!(counted * 2 > samples, "{stats}");
+    let files = [file];
+    assert_requests_are_bounded(&files);
+    assert_eq!(
+        raw_samples(&files).iter().map(|it| it.count).sum::<u64>(),
+        samples
+    );
+}
+
+#[test]
+fn the_agent_bounds_the_labels_of_a_series_over_its_windows_and_processes() {
+    let (machine, dir) = (Node::new(), tempfile::tempdir().unwrap());
+    let program = Program::new("go", "go_labels.go", &[STRIPPED]);
+    let all = ["first", "second"].map(|name| {
+        let path = program.path.with_file_name(name);
+        std::fs::hard_link(&program.path, &path).unwrap();
+        let mut command = machine.inside(Command::new(path).args(["requests", "0.5"]));
+        Running::start(command.stdin(Stdio::piped()))
+    });
+    let agent = machine.agent_with(&format!(
+        "output_dir = '{}'\ninterval = '1s'\nfrequency = 499\n\
+         [[target]]\nservice = 'go'\ncmdline = '.*requests.*'",
+        dir.path().display()
+    ));
+    eventually("the agent knows both processes", || {
+        let folded = ebprof().arg("convert").arg(dir.path()).output().unwrap();
+        let folded = Folded::parse(&folded.stdout);
+        folded.under("first") > 0 && folded.under("second") > 0
+    });
+    for mut running in all {
+        drop(running.0.stdin.take());
+        assert!(running.0.wait().unwrap().success());
+    }
+    agent.stop();
+    let files = dir.path().read_dir().unwrap().map(|it| it.unwrap().path());
+    assert_requests_are_bounded(&Vec::from_iter(files));
+}
+
+/// The calls that the compiler inlines only because of `profile`.
+fn hot_calls(profile: &Path) -> BTreeSet<String> {
+    // `-pgo` gives the compiler this flag for every package, and so rebuilds the standard library.
+    let flags = format!("-gcflags=-d=pgodebug=1 -pgoprofile={}", profile.display());
+    let mut build = Command::new("go");
+    build.args(["build", "-o=/dev/null", &flags]);
+    let output = text(&succeed(build.arg(source("go_pgo.go"))).stderr);
+    let calls = output.lines().filter_map(|line| {
+        let (_, callee) = line.split_once("hot-budget check allows inlining for call ")?;
+        let (_, place) = callee.split_once("go_pgo.go:")?;
+        Some(format!(
+            "{} at {}",
+            callee.split_once(" (cost")?.0,
+            place.split(':').next()?
+        ))
+    });
+    calls.collect()
+}
+
+#[test]
+fn the_compiler_inlines_the_same_hot_calls_as_with_gos_own_profile() {
+    // Debian's Go has no PGO.
+    let version = text(&succeed(Command::new("go").args(["env", "GOVERSION"])).stdout);
+    let has_pgo = version
+        .split('.')
+        .nth(1)
+        .unwrap()
+        .trim()
+        .parse::<u32>()
+        .unwrap()
+        >= 21;
+    let program = Program::new("go", "go_pgo.go", &[STRIPPED]);
+    let [ours, own] = ["cpu.pb.gz", "own.pprof"].map(|name| program.path.with_file_name(name));
+    let mut record = ebprof();
+    record.arg("record").arg("-o").arg(&ours);
+    succeed(record.arg("--").arg(&program.path).arg(&own));
+
+    let raw = go_pprof("-raw", std::slice::from_ref(&ours));
+    let mut pairs = raw.lines().zip(raw.lines().skip(1));
+    let is_inlined = |(callee, caller): (&str, &str)| {
+        callee.contains(" main.wrapper ") && caller.trim_start().starts_with("main.work ")
+    };
+    assert!(pairs.any(is_inlined), "{raw}");
+    if has_pgo {
+        let code = std::fs::read_to_string(source("go_pgo.go")).unwrap();
+        let marked = (1..).zip(code.lines()).filter_map(|(number, line)| {
+            Some(format!("{} at {number}", line.split_once("// Hot: ")?.1))
+        });
+        let expected = BTreeSet::from_iter(marked);
+        assert_eq!(
+            [hot_calls(&ours), hot_calls(&own)],
+            [expected.clone(), expected]
+        );
     }
 }

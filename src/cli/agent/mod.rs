@@ -97,6 +97,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let config = args.load()?;
     let view = View {
         inline: true,
+        labels: true,
         sources: args.symbols.sources()?,
         ..View::default()
     };

@@ -2,6 +2,7 @@
 //!
 //! Its frames are native ones, so its walker (ebpf/runtimes/go.h) records none of its own.
 
+mod labels;
 mod names;
 mod rules;
 
@@ -30,7 +31,7 @@ impl Runtime for Go {
         binary.pclntab()?;
         Some(Box::new(GoBinary {
             walker: Stage::named(self.name())?,
-            g_offset: OnceLock::new(),
+            offsets: OnceLock::new(),
         }))
     }
 }
@@ -38,7 +39,7 @@ impl Runtime for Go {
 #[derive(Debug)]
 struct GoBinary {
     walker: Stage,
-    g_offset: OnceLock<i64>,
+    offsets: OnceLock<GoProcess>,
 }
 
 impl RuntimeRules for GoBinary {
@@ -54,8 +55,11 @@ impl RuntimeRules for GoBinary {
 
 impl RuntimeBinary for GoBinary {
     fn attach(&self, binary: &Binary, _: u32, _: u64) -> Option<Arc<dyn RuntimeProcess>> {
-        let find = || rules::g_offset(binary).unwrap_or(0);
-        Some(Arc::new(GoProcess(*self.g_offset.get_or_init(find))))
+        let find = || GoProcess {
+            g_offset: rules::g_offset(binary).unwrap_or(0),
+            labels: labels::layout(binary).unwrap_or_default(),
+        };
+        Some(Arc::new(*self.offsets.get_or_init(find)))
     }
 
     fn symbolize(
@@ -69,11 +73,15 @@ impl RuntimeBinary for GoBinary {
 }
 
 /// `struct go_offsets`.
-#[derive(Debug)]
-struct GoProcess(i64);
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct GoProcess {
+    g_offset: i64,
+    labels: labels::LabelLayout,
+}
 
 impl RuntimeProcess for GoProcess {
     fn offsets(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.0)
+        bytemuck::bytes_of(self)
     }
 }

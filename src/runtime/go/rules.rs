@@ -198,8 +198,7 @@ impl Role {
 /// Where the running g is kept, from the thread pointer: C's own thread-local variables move it. A
 /// shared library learns its place only once it is loaded.
 pub fn g_offset(binary: &Binary) -> Option<i64> {
-    let functions = binary.pclntab()?.functions(0..u64::MAX);
-    let mut functions = functions.take(MAX_SEARCHED_FUNCTIONS);
+    let mut functions = runtime_functions(binary);
     // A wrapper has the same name.
     let function = functions.find(|it| it.writes_sp() && it.name() == b"runtime.asmcgocall")?;
     let offset = first_bytes(binary, &function)
@@ -213,7 +212,13 @@ pub fn g_offset(binary: &Binary) -> Option<i64> {
     (offset < 0).then_some(offset.into())
 }
 
-fn first_bytes<'a>(binary: &'a Binary, function: &Function<'_>) -> &'a [u8] {
+/// The first functions of the program, among which are all those of the runtime.
+pub fn runtime_functions(binary: &Binary) -> impl Iterator<Item = Function<'_>> {
+    let tables = binary.pclntab().into_iter();
+    (tables.flat_map(|table| table.functions(0..u64::MAX))).take(MAX_SEARCHED_FUNCTIONS)
+}
+
+pub fn first_bytes<'a>(binary: &'a Binary, function: &Function<'_>) -> &'a [u8] {
     let Range { start, end } = function.range;
     let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
     let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);

@@ -119,6 +119,14 @@ impl Recording {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Returns the statistics of a recording whose profile went to a file.
+    #[track_caller]
+    pub fn finish_with_stats(self) -> serde_json::Value {
+        let output = self.child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", text(&output.stderr));
+        serde_json::from_slice(&std::fs::read(self.stats.path()).unwrap()).unwrap()
+    }
+
     #[track_caller]
     pub fn finish(self) -> Recorded {
         let output = self.child.wait_with_output().unwrap();

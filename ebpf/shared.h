@@ -458,7 +458,7 @@ struct directory_entry {
 #define DIRECTORY_BITS 15
 #define DIRECTORY_PROBES 16
 #define DIRECTORY_HASH 0x9e3779b97f4a7c15ULL
-#define MAX_MAPPINGS (1 << 14)
+#define MAX_MAPPINGS (1 << 15)
 #define MAX_RULES (1 << 12)
 #define MAX_ROWS (1 << 19)
 
@@ -471,7 +471,7 @@ struct unwind_table {
 	/* The position in the chunk << 16 | the index of the rule. */
 	u32 rows[MAX_ROWS];
 };
-ASSERT_SIZE(unwind_table, 3178496);
-ASSERT_OFFSET(unwind_table, rows, 1081344);
+ASSERT_SIZE(unwind_table, 3702784);
+ASSERT_OFFSET(unwind_table, rows, 1605632);
 
 #endif

@@ -108,7 +108,7 @@ pub const CHUNK_BITS: u32 = 16;
 pub const DIRECTORY_BITS: u32 = 15;
 pub const DIRECTORY_PROBES: usize = 16;
 pub const DIRECTORY_HASH: u64 = (-7046029254386353131_i64).cast_unsigned();
-pub const MAX_MAPPINGS: usize = 16384;
+pub const MAX_MAPPINGS: usize = 32768;
 pub const MAX_RULES: usize = 4096;
 pub const MAX_ROWS: usize = 524288;
 #[repr(C)]
@@ -362,7 +362,7 @@ pub struct DirectoryEntry {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct UnwindTable {
     pub directory: [DirectoryEntry; 32768],
-    pub mappings: [Mapping; 16384],
+    pub mappings: [Mapping; 32768],
     pub rules: [Rule; 4096],
     pub rows: [u32; 524288],
 }

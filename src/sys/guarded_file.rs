@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -41,6 +41,13 @@ pub fn stalling_filesystem(fd: impl AsFd) -> Option<Resource> {
     (!rustix::fs::fstatfs(fd).is_ok_and(is_local)).then_some(Resource::Device(device))
 }
 
+/// Whether a quarter of the descriptors are in use. What can be opened again should then be closed.
+pub fn is_scarce(newest: impl AsFd) -> bool {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    // The kernel gives out the lowest free number.
+    limit.is_some_and(|limit| newest.as_fd().as_raw_fd() as u64 >= limit / 4)
+}
+
 /// A file that is only read. A call that stalls fails with [`io::ErrorKind::TimedOut`].
 #[derive(Debug)]
 pub struct GuardedFile {
@@ -68,6 +75,10 @@ impl GuardedFile {
 
     pub fn metadata(&self) -> io::Result<Metadata> {
         self.call(File::metadata)
+    }
+
+    pub fn is_scarce(&self) -> bool {
+        self.file.as_ref().is_some_and(is_scarce)
     }
 
     /// Reads from `offset` on.

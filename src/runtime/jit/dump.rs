@@ -1,8 +1,9 @@
 //! Follows a jitdump file, as tools/perf/Documentation/jitdump-specification.txt of Linux defines it.
 
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use super::table::CodeTable;
+use super::table::{CodeTable, Name};
 use super::{MAX_NAME_BYTES, text};
 use crate::perf::now_ns;
 use crate::sys::guarded_file::GuardedFile;
@@ -21,7 +22,7 @@ const MAX_RECORDS_PER_READ: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Dump {
-    file: GuardedFile,
+    pub file: Option<GuardedFile>,
     offset: u64,
     has_times: bool,
 }
@@ -34,7 +35,7 @@ impl Dump {
         file.read_exact_at(&mut header, 0).ok()?;
         let is_own = pid.is_none_or(|pid| half(&header, 20) == Some(pid));
         (half(&header, 0)? == MAGIC && is_own).then_some(Self {
-            file,
+            file: Some(file),
             offset: half(&header, 8)?.into(),
             has_times: word(&header, 32)? & ARCH_TIMESTAMP == 0,
         })
@@ -42,10 +43,11 @@ impl Dump {
 
     /// Reads the whole records that are new. One whose time is on another clock gets `guess_ns`.
     pub fn read(&mut self, table: &mut CodeTable, guess_ns: u64) -> Option<()> {
-        let (len, now_ns) = (self.file.metadata().ok()?.len(), now_ns());
+        let file = self.file.as_ref()?;
+        let (len, now_ns) = (file.metadata().ok()?.len(), now_ns());
         let mut buffer = [0; NAME_AT + MAX_NAME_BYTES];
         for _ in 0..MAX_RECORDS_PER_READ {
-            let count = self.file.read_at(&mut buffer, self.offset).ok()?;
+            let count = file.read_at(&mut buffer, self.offset).ok()?;
             let size = u64::from(half(&buffer[..count], 4)?);
             if size < PREFIX_BYTES || self.offset + size > len {
                 break;
@@ -53,25 +55,36 @@ impl Dump {
             let record = &buffer[..count.min(size as usize)];
             let time_ns =
                 word(record, 8).filter(|&ns| self.has_times && (1..=now_ns).contains(&ns));
-            apply(record, time_ns.unwrap_or(guess_ns), table);
+            apply(record, self.offset, time_ns.unwrap_or(guess_ns), table);
             self.offset += size;
         }
         Some(())
     }
+
+    /// The name in the load record at `offset`.
+    pub fn name_at(&self, offset: u64) -> Option<Arc<str>> {
+        let mut buffer = [0; NAME_AT + MAX_NAME_BYTES];
+        let count = self.file.as_ref()?.read_at(&mut buffer, offset).ok()?;
+        let record = &buffer[..count.min(half(&buffer, 4)? as usize)];
+        name_in(record).filter(|_| half(record, 0) == Some(CODE_LOAD))
+    }
 }
 
-fn apply(record: &[u8], time_ns: u64, table: &mut CodeTable) -> Option<()> {
+fn name_in(load: &[u8]) -> Option<Arc<str>> {
+    let name = load.get(NAME_AT..)?.split(|&byte| byte == 0).next();
+    name.filter(|name| !name.is_empty()).map(text)
+}
+
+fn apply(record: &[u8], offset: u64, time_ns: u64, table: &mut CodeTable) -> Option<()> {
     match half(record, 0)? {
         CODE_LOAD => {
-            let name = record.get(NAME_AT..)?.split(|&byte| byte == 0).next();
-            let name = text(name.filter(|name| !name.is_empty())?);
+            let text = Some(name_in(record)?);
+            let name = Name { text, offset };
             table.insert(word(record, 32)?, word(record, 40)?, name, time_ns);
         }
         CODE_MOVE => {
             let (old, new, len_bytes) = (word(record, 32)?, word(record, 40)?, word(record, 48)?);
-            let name = table.name(old, u64::MAX)?.clone();
-            table.remove(old..old.saturating_add(len_bytes), time_ns);
-            table.insert(new, len_bytes, name, time_ns);
+            table.rename([old, new], len_bytes, time_ns);
         }
         _ => {}
     }

@@ -22,7 +22,9 @@ use process::Process;
 const MAX_NAME_BYTES: usize = 1024;
 /// Of a map that has grown by more than this, only the end is read.
 const MAX_READ_BYTES: u64 = 256 << 20;
-/// For the names of all processes. Beyond it, the one with the most loses them.
+/// For the tables of all processes. Beyond it, the largest is packed.
+const MAX_UNPACKED_BYTES: usize = 64 << 20;
+/// The same with what is packed, which holds 12 million functions. Beyond it, the largest is lost.
 const MAX_TOTAL_BYTES: usize = 256 << 20;
 /// After a read, the files are left alone for this many times as long as it took.
 const REST_FACTOR: u64 = 4;
@@ -44,6 +46,7 @@ impl Runtime for PerfMaps {
 }
 
 struct Jit {
+    max_unpacked_bytes: usize,
     max_total_bytes: usize,
     processes: HashMap<u32, Process>,
     time_ns: u64,
@@ -53,6 +56,7 @@ struct Jit {
 impl Jit {
     pub fn new() -> Self {
         Self {
+            max_unpacked_bytes: MAX_UNPACKED_BYTES,
             max_total_bytes: MAX_TOTAL_BYTES,
             processes: HashMap::default(),
             time_ns: 0,
@@ -69,14 +73,14 @@ impl Jit {
         {
             return None;
         }
-        let new = || Process::new(subject, self.time_ns);
+        let new = || Process::new(subject);
         let process = self.processes.entry(subject.tgid).or_insert_with(new);
         if !process.continues_in(subject.space) {
             *process = new();
         }
-        let before = process.len_bytes();
         let took_ns = process.update(mappings, self.time_ns);
-        if process.len_bytes() > before {
+        let len_bytes = process.len_bytes();
+        if len_bytes > std::mem::replace(&mut process.settled_bytes, len_bytes) {
             self.make_room();
         }
         // Slow readers share one part of the time, or a few of them would take it all.
@@ -92,16 +96,25 @@ impl Jit {
     }
 
     fn make_room(&mut self) {
-        if self
-            .processes
-            .values()
-            .map(Process::len_bytes)
-            .sum::<usize>()
-            > self.max_total_bytes
-            && let Some(largest) = self.processes.values_mut().max_by_key(|p| p.len_bytes())
+        if let Some(largest) = self.largest_beyond(self.max_unpacked_bytes, Process::unpacked_bytes)
         {
+            largest.pack();
+        }
+        if let Some(largest) = self.largest_beyond(self.max_total_bytes, Process::len_bytes) {
             largest.evict();
         }
+    }
+
+    /// The largest process, if all together have more than `max_bytes`.
+    fn largest_beyond(
+        &mut self,
+        max_bytes: usize,
+        size: fn(&Process) -> usize,
+    ) -> Option<&mut Process> {
+        (self.processes.values().map(size).sum::<usize>() > max_bytes).then_some(())?;
+        self.processes
+            .values_mut()
+            .max_by_key(|process| size(process))
     }
 }
 

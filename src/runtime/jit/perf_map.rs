@@ -3,9 +3,10 @@
 use std::fs::Metadata;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::table::CodeTable;
+use super::table::{CodeTable, Name};
 use super::{MAX_NAME_BYTES, MAX_READ_BYTES, text};
 use crate::sys::guarded_file::GuardedFile;
 
@@ -16,7 +17,9 @@ const MARK_BYTES: u64 = 256;
 #[derive(Debug, Default)]
 pub struct PerfMap {
     /// Held open, so that the last lines can be read after the file is deleted.
-    file: Option<GuardedFile>,
+    pub file: Option<GuardedFile>,
+    /// Its device and inode.
+    identity: Option<(u64, u64)>,
     /// The size and time that it had when it was last read.
     stamp: Option<(u64, SystemTime)>,
     offset: u64,
@@ -27,19 +30,25 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    /// Goes on with `file` if it is another than the one in hand.
+    /// Goes on with `file`, from its start if it is another than the last.
     pub fn adopt(&mut self, file: GuardedFile) {
-        let inode = |file: &GuardedFile| file.metadata().ok().map(|m| (m.dev(), m.ino()));
-        if self.file.as_ref().and_then(inode) != inode(&file) {
-            self.file = Some(file);
+        let identity = file.metadata().ok().map(|m| (m.dev(), m.ino()));
+        if std::mem::replace(&mut self.identity, identity) != identity {
             self.rewind();
         }
+        self.file = Some(file);
+    }
+
+    /// Whether any line has been read.
+    pub fn has_begun(&self) -> bool {
+        self.offset > 0
     }
 
     /// Has the next read take the whole file, in place of all that came before.
     fn rewind(&mut self) {
         *self = Self {
             file: self.file.take(),
+            identity: self.identity,
             ..Self::default()
         };
     }
@@ -83,13 +92,23 @@ impl PerfMap {
             if !self.skips
                 && let Some((start, len_bytes, name)) = parse(&line)
             {
-                table.insert(start, len_bytes, text(name), time_ns);
+                let (text, offset) = (Some(text(name)), self.offset);
+                table.insert(start, len_bytes, Name { text, offset }, time_ns);
             }
             (self.offset, self.skips) = (self.offset + count, !is_whole);
         }
         drop(reader);
         self.marks = self.read_marks()?;
         Some(())
+    }
+
+    /// The name in the line at `offset`. The file may have been written anew, so the line must still
+    /// be about `address`.
+    pub fn name_at(&self, offset: u64, address: u64) -> Option<Arc<str>> {
+        let mut bytes = [0; MAX_LINE_BYTES as usize];
+        let len = self.file.as_ref()?.read_at(&mut bytes, offset).ok()?;
+        let (start, len_bytes, name) = parse(bytes[..len].split(|&byte| byte == b'\n').next()?)?;
+        (address.checked_sub(start)? < len_bytes).then(|| text(name))
     }
 
     fn read_marks(&self) -> Option<Vec<u8>> {

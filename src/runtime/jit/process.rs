@@ -13,6 +13,7 @@ use crate::process::{AddressSpace, Backing, Mappings};
 use crate::profile::FrameKind;
 use crate::runtime::node::V8Names;
 use crate::runtime::{Frame, FrameOverrides, Subject};
+use crate::sys::guarded_file::GuardedFile;
 
 /// A delivery's samples were taken about this long before it, on average.
 const SAMPLE_AGE_NS: u64 = 80_000_000;
@@ -21,6 +22,9 @@ pub struct Process {
     pub space: AddressSpace,
     /// As of the last sweep.
     pub had_ended: bool,
+    /// Its size when room was last made for it.
+    pub settled_bytes: usize,
+    tgid: u32,
     tmp: Option<ProcessTmp>,
     table: CodeTable,
     /// Whether its names were dropped for good, to make room.
@@ -36,11 +40,13 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(subject: &Subject<'_>, time_ns: u64) -> Self {
+    pub fn new(subject: &Subject<'_>) -> Self {
         Self {
             space: subject.space.without_mappings(),
             had_ended: false,
-            tmp: ProcessTmp::find(subject.tgid, time_ns),
+            settled_bytes: 0,
+            tgid: subject.tgid,
+            tmp: None,
             table: CodeTable::default(),
             is_evicted: false,
             map: PerfMap::default(),
@@ -71,6 +77,15 @@ impl Process {
         self.table.len_bytes()
     }
 
+    pub fn unpacked_bytes(&self) -> usize {
+        self.table.unpacked_bytes()
+    }
+
+    pub fn pack(&mut self) {
+        self.table.pack(now_ns().saturating_sub(super::LINGER_NS));
+        self.settled_bytes = self.len_bytes();
+    }
+
     pub fn evict(&mut self) {
         (self.table, self.is_evicted) = (CodeTable::default(), true);
     }
@@ -94,15 +109,25 @@ impl Process {
         if self.read_ns >= time_ns || began_ns < self.next_read_ns {
             return 0;
         }
-        self.is_jvm = self.is_jvm || java::is_jvm(mappings);
-        if self.dump.is_none() {
-            self.dump = self.find_dump(mappings);
+        // A stall or a lack of descriptors may have passed.
+        if self.tmp.is_none() && (self.read_ns == 0 || !self.space.has_ended()) {
+            self.tmp = ProcessTmp::find(self.tgid, time_ns);
         }
+        self.is_jvm = self.is_jvm || java::is_jvm(mappings);
+        if self.dump.is_none()
+            && let Some(dump) = self.find_dump(mappings)
+        {
+            // A position in the map means nothing in the dump.
+            self.table.retire(began_ns);
+            (self.dump, self.map) = (Some(dump), PerfMap::default());
+        }
+        self.open(mappings);
         let last_ns = std::mem::replace(&mut self.read_ns, began_ns);
         match &mut self.dump {
             Some(dump) => drop(dump.read(&mut self.table, last_ns)),
-            None => self.read_map(last_ns),
+            None => _ = (self.map).read(&mut self.table, |it| time_of_lines(it, last_ns)),
         }
+        self.close_if_scarce();
         now_ns() - began_ns
     }
 
@@ -118,6 +143,7 @@ impl Process {
         out: &mut FrameOverrides,
     ) {
         let time_ns = time_ns.saturating_sub(SAMPLE_AGE_NS);
+        self.load_names(subject);
         let mut has_unnamed = false;
         for (depth, address) in subject.unclaimed_generated() {
             match self.table.name(address, time_ns) {
@@ -168,17 +194,46 @@ impl Process {
         );
     }
 
-    fn read_map(&mut self, last_read_ns: u64) {
-        if let Some(tmp) = &self.tmp {
+    /// Reads the subject's names again, if they were packed.
+    fn load_names(&mut self, subject: &Subject<'_>) {
+        let mut table = std::mem::take(&mut self.table);
+        for (_, address) in subject.calls() {
+            table.load(address, |offset| {
+                if self.file().is_none() {
+                    self.open(&subject.space.mappings);
+                }
+                match &self.dump {
+                    Some(dump) => dump.name_at(offset),
+                    None => self.map.name_at(offset, address),
+                }
+            });
+        }
+        self.table = table;
+        self.close_if_scarce();
+    }
+
+    fn file(&mut self) -> &mut Option<GuardedFile> {
+        self.dump
+            .as_mut()
+            .map_or(&mut self.map.file, |dump| &mut dump.file)
+    }
+
+    fn close_if_scarce(&mut self) {
+        self.file().take_if(|file| file.is_scarce());
+    }
+
+    /// Opens its jitdump file if that was closed, or else looks for its perf map.
+    fn open(&mut self, mappings: &Mappings) {
+        if self.dump.is_some() && self.file().is_none() {
+            *self.file() = self.find_dump(mappings).and_then(|dump| dump.file);
+        }
+        if let (None, Some(tmp)) = (&self.dump, &self.tmp) {
             // Once the process is gone, a file of that name can be another's.
             // Every space ends when sampling stops.
-            if self.table.is_empty() || !self.space.has_ended() || tmp.has_pid() {
+            if !self.map.has_begun() || !self.space.has_ended() || tmp.has_pid() {
                 self.refusal = tmp.open_map().map(|file| self.map.adopt(file)).err();
             }
         }
-        self.map.read(&mut self.table, |metadata| {
-            time_of_lines(metadata, last_read_ns)
-        });
     }
 
     /// A runtime maps its file as executable, to tell profilers of it.

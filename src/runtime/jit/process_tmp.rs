@@ -13,7 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::perf::now_ns;
 use crate::process::{self, proc_dir};
 use crate::sys::deadline::{self, Resource};
-use crate::sys::guarded_file::GuardedFile;
+use crate::sys::guarded_file::{GuardedFile, is_scarce};
 use crate::sys::reopen;
 
 /// The list of groups, which comes before most fields, can be this long.
@@ -21,14 +21,14 @@ const MAX_STATUS_BYTES: u64 = 1 << 20;
 /// A file's time and a process's start are each rounded down to a tick.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
 
-/// It stays usable after the process has exited.
+/// It stays usable after the process has exited, unless descriptors are scarce.
 #[derive(Debug)]
 pub struct ProcessTmp {
     pub tgid: u32,
     pub inner_pid: u32,
     /// Effective, as we see it.
     uid: u32,
-    directory: Arc<OwnedFd>,
+    directory: Option<Arc<OwnedFd>>,
     start_ticks: u64,
     started: SystemTime,
 }
@@ -52,11 +52,6 @@ impl ProcessTmp {
     fn read(tgid: u32, time_ns: u64) -> Option<Self> {
         let start_ticks = process::stat(tgid)?.starttime;
         let status = Status::read(tgid)?;
-        let path = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        // A main thread that has exited has no root.
-        let mut roots = process::tids(tgid).map(|tid| proc_dir(tid).join("root"));
-        let root = roots.find_map(|root| rustix::fs::open(root, path, Mode::empty()).ok())?;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
         let start = start_ticks as f64 / procfs::ticks_per_second() as f64;
         let age = uptime.saturating_sub(Duration::from_secs_f64(start));
@@ -64,9 +59,7 @@ impl ProcessTmp {
             tgid,
             inner_pid: status.field("NSpid").last()?.parse().ok()?,
             uid: status.field("Uid").nth(1)?.parse().ok()?,
-            directory: Arc::new(
-                rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve).ok()?,
-            ),
+            directory: Some(open_tmp(tgid)?).filter(|tmp| !is_scarce(tmp)),
             start_ticks,
             started: SystemTime::now().checked_sub(age)?,
         };
@@ -76,7 +69,7 @@ impl ProcessTmp {
 
     /// Whether the PID is still this process's.
     pub fn has_pid(&self) -> bool {
-        process::stat(self.tgid).is_some_and(|stat| stat.starttime == self.start_ticks)
+        has_pid(self.tgid, self.start_ticks)
     }
 
     pub fn is_pid_reused(&self) -> bool {
@@ -91,7 +84,9 @@ impl ProcessTmp {
     fn reach(&self, name: &str) -> Option<(OwnedFd, Metadata)> {
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let (tmp, name) = (self.directory.clone(), name.to_owned());
-        deadline::run(Resource::Process(self.tgid), move || {
+        let (tgid, start_ticks) = (self.tgid, self.start_ticks);
+        deadline::run(Resource::Process(tgid), move || {
+            let tmp = tmp.or_else(|| open_tmp(tgid).filter(|_| has_pid(tgid, start_ticks)))?;
             let file = File::from(rustix::fs::openat(tmp, name, flags, Mode::empty()).ok()?);
             let metadata = file.metadata().ok()?;
             Some((file.into(), metadata))
@@ -123,6 +118,20 @@ impl ProcessTmp {
         let opened = deadline::run(Resource::Device(metadata.dev()), open);
         opened.flatten().ok_or(Refusal::Unreadable)
     }
+}
+
+fn has_pid(tgid: u32, start_ticks: u64) -> bool {
+    process::stat(tgid).is_some_and(|stat| stat.starttime == start_ticks)
+}
+
+fn open_tmp(tgid: u32) -> Option<Arc<OwnedFd>> {
+    let path = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    // A main thread that has exited has no root.
+    let mut roots = process::tids(tgid).map(|tid| proc_dir(tid).join("root"));
+    let root = roots.find_map(|root| rustix::fs::open(root, path, Mode::empty()).ok())?;
+    let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+    let tmp = rustix::fs::openat2(root, "tmp", path, Mode::empty(), resolve);
+    tmp.ok().map(Arc::new)
 }
 
 /// /proc/PID/status. procfs's parser fails on a name that is not UTF-8.

@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::dump::Dump;
 use super::perf_map::PerfMap;
-use super::table::CodeTable;
+use super::table::{CodeTable, Name};
 use super::{Jit, java};
 use crate::elf::FileOffset;
 use crate::process::{AddressSpace, Backing, ExecStamp, Mapping, Mappings};
@@ -99,7 +99,8 @@ fn a_sample_gets_the_name_of_its_time() {
     for time_ns in 1..500 {
         let before = model.clone();
         let (start, len, name) = function(&mut random, &mut model);
-        table.insert(start, len, name.into(), time_ns);
+        let (text, offset) = (Some(name.into()), 0);
+        table.insert(start, len, Name { text, offset }, time_ns);
         assert_eq!(names(&table, time_ns), model);
         let earlier = before
             .into_iter()
@@ -130,6 +131,65 @@ fn a_map_reads_the_same_however_it_grows_and_when_it_is_written_anew() {
         });
         assert_eq!(names(&table, 1), model, "{text}");
     }
+}
+
+#[test]
+fn packing_changes_no_name_now_or_just_before() {
+    let mut random = Rng::with_seed(5);
+    let ((mut map_file, mut map), (mut dump_file, dump)) = (new_map(), new_dump(PID));
+    let (mut dump, mut model) = (dump.unwrap(), nothing());
+    let [mut of_map, mut of_dump] = [(); 2].map(|()| CodeTable::default());
+    for time_ns in 1..500 {
+        let before = model.clone();
+        let (start, len, name) = function(&mut random, &mut model);
+        writeln!(map_file, "{start:x} {len:x} {name}").unwrap();
+        map.read(&mut of_map, |_| time_ns);
+        // The dump has the function elsewhere at first, and moves it once it is packed.
+        dump_file
+            .write_all(&load(time_ns, 1000, len, &name))
+            .unwrap();
+        dump.read(&mut of_dump, 0);
+        of_dump.pack(time_ns);
+        dump_file
+            .write_all(&record(1, time_ns, &[0, 0, 1000, start, len, 0], b""))
+            .unwrap();
+        dump.read(&mut of_dump, 0);
+        for table in [&mut of_map, &mut of_dump] {
+            table.pack(time_ns - 1);
+        }
+        if random.u8(..4) == 0 {
+            for address in 0..ADDRESSES {
+                of_map.load(address, |offset| map.name_at(offset, address));
+                of_dump.load(address, |offset| dump.name_at(offset));
+            }
+            let earlier = before
+                .into_iter()
+                .zip(&model)
+                .map(|(old, new)| old.or(new.clone()));
+            let earlier = Model::from_iter(earlier);
+            for table in [&of_map, &of_dump] {
+                assert_eq!(
+                    (&names(table, time_ns), &names(table, time_ns - 1)),
+                    (&model, &earlier)
+                );
+            }
+        }
+    }
+    of_map.pack(u64::MAX);
+    assert_eq!(of_map.unpacked_bytes(), 0);
+}
+
+#[test]
+fn a_packed_name_is_not_taken_from_a_map_that_was_written_anew() {
+    let ((mut file, mut map), mut table) = (new_map(), CodeTable::default());
+    file.write_all(b"0 1 old\n").unwrap();
+    read(&mut map, &mut table);
+    table.pack(0);
+    file.rewind()
+        .and_then(|()| file.write_all(b"1 1 new\n"))
+        .unwrap();
+    table.load(0, |offset| map.name_at(offset, 0));
+    assert_eq!(table.name(0, 1), None);
 }
 
 #[test]
@@ -297,6 +357,25 @@ fn names_beyond_the_total_are_dropped_and_the_summary_says_so() {
     assert_eq!(ample, (Some("generated".to_owned()), Vec::new()));
     assert_eq!(scarce.0, None);
     assert!(scarce.1[0].ends_with("has more names than ebprof keeps"));
+}
+
+#[test]
+fn names_that_fit_only_when_packed_are_kept() {
+    let sleepers = [(); 4].map(|()| Sleeper::start());
+    let mut jit = Jit {
+        max_unpacked_bytes: 10_000,
+        max_total_bytes: 100_000,
+        ..Jit::new()
+    };
+    for sleeper in &sleepers {
+        let lines = (0..1000).map(|n| format!("{:x} 10 {}\n", 0x1000 + 16 * n, sleeper.map));
+        std::fs::write(&sleeper.map, String::from_iter(lines)).unwrap();
+    }
+    let life = Arc::default();
+    for sleeper in sleepers.iter().cycle().take(8) {
+        let found = sleeper.override_frames(&mut jit, &life, 1);
+        assert_eq!(found, (Some(sleeper.map.clone()), Vec::new()));
+    }
 }
 
 #[test]

@@ -1,15 +1,20 @@
 //! The files in which any runtime can list its code.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::os::unix::fs::{chown, lchown, symlink};
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use rustix::process::Signal;
 
 use super::Target;
-use crate::support::scene::{NOBODY, Scene};
-use crate::support::workload;
+use crate::agent::node::Node;
+use crate::support::ebprof;
+use crate::support::folded::Folded;
+use crate::support::scene::{NOBODY, Scene, eventually};
+use crate::support::workload::{self, Running};
 
 fn generator(scene: &Scene, format: &str) -> Target {
     workload::build("generator.c", &scene.path("generator"), &["-O2"]);
@@ -83,4 +88,56 @@ fn a_map_that_may_not_be_the_processs_own_is_refused() {
     copy(&map, NOBODY);
     let printed = target.count_by("func");
     assert!(printed.contains("@[first]"), "{printed}");
+}
+
+#[test]
+fn five_hundred_processes_keep_their_names_under_an_agent_with_few_descriptors() {
+    const COUNT: usize = 500;
+    let machine = Node::new();
+    let [program, windows] = ["generators", "windows"].map(|it| machine.scene.path(it));
+    workload::build("generators.c", &program, &["-O2"]);
+    // Other PID namespaces have the same PIDs, so the maps need a /tmp of their own.
+    let mut private = Command::new("unshare");
+    let script = format!("mount -t tmpfs none /tmp; exec ./generators /tmp {COUNT} both 20");
+    private.args(["--mount", "sh", "-ec", &script]);
+    let mut running = Running::start(machine.inside(&private).stdin(Stdio::piped()));
+
+    machine.write(
+        "agent.toml",
+        &format!(
+            "output_dir = '{}'\ninterval = '1s'\nfrequency = 999\n\
+         [[target]]\nservice = 'jit'\ncmdline = '.*generators.*'",
+            windows.display()
+        ),
+    );
+    fs::create_dir(&windows).unwrap();
+    let mut limited = Command::new("prlimit");
+    limited.arg("--nofile=640").arg(ebprof().get_program());
+    let agent = machine.agent_from(limited, "--config agent.toml");
+    let named = |folded: &Folded| {
+        let has_name = |n: &usize| {
+            folded.count(|it| it[0] == format!("jit-{n}") && it.contains(&format!("code-{n}_[j]")))
+                > 0
+        };
+        (0..COUNT).filter(has_name).count()
+    };
+    let read = || {
+        let output = ebprof().arg("convert").arg(&windows).output().unwrap();
+        Folded::parse(&output.stdout)
+    };
+    eventually("each process has been sampled", || {
+        writeln!(running.0.stdin.as_ref().unwrap()).unwrap();
+        running
+            .0
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0; "ready\n".len()])
+            .unwrap();
+        let folded = read();
+        assert_eq!(folded.under("[jit]_[j]"), 0, "{}", agent.log());
+        named(&folded) == COUNT
+    });
+    let log = agent.stop();
+    assert_eq!(read().under("[jit]_[j]"), 0, "{log}");
 }

@@ -10,7 +10,9 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use rustix::process::Signal;
 
 use crate::support::folded::Folded;
-use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole, frames_of, watch};
+use crate::support::interpreter::{
+    SHARES_SECONDS, assert_shares, assert_whole, frames_of, watch, watch_at,
+};
 use crate::support::recording::{Recorded, Recording, assert_near, record};
 use crate::support::scene::{Scene, eventually};
 use crate::support::workload::{self, Running};
@@ -62,12 +64,7 @@ fn own(folded: &Folded) -> Folded {
 
 /// Records at 999 Hz, which is enough to see which paths there are. It gives the [`own`] frames.
 fn watch_paths(command: &mut Command, cpu_seconds: f64) -> Folded {
-    let mut target = Running::start(command);
-    let mut recording = Recording::start(&["-F", "999", "-p", &target.pid()]);
-    recording.await_sampling();
-    target.await_cpu(cpu_seconds);
-    recording.signal(Signal::TERM);
-    own(&recording.finish().folded)
+    own(&watch_at("999", command, &[], cpu_seconds).folded)
 }
 
 /// The file that has the interpreter.

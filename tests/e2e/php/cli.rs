@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::{FLAWS, is_whole, own, watch, with_frame};
+use super::{FLAWS, is_whole, own, with_frame};
 use crate::support::folded::Folded;
-use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole};
+use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole, watch};
 use crate::support::recording::{Recorded, Recording, assert_near};
 use crate::support::scene::{Scene, eventually};
 use crate::support::workload::{self, Running};

@@ -12,8 +12,8 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::{FLAWS, await_idle, is_whole, own, with_frame};
-use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole};
+use super::{FLAWS, is_whole, own, with_frame};
+use crate::support::interpreter::{SHARES_SECONDS, assert_shares, assert_whole, await_idle};
 use crate::support::recording::{Recorded, Recording};
 use crate::support::scene::{Scene, eventually};
 use crate::support::{succeed, text, workload};

@@ -1,21 +1,56 @@
 //! Records scripts, and judges the stacks of their interpreters.
 
 use std::process::Command;
+use std::time::Duration;
 
+use procfs::process::Process;
 use rustix::process::Signal;
 
 use super::folded::Folded;
 use super::recording::{Recorded, Recording, assert_near};
+use super::scene::{eventually, signal};
 use super::workload::Running;
 
 /// At the rate of [`watch`], 3 points of a share are four standard deviations in this much CPU time.
 pub const SHARES_SECONDS: f64 = 1.5;
 
+/// Waits until ebprof has dealt with the samples so far.
+///
+/// It takes tens of milliseconds to turn an interpreter's unwind information into rules, and each
+/// sample is copied until then. At 2,999 Hz the ring holds those of 40 ms. So the target pauses after
+/// its first samples, or the speed of the machine would decide how many stacks are whole.
+pub fn await_idle(recording: &Recording) {
+    let ebprof = Process::new(recording.pid() as i32).unwrap();
+    let threads = || ebprof.tasks().unwrap().flatten();
+    let used_ns = || {
+        let statistics = threads().filter_map(|thread| thread.schedstat().ok());
+        statistics.map(|it| it.sum_exec_runtime).sum::<u64>()
+    };
+    eventually("ebprof is idle", || {
+        let before_ns = used_ns();
+        // It may put off its answer to a sample for 20 ms.
+        std::thread::sleep(Duration::from_millis(25));
+        let is_running = threads().any(|it| it.stat().is_ok_and(|stat| stat.state == 'R'));
+        !is_running && used_ns() < before_ns + 3_000_000
+    });
+}
+
 /// Starts `command`, and once it is busy, records it for so much of its CPU time.
 pub fn watch(command: &mut Command, options: &[&str], cpu_seconds: f64) -> Recorded {
+    watch_at("2999", command, options, cpu_seconds)
+}
+
+/// Like [`watch`], at another rate.
+pub fn watch_at(hz: &str, command: &mut Command, options: &[&str], cpu_seconds: f64) -> Recorded {
     let mut target = Running::start(command);
-    let mut recording = Recording::start(&[&["-F", "2999", "-p", &target.pid()], options].concat());
+    signal(&target.0, Signal::STOP);
+    let mut recording = Recording::start(&[&["-F", hz, "-p", &target.pid()], options].concat());
     recording.await_sampling();
+    signal(&target.0, Signal::CONT);
+    target.await_cpu(0.005);
+    signal(&target.0, Signal::STOP);
+    await_idle(&recording);
+    signal(&target.0, Signal::CONT);
     target.await_cpu(cpu_seconds);
     recording.signal(Signal::TERM);
     recording.finish()

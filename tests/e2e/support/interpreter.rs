@@ -11,8 +11,8 @@ use super::recording::{Recorded, Recording, assert_near};
 use super::scene::{eventually, signal};
 use super::workload::Running;
 
-/// At the rate of [`watch`], 3 points of a share are four standard deviations in this much CPU time.
-pub const SHARES_SECONDS: f64 = 1.5;
+/// At the rate of [`watch`], 3 points of a share are five standard deviations in this much CPU time.
+pub const SHARES_SECONDS: f64 = 2.25;
 
 /// Waits until ebprof has dealt with the samples so far.
 ///

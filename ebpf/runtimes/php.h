@@ -286,12 +286,10 @@ GLOBAL int php_step(struct draft *draft)
 	if (type == 0) {
 		/* No name gives this mark. The attempt to read one brings the page in. */
 		add_listed_call(draft, function, 0, 0);
-	} else if (!php_is_user_code(type)) {
-		return LIST_BROKEN;
-	} else if (!PHP_FUNCTION(draft, u64, oplines)) {
+	} else if (php_is_user_code(type) && !PHP_FUNCTION(draft, u64, oplines)) {
 		/* It only gives an attribute's place in the source, and is never executed. */
 		return next;
-	} else if (!php_add_user_call(draft, frame, function)) {
+	} else if (!php_is_user_code(type) || !php_add_user_call(draft, frame, function)) {
 		return LIST_BROKEN;
 	}
 	if (!(PHP_FRAME(draft, u32, flags) & PHP_CALL_TOP))

@@ -132,7 +132,7 @@ GLOBAL u64 ruby_hash_string(struct draft *draft, u64 string)
 		embedded = ruby_offsets(draft)->string_embedded;
 		start = string + embedded;
 		/* Before 3.2 the bytes take the place of the length, which is then in the flags. */
-		if (embedded == RUBY_STRING_LENGTH * 8)
+		if (embedded == RUBY_STRING_LENGTH * 8ULL)
 			len_bytes = flags >> 14 & 31;
 	}
 	return mix_text_tail(draft, 1, start, len_bytes);

@@ -142,7 +142,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__agent)
-            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --output-dir --output-dir-max --queue-max --queue-dir --no-queue-dir --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --no-sample-labels --output-dir --output-dir-max --queue-max --queue-dir --no-queue-dir --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

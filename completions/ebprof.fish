@@ -262,6 +262,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTT
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-sample-labels -d 'Leave out the pprof labels of goroutines, each set of which becomes a series'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-queue-dir -d 'Keep them only in memory'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -s h -l help -d 'Print help'

@@ -13,6 +13,8 @@ pub struct Config {
     pub frequency_hz: u32,
     /// If this is set, time blocked is recorded too, in waits of at least this length.
     pub off_cpu: Option<Duration>,
+    /// Whether samples have the labels of their goroutines.
+    pub sample_labels: bool,
     /// There is always at least one.
     pub targets: Vec<Target>,
     /// The labels that do not depend on the target.

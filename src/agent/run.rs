@@ -44,6 +44,7 @@ pub struct Agent {
     /// The waits that could not be timed, and that the log has already reported.
     untimed_waits: u64,
     off_cpu: Option<Duration>,
+    sample_labels: bool,
     frequency_hz: u32,
     interval: Duration,
     opened: Moment,
@@ -98,6 +99,7 @@ impl Agent {
             dispatcher: Dispatcher::new(router, sample_types, ignored, view, metrics.clone()),
             untimed_waits: 0,
             off_cpu: config.off_cpu,
+            sample_labels: config.sample_labels,
             frequency_hz: config.frequency_hz,
             interval: config.interval,
             opened,
@@ -278,9 +280,9 @@ impl Agent {
                 "restart the agent to change it",
             ));
         }
-        if config.off_cpu != self.off_cpu {
+        if (config.off_cpu, config.sample_labels) != (self.off_cpu, self.sample_labels) {
             return Err(with_help(
-                "off_cpu and min_block cannot change while sampling",
+                "off_cpu, min_block and sample_labels cannot change while sampling",
                 "restart the agent to change them",
             ));
         }

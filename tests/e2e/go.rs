@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use crate::agent::node::Node;
 use crate::support::folded::Folded;
+use crate::support::pyroscope::Pyroscope;
 use crate::support::recording::{Recorded, Recording, assert_near, record};
 use crate::support::scene::eventually;
 use crate::support::workload::{Running, source};
@@ -377,6 +378,41 @@ fn the_agent_bounds_the_labels_of_a_series_over_its_windows_and_processes() {
     agent.stop();
     let files = dir.path().read_dir().unwrap().map(|it| it.unwrap().path());
     assert_requests_are_bounded(&Vec::from_iter(files));
+}
+
+#[test]
+fn the_agent_sends_labels_by_both_protocols_unless_it_is_told_not_to() {
+    let (machine, program) = (Node::new(), Program::new("go", "go_labels.go", &[STRIPPED]));
+    let mut command = machine.inside(Command::new(&program.path).args(["kinds", "100"]));
+    let _running = Running::start(command.stdin(Stdio::null()));
+    for (is_on, expected) in [(true, "route=/search tenant=acme"), (false, "")] {
+        let servers = [Pyroscope::start(), Pyroscope::start()];
+        let agent = machine.agent_with(&format!(
+            "url = '{}'\notlp = '{}'\ninterval = '300ms'\nfrequency = 499\nsample_labels = {is_on}",
+            servers[0].url, servers[1].url
+        ));
+        for server in &servers {
+            // A process's first samples have no labels in any case, so a later window must tell.
+            eventually("three windows have the expected labels", || {
+                let mut found = BTreeMap::<_, BTreeSet<_>>::new();
+                for profile in server.profiles() {
+                    for ((frames, _), labels) in profile.stacks.iter().zip(profile.sample_labels) {
+                        if frames.iter().any(|frame| frame == "main.nested") {
+                            found.entry(labels).or_default().insert(profile.time_ns);
+                        }
+                    }
+                }
+                assert!(
+                    found.keys().all(|it| it.is_empty() || it == expected),
+                    "{found:?}"
+                );
+                found
+                    .get(expected)
+                    .is_some_and(|windows| windows.len() >= 3)
+            });
+        }
+        agent.stop();
+    }
 }
 
 /// The calls that the compiler inlines only because of `profile`.

@@ -20,7 +20,7 @@ const MAX_BYTES: u64 = 1 << 20;
 const MAX_FAULTS: usize = 10;
 const KEYS: &str = "the keys are url, otlp, interval, frequency, service, labels, tenant, auth_user, \
     password_file, token_file, ca_cert, proxy, timeout, output_dir, output_dir_max, queue_max, \
-    queue_dir, listen, host_root, off_cpu, min_block, shutdown_timeout and [[target]]";
+    queue_dir, listen, host_root, off_cpu, min_block, sample_labels, shutdown_timeout and [[target]]";
 const TARGET_KEYS: &str = "a target has service, labels, pids, cmdline, cgroup, container, \
     namespace, pod, and the last six with exclude_ before them; other keys go above the first [[target]]";
 
@@ -117,12 +117,8 @@ impl Reader<'_> {
                 crate::perf::check_frequency(hz)?;
                 settings.frequency = Some(hz);
             }
-            "off_cpu" => {
-                settings.off_cpu = value
-                    .get_ref()
-                    .as_bool()
-                    .context("expected true or false")?
-            }
+            "off_cpu" => settings.off_cpu = switch(value)?,
+            "sample_labels" => settings.no_sample_labels = !switch(value)?,
             "min_block" => settings.min_block = Some(scalar(value, parse_min_block)?),
             "output_dir" => settings.output_dir = Some(path()?),
             "output_dir_max" => {
@@ -283,6 +279,10 @@ fn text<'a>(value: &'a Value) -> Result<&'a str> {
             value.get_ref().type_str()
         ),
     }
+}
+
+fn switch(value: &Value) -> Result<bool> {
+    value.get_ref().as_bool().context("expected true or false")
 }
 
 /// Reads a number or a string as the option of the same name would.

@@ -97,7 +97,7 @@ pub fn run(args: &Args) -> Result<u8> {
     let config = args.load()?;
     let view = View {
         inline: true,
-        labels: true,
+        labels: config.sample_labels,
         sources: args.symbols.sources()?,
         ..View::default()
     };
@@ -168,6 +168,7 @@ impl Args {
             off_cpu: settings
                 .off_cpu
                 .then(|| settings.min_block.unwrap_or_default()),
+            sample_labels: !settings.no_sample_labels,
             targets,
             labels: labels(&Labels::default())?,
             destination: Destination {

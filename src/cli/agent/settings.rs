@@ -32,6 +32,10 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", value_parser = parse_min_block)]
     pub min_block: Option<Duration>,
 
+    /// Leave out the pprof labels of goroutines, each set of which becomes a series
+    #[arg(long)]
+    pub no_sample_labels: bool,
+
     /// Write the profiles to DIR as pprof files, beside or instead of pushing them
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub output_dir: Option<PathBuf>,
@@ -73,6 +77,7 @@ impl Settings {
             frequency: self.frequency.or(file.frequency),
             off_cpu: self.off_cpu || file.off_cpu,
             min_block: self.min_block.or(file.min_block),
+            no_sample_labels: self.no_sample_labels || file.no_sample_labels,
             output_dir: self.output_dir.or(file.output_dir),
             output_dir_max: self.output_dir_max.or(file.output_dir_max),
             queue_max: self.queue_max.or(file.queue_max),

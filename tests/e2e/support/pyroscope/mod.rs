@@ -47,6 +47,8 @@ pub struct Setup {
     pub demands: Vec<(&'static str, &'static str)>,
     /// The replies to the first requests. The last one repeats.
     pub script: VecDeque<Reply>,
+    /// How long each request takes to arrive.
+    pub delay: Duration,
     pub refused_service: Option<&'static str>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
@@ -163,6 +165,8 @@ fn serve(stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
         let request = read_request(&mut stream)?;
+        let delay = state.lock().setup.delay;
+        std::thread::sleep(delay);
         let (reply, answer) = state.lock().handle(request);
         match reply {
             Reply::Stall => return io::copy(&mut stream, &mut io::sink()).map(drop),

@@ -28,6 +28,9 @@ pub struct Stored {
     pub time_ns: u64,
     pub duration_ns: u64,
     pub period_ns: u64,
+    /// When it was stored.
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub stored_ns: u64,
     /// The stacks, root first, with values in the type's unit.
     pub stacks: Vec<(Vec<String>, u64)>,
     /// The labels of each stack, written like `a=1 b=2`.
@@ -52,6 +55,10 @@ fn require(holds: bool, message: &str) -> Result<(), Refusal> {
 
 fn decoded<T>(value: Option<T>) -> Result<T, Refusal> {
     value.ok_or((500, "the profile does not decode".to_owned()))
+}
+
+fn now_ns() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str, Refusal> {
@@ -102,20 +109,19 @@ impl Store {
         self.spend(plain.len() + label_bytes)?;
 
         let time_ns = profile.number(9);
-        let now_ns = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
-        let window = now_ns - 60 * MINUTE_NS + 1..now_ns + 10 * MINUTE_NS;
+        let window = now_ns() - 60 * MINUTE_NS + 1..now_ns() + 10 * MINUTE_NS;
         require(window.contains(&time_ns), "outside of the ingestion window")?;
         let (stacks, labels) = (stacks(&profile)?, series_labels(labels)?);
         let stored = Stored {
             type_id: type_id(&profile, &labels)?,
             stacks,
             sample_labels: sample_labels(&profile, &labels)?,
-            frame_attributes: BTreeMap::new(),
             labels,
             time_ns,
             duration_ns: profile.number(10),
             period_ns: profile.number(12),
             raw: raw.to_vec(),
+            ..Stored::default()
         };
         self.keep(stored)
     }
@@ -142,7 +148,10 @@ impl Store {
                 other.raw == stored.raw,
                 "two profiles share labels and millisecond",
             )?,
-            None => self.profiles.push(stored),
+            None => self.profiles.push(Stored {
+                stored_ns: now_ns(),
+                ..stored
+            }),
         }
         Ok(())
     }

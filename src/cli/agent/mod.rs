@@ -92,6 +92,8 @@ struct Selection {
 }
 
 pub fn run(args: &Args) -> Result<u8> {
+    // A reload that comes during the start waits until signals are watched, and does not kill.
+    crate::sys::signals::block(&[libc::SIGHUP]);
     agent::shed_privileges()?;
     let limit = signals::ShutdownTimeout::default();
     let config = args.load()?;

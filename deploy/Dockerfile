@@ -11,6 +11,8 @@ RUN cargo build --release --locked
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /build/target/release/ebprof /usr/local/bin/
+# The queue of windows that are not yet delivered is kept there.
+VOLUME /var/lib/ebprof
 # The user stays root, because container runtimes give no other user effective capabilities.
 ENTRYPOINT ["ebprof"]
 CMD ["agent"]

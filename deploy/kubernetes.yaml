@@ -104,6 +104,8 @@ spec:
             - name: config
               mountPath: /etc/ebprof
               readOnly: true
+            - name: state
+              mountPath: /var/lib/ebprof
             - name: container-logs
               mountPath: /host/var/log/containers
               readOnly: true
@@ -114,6 +116,11 @@ spec:
         - name: config
           configMap:
             name: ebprof
+        # Windows that are not yet delivered wait on the node, so that they outlive the pod.
+        - name: state
+          hostPath:
+            path: /var/lib/ebprof
+            type: DirectoryOrCreate
         # The names of kubelet's log files give each container's name, pod and namespace.
         - name: container-logs
           hostPath:

@@ -30,6 +30,13 @@ fetch_kernel() {
 	as_builder tee "$cache/$1" <"$unpacked/boot/vmlinuz-${package#linux-image-}" >/dev/null
 }
 
+fetch_kernels() {
+	local version
+	for version in "${!kernels[@]}"; do
+		fetch_kernel "$version"
+	done
+}
+
 # usage: add_program FILE PATH_IN_GUEST
 add_program() {
 	mkdir -p "$root${2%/*}"
@@ -80,15 +87,16 @@ make_initramfs() {
 	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
 }
 
-# usage: boot VERSION SECONDS
-# Leaves the console's text in $work/VERSION.log. Emulated, because build machines are often virtual
-# themselves.
-boot() {
-	timeout "$2" qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 1G -nodefaults \
-		-display none -no-reboot -serial "file:$work/$1.log" -kernel "$cache/$1" -initrd "$work/initramfs" \
-		-append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests ebprof_test_vm' </dev/null
+# usage: emulate SECONDS KERNEL INITRAMFS KERNEL_ARGUMENTS QEMU_OPTION...
+# The guest has no network device. It is emulated, because build machines are often virtual themselves.
+emulate() {
+	timeout --foreground "$1" qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -nodefaults \
+		-display none -no-reboot -kernel "$2" -initrd "$3" \
+		-append "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests $4" "${@:5}" </dev/null
 }
 
-for version in "${!kernels[@]}"; do
-	fetch_kernel "$version"
-done
+# usage: boot VERSION SECONDS
+# Leaves the console's text in $work/VERSION.log.
+boot() {
+	emulate "$2" "$cache/$1" "$work/initramfs" ebprof_test_vm -m 1G -serial "file:$work/$1.log"
+}

@@ -14,6 +14,7 @@ mod runtimes;
 mod sample;
 mod scaling;
 mod scenario;
+mod services;
 mod soak;
 mod table;
 mod time_axis;

@@ -13,7 +13,7 @@ use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, kill_process, pidfd_open, waitid,
 };
 use rustix::time::{ClockId, clock_gettime};
-use wait4::Wait4;
+use wait4::{ResUse, Wait4};
 
 use crate::scenario;
 use crate::tool::Tool;
@@ -53,12 +53,17 @@ impl Spawned {
         })
     }
 
-    /// Waits for the process to exit, and adds its CPU time and peak memory to `cost`.
-    pub fn wait_and_measure(mut self, cost: &mut Cost) -> anyhow::Result<()> {
+    fn reap(mut self) -> anyhow::Result<ResUse> {
         let ended = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         waitid(WaitId::Pid(Pid::from_child(&self.child)), ended)?;
         let used = self.child.try_wait4()?.context("it has not ended")?;
         self.reaped = true;
+        Ok(used)
+    }
+
+    /// Waits for the process to exit, and adds its CPU time and peak memory to `cost`.
+    pub fn wait_and_measure(self, cost: &mut Cost) -> anyhow::Result<()> {
+        let used = self.reap()?;
         // perf exits by raising the signal that stopped it, which is not a failure.
         let status = used.status;
         let interrupted = status.signal() == Some(Signal::INT.as_raw());
@@ -66,6 +71,15 @@ impl Spawned {
         cost.cpu_seconds += (used.rusage.utime + used.rusage.stime).as_secs_f64();
         cost.peak_mb = cost.peak_mb.max(used.rusage.maxrss as f64 / MB);
         Ok(())
+    }
+
+    /// Kills the process, and returns its CPU seconds. It is an error if it had ended already.
+    pub fn kill_and_measure(mut self) -> anyhow::Result<f64> {
+        self.child.kill()?;
+        let used = self.reap()?;
+        let was_killed = used.status.signal() == Some(Signal::KILL.as_raw());
+        ensure!(was_killed, "a workload ended early: {}", used.status);
+        Ok((used.rusage.utime + used.rusage.stime).as_secs_f64())
     }
 }
 

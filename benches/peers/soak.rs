@@ -3,21 +3,24 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use procfs::process::Process;
+use procfs::{CurrentSI, KernelStats};
 use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
 
 use crate::measure::{Cost, Spawned};
-use crate::pyroscope::Pyroscope;
-use crate::scenario;
+use crate::pyroscope::{Pyroscope, Stored};
+use crate::services::{self, Service};
 use crate::tool::Tool;
+use crate::{scenario, table};
 
 pub const NAME: &str = "soak";
 pub const COST_NAME: &str = "agent-cost";
@@ -32,6 +35,9 @@ const RENEWAL_ODDS: u32 = 6;
 /// The text that the workload has as its function name and as its build ID. Each copy replaces it.
 const MARK: &str = "job_00000000";
 const BUILDS: [&[&str]; 4] = [&["-g"], &[], &["-g", "-static"], &["-g", "-no-pie"]];
+/// Until its exec a job is a copy of this program, and so is in this program's service. These
+/// frames tell its stacks from those of its parent.
+const BEFORE_EXEC: [&str; 3] = ["ret_from_fork", "__spawni_child", "execve"];
 
 const WARM_UP: Duration = Duration::from_secs(20);
 /// This is a multiple of the agent's interval.
@@ -58,6 +64,8 @@ struct Agent {
     spawned: Spawned,
     process: Process,
     server: Pyroscope,
+    /// This holds its queue, in place of the machine's own directory.
+    _state: TempDir,
 }
 
 impl Agent {
@@ -65,12 +73,20 @@ impl Agent {
         let server = Pyroscope::start();
         let mut command = Tool::Ebprof.command();
         command.args(["agent", "--url", &server.url]).env_clear();
-        let spawned = Spawned::new(&mut command)?;
-        sleep(Duration::from_secs(2));
+        let state = tempfile::tempdir()?;
+        command.env("STATE_DIRECTORY", state.path());
+        let mut spawned = Spawned::new(command.stderr(Stdio::piped()))?;
+        let log = BufReader::new(spawned.child.stderr.take().context("no stderr")?);
+        let lines = log.lines().map_while(Result::ok);
+        let mut lines = lines.inspect(|line| eprintln!("{line}"));
+        let has_started = lines.any(|line| line.contains("info: started"));
+        ensure!(has_started, "the agent did not start");
+        std::thread::spawn(|| lines.for_each(drop));
         Ok(Self {
             process: Process::new(spawned.child.id() as i32)?,
             spawned,
             server,
+            _state: state,
         })
     }
 
@@ -86,13 +102,14 @@ impl Agent {
         Ok(seconds(stat.utime + stat.stime))
     }
 
-    /// Ends the agent, and prints what the server holds.
-    fn stop(self) -> anyhow::Result<Pyroscope> {
+    /// Ends the agent, and returns what the server holds.
+    fn stop(self) -> anyhow::Result<Vec<Stored>> {
         kill_process(Pid::from_child(&self.spawned.child), Signal::TERM)?;
         self.spawned.wait_and_measure(&mut Cost::default())?;
         let (mut all, mut lost, mut truncated) = (0, 0, 0);
-        for profile in self.server.profiles() {
-            for (frames, nanoseconds) in profile.stacks {
+        let profiles = self.server.profiles();
+        for profile in &profiles {
+            for (frames, nanoseconds) in &profile.stacks {
                 let samples = nanoseconds / profile.period_ns;
                 let with = |mark| samples * u64::from(frames.iter().any(|frame| frame == mark));
                 all += samples;
@@ -102,7 +119,7 @@ impl Agent {
         }
         ensure!(all > 0, "the agent stored nothing");
         println!("samples stored: {all}, of which {lost} lost and {truncated} truncated");
-        Ok(self.server)
+        Ok(profiles)
     }
 }
 
@@ -157,19 +174,34 @@ impl<'a> BinaryFactory<'a> {
 fn soak(length: Duration) -> anyhow::Result<()> {
     let directory = tempfile::tempdir()?;
     let mut factory = BinaryFactory::new(directory.path())?;
-    let mut binaries: Vec<Option<PathBuf>> = vec![None; BINARIES_AT_ONCE];
-    let mut random = fastrand::Rng::with_seed(1);
-    let jobs_cpu_seconds = || {
-        let stat = Process::myself()?.stat()?;
-        anyhow::Ok(seconds((stat.cutime + stat.cstime) as u64))
-    };
-    let compiler_seconds = jobs_cpu_seconds()?;
+    let mut services = services::build(directory.path())?;
     println!("\n{NAME}: the agent with its defaults, while short processes come and go\n");
     let agent = Agent::start()?;
+    let (start, before) = (Instant::now(), busy_and_stolen_ticks()?);
+    let jobs_cpu_seconds = std::thread::scope(|scope| {
+        let turns = scope.spawn(|| services::take_turns(&mut services, length));
+        let used = run_jobs(&mut factory, &agent, length)?;
+        turns.join().expect("the turns do not panic").map(|()| used)
+    })?;
+    let percent = 100.0 * agent.cpu_seconds()? / start.elapsed().as_secs_f64();
+    println!("\nthe agent used {percent:.2}% of one core");
+    let after = busy_and_stolen_ticks()?;
+    let stolen = 100.0 * (after[1] - before[1]) / (after[0] - before[0]);
+    println!("a hypervisor added {stolen:.2}% of stolen time to the machine's busy time");
+    let profiles = agent.stop()?;
+    report_jobs(&profiles);
+    report_times(&profiles, jobs_cpu_seconds, &services);
+    Ok(())
+}
+
+/// Runs jobs for `length`, and prints what the agent holds as they go. Returns their CPU seconds.
+fn run_jobs(factory: &mut BinaryFactory, agent: &Agent, length: Duration) -> anyhow::Result<f64> {
+    let mut binaries: Vec<Option<PathBuf>> = vec![None; BINARIES_AT_ONCE];
+    let mut random = fastrand::Rng::with_seed(1);
     println!("| minute | processes | binaries | resident (MB) | peak (MB) | descriptors |");
     println!("|{}", "---:|".repeat(6));
 
-    let (start, mut jobs) = (Instant::now(), 0);
+    let (start, mut jobs, mut used) = (Instant::now(), 0, Cost::default());
     let due = |jobs: u32| Duration::from_secs(1) * jobs / JOBS_PER_SECOND;
     for row in 1..=ROWS {
         while due(jobs) < length * row / ROWS {
@@ -179,8 +211,7 @@ fn soak(length: Duration) -> anyhow::Result<()> {
                 fs::remove_file(old)?;
             }
             let path = slot.take().map_or_else(|| factory.make(), Ok)?;
-            let status = Command::new(&path).arg(JOB_CPU_SECONDS).status()?;
-            ensure!(status.success(), "{}: {status}", path.display());
+            Spawned::new(Command::new(&path).arg(JOB_CPU_SECONDS))?.wait_and_measure(&mut used)?;
             *slot = Some(path);
             jobs += 1;
         }
@@ -192,28 +223,72 @@ fn soak(length: Duration) -> anyhow::Result<()> {
             agent.process.fd_count()?
         );
     }
-    let percent = |cpu_seconds| 100.0 * cpu_seconds / start.elapsed().as_secs_f64();
-    let used = jobs_cpu_seconds()? - compiler_seconds;
-    println!(
-        "\nof one core: the jobs {:.1}% ({used:.1} s), the agent {:.2}%",
-        percent(used),
-        percent(agent.cpu_seconds()?)
-    );
-    report_jobs(&agent.stop()?);
-    Ok(())
+    Ok(used.cpu_seconds)
+}
+
+/// Returns the seconds that are stored for the services whose names start with `service`, in the
+/// stacks with a frame whose name has one of `parts` in it.
+fn stored_seconds(profiles: &[Stored], service: &str, parts: &[&str]) -> f64 {
+    let is_wanted = |profile: &&Stored| profile.labels["service_name"].starts_with(service);
+    let is_named = |frame: &String| parts.iter().any(|part| frame.contains(part));
+    let stacks = profiles.iter().filter(is_wanted).flat_map(|p| &p.stacks);
+    let under = stacks.filter(|(frames, _)| frames.iter().any(is_named));
+    under.map(|(_, nanoseconds)| nanoseconds).sum::<u64>() as f64 / 1e9
+}
+
+/// Prints each workload's stored time beside the time that the kernel counted for it.
+fn report_times(profiles: &[Stored], jobs_cpu_seconds: f64, services: &[Service]) {
+    let times = |name, function, used| {
+        let stored = |part| stored_seconds(profiles, name, &[part]);
+        [used, stored(""), stored(function)]
+    };
+    let mut jobs = times("job_", "job_", jobs_cpu_seconds);
+    let before_exec = stored_seconds(profiles, env!("CARGO_CRATE_NAME"), &BEFORE_EXEC);
+    jobs[1] += before_exec;
+    let mut rows = vec![("jobs", jobs)];
+    for service in services {
+        let row = times(service.name, service.function, service.cpu_seconds);
+        rows.push((service.name, row));
+    }
+    let sums = std::array::from_fn(|column| rows.iter().map(|(_, row)| row[column]).sum());
+    rows.push(("all", sums));
+
+    println!("of the jobs' stored time, {before_exec:.2} s is from before their exec\n");
+    table::print_head([
+        "used (s)",
+        "stored (s)",
+        "difference",
+        "in its own function",
+    ]);
+    for (name, [used, stored, named]) in rows {
+        let cells = [
+            format!("{used:.2}"),
+            format!("{stored:.2}"),
+            format!("{:+.2}%", 100.0 * (stored / used - 1.0)),
+            format!("{:.1}%", 100.0 * named / stored),
+        ];
+        table::print_row(name, cells);
+    }
+}
+
+/// Returns the ticks that the machine's CPUs were at work, and those that a hypervisor took away.
+/// The sampling clock runs during the latter, and the kernel counts them for no process.
+fn busy_and_stolen_ticks() -> anyhow::Result<[f64; 2]> {
+    let cpu = KernelStats::current()?.total;
+    let busy = cpu.user + cpu.nice + cpu.system;
+    Ok([busy, cpu.steal.unwrap_or(0)].map(|ticks| ticks as f64))
 }
 
 /// Prints how many jobs were named correctly. Each binary's function has the binary's own name, so
 /// a name that was taken from another binary is noticed.
-fn report_jobs(server: &Pyroscope) {
-    let (mut named, mut stored_ns, mut misnamed) = (BTreeSet::new(), 0, 0);
-    for profile in server.profiles() {
+fn report_jobs(profiles: &[Stored]) {
+    let (mut named, mut misnamed) = (BTreeSet::new(), 0);
+    for profile in profiles {
         let service = &profile.labels["service_name"];
         if !service.starts_with("job_") {
             continue;
         }
-        for (frames, nanoseconds) in &profile.stacks {
-            stored_ns += nanoseconds;
+        for (frames, _) in &profile.stacks {
             match frames.iter().skip_while(|frame| *frame != "main").nth(1) {
                 Some(function) if function == service => drop(named.insert(service.clone())),
                 Some(function) if function.starts_with("job_") => misnamed += 1,
@@ -222,8 +297,7 @@ fn report_jobs(server: &Pyroscope) {
         }
     }
     println!(
-        "stored for the jobs: {:.1} s; binaries with their function named: {}; misnamed stacks: {misnamed}",
-        stored_ns as f64 / 1e9,
+        "binaries with their function named: {}; misnamed stacks: {misnamed}",
         named.len()
     );
 }

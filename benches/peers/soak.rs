@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -211,7 +211,7 @@ fn run_jobs(factory: &mut BinaryFactory, agent: &Agent, length: Duration) -> any
                 fs::remove_file(old)?;
             }
             let path = slot.take().map_or_else(|| factory.make(), Ok)?;
-            Spawned::new(Command::new(&path).arg(JOB_CPU_SECONDS))?.wait_and_measure(&mut used)?;
+            start_job(&path)?.wait_and_measure(&mut used)?;
             *slot = Some(path);
             jobs += 1;
         }
@@ -224,6 +224,19 @@ fn run_jobs(factory: &mut BinaryFactory, agent: &Agent, length: Duration) -> any
         );
     }
     Ok(used.cpu_seconds)
+}
+
+/// A service that starts while a binary is being written holds it open until its own exec.
+fn start_job(path: &Path) -> anyhow::Result<Spawned> {
+    let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ExecutableFileBusy;
+    loop {
+        match Spawned::new(Command::new(path).arg(JOB_CPU_SECONDS)) {
+            Err(error) if error.downcast_ref().is_some_and(is_busy) => {
+                sleep(Duration::from_millis(1));
+            }
+            started => return started,
+        }
+    }
 }
 
 /// Returns the seconds that are stored for the services whose names start with `service`, in the

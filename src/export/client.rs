@@ -194,6 +194,7 @@ impl Client {
         let cause = format!("no answer from {}{via}: {cause}", self.endpoint);
         Failure {
             is_transient: !is_tls,
+            has_timed_out: matches!(error, Timeout(_)) && !never_connected(error),
             may_be_stored: !is_tls && !never_connected(error),
             ..Failure::lasting(with_help(cause, remedy))
         }
@@ -227,7 +228,9 @@ impl Client {
             false => self.protocol.retry(code),
         };
         // Pyroscope never answers in HTML, but a proxy does, also to a body that is too large.
-        let blames_content = code == 413 || matches!(code, 400 | 422) && !response.is_html();
+        let blames_content = code == 413
+            || matches!(code, 400 | 422) && !response.is_html()
+            || failed.is_some() && retry == Retry::Never;
         let message = self.quote(message);
         let colon = if message.is_empty() { "" } else { ": " };
         let (endpoint, status) = (&self.endpoint, response.status);
@@ -240,9 +243,10 @@ impl Client {
             is_final: retry == Retry::Never,
             is_bad_profile: blames_content && retry != Retry::Soon,
             may_be_one_part: matches!(code, 429 | 500),
+            has_timed_out: false,
             is_server_error: status.is_server_error(),
             may_be_stored: matches!(code, 500 | 502..600),
-            failed_parts: failed.map(|failed| failed.indices),
+            failed_parts: failed.and_then(|failed| failed.indices),
             retry_after: response.retry_after,
         }
     }

@@ -13,6 +13,8 @@ pub struct Failure {
     pub is_bad_profile: bool,
     /// Whether Pyroscope also gives this answer when the cause lies with a single series.
     pub may_be_one_part: bool,
+    /// Whether the server was reached, and took too long.
+    pub has_timed_out: bool,
     /// Whether the answer was a 5xx.
     pub is_server_error: bool,
     /// Whether the server may have stored the batch all the same.
@@ -33,6 +35,7 @@ impl Failure {
             is_final: false,
             is_bad_profile: false,
             may_be_one_part: false,
+            has_timed_out: false,
             is_server_error: false,
             may_be_stored: false,
             failed_parts: None,

@@ -93,10 +93,11 @@ impl RequestEncoder for PushRequest {
     }
 }
 
-/// The parts of a request that Pyroscope did not store. It stored the others.
+/// What Pyroscope says of the parts of a request that it did not store.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FailedParts {
-    pub indices: Vec<usize>,
+    /// Their positions, if it certainly stored the others.
+    pub indices: Option<Vec<usize>>,
     /// Whether some failed because of the server's load or health.
     pub may_pass: bool,
 }
@@ -122,8 +123,10 @@ pub fn failed_parts(message: &str, parts: usize) -> Option<FailedParts> {
     let is_sound = indices.len() == announced
         && indices.is_sorted_by(|a, b| a < b)
         && indices.last().is_some_and(|&last| last < parts);
+    // Before 2.2, Pyroscope stops at the first OTLP profile that fails, and always calls it the first.
+    let is_certain = parts == 1 || indices != [0];
     is_sound.then(|| FailedParts {
-        indices,
+        indices: is_certain.then_some(indices),
         may_pass: passing.is_match(message),
     })
 }
@@ -165,9 +168,10 @@ mod tests {
         let entry = |index, why| format!("push series with index {index} and id  failed: {why}");
         let (bad, fast) = (entry(7, "no"), entry(2, "resource_exhausted: slow down"));
         let read = |message: String| failed_parts(&message, 8).map(|it| (it.indices, it.may_pass));
-        assert_eq!(read(bad.clone()), Some((vec![7], false)));
+        assert_eq!(read(bad.clone()), Some((Some(vec![7]), false)));
+        assert_eq!(read(entry(0, "unavailable: away")), Some((None, true)));
         let both = format!("failed to make a GRPC request: 2 errors: {bad}; {fast}");
-        assert_eq!(read(both), Some((vec![2, 7], true)));
+        assert_eq!(read(both), Some((Some(vec![2, 7]), true)));
         for unsound in [
             "too many labels".to_owned(),
             entry(8, "no"),

@@ -51,20 +51,13 @@ impl Recipient {
     /// Another run of the agent may have been set up by someone else. So unlike a reload, it takes
     /// another token for another tenant, unless the tenant or the account is named.
     pub fn fingerprints(&self) -> [Fingerprint; 2] {
-        let place = [
-            &self.url,
-            self.path,
-            self.tenant.as_deref().unwrap_or_default(),
-        ];
-        let place = place.map(str::as_bytes).into_iter();
+        let tenant = self.tenant.as_deref().unwrap_or_default();
         let account = self.account.as_deref().unwrap_or_default();
-        let secrets = self.headers.iter().map(Vec::as_slice);
-        let secrets = [account.as_bytes(), &self.token].into_iter().chain(secrets);
-        let none = [&b""[..]; 2];
-        [
-            digest(place.clone().chain(secrets)),
-            digest(place.chain(none)),
-        ]
+        [[account.as_bytes(), &self.token], [b"", b""]].map(|credentials| {
+            let place = [&self.url, self.path, tenant].map(str::as_bytes);
+            let headers = self.headers.iter().map(Vec::as_slice);
+            digest(place.into_iter().chain(credentials).chain(headers))
+        })
     }
 
     /// Whether profiles that were queued for this recipient may be sent to `next`. Changing a

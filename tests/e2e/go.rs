@@ -322,9 +322,12 @@ fn a_sample_has_the_labels_of_its_goroutine_and_no_others() {
 /// Every request has its route, and only the first hundred have their ID.
 #[track_caller]
 fn assert_requests_are_bounded(files: &[PathBuf]) {
-    let found = labels_under(&raw_samples(files), "main.request");
+    let samples = raw_samples(files);
+    assert!(!labels_under(&samples, "main.request").contains_key(""));
+    // An ID's only sample may be in the code that sets the labels.
+    let found = BTreeSet::from_iter(samples.iter().map(|sample| &sample.labels));
     let mut ids = BTreeSet::new();
-    for labels in found.keys() {
+    for labels in found.iter().filter(|labels| !labels.is_empty()) {
         let id = labels
             .strip_prefix("id:[")
             .and_then(|rest| rest.split_once("] route:[/"));

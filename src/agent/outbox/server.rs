@@ -1,23 +1,28 @@
 //! A server as a destination: packs the series of a window into batches, and sends them.
 
 use std::collections::HashSet;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::queue::Payload;
-use super::sink::Sink;
+use super::sink::{SMALL_BATCH_PARTS, Sink};
 use crate::agent::losses::Amount;
 use crate::export::{Batch, Batcher, Client, Failure, Receipt, Resource};
 use crate::profile::Profile;
 
 /// Pyroscope works on this many series of a request at once.
 const MAX_BATCH_PARTS: usize = 256;
+/// After a batch was stored as quickly as this, the next may be twice as large.
+const QUICK: Duration = Duration::from_secs(1);
 /// Beyond this many, the cause does not lie with single series.
 const MAX_SUSPECTS: usize = 64;
 
 pub struct Server {
     client: Client,
+    /// The limit for new batches, which falls when one takes too long.
+    max_parts: AtomicUsize,
     /// The checksums of the series that the server refuses. Each is sent alone until it is stored
     /// again, because the search for it makes the others of its batch arrive several times.
     suspects: Mutex<HashSet<u32>>,
@@ -27,6 +32,7 @@ impl Server {
     pub fn new(client: Client) -> Self {
         Self {
             client,
+            max_parts: MAX_BATCH_PARTS.into(),
             suspects: Mutex::default(),
         }
     }
@@ -34,7 +40,7 @@ impl Server {
     pub fn packer(&self) -> Packer {
         let batcher = |max_parts| Batcher::new(self.client.protocol().clone(), max_parts);
         Packer {
-            together: batcher(MAX_BATCH_PARTS),
+            together: batcher(self.max_parts.load(Relaxed)),
             alone: batcher(1),
             suspects: self.suspects.lock().clone(),
         }
@@ -63,7 +69,13 @@ impl Sink for Server {
     type Content = Batch;
 
     fn deliver(&self, batch: &Batch) -> Result<Receipt, Failure> {
+        let (started, parts) = (Instant::now(), batch.parts.len());
         let outcome = self.client.send(batch);
+        if outcome.as_ref().is_err_and(|failure| failure.has_timed_out) {
+            (self.max_parts).fetch_min((parts / 2).max(SMALL_BATCH_PARTS), Relaxed);
+        } else if outcome.is_ok() && started.elapsed() < QUICK {
+            (self.max_parts).fetch_max((parts * 2).min(MAX_BATCH_PARTS), Relaxed);
+        }
         match (&outcome, &batch.parts[..]) {
             (Ok(_), [only]) => _ = self.suspects.lock().remove(&only.series),
             (Err(failure), _) if failure.is_bad_profile || failure.may_be_one_part => {

@@ -4,6 +4,10 @@ use super::queue::Payload;
 use crate::agent::metrics::{Metrics, Traffic};
 use crate::export::{Failure, MAX_CONNECTIONS, Receipt};
 
+/// Any server stores this many parts in time. Before 2.2, Pyroscope takes those of an OTLP request
+/// one after another, and needs half a second for each.
+pub const SMALL_BATCH_PARTS: usize = 8;
+
 /// Where payloads go.
 pub trait Sink: Send + Sync + 'static {
     type Content: Send;

@@ -67,6 +67,7 @@ impl Sink for Scripted {
             status => Err(Failure {
                 is_bad_profile: status == 400,
                 is_server_error: status >= 500,
+                has_timed_out: status == 408,
                 may_be_one_part: matches!(status, 429 | 500),
                 failed_parts: self.names_parts.then(|| failed.collect()),
                 ..Failure::lasting(anyhow::anyhow!("answered {status}"))
@@ -216,6 +217,18 @@ fn a_series_over_its_own_limit_is_found_but_an_outage_halves_a_batch_only_once()
         assert_eq!(exporter.queued(), samples(waiting));
         assert_eq!(metrics.server.queue_parts.load(Relaxed), payloads);
     }
+}
+
+#[test]
+fn a_batch_that_takes_too_long_is_halved_until_it_is_small() {
+    let (exporter, metrics) = exporter(|_| 408);
+    exporter.put(batch((1..=64).collect()));
+    eventually(|| {
+        exporter.hurry();
+        metrics.server.failed.load(Relaxed) > 100
+    });
+    assert_eq!(metrics.server.queue_parts.load(Relaxed), 8);
+    assert_eq!(exporter.queued(), samples(32 * 65));
 }
 
 #[test]

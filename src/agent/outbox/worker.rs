@@ -1,13 +1,13 @@
 //! A thread that sends an exporter's payloads, and decides what becomes of those that fail.
 //!
 //! One status answers a whole batch. So a batch that may have failed for the sake of one series is
-//! cut in halves, until that series stands alone.
+//! cut in halves, until that series stands alone. So is a large one that took too long.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::exporter::Shared;
 use super::queue::Payload;
-use super::sink::Sink;
+use super::sink::{SMALL_BATCH_PARTS, Sink};
 use crate::agent::log::{self, Level, Throttle};
 use crate::export::{Failure, Receipt};
 
@@ -79,7 +79,9 @@ fn failed<S: Sink>(shared: &Shared<S>, sink: &S, payload: Payload<S::Content>, f
     let is_probed = payload.failures == FAILURES_BEFORE_PROBE && !payload.is_piece;
     let is_suspect = failure.may_be_one_part && is_probed
         || (failure.may_be_one_part || failure.is_server_error) && is_singled_out;
-    let may_split = failure.is_bad_profile || is_suspect && !failure.is_final;
+    let is_large = S::count_parts(&payload.content) > SMALL_BATCH_PARTS;
+    let is_too_slow = failure.has_timed_out && is_large;
+    let may_split = failure.is_bad_profile || is_too_slow || is_suspect && !failure.is_final;
     let halves = (may_split && !is_named).then(|| halves(sink, &payload));
     let halves = halves.flatten();
 

@@ -7,6 +7,7 @@ mod proto;
 use std::collections::BTreeMap;
 
 use prost::Message;
+use serde_json::{Map, Value};
 
 use super::labels::{Resource, SERVICE_LABEL};
 use super::protocol::{Protocol, Receipt, RequestEncoder, Retry};
@@ -88,8 +89,11 @@ impl Protocol for Otlp {
         Box::new(encode::Encoder::new(self.clone()))
     }
 
-    /// The protocol prescribes 200, but gateways also answer 202 and 204.
+    /// The protocol prescribes 200 and a protocol buffer, but gateways also answer 202, 204 or JSON.
     fn receipt(&self, response: &Response) -> Option<Receipt> {
+        if response.status.is_success() && !response.is_message() {
+            return json_receipt(&response.body);
+        }
         let is_success = response.status.is_success() && response.is_message();
         let answer = proto::ExportResponse::decode(&*response.body).ok();
         let partial = answer.filter(|_| is_success)?.partial_success;
@@ -116,9 +120,30 @@ impl Protocol for Otlp {
     }
 }
 
+/// Any other JSON object may be the answer of something else at a wrong URL.
+fn json_receipt(body: &[u8]) -> Option<Receipt> {
+    let mut object: Map<String, Value> = serde_json::from_slice(body).ok()?;
+    let partial = object.remove("partialSuccess").unwrap_or_default();
+    // A 64-bit number may be written as a string.
+    let rejected = partial["rejectedProfiles"].to_string();
+    object.is_empty().then(|| Receipt {
+        rejected_parts: rejected.trim_matches('"').parse().unwrap_or(0),
+        message: partial["errorMessage"].as_str().unwrap_or_default().into(),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_otlps_own_json_is_a_receipt() {
+        let read = |body: &str| json_receipt(body.as_bytes()).map(|it| (it.rejected_parts, it.message));
+        let partial = r#"{"partialSuccess":{"rejectedProfiles":"2","errorMessage":"old"}}"#;
+        assert_eq!(read(partial), Some((2, "old".into())));
+        assert_eq!(read("{}"), Some((0, String::new())));
+        assert_eq!([r#"{"login":"/"}"#, "[]", "ok"].map(read), [None, None, None]);
+    }
 
     #[test]
     fn labels_get_their_conventional_names() {

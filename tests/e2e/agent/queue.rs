@@ -26,7 +26,7 @@ fn files(node: &Node) -> Vec<PathBuf> {
 /// Runs an agent through an outage, in which it sees one job.
 fn leave_a_window(node: &Node, options: &str, job: &str) -> String {
     let agent = node.agent(&format!(
-        "{options} -F 499 --match job- --shutdown-timeout 1s"
+        "{options} -F 499 --match job- --shutdown-timeout 2s"
     ));
     node.job(job, 0.1);
     let (status, log) = agent.terminate();

@@ -8,7 +8,7 @@ mod store;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
@@ -19,15 +19,20 @@ use crate::agent::metrics::Metrics;
 use crate::export::{Batch, Fingerprint};
 use store::Store;
 
-/// How long the end of a window waits for its files. Sampling goes on meanwhile.
-const PATIENCE: Duration = Duration::from_millis(500);
-/// After this long without an answer, no more files are asked for and nothing waits for the disk.
-const MAX_STALL: Duration = Duration::from_secs(5);
+/// How long the end of a window waits for its files. Sampling goes on meanwhile. After that, the disk
+/// is not asked for anything until it has answered.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Asks for the files that an earlier run left for one recipient.
 pub struct Claim {
     pub fingerprints: [Fingerprint; 2],
     pub inlet: Box<dyn Fn(Payload<Batch>) + Send>,
+}
+
+impl Claim {
+    fn covers(&self, name: &format::Name) -> bool {
+        self.fingerprints.contains(&name.recipient)
+    }
 }
 
 enum Job {
@@ -55,8 +60,8 @@ impl SpoolFile {
 pub struct Spool {
     path: String,
     jobs: Sender<Job>,
-    /// The answer to a flush that did not come in time, and when it was asked for.
-    overdue: Option<(Receiver<bool>, Instant)>,
+    /// The answer to a flush that did not come in time.
+    overdue: Option<Receiver<bool>>,
     stalls: Throttle,
 }
 
@@ -88,7 +93,7 @@ impl Spool {
         recipient: Fingerprint,
         amount: Amount,
     ) -> Option<Arc<SpoolFile>> {
-        if self.overdue_for().is_some_and(|time| time > MAX_STALL) {
+        if self.is_stalled() {
             let path = &self.path;
             let message = format_args!("{path} does not answer, so windows wait only in memory");
             self.stalls.event(Level::Warning, message);
@@ -103,21 +108,18 @@ impl Spool {
     /// Waits briefly for all that was asked of the disk. Returns the directory's path if every file
     /// is in place.
     pub fn flush(&mut self) -> Option<&str> {
-        if self.overdue_for().is_some_and(|time| time > MAX_STALL) {
+        if self.is_stalled() {
             return None;
         }
         let (reply, answer) = crossbeam_channel::bounded(1);
         self.jobs.send(Job::Flush(reply)).ok()?;
         let outcome = answer.recv_timeout(PATIENCE);
-        if outcome == Err(RecvTimeoutError::Timeout) && self.overdue_for().is_none() {
-            self.overdue = Some((answer, Instant::now()));
-        }
+        self.overdue = (outcome == Err(RecvTimeoutError::Timeout)).then_some(answer);
         outcome.ok()?.then_some(&*self.path)
     }
 
-    fn overdue_for(&self) -> Option<Duration> {
-        let (answer, since) = self.overdue.as_ref()?;
-        answer.is_empty().then(|| since.elapsed())
+    fn is_stalled(&self) -> bool {
+        self.overdue.as_ref().is_some_and(Receiver::is_empty)
     }
 }
 

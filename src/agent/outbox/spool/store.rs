@@ -24,7 +24,6 @@ use crate::agent::losses::Amount;
 use crate::agent::metrics::Metrics;
 use crate::agent::outbox::queue::MAX_AGE;
 use crate::agent::outbox::{own_files, server};
-use crate::export::Batch;
 
 pub struct Store {
     path: PathBuf,
@@ -64,7 +63,6 @@ impl Store {
             match job {
                 Job::Claim(claims, max_bytes) => {
                     (self.claims, self.unclaimed_max_bytes) = (claims, max_bytes);
-                    self.restore();
                     self.tidy();
                 }
                 Job::Write(name, content) => self.save(name, &content),
@@ -79,19 +77,20 @@ impl Store {
         }
     }
 
-    /// Tries again to open the directory, and drops the files that nobody will claim.
+    /// Tries again to open the directory and to read it, and drops the files that nobody will claim.
     fn tidy(&mut self) {
         if !self.claims.is_empty()
             && let Err(error) = self.open().map(drop)
         {
             self.warn(&error);
         }
+        self.restore();
         let mut bytes: u64 = self.unclaimed.iter().map(|(_, bytes)| bytes).sum();
         let (now, mut gone) = (SystemTime::now(), 0);
         while let Some((name, size)) = self.unclaimed.get(gone)
             && (name.time + MAX_AGE <= now || bytes > self.unclaimed_max_bytes)
         {
-            let why = "an earlier run recorded them for another server, tenant or token";
+            let why = "an earlier run left them for another recipient, or they cannot be read";
             self.metrics.losses.add("unclaimed", name.amount, why);
             self.remove(&name.text);
             (bytes, gone) = (bytes - size, gone + 1);
@@ -122,12 +121,22 @@ impl Store {
     fn restore(&mut self) {
         let mut restored = Amount::default();
         for (name, size) in std::mem::take(&mut self.unclaimed) {
-            let mut claims = self.claims.iter();
-            let Some(claim) = claims.find(|it| it.fingerprints.contains(&name.recipient)) else {
+            let Some(claim) = self.claims.iter().find(|claim| claim.covers(&name)) else {
                 self.unclaimed.push((name, size));
                 continue;
             };
-            let Some(batch) = self.read(&name) else {
+            let content = match self.read(&name) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    // The cause may pass, so each window tries again.
+                    let path = self.path.join(&name.text);
+                    let message = format_args!("cannot read {}: {error}", path.display());
+                    self.failures.event(Level::Warning, message);
+                    self.unclaimed.push((name, size));
+                    continue;
+                }
+                content => content.unwrap_or_default(),
+            };
+            let Some(batch) = format::decode(&name, &content) else {
                 let path = self.path.join(&name.text);
                 let why = format_args!("{} is torn or damaged", path.display());
                 self.metrics.losses.add("damaged", name.amount, why);
@@ -151,7 +160,8 @@ impl Store {
 
     fn log_unclaimed(&self) {
         let (mut amount, path) = (Amount::default(), self.path.display());
-        for (name, _) in &self.unclaimed {
+        let is_claimed = |name: &Name| self.claims.iter().any(|claim| claim.covers(name));
+        for (name, _) in self.unclaimed.iter().filter(|(name, _)| !is_claimed(name)) {
             amount += name.amount;
         }
         if !amount.is_zero() {
@@ -163,14 +173,15 @@ impl Store {
         }
     }
 
-    fn read(&self, name: &Name) -> Option<Batch> {
+    fn read(&self, name: &Name) -> std::io::Result<Vec<u8>> {
+        let directory = self.directory.as_ref().ok_or(Errno::BADF)?;
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = fs::openat(self.directory.as_ref()?, &name.text, flags, Mode::empty()).ok()?;
-        fs::fstat(&file).ok().filter(own_files::is_own)?;
+        let file = fs::openat(directory, &name.text, flags, Mode::empty())?;
         let mut content = Vec::new();
-        let mut file = File::from(file).take(MAX_FILE_BYTES);
-        file.read_to_end(&mut content).ok()?;
-        format::decode(name, &content)
+        if own_files::is_own(&fs::fstat(&file)?) {
+            (File::from(file).take(MAX_FILE_BYTES)).read_to_end(&mut content)?;
+        }
+        Ok(content)
     }
 
     fn save(&mut self, name: String, content: &[u8]) {

@@ -2,6 +2,7 @@
 //! method. Needs root.
 
 mod bystander;
+mod fleet;
 mod gate;
 mod measure;
 mod page;
@@ -33,8 +34,8 @@ use tool::Tool;
 #[derive(Parser)]
 struct Args {
     /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
-    /// `time-axis`, `whole`, `gate`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`
-    /// and `agent-cost` run only when named
+    /// `time-axis`, `whole`, `gate`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`,
+    /// `fleet` and `agent-cost` run only when named
     scenarios: Vec<String>,
     /// How often each tool runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -91,7 +92,8 @@ const BENCHMARKS: [(&str, Benchmark); 11] = [
 
 fn main() -> anyhow::Result<()> {
     let mut args = Args::parse();
-    let is_of_agent = |name: &mut String| name == soak::NAME || name == soak::COST_NAME;
+    let is_of_agent =
+        |name: &mut String| [soak::NAME, soak::COST_NAME, fleet::NAME].contains(&&**name);
     let of_agent: Vec<_> = args.scenarios.extract_if(.., is_of_agent).collect();
     for name in &of_agent {
         soak::run(name, args.minutes)?;

@@ -20,7 +20,7 @@ use crate::measure::{Cost, Spawned};
 use crate::pyroscope::{Pyroscope, Stored};
 use crate::services::{self, Service};
 use crate::tool::Tool;
-use crate::{scenario, table};
+use crate::{fleet, scenario, table};
 
 pub const NAME: &str = "soak";
 pub const COST_NAME: &str = "agent-cost";
@@ -28,7 +28,7 @@ pub const COST_NAME: &str = "agent-cost";
 const ROWS: u32 = 10;
 const JOBS_PER_SECOND: u32 = 9;
 /// This is longer than a period at 99 Hz, so that most jobs are sampled.
-const JOB_CPU_SECONDS: &str = "0.012";
+pub const JOB_CPU_SECONDS: &str = "0.012";
 const BINARIES_AT_ONCE: usize = 500;
 /// One job in this many replaces its binary first.
 const RENEWAL_ODDS: u32 = 6;
@@ -48,6 +48,7 @@ pub fn run(name: &str, minutes: f64) -> anyhow::Result<()> {
     if std::process::id() == 1 {
         return match name {
             NAME => soak(Duration::try_from_secs_f64(minutes * 60.0)?),
+            fleet::NAME => fleet::run(),
             _ => cost(),
         };
     }
@@ -60,7 +61,7 @@ pub fn run(name: &str, minutes: f64) -> anyhow::Result<()> {
 }
 
 /// An agent with default settings that pushes to a mock server on loopback.
-struct Agent {
+pub struct Agent {
     spawned: Spawned,
     process: Process,
     server: Pyroscope,
@@ -70,9 +71,15 @@ struct Agent {
 
 impl Agent {
     fn start() -> anyhow::Result<Self> {
-        let server = Pyroscope::start();
+        Self::start_with(Pyroscope::start(), &[])
+    }
+
+    pub fn start_with(server: Pyroscope, options: &[&str]) -> anyhow::Result<Self> {
         let mut command = Tool::Ebprof.command();
-        command.args(["agent", "--url", &server.url]).env_clear();
+        command
+            .args(["agent", "--url", &server.url])
+            .args(options)
+            .env_clear();
         let state = tempfile::tempdir()?;
         command.env("STATE_DIRECTORY", state.path());
         let mut spawned = Spawned::new(command.stderr(Stdio::piped()))?;
@@ -91,19 +98,19 @@ impl Agent {
     }
 
     /// Returns the current and the peak resident memory.
-    fn resident_mb(&self) -> anyhow::Result<[f64; 2]> {
+    pub fn resident_mb(&self) -> anyhow::Result<[f64; 2]> {
         let status = self.process.status()?;
         let (now, peak) = status.vmrss.zip(status.vmhwm).context("the agent ended")?;
         Ok([now, peak].map(|kib| kib as f64 * 1024.0 / 1e6))
     }
 
-    fn cpu_seconds(&self) -> anyhow::Result<f64> {
+    pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
         let stat = self.process.stat()?;
         Ok(seconds(stat.utime + stat.stime))
     }
 
     /// Ends the agent, and returns what the server holds.
-    fn stop(self) -> anyhow::Result<Vec<Stored>> {
+    pub fn stop(self) -> anyhow::Result<Vec<Stored>> {
         kill_process(Pid::from_child(&self.spawned.child), Signal::TERM)?;
         self.spawned.wait_and_measure(&mut Cost::default())?;
         let (mut all, mut lost, mut truncated) = (0, 0, 0);
@@ -129,14 +136,14 @@ fn seconds(ticks: u64) -> f64 {
 
 /// Makes binaries that differ in file name, function name and build ID, by patching a template
 /// instead of running the compiler for each.
-struct BinaryFactory<'a> {
+pub struct BinaryFactory<'a> {
     directory: &'a Path,
     templates: Vec<Vec<u8>>,
     made: usize,
 }
 
 impl<'a> BinaryFactory<'a> {
-    fn new(directory: &'a Path) -> anyhow::Result<Self> {
+    pub fn new(directory: &'a Path) -> anyhow::Result<Self> {
         let id: String = MARK.bytes().map(|byte| format!("{byte:02x}")).collect();
         let id = format!("-Wl,--build-id=0x{id}");
         let build = |flags: &&[&str]| {
@@ -155,7 +162,7 @@ impl<'a> BinaryFactory<'a> {
         })
     }
 
-    fn make(&mut self) -> anyhow::Result<PathBuf> {
+    pub fn make(&mut self) -> anyhow::Result<PathBuf> {
         self.made += 1;
         let name = format!("job_{:08}", self.made);
         let template = &self.templates[self.made % BUILDS.len()];

@@ -138,11 +138,15 @@ mod tests {
 
     #[test]
     fn only_otlps_own_json_is_a_receipt() {
-        let read = |body: &str| json_receipt(body.as_bytes()).map(|it| (it.rejected_parts, it.message));
+        let read =
+            |body: &str| json_receipt(body.as_bytes()).map(|it| (it.rejected_parts, it.message));
         let partial = r#"{"partialSuccess":{"rejectedProfiles":"2","errorMessage":"old"}}"#;
         assert_eq!(read(partial), Some((2, "old".into())));
         assert_eq!(read("{}"), Some((0, String::new())));
-        assert_eq!([r#"{"login":"/"}"#, "[]", "ok"].map(read), [None, None, None]);
+        assert_eq!(
+            [r#"{"login":"/"}"#, "[]", "ok"].map(read),
+            [None, None, None]
+        );
     }
 
     #[test]

@@ -106,5 +106,9 @@ fn otlp_never_repeats_a_partial_success_or_a_500_and_counts_them() {
     );
     // The stand-in keeps the second profile of a partial success.
     let stored: u64 = totals(&server, "service.name").values().sum();
-    assert_eq!(stored + dropped_in(&log, "one is too old") + dropped_in(&log, "answered 500"), 2 * samples, "{log}");
+    assert_eq!(
+        stored + dropped_in(&log, "one is too old") + dropped_in(&log, "answered 500"),
+        2 * samples,
+        "{log}"
+    );
 }

@@ -16,6 +16,8 @@ const WINDOWS: u32 = 4;
 /// The agent's default.
 const INTERVAL: Duration = Duration::from_secs(15);
 const DELAY: Duration = Duration::from_millis(100);
+/// At the default rate, one job in eight would get no sample, and so be no series.
+const FREQUENCY_HZ: &str = "499";
 
 /// Each service is a binary of its own, which runs once in each interval.
 pub fn run() -> anyhow::Result<()> {
@@ -30,10 +32,8 @@ pub fn run() -> anyhow::Result<()> {
             ..Setup::default()
         })
     });
-    println!(
-        "\n{NAME}: the agent with its defaults, {SERVICES} services, servers {DELAY:?} away\n"
-    );
-    let agent = Agent::start_with(server, &["--otlp", &receiver.url])?;
+    println!("\n{NAME}: {SERVICES} services, and servers that are {DELAY:?} away\n");
+    let agent = Agent::start_with(server, &["--otlp", &receiver.url, "-F", FREQUENCY_HZ])?;
     let (start, mut used) = (Instant::now(), Cost::default());
     for (job, path) in (0..SERVICES * WINDOWS).zip(binaries.iter().cycle()) {
         std::thread::sleep((INTERVAL * job / SERVICES).saturating_sub(start.elapsed()));

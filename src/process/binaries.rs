@@ -49,6 +49,8 @@ pub struct Binaries {
     kept: usize,
     /// When descriptors last ran out, and all unused binaries were closed.
     closed_unused_ns: u64,
+    /// How many files have been opened.
+    pub opened: u64,
 }
 
 impl Binaries {
@@ -179,6 +181,7 @@ impl Binaries {
             user_tgid: tids[1],
         };
         self.by_stamp.insert(stamp, entry);
+        self.opened += 1;
         Some(stamp)
     }
 

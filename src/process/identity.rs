@@ -107,8 +107,9 @@ fn arguments(tid: u32, stat: &Stat) -> Result<String, ReadFailure> {
     if stat.endcode == 1 {
         return Ok(String::new());
     }
-    // The end of the environment is the last field that exec sets.
-    if stat.env_end.unwrap_or(0) == 0 {
+    // exec sets this after the arguments' range, and /proc reads it before them. A field that /proc
+    // reads later could be set although that range was still empty when it was read.
+    if stat.endcode == 0 {
         return Err(ReadFailure::Early);
     }
     // The read is limited to the arguments. If the process has overwritten its last NUL, the file

@@ -2,7 +2,8 @@
 //!
 //! A process can exit, and its binary be deleted, within a millisecond. So a thread that does
 //! nothing else wakes on every record, and opens the mapped file at once. Each wake-up takes time
-//! from the process that causes it, so a flood of records is read on a timer instead.
+//! from the process that causes it, so a flood of records is read on a timer instead, unless it
+//! brings new files.
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;
@@ -27,6 +28,9 @@ use crate::perf::{self, Buffer, CommChange, Record};
 const WAKE_EVERY_NS: u64 = 2_000_000;
 /// The burst size of that rate limit.
 const MAX_BURST: u64 = 256;
+/// The wake-ups that a newly opened file earns, which are enough for the records of a brief process.
+/// Reading the file costs more than they do, and the timer would often come too late for the next.
+const WAKES_PER_FILE: u64 = 16;
 /// The epoll token of the pipe that stops the thread.
 const STOP: u64 = 1;
 /// Bounds the queue while its reader is held up.
@@ -318,7 +322,7 @@ fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
     let mut events = [MaybeUninit::uninit(); 64];
     let mut timeout = None;
     // The rate limit is a token bucket, and this is the time up to which its tokens are spent.
-    let mut used_ns = 0;
+    let (mut used_ns, mut opened) = (0u64, 0);
     loop {
         match epoll::wait(epoll, &mut events, timeout.as_ref()) {
             Ok((ready, _)) if ready.iter().any(|event| event.data.u64() == STOP) => return,
@@ -329,6 +333,9 @@ fn watch(epoll: &OwnedFd, shared: &Mutex<Shared>) {
             let mut shared = shared.lock();
             shared.read_records();
             shared.read_identities();
+            let new_files = shared.binaries.opened - opened;
+            opened += new_files;
+            used_ns = used_ns.saturating_sub(new_files * WAKES_PER_FILE * WAKE_EVERY_NS);
             let retry = shared
                 .pending_execs
                 .as_ref()

@@ -1,5 +1,6 @@
 //! Identities and ignoring, against the real kernel.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -103,7 +104,9 @@ fn short_jobs_and_forks_are_identified() {
     for number in 1..=20 {
         let expected = format!("sh -c {SPIN} job{number}");
         let job: Vec<_> = samples.iter().filter(|s| line(s) == expected).collect();
-        let first = job.first().expect(&expected).identity.as_ref().unwrap();
+        let seen = || BTreeSet::from_iter(samples.iter().map(|s| (s.tgid, line(s))));
+        assert!(!job.is_empty(), "no job{number} in {:#?}", seen());
+        let first = job[0].identity.as_ref().unwrap();
         assert!(
             job.iter()
                 .all(|s| Arc::ptr_eq(s.identity.as_ref().unwrap(), first))

@@ -148,7 +148,13 @@ fn a_bpftrace_program_counts_java_frames_towards_its_limit() {
                    END { clear(@n); }";
     let output = succeed(ebprof().args(["-p", &target.pid(), "-e", program]));
     let folded = Folded::parse(&output.stdout);
-    assert_eq!(folded.count(|frames| frames.len() > 2), 0, "{folded}");
+    // The calls that were inlined into a native frame do not count, so only Java's have a bound.
+    let in_java = |frames: &[String]| frames.iter().filter(|it| it.ends_with("_[j]")).count();
+    assert_eq!(
+        folded.count(|it| in_java(it) >= 2 && it.len() > 2),
+        0,
+        "{folded}"
+    );
     let path = methods("Shares", "sixty;spin");
     assert!(folded.percent(&path) > 30.0, "{folded}");
 }

@@ -239,7 +239,13 @@ fn a_bpftrace_program_counts_python_frames_towards_its_limit() {
     );
     let output = succeed(ebprof().args(["-p", &target.pid(), "-e", &program]));
     let folded = Folded::parse(&output.stdout);
-    assert_eq!(folded.count(|frames| frames.len() > 2), 0, "{folded}");
+    // The calls that were inlined into a native frame do not count, so only Python's have a bound.
+    let in_python = |frames: &[String]| frames.iter().filter(|it| it.ends_with(".py)")).count();
+    assert_eq!(
+        folded.count(|it| in_python(it) >= 2 && it.len() > 2),
+        0,
+        "{folded}"
+    );
     assert!(own(&folded).percent("sixty;spin") > 25.0, "{folded}");
 }
 

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, Map, MapData, ProgramArray};
@@ -299,8 +300,18 @@ fn settings(options: &Options, cpus: u32) -> Result<Settings> {
         flags,
         probes,
         max_kernel_frames: max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES),
-        ring_bytes: (cpus << 19).next_power_of_two().clamp(4 << 20, 32 << 20),
+        ring_bytes: ring_bytes(cpus, options.shortest_period()),
     })
+}
+
+/// A new process's stacks are copied until the collector has seen one, and a read from a cold disk
+/// can hold the collector up for tens of milliseconds. So above 1,000 Hz the ring grows with the rate,
+/// and holds the copies of about as much time.
+fn ring_bytes(cpus: u32, period: Option<Duration>) -> u32 {
+    let period_ns = period.map_or(u128::MAX, |period| period.as_nanos().max(1));
+    let kilohertz = 1_000_000u128.div_ceil(period_ns) as u64;
+    let bytes = (u64::from(cpus) << 19).max(4 << 20) * kilohertz;
+    bytes.next_power_of_two().min(32 << 20) as u32
 }
 
 fn pid_namespace() -> io::Result<u32> {
@@ -310,6 +321,17 @@ fn pid_namespace() -> io::Result<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_ring_grows_with_the_cpus_and_with_a_high_rate() {
+        let mib = |cpus, hz| ring_bytes(cpus, Some(Duration::from_secs(1) / hz)) >> 20;
+        assert_eq!(
+            [99, 1000, 1999, 2999, 50_000].map(|hz| mib(2, hz)),
+            [4, 4, 8, 16, 32]
+        );
+        assert_eq!([12, 4096].map(|cpus| mib(cpus, 99)), [8, 32]);
+        assert_eq!(ring_bytes(2, None), 4 << 20);
+    }
 
     #[test]
     fn the_lru_maps_have_room_for_what_each_cpu_reserves() {

@@ -17,7 +17,7 @@ pub const SHARES_SECONDS: f64 = 2.25;
 /// Waits until ebprof has dealt with the samples so far.
 ///
 /// It takes tens of milliseconds to turn an interpreter's unwind information into rules, and each
-/// sample is copied until then. At 2,999 Hz the ring holds those of 40 ms. So the target pauses after
+/// sample is copied until then. The ring holds those of about 150 ms. So the target pauses after
 /// its first samples, or the speed of the machine would decide how many stacks are whole.
 pub fn await_idle(recording: &Recording) {
     let ebprof = Process::new(recording.pid() as i32).unwrap();

@@ -2,7 +2,7 @@
 
 use regex::Regex;
 
-use crate::process;
+use crate::process::{self, Identity};
 use crate::sampler::{Ignored, Sample};
 
 /// A longer chain of parents is a loop, from PIDs that were reused while it was read.
@@ -13,16 +13,20 @@ pub struct CommandLines {
     patterns: Vec<Regex>,
     /// ebprof and its ancestors, such as sudo. Their command lines contain the patterns.
     own: Vec<u32>,
+    /// A child of ebprof has this too until its exec, and is ebprof until then.
+    own_line: Option<String>,
     ignored: Ignored,
 }
 
 impl CommandLines {
     pub fn new(patterns: Vec<Regex>, ignored: Ignored) -> Self {
         let parent = |&pid: &u32| u32::try_from(process::stat(pid)?.ppid).ok();
-        let own = std::iter::successors(Some(std::process::id()), parent);
+        let pid = std::process::id();
+        let own = std::iter::successors(Some(pid), parent);
         Self {
             patterns,
             own: own.take(MAX_ANCESTORS).collect(),
+            own_line: Identity::read(pid, pid).ok().map(|own| own.command_line),
             ignored,
         }
     }
@@ -32,6 +36,7 @@ impl CommandLines {
         let matches = |text: &str| self.patterns.iter().any(|pattern| pattern.is_match(text));
         let is_wanted = match &sample.identity {
             _ if self.own.contains(&sample.tgid) => false,
+            Some(it) if self.own_line.as_ref() == Some(&it.command_line) => return false,
             Some(identity) => matches(&identity.command_line),
             // It was gone before its arguments could be read, so only its name is known.
             None => return matches(&sample.process_name.text()),

@@ -23,7 +23,7 @@ const BYTES_PER_SECOND: f64 = (3 << 20) as f64;
 const MAX_TENANT_BYTES: usize = 150;
 const MAX_MESSAGE_CHARS: usize = 400;
 /// How far from its own clock Pyroscope accepts a profile, by default.
-const MAX_AGE: Duration = Duration::from_hours(1);
+pub const MAX_AGE: Duration = Duration::from_hours(1);
 const MAX_LEAD: Duration = Duration::from_mins(10);
 
 pub struct Config {

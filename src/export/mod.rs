@@ -17,7 +17,7 @@ mod recipient;
 mod response;
 
 pub use batch::{Batch, Batcher, PartInfo};
-pub use client::{Client, Config, MAX_CONNECTIONS};
+pub use client::{Client, Config, MAX_AGE, MAX_CONNECTIONS};
 pub use failure::{Backoff, Failure};
 pub use fit::{MAX_DEPTH, Shortened};
 pub use labels::{Labels, MAX_LABELS, Resource, SERVICE_LABEL};

@@ -6,14 +6,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use super::own_files::BLOCK_BYTES;
 use super::spool::SpoolFile;
 use crate::agent::losses::Amount;
+use crate::export::MAX_AGE;
 
-/// Pyroscope refuses older profiles.
-pub const MAX_AGE: Duration = Duration::from_hours(1);
 /// An upper estimate of what a payload costs in the two trees and in the allocator, or in the
 /// header of its file.
 const OVERHEAD_BYTES: u64 = 384;

@@ -91,12 +91,13 @@ impl Protocol for Otlp {
 
     /// The protocol prescribes 200 and a protocol buffer, but gateways also answer 202, 204 or JSON.
     fn receipt(&self, response: &Response) -> Option<Receipt> {
-        if response.status.is_success() && !response.is_message() {
+        if !response.status.is_success() {
+            return None;
+        } else if !response.is_message() {
             return json_receipt(&response.body);
         }
-        let is_success = response.status.is_success() && response.is_message();
-        let answer = proto::ExportResponse::decode(&*response.body).ok();
-        let partial = answer.filter(|_| is_success)?.partial_success;
+        let answer = proto::ExportResponse::decode(&*response.body).ok()?;
+        let partial = answer.partial_success;
         Some(partial.map_or_else(Receipt::default, |partial| Receipt {
             rejected_parts: partial.rejected_profiles.max(0) as u64,
             message: partial.error_message,

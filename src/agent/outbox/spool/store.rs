@@ -22,8 +22,8 @@ use super::{Claim, Job, SpoolFile};
 use crate::agent::log::{self, Level, Throttle};
 use crate::agent::losses::Amount;
 use crate::agent::metrics::Metrics;
-use crate::agent::outbox::queue::MAX_AGE;
 use crate::agent::outbox::{own_files, server};
+use crate::export::MAX_AGE;
 
 pub struct Store {
     path: PathBuf,

@@ -165,6 +165,8 @@ impl Router {
 
     /// Looks for the names of these samples' processes now, and waits briefly for the result.
     pub fn look_again<'a>(&mut self, samples: impl Iterator<Item = &'a Sample>, now: Instant) {
+        // An earlier answer that is still unread would stand in for the new lookup.
+        self.node.await_answers(Duration::ZERO);
         for identity in samples.flat_map(|sample| &sample.identity) {
             self.node.look_again(identity, now);
             self.known.remove(&Arc::as_ptr(identity));

@@ -42,6 +42,11 @@ impl Failure {
             retry_after: None,
         }
     }
+
+    /// Whether the answer was 429.
+    pub fn asks_to_slow_down(&self) -> bool {
+        self.may_be_one_part && !self.is_server_error
+    }
 }
 
 /// Exponential backoff between attempts, with jitter so that many hosts do not retry at the same

@@ -1,7 +1,8 @@
 //! One destination's queue, and the state that it shares with the threads that empty it.
 //!
-//! A first attempt is ordinary load and is made at once. Further attempts share one backoff, which
-//! any success ends. The lock is never held during an attempt, nor while logging.
+//! A first attempt is ordinary load and is made at once, unless the server keeps answering 429.
+//! Further attempts share one backoff, which any success ends. The lock is never held during an
+//! attempt, nor while logging.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -49,6 +50,8 @@ pub struct State<S: Sink> {
     sink: Option<Arc<S>>,
     /// `None` unless the last attempt failed.
     backoff: Option<Backoff>,
+    /// Whether the server has asked again to slow down. First attempts then wait like retries.
+    is_throttled: bool,
     /// No payload is retried before this time.
     retry_at: Instant,
     /// Nothing is sent before this time, because the server sent `Retry-After`.
@@ -111,9 +114,11 @@ impl<S: Sink> Shared<S> {
                 self.lose(&mut state, self.kind.expired, expired, why);
             }
             let until = |due: Instant| due.saturating_duration_since(Instant::now());
-            let pause = match state.queue.next_is_retry() {
+            let is_failing = state.backoff.is_some() || state.is_throttled;
+            let must_wait = (state.queue.next_is_retry()).map(|it| it || state.is_throttled);
+            let pause = match must_wait {
                 // A server that fails is asked again with one request at a time.
-                Some(true) if state.backoff.is_some() && state.queue.has_lent() => Duration::MAX,
+                Some(true) if is_failing && state.queue.has_lent() => Duration::MAX,
                 Some(true) => until(state.retry_at.max(state.resume_at)),
                 Some(false) => until(state.resume_at),
                 None => Duration::MAX,
@@ -129,10 +134,11 @@ impl<S: Sink> Shared<S> {
 
 impl<S: Sink> State<S> {
     pub fn end_backoff(&mut self) {
-        (self.backoff, self.retry_at) = (None, Instant::now());
+        (self.backoff, self.is_throttled, self.retry_at) = (None, false, Instant::now());
     }
 
     pub fn back_off(&mut self, failure: &Failure) {
+        self.is_throttled |= self.backoff.is_some() && failure.asks_to_slow_down();
         let pause = self.backoff.get_or_insert_default().pause_after(failure);
         let (now, asked) = (Instant::now(), failure.retry_after.unwrap_or_default());
         self.resume_at = self.resume_at.max(now + asked.min(MAX_ASKED_PAUSE));
@@ -151,6 +157,7 @@ impl<S: Sink> Exporter<S> {
             stored: 0,
             sink: None,
             backoff: None,
+            is_throttled: false,
             retry_at: Instant::now(),
             resume_at: Instant::now(),
             lost_at_shutdown: None,
@@ -252,7 +259,7 @@ impl<S: Sink> Exporter<S> {
     pub fn hurry(&self) {
         let mut state = self.shared.lock();
         state.lost_at_shutdown = Some(Amount::default());
-        state.end_backoff();
+        (state.backoff, state.retry_at) = (None, Instant::now());
         self.shared.changed.notify_all();
     }
 

@@ -89,7 +89,7 @@ _ebprof() {
 
     case "${cmd}" in
         ebprof)
-            opts="-e -p -c -o -f -B -q -v -k -h -V --verbose --no-warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg top push agent report diff gate convert doctor help"
+            opts="-e -l -p -c -o -f -B -q -v -k -h -V --verbose --list --pid --cmd --output --quiet --no-warnings --warnings --unsafe --as-root --debug-dir --debuginfod --debuginfod-timeout --help --version record svg top push agent report diff gate convert doctor help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -99,11 +99,23 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --pid)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 -p)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --cmd)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --output)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -142,7 +154,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__agent)
-            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --no-sample-labels --output-dir --output-dir-max --queue-max --queue-dir --no-queue-dir --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
+            opts="-F -p -h --config --check --interval --frequency --off-cpu --min-block --wall --memory --no-sample-labels --output-dir --output-dir-max --queue-max --queue-dir --no-queue-dir --listen --host-root --shutdown-timeout --debug-dir --debuginfod --debuginfod-timeout --pid --match --cgroup --container --namespace --pod --exclude --url --otlp --service --label --tenant --auth-user --password-file --token-file --ca-cert --proxy --timeout --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -863,7 +875,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__record)
-            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --format --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --wall --memory --probe --weight --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -921,6 +933,14 @@ _ebprof() {
                     return 0
                     ;;
                 -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --probe)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --weight)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1061,7 +1081,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__svg)
-            opts="-o -q -p -a -F -d -U -K -h --output --title --reverse --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-o -q -p -a -F -d -U -K -h --output --title --reverse --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --quiet --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --wall --memory --probe --weight --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1170,6 +1190,14 @@ _ebprof() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --probe)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --weight)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --min-block)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -1201,7 +1229,7 @@ _ebprof() {
             return 0
             ;;
         ebprof__subcmd__top)
-            opts="-p -a -F -d -U -K -h --format --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
+            opts="-p -a -F -d -U -K -h --format --type --unit --map --kernel-stack --prints --event --periods --max-memory --focus --ignore --hide --from --until --pid --tid --match --cgroup --container --all --no-children --frequency --duration --user --kernel --drop-empty --threads --show-pid --lines --no-inline --native --idle --off-cpu --wall --memory --probe --weight --min-block --debug-dir --debuginfod --debuginfod-timeout --stats --as-root --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1299,6 +1327,14 @@ _ebprof() {
                     return 0
                     ;;
                 -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --probe)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --weight)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

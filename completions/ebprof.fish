@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_ebprof_global_optspecs
-    string join \n verbose e= p= c= o= f= B= q no-warnings v k unsafe as-root debug-dir= debuginfod= debuginfod-timeout= h/help V/version
+    string join \n verbose e= l/list p/pid= c/cmd= o/output= f= B= q/quiet no-warnings v k/warnings unsafe as-root debug-dir= debuginfod= debuginfod-timeout= h/help V/version
 end
 
 function __fish_ebprof_needs_command
@@ -24,10 +24,10 @@ function __fish_ebprof_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c ebprof -n "__fish_ebprof_needs_command" -s e -d 'Run this bpftrace profiling program' -r
-complete -c ebprof -n "__fish_ebprof_needs_command" -s p -d 'Sample only this process, with its threads and descendants, and end when it exits' -r
-complete -c ebprof -n "__fish_ebprof_needs_command" -s c -d 'Start this command, split at spaces, and end when it exits; its PID is `cpid`' -r
-complete -c ebprof -n "__fish_ebprof_needs_command" -s o -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
+complete -c ebprof -n "__fish_ebprof_needs_command" -s e -d 'Run this bpftrace program' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s p -l pid -d 'Sample only this process, with its threads and descendants, and end when it exits' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s c -l cmd -d 'Start this command, split at spaces, and end when it exits; its PID is `cpid`' -r
+complete -c ebprof -n "__fish_ebprof_needs_command" -s o -l output -d 'Write to FILE, whole or not at all [default: stdout]' -r -F
 complete -c ebprof -n "__fish_ebprof_needs_command" -s f -d 'How to print' -r -f -a "text\t''
 json\t''
 folded\t''"
@@ -38,11 +38,12 @@ complete -c ebprof -n "__fish_ebprof_needs_command" -l debug-dir -d 'Also look f
 complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
 complete -c ebprof -n "__fish_ebprof_needs_command" -l debuginfod-timeout -d 'Wait for debuginfod no longer than TIME in every 10 minutes [default: 30s]' -r
 complete -c ebprof -n "__fish_ebprof_needs_command" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
-complete -c ebprof -n "__fish_ebprof_needs_command" -s q -d 'Leave out the Attaching line'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s l -l list -d 'List the probes that match the operand, such as \'tracepoint:syscalls:*\', or those of the program; with -v, also the fields of tracepoints'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s q -l quiet -d 'Leave out the Attaching line'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l no-warnings -d 'Leave out warnings'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s v -d 'Log what ebprof does on stderr, and say at the end how many samples the kernel counted'
-complete -c ebprof -n "__fish_ebprof_needs_command" -s k -d 'bpftrace\'s flag for more warnings. ebprof gives all of its own anyway'
-complete -c ebprof -n "__fish_ebprof_needs_command" -l unsafe -d 'Allow system()'
+complete -c ebprof -n "__fish_ebprof_needs_command" -s k -l warnings -d 'bpftrace\'s flag for more warnings. ebprof gives all of its own anyway'
+complete -c ebprof -n "__fish_ebprof_needs_command" -l unsafe -d 'Allow system(), and the kernel\'s return probe where ebprof\'s own cannot be placed'
 complete -c ebprof -n "__fish_ebprof_needs_command" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c ebprof -n "__fish_ebprof_needs_command" -s V -l version -d 'Print version'
@@ -70,6 +71,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l cgroup -d 'Reco
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l probe -d 'Count each time that PROBE fires, such as tracepoint:syscalls:sys_enter_write, uprobe:libc:malloc, kprobe:vfs_read or software:faults:1' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l weight -d 'With --probe, add arg0 to arg5, retval or args.FIELD instead of 1' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
@@ -88,6 +91,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l no-inline -d 'L
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l native -d 'Keep an interpreter\'s own C frames among those of its language'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l wall -d 'Record all of each thread\'s time, in microseconds: running, [runnable] and [blocked]'
+complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l memory -d 'Record the bytes by which resident memory grows, by the stack that first touches them. This does not show what is still in use'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -118,6 +123,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l cgroup -d 'Record 
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l probe -d 'Count each time that PROBE fires, such as tracepoint:syscalls:sys_enter_write, uprobe:libc:malloc, kprobe:vfs_read or software:faults:1' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l weight -d 'With --probe, add arg0 to arg5, retval or args.FIELD instead of 1' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
@@ -138,6 +145,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l no-inline -d 'Leav
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l native -d 'Keep an interpreter\'s own C frames among those of its language'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l wall -d 'Record all of each thread\'s time, in microseconds: running, [runnable] and [blocked]'
+complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l memory -d 'Record the bytes by which resident memory grows, by the stack that first touches them. This does not show what is still in use'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand svg" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -171,6 +180,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l cgroup -d 'Record 
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l container -d 'Record everything in this container of Docker, containerd, CRI-O or Podman; the start of its ID is enough' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -s F -l frequency -d 'Samples for each second of CPU time [default: 99]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -s d -l duration -d 'Stop after TIME: 30s, 500ms, 2m, or seconds [default: at Ctrl-C, SIGTERM, or the last target\'s exit]' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l probe -d 'Count each time that PROBE fires, such as tracepoint:syscalls:sys_enter_write, uprobe:libc:malloc, kprobe:vfs_read or software:faults:1' -r
+complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l weight -d 'With --probe, add arg0 to arg5, retval or args.FIELD instead of 1' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l min-block -d 'Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l debug-dir -d 'Also look for debug files in DIR: by build ID, by the binary\'s path, or by name; repeatable' -r -f -a "(__fish_complete_directories)"
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l debuginfod -d 'Download missing debug files from this server; repeatable [default: those in DEBUGINFOD_URLS]' -r
@@ -189,6 +200,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l no-inline -d 'Leav
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l native -d 'Keep an interpreter\'s own C frames among those of its language'
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l idle -d 'Keep the samples of idle CPUs'
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l off-cpu -d 'Record the time that threads spend blocked, in microseconds, instead of their CPU time; or, of a folded file that is read, say that it holds such time'
+complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l wall -d 'Record all of each thread\'s time, in microseconds: running, [runnable] and [blocked]'
+complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l memory -d 'Record the bytes by which resident memory grows, by the stack that first touches them. This does not show what is still in use'
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l as-root -d 'Under sudo, run the command as root, not as the user who ran sudo'
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
 complete -c ebprof -n "__fish_ebprof_using_subcommand top" -s h -l help -d 'Print help (see more with \'--help\')'
@@ -262,6 +275,8 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l proxy -d 'An HTT
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l timeout -d 'How long one request may take [default: 10s]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l check -d 'Check the options and the file, and exit'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l off-cpu -d 'Also record the time that threads spend blocked, as profiles of the type offcpu'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l wall -d 'Also record all of each thread\'s time, as profiles of the type wall'
+complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l memory -d 'Also record the growth of resident memory, as profiles of the type memory'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-sample-labels -d 'Leave out the pprof labels of goroutines, each set of which becomes a series'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l no-queue-dir -d 'Keep them only in memory'
 complete -c ebprof -n "__fish_ebprof_using_subcommand agent" -l verbose -d 'Log what ebprof loads, opens and sends, on stderr'
@@ -273,7 +288,7 @@ complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l callers -d 'Sho
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l min-share -d 'Leave out the branches that have less than this share of a tree [default: 1]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l depth -d 'Show at most this many levels of callers or callees; 0 shows all [default: 8 for --callers, all for --tree]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -s n -l limit -d 'Show at most this many rows; 0 shows all [default: 30 in a table, all in a tree]' -r
-complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l sort -d 'What to rank the functions by [default: self; for time blocked, the places that waited]' -r -f -a "self\t'Time in the function itself'
+complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l sort -d 'What to rank the functions by [default: self; for blocked and wall-clock time, the places that waited]' -r -f -a "self\t'Time in the function itself'
 total\t'Time in the function and all that it calls'"
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l type -d 'Which sample type of a pprof file to read [default: the file\'s own default, else CPU time, else the last]' -r
 complete -c ebprof -n "__fish_ebprof_using_subcommand report" -l unit -d 'What the counts of a folded file are [default: what its first line says, else samples]' -r -f -a "samples\t''

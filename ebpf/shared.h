@@ -13,9 +13,15 @@
 #define MAX_PIDS (1 << 22)
 #define COUNTERS_PER_TABLE (1 << 15)
 
-/* The event sources. Each has its own counters, and its own state on each CPU. */
+/* The event sources. Each has its own counters, and its own state on each CPU. EventSource in
+ * src/sampler explains them. */
 #define SOURCE_CLOCK 0
 #define SOURCE_SWITCH 1
+#define SOURCE_RUNNING 2
+#define SOURCE_FAULT 3
+/* The programs of the sources from here on can be preempted. See core/lanes.h. */
+#define SOURCE_TRACEPOINT 4
+#define SOURCE_KPROBE 5
 #define MAX_SOURCES 8
 
 /* Positions in a source's array of programs. The runtimes follow, in the order of their list. */
@@ -32,10 +38,13 @@
 #define ONLY_LISTED_THREADS (1 << 4)
 /* Whether any probe wants labels. If not, the verifier need not look at that code. */
 #define WITH_LABELS (1 << 5)
+/* The same for operands. */
+#define WITH_OPERANDS (1 << 6)
+/* Whether threads are also timed while they are runnable or running. */
+#define WALL_CLOCK (1 << 7)
 
-#define MAX_PROBES 16
-#define MAX_REGISTERS 4
-#define NO_REGISTER 0xff
+#define MAX_PROBES 1024
+#define MAX_OPERANDS 6
 
 /* Bits of probe.flags. src/sampler/probe.rs explains them. */
 #define WANT_THREAD_NAME (1 << 0)
@@ -50,14 +59,44 @@
 #define NOT_IDLE (1 << 9)
 #define WANT_LINES (1 << 10)
 #define WANT_LABELS (1 << 11)
+/* The probe fires in user code, and so has no kernel stack. */
+#define IN_USER_CODE (1 << 12)
+/* A lost sample counts with its weight, rather than as one event. */
+#define LOSES_WEIGHT (1 << 13)
 #define NAMES_ONLY (1 << 15)
+
+/* Bits of an attach cookie, above the probe's position. A function that leaves by a tail call
+ * returns in code that others call too. So its entry notes the call, and a return needs that note.
+ */
+#define COOKIE_NOTES_CALL (1 << 16)
+#define COOKIE_NEEDS_CALL (1 << 17)
+
+/* Values of operand.origin. */
+#define ORIGIN_NONE 0
+/* The event's registers, or a tracepoint's record. */
+#define ORIGIN_CONTEXT 1
+#define ORIGIN_PARENT 2
+/* A larger value stays an operand, so that no sum of weights overflows. */
+#define WEIGHT_BITS 36
+
+/* An integer that a probe reads at each event. */
+struct operand {
+	u16 offset;
+	u8 origin, len_bytes, is_signed;
+	/* Unless 0, only so many leading bits are kept, and all negative values are equal. */
+	u8 kept_bits;
+	/* Whether a positive value becomes the sample's weight. The operand is then 1. */
+	u8 is_weight;
+	u8 padding;
+};
+ASSERT_SIZE(operand, 8);
 
 /* A perf event names its probe by its attach cookie. */
 struct probe {
 	u32 flags;
 	u16 kernel_frames;
 	u16 user_frames;
-	u8 registers[MAX_REGISTERS];
+	u32 operands;
 	u32 tgid;
 	u64 cgroup;
 	u64 thread_name[2];
@@ -77,14 +116,18 @@ struct settings {
 	/* Unless 0, only this cgroup and those below it are sampled. Hierarchy 0 is v2. */
 	u64 cgroup_id;
 	u64 cgroup_hierarchy;
-	u32 possible_cpus;
-	/* The probe of SOURCE_SWITCH. */
-	u32 switch_probe;
+	/* How many lanes a source that can be preempted has on each CPU. */
+	u32 lanes_per_cpu;
+	u32 own_tgid;
 	/* Each source's position among those in use. The maps have room only for those. */
 	u8 source_slots[MAX_SOURCES];
+	/* Each source's first probe, and where its parts of `cpus` and `workspaces` begin. */
+	u32 first_probes[MAX_SOURCES];
+	u32 first_states[MAX_SOURCES];
+	u32 first_workspaces[MAX_SOURCES];
 	struct probe probes[MAX_PROBES];
 };
-ASSERT_SIZE(settings, 696);
+ASSERT_SIZE(settings, 41112);
 ASSERT_OFFSET(settings, flags, 12);
 
 /* Changes while the program runs. */
@@ -95,10 +138,12 @@ struct control {
 	u64 held_tgid;
 	/* The stage that walks a process whose entry in `runtimes` names no walker. */
 	u64 default_walker;
+	/* Whether tracepoints, kprobes and uprobes count. They all begin and end together. */
+	u64 is_tracing;
 };
-ASSERT_SIZE(control, 24);
+ASSERT_SIZE(control, 32);
 
-/* Written by one source on one CPU only, and a cache line long. */
+/* Written by one source in one lane only, and a cache line long. */
 struct cpu_state {
 	/* Odd while a sample is being handled. */
 	u64 sequence;
@@ -108,7 +153,10 @@ struct cpu_state {
 	/* As in struct wait_control. */
 	u64 short_us;
 	u64 untimed_waits;
-	u64 padding[2];
+	/* The context of the event that has this lane, or 0. */
+	u64 owner;
+	/* Weight that was lost without a lane of its own. Anyone may add to it, atomically. */
+	u64 turned_away;
 };
 ASSERT_SIZE(cpu_state, 64);
 ASSERT_OFFSET(cpu_state, lost, 16);
@@ -140,6 +188,11 @@ ASSERT_SIZE(counter, 16);
 #define LIST_BROKEN (1 << 4)
 #define LISTER_NOT_LOADED (1 << 5)
 #define WALKER_NOT_NAMED (1 << 6)
+/* The thread waits for a CPU although it did not block. */
+#define MARK_PREEMPTED (1 << 7)
+/* These two have no stack, and are no part of `taken`. Marker in src/sampler explains them. */
+#define MARK_UNSAMPLED (1 << 8)
+#define MARK_NO_FAULT (1 << 9)
 
 /* Values of record_header.kind. */
 #define RECORD_SAMPLE 0
@@ -150,7 +203,8 @@ ASSERT_SIZE(counter, 16);
 /* Starts every ring record. One source can interrupt another, so their records interleave. */
 struct record_header {
 	u16 kind, source;
-	u32 cpu;
+	/* The CPU, unless the source has several lanes on each. */
+	u32 lane;
 };
 
 /* Differs after PID reuse, an exec, or a move to another cgroup. Zeros without IDENTIFY. */
@@ -173,6 +227,7 @@ struct sample {
 	struct record_header header;
 	u64 hash;
 	u64 time_ns;
+	u64 weight;
 	/* From the mm. Together they tell one exec of a process from the next. */
 	u64 start_stack;
 	u64 end_code;
@@ -197,14 +252,14 @@ struct sample {
 	u32 uid;
 	u32 gid;
 	u64 cgroup;
-	u64 registers[MAX_REGISTERS];
+	u64 operands[MAX_OPERANDS];
 	char process_name[16];
 	char thread_name[16];
 	struct incarnation incarnation;
 };
-ASSERT_SIZE(sample, 192);
-ASSERT_OFFSET(sample, generation, 48);
-ASSERT_OFFSET(sample, process_name, 136);
+ASSERT_SIZE(sample, 216);
+ASSERT_OFFSET(sample, generation, 56);
+ASSERT_OFFSET(sample, process_name, 160);
 
 /* Values of runtime_frame.kind. The first two end a run of calls, with the depth of its native
  * frame or with an address in that frame as the identity. A runtime may number kinds after the
@@ -310,6 +365,7 @@ struct stack_page {
 	struct record_header header;
 	u64 address;
 	u64 len_bytes;
+	/* The record may end soon after `len_bytes` of these. */
 	u8 bytes[PAGE_BYTES];
 };
 ASSERT_SIZE(stack_page, 4120);
@@ -323,17 +379,20 @@ struct wait_control {
 	/* Only the part of a wait between these counts. */
 	u64 from_us, until_us;
 	u64 min_us;
-	u64 own_tgid;
 	u64 late_hook;
-	/* The sleepers that were listed, and those that found their bucket full. */
+	/* The keys that were given to sleepers and new threads, and those that found no room. */
 	u64 sleepers, untimed_sleepers;
 	/* Time in waits below the minimum. Only user space adds to this one. */
 	u64 short_us;
 };
-ASSERT_SIZE(wait_control, 64);
+ASSERT_SIZE(wait_control, 56);
 
 /* A key with the top bit is a stack's hash. Any other is used once. */
 #define KEY_SLEEPER (1ULL << 62)
+/* Turns a key into that of the same stack once its thread has been woken. */
+#define KEY_WOKEN (1ULL << 61)
+/* The wake-up of a thread that was runnable all along. */
+#define NEVER_WOKEN (1ULL << 62)
 
 struct wait {
 	/* Where the time that is not yet counted begins; 0 unless the thread is blocked. */
@@ -345,8 +404,12 @@ struct wait {
 	/* Time that has passed, and whose stack is still to be walked. */
 	u64 owed_us;
 	u32 was_short, put_off;
+	/* The rest is for WALL_CLOCK. This is when the blocked thread became runnable, or 0. */
+	u64 woken_us;
+	/* The time on a CPU that no sample has taken yet, and since when more of it runs, or 0. */
+	u64 ran_us, running_since_us;
 };
-ASSERT_SIZE(wait, 40);
+ASSERT_SIZE(wait, 64);
 
 #define WAIT_BUCKETS (1 << 12)
 #define WAITS_PER_BUCKET 16
@@ -356,7 +419,7 @@ struct wait_bucket {
 	u64 tasks[WAITS_PER_BUCKET];
 	struct wait waits[WAITS_PER_BUCKET];
 };
-ASSERT_SIZE(wait_bucket, 768);
+ASSERT_SIZE(wait_bucket, 1152);
 
 #define RECORD_WAITED 16
 

@@ -24,6 +24,7 @@ mod stack;
 mod symbolize;
 mod sys;
 mod top;
+mod trace;
 mod unwind;
 mod wall_clock;
 

@@ -13,6 +13,10 @@ pub const MAX_PIDS: usize = 4194304;
 pub const COUNTERS_PER_TABLE: usize = 32768;
 pub const SOURCE_CLOCK: u32 = 0;
 pub const SOURCE_SWITCH: u32 = 1;
+pub const SOURCE_RUNNING: u32 = 2;
+pub const SOURCE_FAULT: u32 = 3;
+pub const SOURCE_TRACEPOINT: u32 = 4;
+pub const SOURCE_KPROBE: u32 = 5;
 pub const MAX_SOURCES: usize = 8;
 pub const STAGE_NATIVE: u8 = 0;
 pub const STAGE_FINISH: u8 = 1;
@@ -24,9 +28,10 @@ pub const KEEP_IDLE: u32 = 4;
 pub const IDENTIFY: u32 = 8;
 pub const ONLY_LISTED_THREADS: u32 = 16;
 pub const WITH_LABELS: u32 = 32;
-pub const MAX_PROBES: usize = 16;
-pub const MAX_REGISTERS: usize = 4;
-pub const NO_REGISTER: u8 = 255;
+pub const WITH_OPERANDS: u32 = 64;
+pub const WALL_CLOCK: u32 = 128;
+pub const MAX_PROBES: usize = 1024;
+pub const MAX_OPERANDS: usize = 6;
 pub const WANT_THREAD_NAME: u32 = 1;
 pub const WANT_TID: u32 = 2;
 pub const WANT_CPU: u32 = 4;
@@ -39,7 +44,15 @@ pub const ONLY_CGROUP: u32 = 256;
 pub const NOT_IDLE: u32 = 512;
 pub const WANT_LINES: u32 = 1024;
 pub const WANT_LABELS: u32 = 2048;
+pub const IN_USER_CODE: u32 = 4096;
+pub const LOSES_WEIGHT: u32 = 8192;
 pub const NAMES_ONLY: u32 = 32768;
+pub const COOKIE_NOTES_CALL: u64 = 65536;
+pub const COOKIE_NEEDS_CALL: u64 = 131072;
+pub const ORIGIN_NONE: u8 = 0;
+pub const ORIGIN_CONTEXT: u8 = 1;
+pub const ORIGIN_PARENT: u8 = 2;
+pub const WEIGHT_BITS: u32 = 36;
 pub const CUT_NONE: u8 = 0;
 pub const CUT_TOO_DEEP: u8 = 1;
 pub const CUT_NO_RULE: u8 = 2;
@@ -56,6 +69,9 @@ pub const LIST_TOO_DEEP: u16 = 8;
 pub const LIST_BROKEN: u16 = 16;
 pub const LISTER_NOT_LOADED: u16 = 32;
 pub const WALKER_NOT_NAMED: u16 = 64;
+pub const MARK_PREEMPTED: u16 = 128;
+pub const MARK_UNSAMPLED: u16 = 256;
+pub const MARK_NO_FAULT: u16 = 512;
 pub const RECORD_SAMPLE: u16 = 0;
 pub const RECORD_HANDOVER: u16 = 1;
 pub const RECORD_PAGE: u16 = 2;
@@ -73,6 +89,8 @@ pub const WALKER_STATE_WORDS: usize = 8;
 pub const LATE_AT_RESUME: u64 = 1;
 pub const LATE_AT_SYSCALL_EXIT: u64 = 2;
 pub const KEY_SLEEPER: u64 = 4611686018427387904;
+pub const KEY_WOKEN: u64 = 2305843009213693952;
+pub const NEVER_WOKEN: u64 = 4611686018427387904;
 pub const WAIT_BUCKETS: usize = 4096;
 pub const WAITS_PER_BUCKET: usize = 16;
 pub const RECORD_WAITED: u16 = 16;
@@ -113,11 +131,22 @@ pub const MAX_RULES: usize = 4096;
 pub const MAX_ROWS: usize = 524288;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Operand {
+    pub offset: u16,
+    pub origin: u8,
+    pub len_bytes: u8,
+    pub is_signed: u8,
+    pub kept_bits: u8,
+    pub is_weight: u8,
+    pub padding: u8,
+}
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Probe {
     pub flags: u32,
     pub kernel_frames: u16,
     pub user_frames: u16,
-    pub registers: [u8; 4],
+    pub operands: u32,
     pub tgid: u32,
     pub cgroup: u64,
     pub thread_name: [u64; 2],
@@ -132,10 +161,13 @@ pub struct Settings {
     pub ring_bytes: u32,
     pub cgroup_id: u64,
     pub cgroup_hierarchy: u64,
-    pub possible_cpus: u32,
-    pub switch_probe: u32,
+    pub lanes_per_cpu: u32,
+    pub own_tgid: u32,
     pub source_slots: [u8; 8],
-    pub probes: [Probe; 16],
+    pub first_probes: [u32; 8],
+    pub first_states: [u32; 8],
+    pub first_workspaces: [u32; 8],
+    pub probes: [Probe; 1024],
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -143,6 +175,7 @@ pub struct Control {
     pub table: u64,
     pub held_tgid: u64,
     pub default_walker: u64,
+    pub is_tracing: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -153,7 +186,8 @@ pub struct CpuState {
     pub generations: u64,
     pub short_us: u64,
     pub untimed_waits: u64,
-    pub padding: [u64; 2],
+    pub owner: u64,
+    pub turned_away: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -166,7 +200,7 @@ pub struct Counter {
 pub struct RecordHeader {
     pub kind: u16,
     pub source: u16,
-    pub cpu: u32,
+    pub lane: u32,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -187,6 +221,7 @@ pub struct Sample {
     pub header: RecordHeader,
     pub hash: u64,
     pub time_ns: u64,
+    pub weight: u64,
     pub start_stack: u64,
     pub end_code: u64,
     pub tid: u32,
@@ -207,7 +242,7 @@ pub struct Sample {
     pub uid: u32,
     pub gid: u32,
     pub cgroup: u64,
-    pub registers: [u64; 4],
+    pub operands: [u64; 6],
     pub process_name: [u8; 16],
     pub thread_name: [u8; 16],
     pub incarnation: Incarnation,
@@ -295,7 +330,6 @@ pub struct WaitControl {
     pub from_us: u64,
     pub until_us: u64,
     pub min_us: u64,
-    pub own_tgid: u64,
     pub late_hook: u64,
     pub sleepers: u64,
     pub untimed_sleepers: u64,
@@ -310,6 +344,9 @@ pub struct Wait {
     pub owed_us: u64,
     pub was_short: u32,
     pub put_off: u32,
+    pub woken_us: u64,
+    pub ran_us: u64,
+    pub running_since_us: u64,
 }
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

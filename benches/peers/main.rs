@@ -2,6 +2,7 @@
 //! method. Needs root.
 
 mod bystander;
+mod events;
 mod fleet;
 mod gate;
 mod measure;
@@ -33,7 +34,7 @@ use tool::Tool;
 
 #[derive(Parser)]
 struct Args {
-    /// Names of files in benches/scenarios, without .json, or `sample`, `bystander`, `scaling`,
+    /// Names of files in benches/scenarios, without .json, or `sample`, `events`, `bystander`, `scaling`,
     /// `time-axis`, `whole`, `gate`, `render`, `top`, `page`, `python` or `runtimes` [default: all]; `soak`,
     /// `fleet` and `agent-cost` run only when named
     scenarios: Vec<String>,
@@ -76,9 +77,10 @@ const ROWS: [Row; 7] = [
 type Benchmark = fn(u16) -> anyhow::Result<()>;
 
 /// The benchmarks that are written in Rust, because a scenario file cannot describe them.
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     (gate::NAME, gate::run),
     (sample::NAME, sample::run),
+    (events::NAME, events::run),
     (bystander::NAME, bystander::run),
     (scaling::NAME, scaling::run),
     (time_axis::NAME, time_axis::run),

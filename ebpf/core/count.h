@@ -108,7 +108,7 @@ GLOBAL int send(struct draft *draft)
 }
 
 /* Counts or sends the finished draft. Gives 0 if the sample is lost. */
-INLINE int deliver(struct workspace *workspace, u64 weight)
+INLINE int deliver(struct workspace *workspace)
 {
 	struct sample *sample = &workspace->draft.sample;
 	u32 table = table_of(sample->header.source, sample->table);
@@ -119,11 +119,14 @@ INLINE int deliver(struct workspace *workspace, u64 weight)
 	    settings.probes[sample->probe % MAX_PROBES].flags & ONE_BY_ONE)
 		return send(&workspace->draft);
 	hash_sample(workspace);
-	if (raise_counter(sample->hash, table, weight))
+	if (raise_counter(sample->hash, table, sample->weight))
 		return 1;
 	if (!send(&workspace->draft))
 		return 0;
 	add_counter(sample->hash, table);
+	if (settings.flags & WALL_CLOCK && sample->header.source == SOURCE_SWITCH &&
+	    !(sample->flags & MARK_PREEMPTED))
+		add_counter(sample->hash | KEY_WOKEN, table);
 	return 1;
 }
 

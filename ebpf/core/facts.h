@@ -3,6 +3,7 @@
 #define FACTS_H
 
 #include "core/filter.h"
+#include "core/ignored.h"
 
 INLINE int passes(const volatile struct probe *probe, struct task_struct *task, u32 tgid)
 {
@@ -30,26 +31,29 @@ INLINE u64 if_wanted(const volatile struct probe *probe, u32 flag)
 	return mask >> 63;
 }
 
-INLINE void note_facts(const volatile struct probe *probe, struct task_struct *task,
-		       struct registers *interrupted, struct sample *sample)
+/* Fills in a sample that has no stack yet. `task` need not be the current thread, unless the probe
+ * wants the owner or the cgroup. */
+INLINE void describe_task(struct task_struct *task, u32 index, struct sample *sample)
 {
+	const volatile struct probe *probe = &settings.probes[index % MAX_PROBES];
 	u64 *thread_name = (u64 *)sample->thread_name;
 	u64 owner = bpf_get_current_uid_gid() & if_wanted(probe, WANT_OWNER);
 
+	/* A compound literal would be built on the stack, which Linux 6.1 finds too large. */
+	__builtin_memset(sample, 0, sizeof(*sample));
+	sample->probe = index;
+	sample->tgid = visible_tgid(task);
+	sample->tid = visible_tid(task);
+	note_incarnation(task, &sample->incarnation);
 	bpf_probe_read_kernel(sample->process_name, 16, task->group_leader->comm);
 	bpf_probe_read_kernel(thread_name, 16, task->comm);
 	thread_name[0] &= if_wanted(probe, WANT_THREAD_NAME);
 	thread_name[1] &= if_wanted(probe, WANT_THREAD_NAME);
 	sample->wanted_tid = sample->tid & if_wanted(probe, WANT_TID);
-	sample->wanted_cpu = sample->header.cpu & if_wanted(probe, WANT_CPU);
+	sample->wanted_cpu = bpf_get_smp_processor_id() & if_wanted(probe, WANT_CPU);
 	sample->uid = owner;
 	sample->gid = owner >> 32;
 	sample->cgroup = bpf_get_current_cgroup_id() & if_wanted(probe, WANT_CGROUP);
-	for (u32 i = 0; i < MAX_REGISTERS && probe->registers[i] != NO_REGISTER; i++) {
-		u64 *all = (u64 *)READ(((struct bpf_perf_event_data_kern *)interrupted)->regs);
-
-		sample->registers[i] = READ(all[probe->registers[i]]);
-	}
 }
 
 #endif

@@ -36,11 +36,7 @@ GLOBAL u32 visible_pid(u64 task_address)
 
 INLINE u32 visible_tid(struct task_struct *task)
 {
-	u64 address;
-
-	/* The verifier passes no typed pointer to a global function; a copy has no type. */
-	bpf_probe_read_kernel(&address, sizeof(address), &task);
-	return visible_pid(address);
+	return visible_pid(address_of(task));
 }
 
 INLINE u32 visible_tgid(struct task_struct *task)

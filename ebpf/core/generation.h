@@ -40,7 +40,7 @@ INLINE u64 current_generation(struct task_struct *task, struct draft *draft)
 		if (generation)
 			return generation;
 	}
-	now.generation = unique_number(draft->sample.header.source);
+	now.generation = unique_number(&draft->sample);
 	bpf_map_update_elem(&spaces, &tgid, &now, 0);
 	draft->is_urgent = 1;
 	return now.generation;

@@ -20,8 +20,17 @@
 /* How much of a page is tested for zeros at a time. */
 #define BLANK_TEST_WORDS 16
 
+/* A shorter part of a page gets a shorter record, so that a burst of shallow stacks fits. */
+#define SHORT_PART_BYTES 1024
+
+/* A global function takes no struct by value. */
+union packed_header {
+	u64 bits;
+	struct record_header header;
+};
+
 struct copy {
-	u64 source, next, end, pages;
+	u64 header, next, end, pages;
 	/* The inside of a huge frame, which holds no return address. */
 	u64 skip_start, skip_end;
 	/* Whether the stack is longer than a copy can be, which is mostly due to such a frame. */
@@ -55,22 +64,35 @@ INLINE int ring_has_room(void)
 	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 2;
 }
 
-/* Gives 1 if the bytes, which lie in one page, were sent; 0 for a hole; -1 if there is no room. */
-GLOBAL int send_page(u32 source, u64 address, u64 len_bytes)
+INLINE int send_part(u64 header, u64 address, u64 len_bytes, u64 room_bytes)
 {
-	struct stack_page *page;
+	u64 record_bytes = __builtin_offsetof(struct stack_page, bytes) + room_bytes;
+	struct stack_page *page = bpf_ringbuf_reserve(&ring, record_bytes, 0);
+
+	if (!page)
+		return -1;
+	page->header = (union packed_header){ header }.header;
+	page->address = address;
+	page->len_bytes = 0;
+	OPAQUE(len_bytes);
+	if (len_bytes <= room_bytes && !bpf_probe_read_user(page->bytes, len_bytes, address))
+		page->len_bytes = len_bytes;
+	bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
+	return 1;
+}
+
+/* Gives 1 if the bytes, which lie in one page, were sent; 0 for a hole; -1 if there is no room. */
+GLOBAL int send_page(u64 header, u64 address, u64 len_bytes)
+{
 	u8 first;
 
 	if (len_bytes > PAGE_BYTES || bpf_probe_read_user(&first, sizeof(first), address))
 		return 0;
-	page = ring_has_room() ? bpf_ringbuf_reserve(&ring, sizeof(*page), 0) : NULL;
-	if (!page)
+	if (!ring_has_room())
 		return -1;
-	page->header = record_header(RECORD_PAGE, source);
-	page->address = address;
-	page->len_bytes = bpf_probe_read_user(page->bytes, len_bytes, address) ? 0 : len_bytes;
-	bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
-	return 1;
+	if (len_bytes <= SHORT_PART_BYTES)
+		return send_part(header, address, len_bytes, SHORT_PART_BYTES);
+	return send_part(header, address, len_bytes, PAGE_BYTES);
 }
 
 static long copy_page(u32 tried, struct copy *copy)
@@ -90,7 +112,7 @@ static long copy_page(u32 tried, struct copy *copy)
 	if (copy->is_long && end - start == PAGE_BYTES && end <= copy->end && is_blank_page(start))
 		sent = 1;
 	else
-		sent = send_page(copy->source, start, (end < copy->end ? end : copy->end) - start);
+		sent = send_page(copy->header, start, (end < copy->end ? end : copy->end) - start);
 	copy->pages += sent;
 	return sent < 0 ? LOOP_STOP : LOOP_GO_ON;
 }
@@ -113,9 +135,14 @@ INLINE u64 stack_end(struct task_struct *task, u64 sp, u64 end)
 	return end;
 }
 
-GLOBAL int copy_pages(u32 source, u64 sp, u64 end, u64 skip)
+INLINE u64 page_header(struct draft *draft)
 {
-	struct copy copy = { .source = source, .next = sp - RED_ZONE_BYTES };
+	return (union packed_header){ .header = header_beside(&draft->sample, RECORD_PAGE) }.bits;
+}
+
+GLOBAL int copy_pages(u64 header, u64 sp, u64 end, u64 skip)
+{
+	struct copy copy = { .header = header, .next = sp - RED_ZONE_BYTES };
 
 	copy.end = stack_end(bpf_get_current_task_btf(), sp, end);
 	copy.is_long = copy.end - sp > MAX_COPIED_PAGES * (u64)PAGE_BYTES;
@@ -128,7 +155,7 @@ GLOBAL int copy_pages(u32 source, u64 sp, u64 end, u64 skip)
 /* For a runtime's walker. An `end` of 0 stands for where the stack is likely to end. */
 INLINE int copy_stack(struct draft *draft, u64 sp, u64 end)
 {
-	return copy_pages(draft->sample.header.source, sp, end, 0);
+	return copy_pages(page_header(draft), sp, end, 0);
 }
 
 /* Gives 0 if there is no room. */
@@ -141,7 +168,7 @@ GLOBAL int send_registers(struct draft *draft, int resumes)
 	record = bpf_ringbuf_reserve(&ring, sizeof(*record), 0);
 	if (!record)
 		return 0;
-	record->header = record_header(RECORD_HANDOVER, draft->sample.header.source);
+	record->header = header_beside(&draft->sample, RECORD_HANDOVER);
 	*(struct registers *)record->registers = draft->registers;
 	read_memory(record->code, sizeof(record->code), INSTRUCTION_POINTER(&draft->registers));
 	load_bp(draft);
@@ -172,8 +199,7 @@ INLINE void hand_over(struct draft *draft, int (*find_stacks)(struct draft *),
 	} else if (has_stacks) {
 		copy_stacks(draft, sp);
 	} else {
-		copy_pages(draft->sample.header.source, sp, 0,
-			   look_up(KEY_SKIP | draft->sample.generation));
+		copy_pages(page_header(draft), sp, 0, look_up(KEY_SKIP | draft->sample.generation));
 	}
 }
 

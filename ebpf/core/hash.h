@@ -113,7 +113,7 @@ GLOBAL int hash_sample(struct workspace *workspace)
 	sample->hash = mix(sample->hash, draft->labels_hash);
 	draft->frames[0] = leaf;
 	sample->user_frames = user_frames;
-	sample->hash |= 1ULL << 63;
+	sample->hash = (sample->hash | 1ULL << 63) & ~KEY_WOKEN;
 	return 0;
 }
 

@@ -12,17 +12,25 @@ struct {
 	MAP_TYPE(value, u8);
 } ignored SECTION(".maps");
 
-/* Fills in the key's incarnation, if processes are to be identified. */
-INLINE int is_ignored(struct task_struct *task, struct ignored_key *key)
+/* Leaves it alone unless processes are to be identified. */
+INLINE void note_incarnation(struct task_struct *task, struct incarnation *incarnation)
 {
-	struct task_struct *leader = READ(task->group_leader);
+	struct task_struct *leader;
 
 	if (!(settings.flags & IDENTIFY))
-		return 0;
-	key->incarnation.start_time = READ(leader->start_time);
-	key->incarnation.exec_id = task->self_exec_id;
-	key->incarnation.membership = (u64)READ(leader->cgroups) ^ settings.seed;
-	return bpf_map_lookup_elem(&ignored, key) != NULL;
+		return;
+	leader = task->group_leader;
+	incarnation->start_time = leader->start_time;
+	incarnation->exec_id = task->self_exec_id;
+	incarnation->membership = (u64)READ(leader->cgroups) ^ settings.seed;
+}
+
+INLINE int is_ignored(struct task_struct *task, u32 tgid)
+{
+	struct ignored_key key = { .tgid = tgid };
+
+	note_incarnation(task, &key.incarnation);
+	return settings.flags & IDENTIFY && bpf_map_lookup_elem(&ignored, &key);
 }
 
 #endif

@@ -63,6 +63,10 @@ struct mm_struct {
 	unsigned long env_end;
 } RELOCATED;
 
+struct page {
+	void *mapping;
+} RELOCATED;
+
 struct list_head {
 	struct list_head *next;
 } RELOCATED;
@@ -99,9 +103,10 @@ struct css_set {
 struct task_struct {
 	u32 flags;
 	int pid;
+	struct task_struct *real_parent;
 	u32 __state;
 	u8 on_cpu;
-	unsigned long nvcsw;
+	unsigned long nvcsw, nivcsw, min_flt, maj_flt;
 	unsigned in_execve : 1;
 	struct mm_struct *mm;
 	struct task_struct *group_leader;
@@ -133,6 +138,7 @@ struct bpf_perf_event_data_kern {
 static void *(*const bpf_map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const bpf_map_update_elem)(void *map, const void *key, const void *value,
 					 u64 flags) = (void *)2;
+static long (*const bpf_map_delete_elem)(void *map, const void *key) = (void *)3;
 static u64 (*const bpf_ktime_get_ns)(void) = (void *)5;
 static u32 (*const bpf_get_smp_processor_id)(void) = (void *)8;
 static long (*const bpf_tail_call)(void *context, void *programs, u32 index) = (void *)12;
@@ -162,6 +168,15 @@ static long (*const bpf_loop)(u32 times, void *step, void *state, u64 flags) = (
 		bpf_probe_read_kernel(&value_, sizeof(__typeof__(field)), &(field)); \
 		value_;                                                              \
 	})
+
+/* The verifier passes no typed pointer to a global function, and a copy has no type. */
+INLINE u64 address_of(const void *pointer)
+{
+	u64 address;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+	return address;
+}
 
 INLINE void *array_entry(void *map, u32 index)
 {

@@ -17,7 +17,7 @@ const volatile struct settings settings = {};
 	} name SECTION(".maps")
 
 SHARED_ARRAY(control, struct control, 1);
-/* The loader sets the length to the number of possible CPUs, for each source in use. */
+/* The loader sets the length to the number of lanes of all sources in use. */
 SHARED_ARRAY(cpus, struct cpu_state, 1);
 
 /* The loader sets the size. */
@@ -39,7 +39,8 @@ struct {
 #define KERNEL_NAME_BYTES 96
 
 /* All that a sample writes to as it is taken. A clock can interrupt another source's stages, so
- * each source has its own on each CPU. */
+ * each source has its own in each lane. Those that are perf events share theirs, because the kernel
+ * runs none of their programs inside another. */
 struct workspace {
 	struct draft draft;
 	/* What an entry leaves for its finish. */
@@ -51,7 +52,7 @@ struct workspace {
 	} kernel_functions[1 << CACHED_FUNCTIONS_BITS];
 };
 
-/* Indexed like `cpus`. A value of a per-CPU map cannot be this large. */
+/* The loader sets the length. A value of a per-CPU map cannot be this large. */
 struct {
 	MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
 	MAP_NUMBER(max_entries, 1);
@@ -64,19 +65,30 @@ INLINE u32 slot_of(u32 source)
 	return settings.source_slots[source % MAX_SOURCES];
 }
 
-INLINE u32 cpu_index(u32 source)
+INLINE u32 state_index(u32 source, u32 lane)
 {
-	return slot_of(source) * settings.possible_cpus + bpf_get_smp_processor_id();
+	return settings.first_states[source % MAX_SOURCES] + lane;
 }
 
+INLINE struct cpu_state *state_in(u32 source, u32 lane)
+{
+	return array_entry(&cpus, state_index(source, lane));
+}
+
+INLINE struct workspace *workspace_in(u32 source, u32 lane)
+{
+	return array_entry(&workspaces, settings.first_workspaces[source % MAX_SOURCES] + lane);
+}
+
+/* The next three are for a source that has one lane on each CPU. */
 INLINE struct cpu_state *cpu_of(u32 source)
 {
-	return array_entry(&cpus, cpu_index(source));
+	return state_in(source, bpf_get_smp_processor_id());
 }
 
 INLINE struct workspace *workspace_of(u32 source)
 {
-	return array_entry(&workspaces, cpu_index(source));
+	return workspace_in(source, bpf_get_smp_processor_id());
 }
 
 INLINE struct record_header record_header(u16 kind, u16 source)
@@ -84,13 +96,25 @@ INLINE struct record_header record_header(u16 kind, u16 source)
 	return (struct record_header){ kind, source, bpf_get_smp_processor_id() };
 }
 
-/* A number that is not 0 and is never given twice, without a counter that CPUs share. Linux has at
- * most 8,192 CPUs. */
-INLINE u64 unique_number(u32 source)
+/* For another record from the writer of `sample`. */
+INLINE struct record_header header_beside(const struct sample *sample, u16 kind)
 {
-	struct cpu_state *cpu = cpu_of(source);
+	return (struct record_header){ kind, sample->header.source, sample->header.lane };
+}
 
-	return cpu ? ++cpu->generations << 16 | source << 13 | bpf_get_smp_processor_id() : 0;
+INLINE struct cpu_state *state_of(const struct sample *sample)
+{
+	return state_in(sample->header.source, sample->header.lane);
+}
+
+/* A number that is not 0 and is never given twice, without a counter that CPUs share. Linux has at
+ * most 8,192 CPUs, so all lanes can be numbered in 17 bits. */
+INLINE u64 unique_number(const struct sample *sample)
+{
+	struct cpu_state *cpu = state_of(sample);
+	u64 index = state_index(sample->header.source, sample->header.lane);
+
+	return cpu ? ++cpu->generations << 17 | index : 0;
 }
 
 #endif

@@ -28,7 +28,7 @@ INLINE void send_name_once(struct draft *draft, u64 word_count)
 
 	if (*sent == draft->name.mark)
 		return;
-	draft->name.header = record_header(RECORD_NAME, draft->sample.header.source);
+	draft->name.header = header_beside(&draft->sample, RECORD_NAME);
 	OPAQUE(len_bytes);
 	if (len_bytes <= sizeof(draft->name) &&
 	    !bpf_ringbuf_output(&ring, &draft->name, len_bytes, BPF_RB_NO_WAKEUP))

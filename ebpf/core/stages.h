@@ -7,11 +7,24 @@
 
 #include "core/generation.h"
 #include "core/handover.h"
+#include "core/lanes.h"
 
-/* Each event source's name, section and number. EventSource in src/sampler has the same names. */
-#define EACH_SOURCE(define, name)                       \
+/* The name, section and number of each source that has stages. The other sources use the clock's.
+ * EventSource in src/sampler has the same names. */
+// clang-format off
+#define EACH_SOURCE(define, name) \
 	define(clock, "perf_event", SOURCE_CLOCK, name) \
-		define(switch, "raw_tracepoint/stage", SOURCE_SWITCH, name)
+	define(switch, "raw_tracepoint/stage", SOURCE_SWITCH, name) \
+	EACH_TRACING_SOURCE(define, name)
+
+#ifdef WITH_TRACING
+#define EACH_TRACING_SOURCE(define, name) \
+	define(tracepoint, "tracepoint", SOURCE_TRACEPOINT, name) \
+	define(kprobe, "kprobe", SOURCE_KPROBE, name)
+#else
+#define EACH_TRACING_SOURCE(define, name)
+#endif
+// clang-format on
 
 #define DEFINE_STAGE_MAP(source, section, number, unused)  \
 	struct {                                           \
@@ -36,7 +49,9 @@ INLINE void take_kernel_stack(void *context, u64 most, struct draft *draft)
 	long bytes = bpf_get_stack(context, draft->frames, MAX_KERNEL_FRAMES * 8, 0);
 	u32 frames = bytes > 0 ? (u64)bytes / 8 : 0;
 
-	if (frames == 0 || frames >= settings.max_kernel_frames)
+	/* Some kernels give the tracepoint of a system call no frames at all. */
+	if ((frames == 0 && draft->sample.header.source != SOURCE_TRACEPOINT) ||
+	    frames >= settings.max_kernel_frames)
 		draft->sample.flags |= KERNEL_STACK_CUT;
 	draft->sample.kernel_frames = frames < most ? frames : most;
 }
@@ -96,18 +111,18 @@ GLOBAL int prepare_walk(struct draft *draft)
 
 /* The finish is loaded before any event is opened, so only a sampler that is closing gets past the
  * call. The sequence must become even all the same. */
-INLINE void go_to_finish(void *context, void *stages, u32 source)
+INLINE void go_to_finish(void *context, void *stages, struct draft *draft)
 {
-	struct cpu_state *cpu;
+	struct cpu_state *lane;
 
 	bpf_tail_call(context, stages, STAGE_FINISH);
-	cpu = cpu_of(source);
-	if (cpu)
-		__sync_fetch_and_add(&cpu->sequence, 1);
+	lane = state_of(&draft->sample);
+	if (lane)
+		leave_lane(lane);
 }
 
 /* Ends an entry, which has made the sequence odd and filled in the sample's header. */
-INLINE void go_to_walker(void *context, void *stages, u32 source, struct draft *draft)
+INLINE void go_to_walker(void *context, void *stages, struct draft *draft)
 {
 	if (prepare_walk(draft)) {
 		bpf_tail_call(context, stages, draft->sample.walker);
@@ -115,38 +130,38 @@ INLINE void go_to_walker(void *context, void *stages, u32 source, struct draft *
 		draft->lacks_walker = 1;
 		bpf_tail_call(context, stages, STAGE_NATIVE);
 	}
-	go_to_finish(context, stages, source);
+	go_to_finish(context, stages, draft);
 }
 
-INLINE void go_to_lister(void *context, void *stages, u32 source, struct draft *draft)
+INLINE void go_to_lister(void *context, void *stages, struct draft *draft)
 {
 	if (draft->sample.lister) {
 		bpf_tail_call(context, stages, draft->sample.lister);
 		draft->sample.flags |= LISTER_NOT_LOADED;
 	}
-	go_to_finish(context, stages, source);
+	go_to_finish(context, stages, draft);
 }
 
 #define DEFINE_WALKER_PROGRAM(source, section, number, name)                        \
 	SECTION(section) int source##_##name(void *context)                         \
 	{                                                                           \
-		struct workspace *workspace = workspace_of(number);                 \
-		if (!workspace)                                                     \
-			return 0;                                                   \
-		name##_walk_or_hand_over(&workspace->draft);                        \
-		go_to_lister(context, &source##_stages, number, &workspace->draft); \
-		return 0;                                                           \
+		struct workspace *workspace = find_workspace(number, context);      \
+		if (workspace) {                                                    \
+			name##_walk_or_hand_over(&workspace->draft);                \
+			go_to_lister(context, &source##_stages, &workspace->draft); \
+		}                                                                   \
+		return STAGE_RESULT(number);                                        \
 	}
 
-#define DEFINE_LISTER_PROGRAM(source, section, number, name)        \
-	SECTION(section) int source##_##name(void *context)         \
-	{                                                           \
-		struct workspace *workspace = workspace_of(number); \
-		if (!workspace)                                     \
-			return 0;                                   \
-		name##_list(&workspace->draft, settings.seed);      \
-		go_to_finish(context, &source##_stages, number);    \
-		return 0;                                           \
+#define DEFINE_LISTER_PROGRAM(source, section, number, name)                        \
+	SECTION(section) int source##_##name(void *context)                         \
+	{                                                                           \
+		struct workspace *workspace = find_workspace(number, context);      \
+		if (workspace) {                                                    \
+			name##_list(&workspace->draft, settings.seed);              \
+			go_to_finish(context, &source##_stages, &workspace->draft); \
+		}                                                                   \
+		return STAGE_RESULT(number);                                        \
 	}
 
 #define WALKER(name) WALKER_WITH_LABELS(name, (void))

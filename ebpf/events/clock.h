@@ -2,57 +2,35 @@
 #ifndef CLOCK_H
 #define CLOCK_H
 
-#include "core/count.h"
-#include "core/facts.h"
-#include "core/ignored.h"
-#include "core/stages.h"
+#include "core/entry.h"
 
-/* Every stage returns 0, because the perf event has no buffer to write the sample to. */
+INLINE void take_perf_sample(struct registers *interrupted, u32 source, u32 probe, u64 weight)
+{
+	struct event event = { source, bpf_get_smp_processor_id(),
+			       probe,  !IN_USER_MODE(interrupted),
+			       weight, 0 };
+
+	if (settings.flags & WITH_OPERANDS)
+		event.base = (u64)READ(((struct bpf_perf_event_data_kern *)interrupted)->regs);
+	take_sample(interrupted, &clock_stages, event);
+}
+
 SECTION("perf_event") int on_sample(struct registers *interrupted)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	struct workspace *workspace = workspace_of(SOURCE_CLOCK);
-	struct cpu_state *cpu = cpu_of(SOURCE_CLOCK);
-	struct control *state = array_entry(&control, 0);
-	u32 index = bpf_get_attach_cookie(interrupted) % MAX_PROBES;
-	const volatile struct probe *probe = &settings.probes[index];
-	u32 tgid = visible_tgid(task);
-	struct ignored_key key = { .tgid = tgid };
-	struct sample *sample;
+	u32 probe = bpf_get_attach_cookie(interrupted);
 
-	if (!cpu || !state || !workspace || !is_wanted(task, tgid, state) ||
-	    !passes(probe, task, tgid) || is_ignored(task, &key))
-		return 0;
-	/* Atomic for its barrier: the table must be read after user space can see this. */
-	__sync_fetch_and_add(&cpu->sequence, 1);
-	cpu->taken++;
-
-	sample = &workspace->draft.sample;
-	*sample = (struct sample){ .tgid = tgid, .table = state->table & 1, .probe = index };
-	sample->header = record_header(RECORD_SAMPLE, SOURCE_CLOCK);
-	sample->tid = visible_tid(task);
-	sample->incarnation = key.incarnation;
-	note_facts(probe, task, interrupted, sample);
-	if (!IN_USER_MODE(interrupted)) {
-		sample->flags |= IN_KERNEL;
-		if (probe->kernel_frames)
-			take_kernel_stack(interrupted, probe->kernel_frames, &workspace->draft);
-	}
-	go_to_walker(interrupted, &clock_stages, SOURCE_CLOCK, &workspace->draft);
-	return 0;
+	if (is_sampled(probe))
+		take_perf_sample(interrupted, SOURCE_CLOCK, probe, 1);
+	return STAGE_RESULT(SOURCE_CLOCK);
 }
 
 SECTION("perf_event") int clock_finish(void)
 {
 	struct workspace *workspace = workspace_of(SOURCE_CLOCK);
-	struct cpu_state *cpu = cpu_of(SOURCE_CLOCK);
 
-	if (!workspace || !cpu)
-		return 0;
-	if (!deliver(workspace, 1))
-		cpu->lost++;
-	__sync_fetch_and_add(&cpu->sequence, 1);
-	return 0;
+	if (workspace)
+		finish_sample(workspace);
+	return STAGE_RESULT(SOURCE_CLOCK);
 }
 
 #endif

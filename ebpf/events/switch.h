@@ -1,6 +1,7 @@
 /* Times each wait from the switch away from a thread to the switch back, and finds its stack.
  *
  * User memory can be read only in the thread's own context, so the stack is walked as it leaves.
+ * With WALL_CLOCK, a thread that is preempted waits too, and a wake-up splits a wait in two.
  * After a wait below the minimum, the next walk is put off until that wait has proved long.
  *
  * The programs that use the workspace cannot be preempted. A clock that interrupts one has its own.
@@ -8,9 +9,7 @@
 #ifndef SWITCH_H
 #define SWITCH_H
 
-#include "core/facts.h"
-#include "core/ignored.h"
-#include "core/stages.h"
+#include "core/entry.h"
 #include "events/waits.h"
 
 /* What an entry leaves for the finish. */
@@ -19,43 +18,29 @@ struct switch_event {
 	u64 waiter, next;
 	/* When the wait began, or 0 for a walk that was put off. */
 	u64 began_us;
+	u64 is_preempted;
 };
 
 INLINE const volatile struct probe *switch_probe(void)
 {
-	return &settings.probes[settings.switch_probe % MAX_PROBES];
-}
-
-INLINE u64 now_us(void)
-{
-	return bpf_ktime_get_ns() / 1000;
+	return &settings.probes[settings.first_probes[SOURCE_SWITCH] % MAX_PROBES];
 }
 
 /* The profiler's own waits are left out: reading about them would cause more of them. */
-INLINE int is_waiter(struct task_struct *task, const struct wait_control *limits)
+INLINE int is_waiter(struct task_struct *task)
 {
 	struct control *state = array_entry(&control, 0);
 	u32 tgid = visible_tgid(task);
-	struct ignored_key key = { .tgid = tgid };
 
-	return state && tgid != 0 && tgid != limits->own_tgid && is_wanted(task, tgid, state) &&
-	       !is_ignored(task, &key);
+	return state && tgid != 0 && tgid != settings.own_tgid && is_wanted(task, tgid, state) &&
+	       !is_ignored(task, tgid);
 }
 
 INLINE void describe_waiter(struct task_struct *task, struct sample *sample)
 {
-	struct ignored_key key = {};
-
-	is_ignored(task, &key);
-	/* A compound literal would be built on the stack, which Linux 6.1 finds too large. */
-	__builtin_memset(sample, 0, sizeof(*sample));
+	describe_task(task, settings.first_probes[SOURCE_SWITCH], sample);
 	sample->flags = IN_KERNEL;
-	sample->incarnation = key.incarnation;
-	sample->tgid = visible_tgid(task);
-	sample->tid = visible_tid(task);
 	sample->header = record_header(RECORD_SAMPLE, SOURCE_SWITCH);
-	sample->probe = settings.switch_probe;
-	note_facts(switch_probe(), task, NULL, sample);
 }
 
 /* Walks the current thread's stack, and goes on in switch_finish. */
@@ -71,9 +56,11 @@ INLINE void walk_waiter(void *context, struct switch_event event, u32 kernel_fra
 	draft = &workspace->draft;
 	describe_waiter(bpf_get_current_task_btf(), &draft->sample);
 	draft->sample.table = state->table & 1;
+	if (event.is_preempted)
+		draft->sample.flags |= MARK_PREEMPTED;
 	if (kernel_frames)
 		take_kernel_stack(context, kernel_frames, draft);
-	go_to_walker(context, &switch_stages, SOURCE_SWITCH, draft);
+	go_to_walker(context, &switch_stages, draft);
 }
 
 /* Whether the thread will pass the hook for walks that were put off, with this user stack. */
@@ -86,23 +73,27 @@ INLINE int may_put_off(struct task_struct *task, const struct wait_control *limi
 	return limits->late_hook == LATE_AT_RESUME;
 }
 
-INLINE void open_wait(struct wait *wait, u64 key, u64 began_us)
+INLINE void open_wait(struct wait *wait, u64 key, u64 began_us, int is_runnable)
 {
+	wait->woken_us = is_runnable ? NEVER_WOKEN : 0;
 	wait->key = key;
 	wait->began_us = began_us;
 	__sync_lock_test_and_set(&wait->since_us, began_us);
 }
 
-/* Gives the time if the wait is to be opened once its stack has been walked, and else 0. */
-GLOBAL u64 begin_wait(u64 address)
+/* Gives the time if the wait is to be opened once its stack has been walked, and else 0. `now` is 0
+ * if the clock has not been read. */
+GLOBAL u64 begin_wait(u64 address, u64 now)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct wait_control *limits = array_entry(&wait_control, 0);
 	struct cpu_state *cpu = cpu_of(SOURCE_SWITCH);
 	struct wait *wait;
-	u64 now = now_us();
 
-	if (!cpu || !limits || now >= limits->until_us || !is_waiter(task, limits))
+	if (!cpu || !limits || !is_waiter(task))
+		return 0;
+	now = now ?: now_us();
+	if (now >= limits->until_us)
 		return 0;
 	wait = wait_at(address, claim_place(address));
 	if (!wait) {
@@ -115,16 +106,17 @@ GLOBAL u64 begin_wait(u64 address)
 	wait->key = 0;
 	if (!wait->put_off)
 		return now;
-	open_wait(wait, 0, now);
+	open_wait(wait, 0, now, 0);
 	return 0;
 }
 
-GLOBAL int end_wait(u64 task)
+/* `now` is 0 if the clock has not been read. */
+GLOBAL int end_wait(u64 task, u64 now)
 {
 	struct cpu_state *cpu = cpu_of(SOURCE_SWITCH);
 	struct wait_control *limits = array_entry(&wait_control, 0);
 	struct wait *wait = find_wait(task);
-	u64 since, now, end, key, weight_us;
+	u64 since, key, weight_us;
 
 	if (!cpu || !limits || !wait)
 		return 0;
@@ -132,10 +124,16 @@ GLOBAL int end_wait(u64 task)
 	if (!since)
 		return 0;
 	key = __sync_lock_test_and_set(&wait->key, 0);
-	now = now_us();
-	since = since > limits->from_us ? since : limits->from_us;
-	end = now < limits->until_us ? now : limits->until_us;
-	weight_us = end > since ? end - since : 0;
+	now = now ?: now_us();
+	weight_us = recorded_us(since, now);
+	if (settings.flags & WALL_CLOCK) {
+		u64 woken = wait->woken_us;
+		u64 runnable_us = woken ? recorded_us(since > woken ? since : woken, now) : 0;
+
+		charge(key ? key | KEY_WOKEN : 0, runnable_us);
+		weight_us -= runnable_us;
+		wait->running_since_us = now;
+	}
 	wait->was_short = now - wait->began_us < limits->min_us;
 	if (wait->was_short)
 		cpu->short_us += weight_us;
@@ -164,19 +162,26 @@ SECTION("raw_tracepoint/sched_switch") int on_switch(u64 *arguments)
 	struct cpu_state *cpu = cpu_of(SOURCE_SWITCH);
 	struct switch_event event = { .waiter = arguments[1], .next = arguments[2] };
 	u32 state = bpf_get_current_task_btf()->__state;
+	u64 now = 0;
 
 	if (!cpu)
 		return 0;
 	__sync_fetch_and_add(&cpu->sequence, 1);
+	event.is_preempted = state == TASK_RUNNING || (u8)arguments[0];
+	/* One reading ends the thread's run and begins its wait, so that no time is left out. */
+	if (settings.flags & WALL_CLOCK && find_wait(event.waiter)) {
+		now = now_us();
+		stop_running(event.waiter, now);
+	}
 	if (state & TASK_DEAD)
 		forget_thread(event.waiter);
-	else if (state != TASK_RUNNING && !(u8)arguments[0])
-		event.began_us = begin_wait(event.waiter);
+	else if (!event.is_preempted || settings.flags & WALL_CLOCK)
+		event.began_us = begin_wait(event.waiter, now);
 	if (event.began_us) {
 		walk_waiter(arguments, event, switch_probe()->kernel_frames);
 		return 0;
 	}
-	end_wait(event.next);
+	end_wait(event.next, now);
 	__sync_fetch_and_add(&cpu->sequence, 1);
 	return 0;
 }
@@ -190,7 +195,7 @@ INLINE struct wait *note_running(void)
 
 	if (cpu && wait && wait->since_us) {
 		__sync_fetch_and_add(&cpu->sequence, 1);
-		end_wait(bpf_get_current_task());
+		end_wait(bpf_get_current_task(), 0);
 		__sync_fetch_and_add(&cpu->sequence, 1);
 	}
 	return wait;
@@ -235,12 +240,12 @@ SECTION("raw_tracepoint/stage") int switch_finish(void)
 		return 0;
 	event = VIEW(switch_event, workspace->event);
 	/* A stack that is handed over has no hash, and keeps this unique key. */
-	workspace->draft.sample.hash = unique_number(SOURCE_SWITCH);
-	key = deliver(workspace, 0) ? workspace->draft.sample.hash : 0;
+	workspace->draft.sample.hash = unique_number(&workspace->draft.sample);
+	key = deliver(workspace) ? workspace->draft.sample.hash : 0;
 	wait = find_wait(event->waiter);
 	if (wait && event->began_us) {
-		open_wait(wait, key, event->began_us);
-		end_wait(event->next);
+		open_wait(wait, key, event->began_us, (int)event->is_preempted);
+		end_wait(event->next, 0);
 	} else if (wait) {
 		charge(key, __sync_lock_test_and_set(&wait->owed_us, 0));
 	}

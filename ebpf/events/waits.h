@@ -68,6 +68,59 @@ INLINE void free_place(u64 task)
 	__sync_lock_test_and_set(&bucket->tasks[place], 0);
 }
 
+INLINE u64 now_us(void)
+{
+	return bpf_ktime_get_ns() / 1000;
+}
+
+/* The length of the part of a span that lies within the recording. */
+GLOBAL u64 recorded_us(u64 start_us, u64 end_us)
+{
+	struct wait_control *limits = array_entry(&wait_control, 0);
+
+	if (!limits)
+		return 0;
+	start_us = start_us > limits->from_us ? start_us : limits->from_us;
+	end_us = end_us < limits->until_us ? end_us : limits->until_us;
+	return end_us > start_us ? end_us - start_us : 0;
+}
+
+/* Takes the thread's time on a CPU since the last call. A switch may interrupt this. */
+GLOBAL u64 take_run_time(u64 task)
+{
+	struct wait *wait = find_wait(task);
+	u64 since, now, run_us = 0;
+
+	if (!wait)
+		return 0;
+	since = *(volatile u64 *)&wait->running_since_us;
+	now = now_us();
+	if (since && !wait->since_us &&
+	    __sync_val_compare_and_swap(&wait->running_since_us, since, now) == since)
+		run_us = recorded_us(since, now);
+	return run_us + __sync_lock_test_and_set(&wait->ran_us, 0);
+}
+
+/* For a thread that is on a CPU, and may not have been seen to get there. */
+GLOBAL int start_running(u64 task)
+{
+	struct wait *wait = wait_at(task, claim_place(task));
+
+	if (wait && !wait->since_us)
+		__sync_val_compare_and_swap(&wait->running_since_us, 0, now_us());
+	return 0;
+}
+
+GLOBAL int stop_running(u64 task, u64 now)
+{
+	struct wait *wait = find_wait(task);
+	u64 since = wait ? __sync_lock_test_and_set(&wait->running_since_us, 0) : 0;
+
+	if (since)
+		__sync_fetch_and_add(&wait->ran_us, recorded_us(since, now));
+	return 0;
+}
+
 /* Adds to the counter of the stack `key`, or else sends the time. A key of 0 loses it. */
 GLOBAL int charge(u64 key, u64 weight_us)
 {

@@ -12,20 +12,60 @@ use super::losses::Amount;
 use super::metrics::Metrics;
 use super::routing::{Outcome, Router, Routing, Series, Verdict, Waiting};
 use super::window::{WindowedStack, Windows};
+use crate::perf::Trigger;
 use crate::profile::SampleType;
-use crate::sampler::{Ignored, Loss};
-use crate::session::{Consumer, Count, Lost, StackBuilder, View};
+use crate::sampler::{Ignored, Loss, Probe};
+use crate::session::{Consumer, Count, Event, Lost, StackBuilder, View};
 
-/// The windows of one kind of time that the agent records.
-pub struct ProbeWindows {
+/// A stack as each of its probe's kinds of profile shows it, with that kind's position.
+pub type Definition = Vec<(usize, WindowedStack)>;
+
+/// The windows of one kind of profile.
+pub struct Kind {
     pub sample_type: SampleType,
     pub windows: Windows,
 }
 
+/// The kinds of profile, and for each of the sampler's probes the positions of those that it feeds.
+#[derive(Default)]
+pub struct Plan {
+    kinds: Vec<Kind>,
+    feeds: Vec<Vec<usize>>,
+}
+
+impl Plan {
+    /// The sampler times waits only once, so those of wall-clock time also serve time off the CPU.
+    pub fn new(
+        events: impl Iterator<Item = Event>,
+        view: &View,
+        frequency_hz: u32,
+    ) -> anyhow::Result<(Vec<Probe>, Self)> {
+        let (mut probes, mut plan) = (Vec::<Probe>::new(), Self::default());
+        for (kind, event) in events.enumerate() {
+            for probe in event.probes(view, frequency_hz)? {
+                match probes.iter().position(|it| it.trigger == Trigger::Wait) {
+                    Some(waits) if matches!(event, Event::OffCpu(_)) => {
+                        plan.feeds[waits].push(kind)
+                    }
+                    _ => {
+                        probes.push(probe);
+                        plan.feeds.push(vec![kind]);
+                    }
+                }
+            }
+            plan.kinds.push(Kind {
+                sample_type: event.sample_type(),
+                windows: Windows::default(),
+            });
+        }
+        Ok((probes, plan))
+    }
+}
+
 pub struct Dispatcher {
     pub router: Router,
-    /// There is one for each of the sampler's probes, in the same order.
-    pub probes: Vec<ProbeWindows>,
+    pub kinds: Vec<Kind>,
+    feeds: Vec<Vec<usize>>,
     pub ignored: Ignored,
     /// Whether BPF may be told to ignore a process. It is false while a config is being replaced.
     pub may_ignore: bool,
@@ -38,7 +78,7 @@ pub struct Dispatcher {
 impl Dispatcher {
     pub fn new(
         router: Router,
-        sample_types: Vec<SampleType>,
+        Plan { kinds, feeds }: Plan,
         ignored: Ignored,
         view: View,
         metrics: Arc<Metrics>,
@@ -46,13 +86,10 @@ impl Dispatcher {
         for reason in [reason(Loss::RingFull), "unidentified", "unnamed"] {
             metrics.losses.count(reason, Amount::default());
         }
-        let open = |sample_type| ProbeWindows {
-            sample_type,
-            windows: Windows::default(),
-        };
         Self {
             router,
-            probes: sample_types.into_iter().map(open).collect(),
+            kinds,
+            feeds,
             ignored,
             may_ignore: true,
             stacks: view.stack_builder(),
@@ -94,14 +131,13 @@ impl Dispatcher {
     }
 
     fn amount(&self, probe: usize, weight: u64) -> Amount {
-        Amount::of(&self.probes[probe].sample_type, weight)
+        Amount::of(&self.kinds[self.feeds[probe][0]].sample_type, weight)
     }
 }
 
 impl Consumer for Dispatcher {
     type Tag = Routing;
-    /// `None` if the view drops the stack.
-    type Definition = Option<WindowedStack>;
+    type Definition = Definition;
     type Error = Infallible;
 
     fn stack_builder(&mut self) -> &mut StackBuilder {
@@ -134,25 +170,33 @@ impl Consumer for Dispatcher {
     }
 
     fn define(&mut self, count: &Count) -> Self::Definition {
-        let sample_type = &self.probes[count.probe].sample_type;
-        let shown = self.view.show(&count.sample, sample_type, &mut self.stacks);
-        shown.map(WindowedStack::new)
+        let show = |&kind: &usize| {
+            let shown = (self.view).show(
+                &count.sample,
+                &self.kinds[kind].sample_type,
+                &mut self.stacks,
+            );
+            Some((kind, WindowedStack::new(shown?)))
+        };
+        self.feeds[count.probe].iter().filter_map(show).collect()
     }
 
     fn count(
         &mut self,
-        stack: &mut Self::Definition,
+        stacks: &mut Self::Definition,
         count: &Count,
         routing: Routing,
     ) -> Result<(), Infallible> {
-        if let Some(stack) = stack {
-            (self.probes[count.probe].windows).add(&routing, stack, count);
+        for (kind, stack) in stacks {
+            self.kinds[*kind].windows.add(&routing, stack, count);
         }
         Ok(())
     }
 
     fn lose(&mut self, lost: Lost) {
-        (self.probes[lost.probe].windows).add_lost(self.router.lost(), lost);
+        for &kind in &self.feeds[lost.probe] {
+            self.kinds[kind].windows.add_lost(self.router.lost(), lost);
+        }
         let amount = self.amount(lost.probe, lost.weight);
         self.metrics.losses.count(reason(lost.loss), amount);
     }

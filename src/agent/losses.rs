@@ -14,65 +14,70 @@ use super::log::{self, Level, Throttle};
 use crate::plural::counted;
 use crate::profile::SampleType;
 
-/// A quantity of profile data. The two kinds of time have different units, and are never mixed.
+/// A quantity of profile data. Each kind of profile has its own unit, and they are never mixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amount {
     pub samples: u64,
     pub blocked_us: u64,
+    pub wall_us: u64,
+    pub memory_bytes: u64,
 }
 
 impl Amount {
     pub fn of(sample_type: &SampleType, weight: u64) -> Self {
-        let (samples, blocked_us) = match sample_type.is_cpu() {
-            true => (weight, 0),
-            false => (0, weight),
-        };
-        Self {
-            samples,
-            blocked_us,
-        }
+        let mut amount = Self::default();
+        *match sample_type {
+            it if it.is_cpu() => &mut amount.samples,
+            it if it.is_wall() => &mut amount.wall_us,
+            it if it.is_memory() => &mut amount.memory_bytes,
+            _ => &mut amount.blocked_us,
+        } = weight;
+        amount
     }
 
     /// The fraction `some / all` of it, rounded up.
     pub fn share(self, some: u64, all: u64) -> Self {
         let part = |n: u64| (u128::from(n) * u128::from(some)).div_ceil(all.max(1).into()) as u64;
-        Self {
-            samples: part(self.samples),
-            blocked_us: part(self.blocked_us),
-        }
+        self.combine(self, |own, _| part(own))
     }
 
     pub fn is_zero(self) -> bool {
         self == Self::default()
     }
 
-    pub fn blocked_seconds(self) -> f64 {
-        self.blocked_us as f64 / 1e6
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            samples: operation(self.samples, other.samples),
+            blocked_us: operation(self.blocked_us, other.blocked_us),
+            wall_us: operation(self.wall_us, other.wall_us),
+            memory_bytes: operation(self.memory_bytes, other.memory_bytes),
+        }
     }
 }
 
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.blocked_us += other.blocked_us;
+        *self = self.combine(other, |own, more| own + more);
     }
 }
 
 impl SubAssign for Amount {
     fn sub_assign(&mut self, other: Self) {
-        self.samples -= other.samples;
-        self.blocked_us -= other.blocked_us;
+        *self = self.combine(other, |own, less| own - less);
     }
 }
 
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (samples, seconds) = (counted(self.samples, "sample"), self.blocked_seconds());
-        match (self.samples, self.blocked_us) {
-            (_, 0) => write!(f, "{samples}"),
-            (0, _) => write!(f, "{seconds:.6} s of time blocked"),
-            _ => write!(f, "{samples} and {seconds:.6} s of time blocked"),
-        }
+        let time = |us: u64, kind| (us > 0).then(|| format!("{:.6} s of {kind}", us as f64 / 1e6));
+        let parts = [
+            (self.samples > 0 || self.is_zero()).then(|| counted(self.samples, "sample")),
+            time(self.blocked_us, "time blocked"),
+            time(self.wall_us, "wall-clock time"),
+            (self.memory_bytes > 0)
+                .then(|| format!("{} bytes of memory growth", self.memory_bytes)),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(" and "))
     }
 }
 

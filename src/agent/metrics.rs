@@ -11,7 +11,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::losses::Losses;
+use super::losses::{Amount, Losses};
 use crate::session::Stats;
 
 /// How long the main loop may stay silent before the agent counts as hung.
@@ -109,14 +109,27 @@ impl Metrics {
         let samples = losses.iter().map(|&(reason, lost)| (reason, lost.samples));
         page.family("ebprof_lost_samples_total", "Samples lost.")
             .by("reason", samples);
-        let seconds = losses
-            .iter()
-            .map(|&(reason, lost)| (reason, lost.blocked_seconds()));
+        let seconds = |us: fn(Amount) -> u64| {
+            (losses.iter()).map(move |&(reason, lost)| (reason, us(lost) as f64 / 1e6))
+        };
         page.family(
             "ebprof_lost_off_cpu_seconds_total",
             "Time blocked that was lost.",
         )
-        .by("reason", seconds);
+        .by("reason", seconds(|lost| lost.blocked_us));
+        page.family(
+            "ebprof_lost_wall_seconds_total",
+            "Wall-clock time that was lost.",
+        )
+        .by("reason", seconds(|lost| lost.wall_us));
+        let bytes = losses
+            .iter()
+            .map(|&(reason, lost)| (reason, lost.memory_bytes));
+        page.family(
+            "ebprof_lost_memory_bytes_total",
+            "Memory growth that was lost.",
+        )
+        .by("reason", bytes);
 
         let (server, otlp, files) = (&self.server, &self.otlp, &self.directory);
         let each = |figure: fn(&Traffic) -> &AtomicU64| {
@@ -264,7 +277,6 @@ impl Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::losses::Amount;
     use crate::profile::SampleType;
 
     #[test]

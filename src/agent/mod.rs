@@ -14,7 +14,7 @@ mod run;
 mod target;
 mod window;
 
-pub use config::Config;
+pub use config::{Config, Extras};
 pub use outbox::Destination;
 pub use privileges::shed_privileges;
 pub use routing::ADDED_LABELS;

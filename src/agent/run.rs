@@ -12,14 +12,14 @@ use anyhow::{Result, bail};
 use crossbeam_channel::{Receiver, Select, TryRecvError};
 
 use super::clock::Moment;
-use super::config::Config;
-use super::dispatch::Dispatcher;
+use super::config::{Config, Extras};
+use super::dispatch::{Definition, Dispatcher, Plan};
 use super::listen::Listener;
 use super::log::{self, Level};
 use super::metrics::Metrics;
 use super::outbox::Outbox;
 use super::routing::{Pins, Router, Routing};
-use super::window::{MAX_SERIES, WindowedStack};
+use super::window::MAX_SERIES;
 use crate::error::with_help;
 use crate::perf::Trigger;
 use crate::process::Node;
@@ -39,11 +39,11 @@ pub enum Request {
 pub struct Agent {
     /// `None` once sampling has stopped.
     collector: Option<Collector>,
-    pipeline: Pipeline<Routing, Option<WindowedStack>>,
+    pipeline: Pipeline<Routing, Definition>,
     dispatcher: Dispatcher,
     /// The waits that could not be timed, and that the log has already reported.
     untimed_waits: u64,
-    off_cpu: Option<Duration>,
+    extras: Extras,
     sample_labels: bool,
     frequency_hz: u32,
     interval: Duration,
@@ -66,7 +66,7 @@ impl Agent {
 
     /// Returns once sampling has begun.
     pub fn start(config: Config, view: View) -> Result<Self> {
-        let probe = view.probe(Trigger::at_frequency(config.frequency_hz)?);
+        let (probes, plan) = Plan::new(config.extras.events(), &view, config.frequency_hz)?;
         let pins = Pins::default().renewed(&config.targets)?;
         let metrics = Arc::new(Metrics::default());
         let listener = listen(config.listen, &metrics)?;
@@ -77,11 +77,6 @@ impl Agent {
             metrics.clone(),
         )?;
         let node = Node::start(config.host_root)?;
-        let (mut probes, mut sample_types) = (vec![probe], vec![SampleType::CPU]);
-        if let Some(min) = config.off_cpu {
-            probes.push(view.probe(Trigger::Block { min }));
-            sample_types.push(SampleType::OFF_CPU);
-        }
         let (collector, batches) = Collector::start(&Options {
             target: Target::Machine,
             probes,
@@ -96,9 +91,9 @@ impl Agent {
         Ok(Self {
             collector: Some(collector),
             pipeline: Pipeline::new(batches),
-            dispatcher: Dispatcher::new(router, sample_types, ignored, view, metrics.clone()),
+            dispatcher: Dispatcher::new(router, plan, ignored, view, metrics.clone()),
             untimed_waits: 0,
-            off_cpu: config.off_cpu,
+            extras: config.extras,
             sample_labels: config.sample_labels,
             frequency_hz: config.frequency_hz,
             interval: config.interval,
@@ -137,7 +132,7 @@ impl Agent {
                 bail!("the sampler has stopped");
             }
             let now = Instant::now();
-            let is_full = (self.dispatcher.probes.iter()).any(|source| source.windows.is_full());
+            let is_full = (self.dispatcher.kinds.iter()).any(|source| source.windows.is_full());
             if now >= self.opened.instant + self.interval || is_full {
                 self.turn(true);
             }
@@ -187,7 +182,7 @@ impl Agent {
         self.retry(may_wait);
         let Ok(()) = self.pipeline.settle(&mut self.dispatcher);
         let (mut window, mut totals) = (Vec::new(), Vec::new());
-        for source in &mut self.dispatcher.probes {
+        for source in &mut self.dispatcher.kinds {
             let sample_type = &source.sample_type;
             let closed = source.windows.close(Meta {
                 start: Some(span.start),
@@ -217,7 +212,8 @@ impl Agent {
                 self.metrics.add_window(stats);
                 "lower the frequency"
             }
-            false => "raise min_block",
+            false if sample_type.is_off_cpu() && !self.extras.wall => "raise min_block",
+            false => "record fewer kinds of profile",
         };
         if stats.lost > 0 {
             warn(format_args!(
@@ -280,9 +276,9 @@ impl Agent {
                 "restart the agent to change it",
             ));
         }
-        if (config.off_cpu, config.sample_labels) != (self.off_cpu, self.sample_labels) {
+        if (config.extras, config.sample_labels) != (self.extras, self.sample_labels) {
             return Err(with_help(
-                "off_cpu, min_block and sample_labels cannot change while sampling",
+                "off_cpu, min_block, wall, memory and sample_labels cannot change while sampling",
                 "restart the agent to change them",
             ));
         }
@@ -383,9 +379,19 @@ pub fn summary(config: &Config) -> String {
         all => format!("{} targets", all.len()),
     };
     format!(
-        "{targets} at {} Hz{}, every {} to {}",
+        "{targets} at {} Hz{}{}{}, every {} to {}",
         config.frequency_hz,
-        config.off_cpu.map_or("", |_| " and off the CPU"),
+        config.extras.off_cpu.map_or("", |_| " and off the CPU"),
+        if config.extras.wall {
+            ", with wall-clock time"
+        } else {
+            ""
+        },
+        if config.extras.memory {
+            ", with memory growth"
+        } else {
+            ""
+        },
         humantime::format_duration(config.interval),
         Vec::from_iter(server.chain(otlp).chain(directory)).join(" and ")
     )

@@ -12,7 +12,7 @@ use super::functions::{self, Order};
 use crate::format::folded::split_kind;
 use crate::format::labels::FrameLabels;
 use crate::format::short_name::{forms, split_file};
-use crate::profile::{Category, FrameKind, Profile};
+use crate::profile::{BLOCKED, Category, FrameKind, Profile, RUNNABLE, SampleType};
 
 const MAX_CALLERS: usize = 3;
 
@@ -34,13 +34,19 @@ pub struct WaitingPlace {
     pub function: String,
     /// The wrapper that it called, if any.
     pub via: Option<String>,
-    /// The system call, or `page fault`. It is unknown without kernel frames.
+    /// The system call, or `page fault`. It is unknown without kernel frames. For wall-clock time
+    /// it can also be `running`, `runnable` or `blocked`.
     pub call: Option<String>,
     /// The nearest callers that all of these stacks share, innermost first and without wrappers.
     pub callers: Vec<String>,
     pub weight: u64,
     /// The weight of all stacks that contain the function, wherever they waited.
     pub total: u64,
+}
+
+/// Whether places say more about such a profile than its leaves do.
+pub fn applies_to(sample_type: &SampleType) -> bool {
+    sample_type.is_off_cpu() || *sample_type == SampleType::WALL
 }
 
 /// Gives a row to each combination of place, wrapper, system call and caller, heaviest first. The
@@ -56,11 +62,18 @@ pub fn rank(profile: &Profile) -> Vec<WaitingPlace> {
         let call = stack.iter().position(|role| role.call.is_some());
         let place = find_place(&stack, call.and_then(|at| stack[at].call.as_deref()));
         let is_user = |&at: &usize| stack.get(at).is_some_and(|role| !role.is_kernel);
-        let via = Some(place + 1).filter(is_user);
+        let state = match path.last().map(|&leaf| labels.text(leaf)) {
+            _ if !profile.meta.sample_type.is_wall() => None,
+            Some(BLOCKED) => call.is_none().then_some("blocked"),
+            Some(RUNNABLE) => Some("runnable"),
+            _ => Some("running"),
+        };
+        let via = Some(place + 1).filter(|at| state.is_none() && is_user(at));
+        let call = call.filter(|_| state.is_none());
         let callers = (1..place).rev().filter(|&at| !stack[at].is_wrapper);
         let callers = Vec::from_iter(callers.take(MAX_CALLERS).map(|at| path[at]));
         let [via, call] = [via, call].map(|at| at.map(|at| path[at]));
-        let key = (path[place], via, call, callers.first().copied());
+        let key = (path[place], via, call, callers.first().copied(), state);
         let (shared, sum) = rows.entry(key).or_insert_with(|| (callers.clone(), 0));
         let common = shared.iter().zip(&callers).take_while(|(a, b)| a == b);
         shared.truncate(common.count());
@@ -70,17 +83,19 @@ pub fn rank(profile: &Profile) -> Vec<WaitingPlace> {
     let totals = HashMap::from_iter(functions.map(|row| (row.name, row.total)));
     let text = |label: usize| labels.text(label).to_owned();
     let rows = rows.into_iter();
-    let mut rows =
-        Vec::from_iter(
-            rows.map(|((place, via, call, _), (callers, weight))| WaitingPlace {
+    let mut rows = Vec::from_iter(
+        rows.map(
+            |((place, via, call, _, state), (callers, weight))| WaitingPlace {
                 function: text(place),
                 via: via.map(text),
-                call: call.and_then(|label| roles[label].call.clone()),
+                call: (call.and_then(|label| roles[label].call.clone()))
+                    .or(state.map(String::from)),
                 callers: callers.into_iter().map(text).collect(),
                 weight,
                 total: totals[labels.text(place)],
-            }),
-        );
+            },
+        ),
+    );
     fn order(row: &WaitingPlace) -> impl Ord {
         let names = (&row.function, &row.callers, &row.via, &row.call);
         (Reverse(row.weight), names)
@@ -148,7 +163,11 @@ impl Role {
             is_marker,
             is_managed: !matches!(
                 Category::of(name, kind),
-                Category::Native | Category::Kernel | Category::Missing
+                Category::Native
+                    | Category::Kernel
+                    | Category::Missing
+                    | Category::Blocked
+                    | Category::Runnable
             ),
             is_library: starts_with_any(STANDARD_LIBRARIES) || file.is_some_and(is_in_library),
             is_wrapper: is_marker

@@ -14,14 +14,15 @@ pub use native::abi::{
     is_stale_rule,
 };
 pub use native::calls::{ReturnSite, calls_native, is_planted};
+pub use native::exits::{Exit, exits};
 pub use native::infer::{Inference, Inferred, is_return_address, signal_return_before};
 pub use native::plt;
 pub use native::references::{JIT_SHIM_CALL, function_parts, loads_of};
 #[cfg(test)]
 pub use native::registers::SYSCALL_RESULT;
 pub use native::registers::{
-    BP, CALLEE_SAVED, KERNEL_REGISTER_NAMES, PERF_REGISTER_MASK, PerfRegisters, RETURN_ADDRESS,
-    Registers, SP,
+    ARGUMENT_WORDS, BP, CALLEE_SAVED, KERNEL_REGISTER_NAMES, PERF_REGISTER_MASK, PerfRegisters,
+    RESULT_WORD, RETURN_ADDRESS, Registers, SP,
 };
 pub use native::rule::{Cfa, Rule, SavedBp};
 pub use native::turns::{Turn, first_turn};

@@ -15,7 +15,7 @@ use crate::elf::debug_file::hex;
 use crate::error::{self, Help, with_help};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
 use crate::sampler;
-use crate::session::{Config, Recorder, Target, View};
+use crate::session::{Config, Event, Recorder, Target, View};
 
 /// The exit status when a check fails.
 const FAILED: u8 = 1;
@@ -76,7 +76,7 @@ fn trial_recording() -> anyhow::Result<String> {
 
 fn record(pid: u32) -> anyhow::Result<String> {
     let recorder = Recorder::start(Config {
-        off_cpu: None,
+        event: Event::Cpu,
         time_axis: false,
         target: Target::Processes {
             pids: vec![pid],
@@ -88,7 +88,7 @@ fn record(pid: u32) -> anyhow::Result<String> {
         command_lines: Vec::new(),
     })?;
     let start = Instant::now();
-    while recorder.samples() < TRIAL_SAMPLES && start.elapsed() < TRIAL_LIMIT {
+    while recorder.samples() < Some(TRIAL_SAMPLES) && start.elapsed() < TRIAL_LIMIT {
         std::thread::sleep(Duration::from_millis(20));
     }
     let stats = recorder.finish()?.stats;

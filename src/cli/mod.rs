@@ -94,8 +94,9 @@ impl Cli {
         Self::try_parse_from(args)
     }
 
-    fn run(self) -> anyhow::Result<u8> {
-        if self.verbose || self.script.verbose {
+    fn run(mut self) -> anyhow::Result<u8> {
+        self.script.verbose |= self.verbose;
+        if self.script.verbose && !self.script.list {
             logger::enable();
             let kernel = rustix::system::uname();
             let (version, release) = (

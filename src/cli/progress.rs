@@ -32,8 +32,7 @@ impl Progress {
         }
     }
 
-    /// Updates the line. `samples` is `None` for an off-CPU recording, which has no count of
-    /// samples.
+    /// Updates the line. `samples` is `None` unless CPU time is recorded.
     pub fn show(&self, samples: Option<u64>) {
         if !self.bar.is_hidden() {
             let elapsed_ms = self.start.elapsed().as_millis() as u64;

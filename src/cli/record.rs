@@ -136,7 +136,7 @@ impl Job<'_> {
         // own output.
         let progress = Progress::new(duration, !self.quiet && command.is_none());
         let reason = stopper.wait(duration, || {
-            progress.show((!self.sampling.off_cpu).then(|| recorder.samples()));
+            progress.show(recorder.samples());
             match &mut command {
                 _ if recorder.poll() => true,
                 Some(command) => command.status().is_some(),

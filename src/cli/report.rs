@@ -12,6 +12,7 @@ use super::input::InputArgs;
 use super::output::Output;
 use crate::analysis::functions::Order;
 use crate::analysis::report::{Limits, Query, Report, Style};
+use crate::analysis::waits;
 
 const DEFAULT_TABLE_ROWS: usize = 30;
 /// Without a limit, the path from one caller to the root would push the next off the screen.
@@ -52,7 +53,7 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
 
-    /// What to rank the functions by [default: self; for time blocked, the places that waited]
+    /// What to rank the functions by [default: self; for blocked and wall-clock time, the places that waited]
     #[arg(long, value_enum, value_name = "COLUMN", conflicts_with = "any_tree")]
     sort: Option<Column>,
 
@@ -100,7 +101,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let query = match (&args.callers, args.sort) {
         (Some(regex), _) => Query::Callers(regex),
         _ if args.tree => Query::Tree,
-        (_, None) if profile.meta.sample_type.is_off_cpu() => Query::Waits,
+        (_, None) if waits::applies_to(&profile.meta.sample_type) => Query::Waits,
         (_, None | Some(Column::Own)) => Query::Functions(Order::Own),
         (_, Some(Column::Total)) => Query::Functions(Order::Total),
     };

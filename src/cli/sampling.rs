@@ -8,12 +8,15 @@ use std::time::Duration;
 use clap::{ValueHint, value_parser};
 use regex::Regex;
 
+use super::console::say;
 use super::symbols::Symbols;
 use super::values::{Pids, parse_duration, parse_min_block, parse_pids};
-use crate::error::printable_line;
+use crate::error::{self, printable_line, with_help};
 use crate::process::{Cgroup, find_container, tgid_of};
 use crate::profile::DEFAULT_FREQUENCY_HZ;
-use crate::session::{Config, Side, Target, View};
+use crate::script::{self, Search};
+use crate::session::{Config, Event, Side, Target, View};
+use crate::trace::TracePoint;
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Recording")]
@@ -98,8 +101,31 @@ pub struct Sampling {
 
     /// Record the time that threads spend blocked, in microseconds, instead of their CPU time;
     /// or, of a folded file that is read, say that it holds such time
-    #[arg(long, conflicts_with_all = ["frequency", "idle"])]
+    #[arg(long, group = "measure", conflicts_with_all = ["frequency", "idle"])]
     pub off_cpu: bool,
+
+    /// Record all of each thread's time, in microseconds: running, [runnable] and [blocked]
+    #[arg(long, group = "measure", conflicts_with = "idle")]
+    wall: bool,
+
+    /// Record the bytes by which resident memory grows, by the stack that first touches them. This
+    /// does not show what is still in use
+    #[arg(long, group = "measure", conflicts_with_all = ["frequency", "idle"])]
+    memory: bool,
+
+    /// Count each time that PROBE fires, such as tracepoint:syscalls:sys_enter_write,
+    /// uprobe:libc:malloc, kprobe:vfs_read or software:faults:1
+    #[arg(
+        long,
+        value_name = "PROBE",
+        group = "measure",
+        conflicts_with = "frequency"
+    )]
+    probe: Option<String>,
+
+    /// With --probe, add arg0 to arg5, retval or args.FIELD instead of 1
+    #[arg(long, value_name = "VALUE", requires = "probe")]
+    weight: Option<String>,
 
     /// Leave out waits shorter than TIME, such as 100us, which bounds the cost [default: keep all]
     #[arg(long, value_name = "TIME", requires = "off_cpu", value_parser = parse_min_block)]
@@ -173,11 +199,12 @@ impl Sampling {
             (_, true) => Side::Kernel,
             _ => Side::Both,
         };
+        let sources = self.symbols.sources()?;
         Ok(Config {
+            event: self.event(&target, &sources.directories)?,
             target,
             command_lines: self.command_line.clone(),
             frequency_hz: self.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
-            off_cpu: self.off_cpu.then(|| self.min_block.unwrap_or_default()),
             time_axis: false,
             view: View {
                 side,
@@ -189,9 +216,46 @@ impl Sampling {
                 labels: false,
                 native: self.native,
                 idle: self.idle,
-                sources: self.symbols.sources()?,
+                sources,
             },
         })
+    }
+
+    fn event(&self, target: &Target, debug_directories: &[PathBuf]) -> anyhow::Result<Event> {
+        let Some(probe) = &self.probe else {
+            return Ok(match (self.off_cpu, self.wall, self.memory) {
+                (true, ..) => Event::OffCpu(self.min_block.unwrap_or_default()),
+                (_, true, _) => Event::Wall,
+                (.., true) => Event::Memory,
+                _ => Event::Cpu,
+            });
+        };
+        let pid = match target {
+            Target::Processes { pids, .. } => pids.first().copied(),
+            Target::Cgroup(cgroup) => cgroup.processes().next(),
+            Target::Machine | Target::Command { .. } => None,
+        };
+        let search = Search {
+            pid,
+            debug_directories,
+            allow_unsafe: false,
+        };
+        let (probes, left_out) = script::probes(probe, self.weight.as_deref(), search)?;
+        for cause in left_out {
+            let remedy = error::remedy(&cause).unwrap_or_default();
+            say(format_args!("warning: {cause:#}\nhelp: {remedy}"));
+        }
+        let mut points = probes
+            .triggers
+            .iter()
+            .filter_map(|(_, it, _)| it.trace_point());
+        if *target == Target::Machine && !self.all && points.any(TracePoint::is_uprobe) {
+            return Err(with_help(
+                "a uprobe needs a target, because it would otherwise trap every process that runs its code",
+                "give -p, --cgroup, --container or `-- COMMAND`; or -a, if all processes are meant",
+            ));
+        }
+        Ok(Event::Probes(probes))
     }
 
     /// Returns the name of an option that was given and applies only to a new recording, if there
@@ -207,6 +271,9 @@ impl Sampling {
             (self.no_inline, "--no-inline"),
             (self.native, "--native"),
             (self.idle, "--idle"),
+            (self.wall, "--wall"),
+            (self.memory, "--memory"),
+            (self.probe.is_some(), "--probe"),
             (self.min_block.is_some(), "--min-block"),
             (self.stats.is_some(), "--stats"),
         ];

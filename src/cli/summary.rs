@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::console::say;
 use crate::plural::counted;
-use crate::session::{Config, Notice, Recording, Target};
+use crate::session::{Config, Event, Notice, Probes, Recording, Target};
 
 fn seconds(recording: &Recording) -> f64 {
     let duration = recording.profile.meta.duration;
@@ -15,16 +15,29 @@ fn seconds(recording: &Recording) -> f64 {
 pub fn title(subject: &str, recording: &Recording, config: &Config) -> String {
     let (seconds, hz) = (seconds(recording), config.frequency_hz);
     let digits = if seconds < 0.1 { 3 } else { 1 };
-    match config.off_cpu {
-        Some(_) => format!("{subject}, off-CPU time in {seconds:.digits$} s"),
-        None => format!("{subject}, {seconds:.digits$} s at {hz} Hz"),
-    }
+    let what = match &config.event {
+        Event::Cpu => return format!("{subject}, {seconds:.digits$} s at {hz} Hz"),
+        Event::Memory => "memory growth at first touch".to_owned(),
+        Event::Probes(Probes {
+            name,
+            weight: Some(weight),
+            ..
+        }) => format!("{weight} of {name}"),
+        Event::Probes(probes) => probes.name.clone(),
+        event => event.sample_type().description(),
+    };
+    format!("{subject}, {what} in {seconds:.digits$} s")
 }
 
 fn amount(recording: &Recording, weight: u64) -> String {
-    match recording.profile.meta.sample_type.is_off_cpu() {
-        false => counted(weight, "sample"),
-        true => format!("{:.6} s blocked", weight as f64 / 1e6),
+    let seconds = weight as f64 / 1e6;
+    match &recording.profile.meta.sample_type {
+        it if it.is_cpu() => counted(weight, "sample"),
+        it if it.is_off_cpu() => format!("{seconds:.6} s blocked"),
+        it if it.is_wall() => format!("{seconds:.6} s"),
+        it if it.is_memory() => indicatif::HumanBytes(weight).to_string(),
+        it if it.unit.name() == "count" => counted(weight, "event"),
+        _ => format!("a total of {weight}"),
     }
 }
 
@@ -67,6 +80,7 @@ pub fn warn_if_empty(recording: &Recording, config: &Config) {
     if recording.stats.samples > 0 {
         return;
     }
+    let is_off_cpu = matches!(config.event, Event::OffCpu(_));
     let period_ms = 1000.0 / f64::from(config.frequency_hz);
     let (cause, remedy) = if recording.stats.dropped > 0 {
         let dropped = recording.stats.dropped;
@@ -74,17 +88,32 @@ pub fn warn_if_empty(recording: &Recording, config: &Config) {
             format!("--drop-empty dropped all {dropped} of them"),
             "leave out --drop-empty, or ask for the other side",
         )
+    } else if let Event::Probes(probes) = &config.event {
+        (
+            match &probes.weight {
+                Some(weight) => {
+                    format!("the probe did not fire in the target with a positive {weight}")
+                }
+                None => "the probe did not fire in the target".to_owned(),
+            },
+            "record while it does that work; a uprobe misses inlined calls, and other copies of its file",
+        )
+    } else if let Event::Memory = config.event {
+        (
+            "the target touched no new memory".to_owned(),
+            "record while it grows; memory that it had before the recording is not shown",
+        )
     } else if !config.command_lines.is_empty() {
         (
             "no process whose command line matches was seen at work".to_owned(),
             "try the pattern with `pgrep -af REGEX`, and record while those processes are busy",
         )
-    } else if config.off_cpu.is_some() && recording.stats.left_out.short_us > 0 {
+    } else if is_off_cpu && recording.stats.left_out.short_us > 0 {
         (
             "no thread was blocked for long enough to count".to_owned(),
             "lower --min-block, or leave out --off-cpu to see where the target runs",
         )
-    } else if config.off_cpu.is_some() {
+    } else if is_off_cpu {
         (
             "no thread was blocked during the recording".to_owned(),
             "leave out --off-cpu to see where the target runs",
@@ -125,10 +154,18 @@ pub fn write_stats(
         "duration_seconds": seconds(recording),
         "sampler": stats.sampler,
     });
-    if config.off_cpu.is_some() {
+    if !matches!(config.event, Event::Cpu) {
+        json["unit"] = recording.profile.meta.sample_type.unit.name().into();
+    }
+    if !matches!(config.event, Event::Cpu | Event::Wall) {
         json["frequency_hz"] = serde_json::Value::Null;
-        json["unit"] = "microseconds".into();
-        json["below_min_block"] = stats.left_out.short_us.into();
+    }
+    match config.event {
+        Event::OffCpu(_) => json["below_min_block"] = stats.left_out.short_us.into(),
+        Event::Probes(_) => json["negative"] = stats.negative.into(),
+        _ => {}
+    }
+    if matches!(config.event, Event::OffCpu(_) | Event::Wall) {
         json["untimed_waits"] = stats.left_out.untimed_waits.into();
     }
     Ok(writeln!(out, "{json:#}")?)

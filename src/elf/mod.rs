@@ -115,6 +115,11 @@ impl Binary {
         self.source.has_stalled()
     }
 
+    /// Whether it is a 64-bit ELF file.
+    pub fn is_64_bit(&self) -> bool {
+        self.layout().is_some_and(|layout| layout.is_64)
+    }
+
     pub fn is_vdso(&self) -> bool {
         self.path == Path::new(VDSO_NAME)
     }
@@ -138,6 +143,10 @@ impl Binary {
             let address = segment.address.checked_add(delta)?;
             (delta < segment.len_bytes).then_some(ElfAddr(address))
         })
+    }
+
+    pub fn file_offset(&self, address: ElfAddr) -> Option<FileOffset> {
+        Some(FileOffset(self.layout()?.rest_of_segment(address)?.0))
     }
 
     /// Returns the ELF address of the page at `offset`, once for each segment that covers a part of

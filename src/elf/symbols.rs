@@ -34,7 +34,10 @@ pub struct ElfSymbol<'a> {
     /// The mangled name, without a version suffix.
     pub name: &'a [u8],
     pub start: ElfAddr,
+    pub len_bytes: u64,
     pub is_local: bool,
+    /// Whether the code at `start` only chooses the function, once, as the file is loaded.
+    pub is_indirect: bool,
 }
 
 /// The bytes of a symbol table and of its strings.
@@ -71,7 +74,9 @@ impl RawSymbolTable {
         (!name.is_empty()).then(|| ElfSymbol {
             name,
             start: ElfAddr(symbol.st_value(LE).into()),
+            len_bytes: symbol.st_size(LE).into(),
             is_local: symbol.st_bind() == elf::STB_LOCAL,
+            is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC,
         })
     }
 

@@ -10,7 +10,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
 use super::folded::split_kind;
 use crate::error::printable_line;
-use crate::profile::{Category, Profile};
+use crate::profile::{Category, Profile, SampleType};
 use visible::VisibleStacks;
 
 pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Result<()> {
@@ -23,27 +23,30 @@ pub fn write(profile: &Profile, title: &str, out: &mut dyn Write) -> anyhow::Res
 
     let mut options = Options::default();
     let visible = VisibleStacks::new(profile, min_weight(options.min_width, profile.total()));
-    let is_off_cpu = profile.meta.sample_type.is_off_cpu();
+    let sample_type = &profile.meta.sample_type;
     let mut palette = PaletteMap::default();
     // The empty name is inferno's name for the box below all roots.
     palette.insert("", Color::new(200, 200, 200));
     for label in &visible.labels {
-        palette.insert(label, color(label, is_off_cpu));
+        palette.insert(label, color(label, sample_type));
     }
     options.title = title;
     options.palette_map = Some(&mut palette);
     options.text_truncate_direction = TextTruncateDirection::Right;
     options.count_name = profile.meta.sample_type.weight_name();
-    if is_off_cpu {
-        options.bgcolors = Some(BackgroundColor::Blue);
-    }
+    options.bgcolors = match sample_type {
+        it if it.is_off_cpu() => Some(BackgroundColor::Blue),
+        it if it.is_memory() => Some(BackgroundColor::Green),
+        it if it.is_wall() || it.is_probe() => Some(BackgroundColor::Grey),
+        _ => None,
+    };
     // A flame chart is the one mode in which inferno keeps the order that it is given, reversed.
     options.flame_chart = true;
     // An empty subtitle leaves room for the legend.
     options.subtitle = Some(String::new());
     let (lines, mut svg) = (visible.lines.iter().rev(), Vec::new());
     flamegraph::from_lines(&mut options, lines.map(|line| &**line), &mut svg)?;
-    let legend = legend(&visible.labels, is_off_cpu);
+    let legend = legend(&visible.labels, sample_type);
     captions::write(str::from_utf8(&svg)?, &legend, &mut out)?;
     Ok(out.flush()?)
 }
@@ -58,19 +61,10 @@ fn category(label: &str) -> Category {
     Category::of(name, kind)
 }
 
-/// An off-CPU graph has no warm colour for native code, so that it is not taken for a CPU graph.
-fn base_color(category: Category, is_off_cpu: bool) -> [u8; 3] {
-    match category {
-        Category::Native if is_off_cpu => [105, 175, 240],
-        Category::Kernel if is_off_cpu => [180, 195, 220],
-        _ => category.color(),
-    }
-}
-
 /// The shade is a hash of the name, so a function looks the same in every graph.
-fn color(label: &str, is_off_cpu: bool) -> Color {
+fn color(label: &str, sample_type: &SampleType) -> Color {
     let category = category(label);
-    let [r, g, b] = base_color(category, is_off_cpu);
+    let [r, g, b] = category.color(sample_type);
     if category == Category::Missing {
         return Color::new(r, g, b);
     }
@@ -81,11 +75,11 @@ fn color(label: &str, is_off_cpu: bool) -> Color {
 }
 
 /// Names the colours that the graph uses, in a line below the title.
-fn legend(labels: &[String], is_off_cpu: bool) -> String {
+fn legend(labels: &[String], sample_type: &SampleType) -> String {
     let used = foldhash::HashSet::from_iter(labels.iter().map(|label| category(label)));
     let entries = Category::ALL.into_iter().filter(|c| used.contains(c));
     let entries = String::from_iter(entries.map(|category| {
-        let ([r, g, b], name) = (base_color(category, is_off_cpu), category.name());
+        let ([r, g, b], name) = (category.color(sample_type), category.name());
         format!(r#"<tspan dx="12" fill="rgb({r},{g},{b})">&#9608;</tspan> {name}"#)
     }));
     format!(r#"<text id="legend" x="50%" y="46" text-anchor="middle">{entries}</text>"#)
@@ -157,7 +151,9 @@ mod tests {
             ("f (a.py)", Category::Python),
         ] {
             let distance = |other: &Category| -> u32 {
-                let pairs = fill(&svg, name).into_iter().zip(other.color());
+                let pairs = fill(&svg, name)
+                    .into_iter()
+                    .zip(other.color(&SampleType::CPU));
                 pairs.map(|(a, b)| u32::from(a.abs_diff(b))).sum()
             };
             assert_eq!(

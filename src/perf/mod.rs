@@ -27,7 +27,7 @@ pub use hotplug::Hotplug;
 pub use inherited::{Inheritance, Stream, may_sample_kernel};
 pub use record::{CommChange, Mmap, Record};
 pub use sample::{StackSample, Tick};
-pub use sources::{Idle, Request, Sources};
+pub use sources::{Idle, Programs, Request, Sources};
 pub use trigger::Trigger;
 
 /// The size of each CPU's side-band buffer. It holds the records of about 300 short processes.

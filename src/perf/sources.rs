@@ -2,6 +2,7 @@
 //!
 //! A thread gives the clocks among them new periods, at the times that their [`Dither`] plans.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -13,12 +14,16 @@ use parking_lot::Mutex;
 
 use super::dither::Dither;
 use super::{PerfEvent, Trigger, check_frequency, now_ns, online_cpus, possible_cpus};
+use crate::sys::perf_event;
 
 /// The limit on a timer's head start. It covers the longest period of a timer at 16 Hz.
 const MAX_HEAD_START_NS: u64 = 250_000_000;
 
+/// The BPF program of each probe that has perf events, by the probe's position.
+pub type Programs = BTreeMap<usize, OwnedFd>;
+
 /// Describes the event that triggers one probe.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Request {
     pub trigger: Trigger,
     /// Whether a clock keeps a fixed period. This is for probes that need evenly spaced ticks more
@@ -30,7 +35,7 @@ pub struct Request {
 struct Source {
     probe: usize,
     cpu: u32,
-    /// A dithered clock has two events, and any other source has one.
+    /// A dithered clock has two events.
     events: Vec<PerfEvent>,
     links: Vec<OwnedFd>,
     dither: Option<Dither>,
@@ -41,18 +46,21 @@ struct Source {
 
 impl Source {
     /// Opens the events of one probe on `cpu`, or returns `None` if that CPU is offline.
-    fn open(probe: usize, request: Request, cpu: u32, cpus: usize) -> Result<Option<Self>> {
+    fn open(probe: usize, request: &Request, cpu: u32, cpus: usize) -> Result<Option<Self>> {
         let period_ns = request.trigger.period_ns().filter(|_| !request.is_regular);
         let dither = period_ns.map(|ns| Dither::new(ns, cpus, fastrand::Rng::new()));
         let periods = match &dither {
             Some(dither) => dither.periods_ns().map(Some).to_vec(),
             None => vec![None],
         };
-        let open = |period| request.trigger.open_on(cpu, period);
-        let events: Option<_> = periods.into_iter().map(open).collect::<Result<_>>()?;
-        let Some(events) = events else {
-            return Ok(None);
-        };
+        let mut events = Vec::new();
+        for period in periods {
+            let mut opened = request.trigger.open_on(cpu, period)?;
+            if opened.is_empty() {
+                return Ok(None);
+            }
+            events.append(&mut opened);
+        }
         Ok(Some(Self {
             probe,
             cpu,
@@ -76,9 +84,9 @@ impl Source {
         }
     }
 
-    fn start(&mut self, program: &OwnedFd) -> Result<()> {
+    fn start(&mut self, programs: &Programs) -> Result<()> {
         for event in &self.events {
-            let link = event.attach(program.as_fd(), self.probe as u64);
+            let link = perf_event::attach(event, programs[&self.probe].as_fd(), self.probe as u64);
             self.links
                 .push(link.context("cannot attach the BPF program to its perf event")?);
         }
@@ -137,15 +145,15 @@ impl Idle {
         })
     }
 
-    /// Attaches `program` and starts sampling. It waits for the whole head start only if the target
+    /// Attaches the programs and starts sampling. It waits for the whole head start only if the target
     /// `starts_with_sampling`, because a target that is already running is not in phase with the
     /// clock's start.
-    pub fn start(self, program: OwnedFd, starts_with_sampling: bool) -> Result<Sources> {
+    pub fn start(self, programs: Programs, starts_with_sampling: bool) -> Result<Sources> {
         let _keep_waiting = starts_with_sampling.then_some(self.keep_waiting);
         let joined = self.head_start.join();
         let mut sources = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         for source in &mut sources {
-            source.start(&program)?;
+            source.start(&programs)?;
         }
         let sources = Arc::new(Mutex::new(sources));
         let (wake, woken) = crossbeam_channel::bounded(1);
@@ -153,7 +161,7 @@ impl Idle {
         Ok(Sources {
             requests: self.requests,
             sources,
-            program,
+            programs,
             wake,
             thread: spawn(move || dither_clocks(&theirs, &woken))?,
         })
@@ -169,7 +177,7 @@ fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result
 pub struct Sources {
     requests: Vec<Request>,
     sources: Arc<Mutex<Vec<Source>>>,
-    program: OwnedFd,
+    programs: Programs,
     /// Tells the thread of new sources. Dropping it ends the thread.
     wake: Sender<()>,
     thread: JoinHandle<()>,
@@ -181,7 +189,7 @@ impl Sources {
     pub fn add_cpu(&self, cpu: u32) -> Result<()> {
         self.sources.lock().retain(|source| source.cpu != cpu);
         for mut source in open_all(&self.requests, [cpu])? {
-            source.start(&self.program)?;
+            source.start(&self.programs)?;
             self.sources.lock().push(source);
         }
         // If the channel is full, a wake-up is already pending.
@@ -234,7 +242,7 @@ fn give_head_start(sources: &mut [Source], cut_short: &Receiver<()>) {
 fn open_all(requests: &[Request], cpus: impl IntoIterator<Item = u32>) -> Result<Vec<Source>> {
     let (mut sources, online) = (Vec::new(), online_cpus().len());
     for cpu in cpus {
-        for (probe, &request) in requests.iter().enumerate() {
+        for (probe, request) in requests.iter().enumerate() {
             sources.extend(Source::open(probe, request, cpu, online)?);
         }
     }

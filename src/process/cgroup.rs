@@ -163,6 +163,18 @@ pub fn mounts() -> Result<Vec<Mount>> {
     Ok(mounts)
 }
 
+/// The path, as /proc/PID/cgroup shows it, of the version 2 cgroup with this ID.
+pub fn cgroup_path(id: u64) -> Option<PathBuf> {
+    let mount = mounts()
+        .ok()?
+        .into_iter()
+        .find(|mount| mount.hierarchy == 0)?;
+    let has_id = |path: &PathBuf| fs::metadata(path).is_ok_and(|status| status.ino() == id);
+    let found = directories(&mount.directory).find(has_id)?;
+    let below = found.strip_prefix(&mount.directory).ok()?;
+    Some(mount.root.join(below).components().collect())
+}
+
 /// `top` and all directories below it, each before its children.
 pub fn directories(top: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let mut waiting = vec![top.to_owned()];

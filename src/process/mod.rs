@@ -19,7 +19,7 @@ mod unmapped;
 mod watcher;
 
 pub use binaries::Binaries;
-pub use cgroup::Cgroup;
+pub use cgroup::{Cgroup, cgroup_path};
 pub use container::find_container;
 pub use identities::Incarnation;
 pub use identity::Identity;
@@ -27,7 +27,8 @@ pub use mappings::{Backing, Mapping, Mappings};
 pub use pid_set::PidSet;
 pub use place::{Node, Place};
 pub use proc::{
-    all_tgids, check_pid, check_root, descendants, is_alive, memory, proc_dir, stat, tgid_of, tids,
+    all_tgids, anonymous_bytes, check_pid, check_root, descendants, is_alive, memory, proc_dir,
+    stat, tgid_of, tids,
 };
 pub use tracker::{AddressSpace, ExecStamp, Task, Tracker};
 pub use watcher::Change;

@@ -32,7 +32,7 @@ static ROOT: LazyLock<(Option<PathBuf>, Option<OwnedFd>)> = LazyLock::new(|| {
     if status.is_ok_and(|status| status.nspid.is_none_or(|pids| pids.len() == 1)) {
         return (Some("/proc".into()), None);
     }
-    let fd = crate::sys::private_proc::mount().ok();
+    let fd = crate::sys::private_mount::mount(c"proc").ok();
     (fd.as_ref().map(crate::sys::reopen::descriptor_path), fd)
 });
 
@@ -57,6 +57,12 @@ pub fn proc_dir(pid: u32) -> PathBuf {
 pub fn stat(pid: u32) -> Option<Stat> {
     let read = move || Stat::from_file(proc_dir(pid).join("stat")).ok();
     deadline::run(Resource::Process(pid), read)?
+}
+
+/// The size of the process's resident anonymous memory. Reading it takes no lock of the process.
+pub fn anonymous_bytes(tgid: u32) -> Option<u64> {
+    let pages = procfs::process::StatM::from_file(proc_dir(tgid).join("statm")).ok()?;
+    (pages.size > 0).then(|| pages.resident.saturating_sub(pages.shared) * procfs::page_size())
 }
 
 /// The memory of a process, through its thread `tid` or else its main thread.

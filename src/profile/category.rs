@@ -1,6 +1,8 @@
 //! Tells a frame's kind of code from its name, so that folded text gets the same colours as a recording.
 
-use super::{FrameKind, KERNEL_SIDE, LOST, TRUNCATED};
+use super::{
+    BLOCKED, FrameKind, KERNEL_SIDE, LOST, NO_FAULT, RUNNABLE, SampleType, TRUNCATED, UNSAMPLED,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Category {
@@ -17,10 +19,12 @@ pub enum Category {
     Jit,
     /// It stands for frames or samples that are missing.
     Missing,
+    Blocked,
+    Runnable,
 }
 
 impl Category {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::Native,
         Self::Kernel,
         Self::Go,
@@ -32,6 +36,8 @@ impl Category {
         Self::Perl,
         Self::Jit,
         Self::Missing,
+        Self::Blocked,
+        Self::Runnable,
     ];
 
     /// `name` has no suffix such as `_[k]`. A script's function reads `name (file)`.
@@ -39,7 +45,9 @@ impl Category {
         let script = name.split_once(" (").filter(|_| name.ends_with(')'));
         let file = script.map(|(_, file)| file);
         match (name, kind, file) {
-            (TRUNCATED | LOST | "[unknown]", ..) => Self::Missing,
+            (TRUNCATED | LOST | UNSAMPLED | NO_FAULT | "[unknown]", ..) => Self::Missing,
+            (BLOCKED, ..) => Self::Blocked,
+            (RUNNABLE, ..) => Self::Runnable,
             (KERNEL_SIDE, ..) | (_, FrameKind::Kernel, _) => Self::Kernel,
             ("[python]", ..) => Self::Python,
             ("[ruby]", ..) => Self::Ruby,
@@ -79,12 +87,20 @@ impl Category {
             Self::Perl => "Perl",
             Self::Jit => "JIT",
             Self::Missing => "missing",
+            Self::Blocked => "blocked",
+            Self::Runnable => "runnable",
         }
     }
 
     /// The red, green and blue that all views share. A view may vary the shade by the name.
-    pub fn color(self) -> [u8; 3] {
+    /// Only CPU time has warm native code, so that no other profile is taken for it.
+    pub fn color(self, of: &SampleType) -> [u8; 3] {
         match self {
+            Self::Native if of.is_off_cpu() => [105, 175, 240],
+            Self::Native if of.is_wall() => [215, 205, 175],
+            Self::Native if of.is_memory() => [150, 225, 175],
+            Self::Native if of.is_probe() => [215, 185, 220],
+            Self::Kernel if of.is_off_cpu() || of.is_wall() => [180, 195, 220],
             Self::Native => [240, 150, 70],
             Self::Kernel => [110, 175, 245],
             Self::Go => [80, 205, 205],
@@ -96,6 +112,8 @@ impl Category {
             Self::Perl => [235, 150, 205],
             Self::Jit => [175, 205, 120],
             Self::Missing => [160, 160, 160],
+            Self::Blocked => [90, 150, 240],
+            Self::Runnable => [245, 90, 70],
         }
     }
 }

@@ -32,6 +32,13 @@ pub const LOST: &str = "[lost]";
 pub const HIDDEN: &str = "[hidden]";
 /// Has the work of an interpreter's garbage collector under it.
 pub const GC: &str = "[gc]";
+/// These two end the stack of a thread that waits, in a profile of wall-clock time.
+pub const BLOCKED: &str = "[blocked]";
+pub const RUNNABLE: &str = "[runnable]";
+/// The time that a thread ran after its last sample, in a profile of wall-clock time.
+pub const UNSAMPLED: &str = "[unsampled]";
+/// Memory that became resident without a page fault.
+pub const NO_FAULT: &str = "[no fault]";
 /// Stands for all kernel frames when only user frames are asked for.
 pub const KERNEL_SIDE: &str = "[kernel]";
 /// Stands for all user frames when only kernel frames are asked for.

@@ -6,6 +6,7 @@ use std::fmt;
 /// The limit on the length of a name or a unit. They come from files, and end up in titles,
 /// messages and labels.
 const MAX_CHARS: usize = 64;
+const PROBE_PROVIDERS: &str = "tracepoint uprobe uretprobe kprobe kretprobe software hardware";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct SampleType {
@@ -24,6 +25,28 @@ impl SampleType {
         name: Cow::Borrowed("offcpu"),
         unit: Unit::Microseconds,
     };
+
+    /// All of each thread's time: running, runnable and blocked.
+    pub const WALL: Self = Self {
+        name: Cow::Borrowed("wall"),
+        unit: Unit::Microseconds,
+    };
+
+    /// The bytes by which resident anonymous memory grew.
+    pub fn memory() -> Self {
+        Self::new("memory", Unit::parse("bytes"))
+    }
+
+    /// Counts the events of the probe `name`, or adds up its value `weight`. Servers take only
+    /// letters, digits and `_` in the name of a type.
+    pub fn of_probe(name: &str, weight: Option<&str>) -> Self {
+        let parts = name
+            .split(':')
+            .map(|part| part.rsplit('/').next().unwrap_or(part));
+        let name = Vec::from_iter(parts).join("_").replace('*', "any");
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        Self::new(&name, Unit::parse(weight.unwrap_or("count")))
+    }
 
     /// Creates a sample type. Other tools' names for CPU and off-CPU time are normalized to
     /// ebprof's own.
@@ -56,11 +79,26 @@ impl SampleType {
         self.name == Self::OFF_CPU.name && !matches!(self.unit, Unit::Other(_))
     }
 
+    pub fn is_wall(&self) -> bool {
+        self.name == Self::WALL.name && !matches!(self.unit, Unit::Other(_))
+    }
+
+    pub fn is_memory(&self) -> bool {
+        self.name == "memory" && self.unit.name() == "bytes"
+    }
+
+    pub fn is_probe(&self) -> bool {
+        let provider = self.name.split_once('_').map(|(provider, _)| provider);
+        provider.is_some_and(|provider| PROBE_PROVIDERS.split(' ').any(|known| known == provider))
+    }
+
     /// What is measured, as a sentence would name it.
     pub fn description(&self) -> String {
         match self {
             _ if self.is_cpu() => "CPU time".to_owned(),
             _ if self.is_off_cpu() => "off-CPU time".to_owned(),
+            _ if self.is_wall() => "wall-clock time".to_owned(),
+            _ if self.is_memory() => "memory growth".to_owned(),
             _ => self.to_string(),
         }
     }
@@ -70,6 +108,9 @@ impl SampleType {
         match self.unit.name() {
             _ if self.is_cpu() => self.unit.symbol().to_owned(),
             _ if self.is_off_cpu() => format!("{} blocked", self.unit.symbol()),
+            _ if *self == Self::WALL => "µs of wall-clock time".to_owned(),
+            _ if self.is_memory() => "bytes of memory growth".to_owned(),
+            "count" if self.is_probe() => "events".to_owned(),
             "count" => self.name().to_owned(),
             unit => format!("{unit} of {}", self.name),
         }

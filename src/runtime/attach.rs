@@ -137,7 +137,7 @@ pub fn constant(mappings: &Mappings, address: u64, len_bytes: usize) -> Option<V
     })
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Listed {
     Call {
         /// `None` if it could not be read.
@@ -158,7 +158,7 @@ pub enum ListCut {
 }
 
 /// One runtime's side of a sample.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RuntimeStack {
     pub stage: Stage,
     pub process: Arc<dyn RuntimeProcess>,

@@ -8,10 +8,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use anyhow::{Context, Result};
 
 use super::counters::Counters;
+use super::growth::Growth;
 use super::handover::Handovers;
 use super::labels::SampleLabels;
 use super::layout::{self, control, cpu_state};
 use super::off_cpu::{self, Sleeper, WaitTime, Waits};
+use super::order::TimeOrder;
 use super::program::Program;
 use super::ring::Ring;
 use super::runtimes::{self, ProcessRuntimes};
@@ -21,13 +23,14 @@ use super::stages::StageLoader;
 use super::table::UnwindTable;
 use super::total::Total;
 use super::{
-    BpfStatus, Delivery, EventSource, Facts, Ignored, Interval, Loss, Options, Route, Sample,
-    Target,
+    BpfStatus, Delivery, EventSource, Facts, Ignored, Interval, Loss, Marker, Options, Route,
+    Sample, Target, tracing,
 };
 use crate::error::with_help;
 use crate::perf::{self, Hotplug, Sources};
 use crate::process::{ExecStamp, Incarnation, PidSet, Task, Tracker};
 use crate::sys::shared_memory::SharedMemory;
+use crate::trace::Attachments;
 use crate::unwind::Cut;
 
 /// What is kept apart for each event source.
@@ -59,8 +62,9 @@ impl SourceAccount {
 
 #[derive(Debug)]
 pub struct Sampler {
-    /// `None` if only time off the CPU is recorded.
+    /// `None` if no probe has perf events on each CPU.
     sources: Option<Sources>,
+    traced: Option<Attachments>,
     side_band: SideBand,
     hotplug: Hotplug,
     program: Program,
@@ -76,6 +80,12 @@ pub struct Sampler {
     runtimes: ProcessRuntimes,
     /// `None` unless time off the CPU is recorded.
     waits: Option<Waits>,
+    /// `None` unless memory is recorded.
+    growth: Option<Growth>,
+    /// `None` unless some samples are taken one by one.
+    order: Option<TimeOrder>,
+    /// Whether each probe's are.
+    are_one_by_one: Vec<bool>,
     pub ignored: Ignored,
     /// Which of each source's two tables BPF counts in.
     table: usize,
@@ -112,6 +122,7 @@ impl Sampler {
             runtimes.attach_running(&options.target, &tracker);
         }
         let (mut accounts, mut waits) = (Vec::new(), None);
+        let mut growth = None;
         for (slot, (source, probe)) in options.sources().into_iter().enumerate() {
             let counters =
                 program.map_array("counters", slot * Counters::BYTES, Counters::BYTES)?;
@@ -123,19 +134,36 @@ impl Sampler {
                 total: Total::new(probe),
             });
             if let (EventSource::Switch, Some(min)) = (source, options.min_block()) {
-                waits = Some(Waits::attach(&program, probe, min)?);
+                let is_wall = options.has(EventSource::Running);
+                waits = Some(Waits::attach(&program, probe, min, is_wall)?);
+            }
+            if source == EventSource::Fault {
+                let is_running =
+                    matches!(options.target, Target::Processes { .. }) && !options.identify;
+                let tgids = followed
+                    .iter()
+                    .filter(|_| is_running)
+                    .flat_map(PidSet::members);
+                // The growth of a whole process cannot be put down to some of its threads.
+                growth = (options.target.tids().is_empty())
+                    .then(|| Growth::new(probe, &Vec::from_iter(tgids)));
             }
         }
-        let cpus_bytes = accounts.len().max(1) * program.cpus * cpu_state::WORDS * 8;
+        let cpus_bytes = program.lanes.state_count * cpu_state::WORDS * 8;
         let status = BpfStatus {
             cpus: Arc::new(program.map_array("cpus", 0, cpus_bytes)?),
-            sources: accounts.iter().map(|account| account.source).collect(),
+            sources: program.lanes.states.clone(),
             followed,
             waits: waits.as_ref().map(|waits| waits.limits.clone()),
             received_bytes: Arc::default(),
         };
         let table = UnwindTable::new(program.map_array("unwind_table", 0, layout::table::BYTES)?);
+        let are_one_by_one = Vec::from_iter(options.probes.iter().map(|it| it.wants.one_by_one));
         let mut sampler = Self {
+            traced: None,
+            growth,
+            order: are_one_by_one.contains(&true).then(TimeOrder::default),
+            are_one_by_one,
             handovers: Handovers::new(table, status.clone()),
             sources: None,
             side_band,
@@ -157,13 +185,28 @@ impl Sampler {
             out: Vec::new(),
             held: Vec::new(),
         };
-        if sampler.probe_sources.contains(&EventSource::Clock) {
-            let is_command = matches!(options.target, Target::Command { .. });
-            sampler.sources = Some(sources.start(sampler.program.sampling_fd()?, is_command)?);
-        }
+        sampler.attach(options, sources)?;
         sampler.find_sleepers()?;
         sampler.waits.iter().for_each(Waits::begin);
         Ok(sampler)
+    }
+
+    fn attach(&mut self, options: &Options, idle: perf::Idle) -> Result<()> {
+        if self.probe_sources.iter().any(|source| source.is_traced()) {
+            let (traced, faults) =
+                tracing::attach(options, &self.program, self.status.followed.as_ref())?;
+            (self.traced, self.faults) = (Some(traced), faults);
+        }
+        let sources = self.probe_sources.iter().enumerate();
+        let per_cpu = sources.filter(|(_, source)| source.stage_owner() == EventSource::Clock);
+        let programs = per_cpu.map(|(probe, &source)| Ok((probe, self.program.entry_fd(source)?)));
+        let programs = programs.collect::<Result<perf::Programs>>()?;
+        if !programs.is_empty() {
+            let is_command = matches!(options.target, Target::Command { .. });
+            self.sources = Some(idle.start(programs, is_command)?);
+        }
+        self.control.words()[control::IS_TRACING].store(1, SeqCst);
+        Ok(())
     }
 
     pub fn status(&self) -> BpfStatus {
@@ -184,6 +227,9 @@ impl Sampler {
                 self.faults.push(with_help(cause, "start ebprof again"));
             }
         }
+        self.traced
+            .iter_mut()
+            .for_each(Attachments::anchor_new_processes);
         match ends_bucket {
             true => self.end_bucket(),
             false => self.drain_ring(),
@@ -244,13 +290,20 @@ impl Sampler {
             // when it ends.
             let _ = self.find_sleepers();
         }
+        self.growth.iter_mut().for_each(Growth::before_harvest);
         self.out.splice(..0, self.held.drain(..));
         let open = self.waits.as_mut().map(Waits::survey).unwrap_or_default();
         let due = self.taken();
         // All that is due is then in the ring or a counter, and so is a wait that ended before the
         // survey.
         self.status.quiesce();
+        // The samples that are due have their times by now, and nothing earlier may follow them.
+        let settled_ns = perf::now_ns();
+        self.order.iter().for_each(|_| self.status.quiesce());
         self.drain_ring();
+        if let Some(order) = &mut self.order {
+            order.release(settled_ns, &mut self.out);
+        }
         self.tracker.sweep();
         self.sources.iter().for_each(Sources::check);
         self.end_outdated_generations();
@@ -273,6 +326,9 @@ impl Sampler {
             }
         }
         let mut deliveries = self.take_deliveries();
+        if let Some(growth) = &mut self.growth {
+            growth.after_harvest(&mut deliveries);
+        }
         self.status.quiesce();
         let taken = due.into_iter().zip(self.taken());
         for (account, (before, after)) in self.accounts.iter_mut().zip(taken) {
@@ -337,12 +393,14 @@ impl Sampler {
 
     /// Ends sampling, and returns all that is left.
     pub fn stop(&mut self) -> Vec<Delivery> {
+        self.control.words()[control::IS_TRACING].store(0, SeqCst);
         self.sources.iter().for_each(Sources::disable);
         self.waits.iter().for_each(Waits::end);
         self.status.quiesce();
         let mut last = self.take_open_waits();
         self.status.quiesce();
         last.append(&mut self.harvest());
+        self.traced.iter_mut().for_each(Attachments::remove_uprobes);
         let counted = self.accounts.iter().map(|each| each.counters.taken_bytes);
         let bytes = self.ring.end() + counted.sum::<u64>() + self.tracker.received_bytes();
         self.status.received_bytes.store(bytes, SeqCst);
@@ -358,6 +416,9 @@ impl Sampler {
                 |each: &&Delivery| self.probe_sources.get(each.probe()) == Some(&account.source);
             account.total.add(self.out.iter().filter(is_own));
         }
+        self.growth
+            .iter_mut()
+            .for_each(|growth| growth.add(&self.out));
         std::mem::take(&mut self.out)
     }
 
@@ -375,10 +436,14 @@ impl Sampler {
 
     fn drain_ring(&mut self) {
         let now_ns = perf::now_ns();
+        let settled_ns = self.order.as_mut().map(|it| it.settled_ns(&self.status));
         let end = self.ring.end();
         let mut record = Vec::new();
         while self.ring.next(end, &mut record) {
             self.receive(&record);
+        }
+        if let Some((order, settled_ns)) = self.order.as_mut().zip(settled_ns) {
+            order.release(settled_ns, &mut self.out);
         }
         self.tracker.advance(now_ns);
         let unreported = self.tracker.take_unreported();
@@ -400,7 +465,7 @@ impl Sampler {
     fn receive(&mut self, record: &[u64]) -> Option<()> {
         match *record.first()? as u16 {
             layout::RECORD_HANDOVER => self.handovers.begin(layout::split(record)?.0),
-            layout::RECORD_PAGE => self.handovers.add_page(layout::split(record)?.0),
+            layout::RECORD_PAGE => self.handovers.add_page(record)?,
             layout::RECORD_NAME => self.runtimes.keep_name(*record.get(1)?, &record[2..]),
             layout::RECORD_SAMPLE => self.receive_sample(record)?,
             off_cpu::RECORD_WAITED => {
@@ -438,17 +503,7 @@ impl Sampler {
         } else {
             self.runtimes
                 .complete(header, runtime_frames, None, &mut sample);
-            let sample = Arc::new(sample);
-            // A sample that is sent one by one has no hash, and gets no counter.
-            let is_own = |each: &&mut SourceAccount| each.source as u16 == header.header.source;
-            if header.hash != 0 {
-                (self.accounts.iter_mut().find(is_own)?.counters).remember(
-                    header.table as usize & 1,
-                    header.hash,
-                    sample.clone(),
-                );
-            }
-            (sample, Route::Sent)
+            (Arc::new(sample), Route::Sent)
         };
         self.deliver(header, sample, route);
         Some(())
@@ -456,16 +511,54 @@ impl Sampler {
 
     /// The stack of a wait comes without weight, so that it is named while its process lives.
     fn deliver(&mut self, header: &layout::Sample, sample: Arc<Sample>, route: Route) {
+        if let Some(woken) = sample.woken() {
+            let hash = header.hash | layout::KEY_WOKEN;
+            self.deliver(&layout::Sample { hash, ..*header }, woken, route);
+        }
+        let is_own = |each: &&mut SourceAccount| each.source as u16 == header.header.source;
+        // A sample that is handed over or sent one by one has no hash, and gets no counter.
+        if header.hash & off_cpu::KEY_HASHED != 0
+            && let Some(account) = self.accounts.iter_mut().find(is_own)
+        {
+            (account.counters).remember(header.table as usize & 1, header.hash, sample.clone());
+        }
         let is_wait = header.header.source == EventSource::Switch as u16;
         if let Some(waits) = self.waits.as_mut().filter(|_| is_wait) {
             waits.remember(header.hash, sample.clone());
         }
-        self.out.push(Delivery::Samples {
+        let is_ordered = self.are_one_by_one.get(sample.facts.probe) == Some(&true);
+        let delivery = Delivery::Samples {
             sample,
-            weight: (!is_wait).into(),
+            weight: header.weight,
             interval: Interval::at(header.time_ns),
             route,
-        });
+        };
+        match &mut self.order {
+            Some(order) if is_ordered => order.hold(delivery),
+            _ => self.out.push(delivery),
+        }
+    }
+
+    fn marker(&self, header: &layout::Sample) -> Option<Marker> {
+        let is_wall = self.waits.as_ref().is_some_and(|waits| waits.is_wall);
+        let markers = [
+            (header.flags & layout::MARK_NO_FAULT != 0, Marker::NoFault),
+            (
+                header.flags & layout::MARK_UNSAMPLED != 0,
+                Marker::Unsampled,
+            ),
+            (
+                is_wall && header.flags & layout::MARK_PREEMPTED != 0,
+                Marker::Preempted,
+            ),
+            (
+                is_wall && header.header.source == EventSource::Switch as u16,
+                Marker::Blocked,
+            ),
+        ];
+        markers
+            .into_iter()
+            .find_map(|(applies, marker)| applies.then_some(marker))
     }
 
     fn decode(&mut self, header: &layout::Sample, kernel: &[u64], user: &[u64]) -> Sample {
@@ -478,12 +571,13 @@ impl Sampler {
                 uid: header.uid,
                 gid: header.gid,
                 cgroup: header.cgroup,
-                registers: header.registers,
+                operands: header.operands,
                 time_ns: header.time_ns,
             },
             process_name: TaskName(header.process_name),
             thread_name: TaskName(header.thread_name),
             in_kernel: header.flags & layout::IN_KERNEL != 0,
+            marker: self.marker(header),
             has_user_stack: header.flags & layout::HAS_USER_STACK != 0,
             kernel: kernel.into(),
             kernel_cut: header.flags & layout::KERNEL_STACK_CUT != 0,

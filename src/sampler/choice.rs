@@ -9,7 +9,8 @@ use anyhow::Result;
 
 use super::fallback::{Fallback, Status};
 use super::{BpfStatus, Delivery, Ignored, LeftOut, Options, Probe, Target, bpf, support};
-use crate::{perf, process};
+use crate::perf::{self, Trigger};
+use crate::process;
 
 #[derive(Debug)]
 pub enum Sampler {
@@ -29,7 +30,7 @@ impl Sampler {
         // The clocks get their head start while the program loads.
         let hotplug = perf::Hotplug::new();
         let idle = perf::Idle::open(options.probes.iter().map(Probe::request).collect());
-        let triggers = Vec::from_iter(options.probes.iter().map(|probe| probe.trigger));
+        let triggers = Vec::from_iter(options.probes.iter().map(|probe| &probe.trigger));
         log::debug!(
             "the target is {:?}, sampled by {triggers:?}",
             options.target
@@ -46,8 +47,11 @@ impl Sampler {
                     idle.and_then(|idle| bpf::Sampler::start(options, program, (hotplug, idle)));
                 Self::Bpf(Box::new(sampler.map_err(support::explain_refusal)?))
             }
-            Err(no_bpf) if options.min_block().is_some() => {
-                return Err(no_bpf.context("--off-cpu needs BPF"));
+            Err(no_bpf)
+                if options.may_fall_back
+                    && let Some(option) = triggers.iter().find_map(|it| needs_bpf(it)) =>
+            {
+                return Err(no_bpf.context(format!("{option} needs BPF")));
             }
             Err(no_bpf) if !options.may_fall_back => return Err(no_bpf),
             Err(no_bpf) => Self::Perf(Box::new(Fallback::start(options, &no_bpf)?)),
@@ -115,6 +119,16 @@ impl Sampler {
             Self::Bpf(sampler) => sampler.stop(),
             Self::Perf(sampler) => sampler.stop(),
         }
+    }
+}
+
+/// The option that asks for `trigger`, unless the fallback can serve it.
+fn needs_bpf(trigger: &Trigger) -> Option<&'static str> {
+    match trigger {
+        Trigger::Block { .. } => Some("--off-cpu"),
+        Trigger::Wait | Trigger::Running { .. } => Some("--wall"),
+        Trigger::Fault => Some("--memory"),
+        _ => trigger.period_ns().is_none().then_some("--probe"),
     }
 }
 

@@ -15,7 +15,7 @@ const FRAME_MARGIN_BYTES: u64 = 4 << 10;
 
 #[derive(Debug)]
 pub struct Handovers {
-    /// For each source and CPU, what has arrived ahead of its next sample.
+    /// For each source and lane, what has arrived ahead of its next sample.
     pending: HashMap<(u16, u32), (layout::Handover, StackCopy)>,
     pub unwinder: Unwinder,
     table: UnwindTable,
@@ -37,15 +37,15 @@ impl Handovers {
         self.pending.insert(writer(handover.header), pending);
     }
 
-    pub fn add_page(&mut self, page: &layout::StackPage) {
-        if let Some((_, stack)) = self.pending.get_mut(&writer(page.header)) {
-            stack.push(
-                page.address,
-                page.bytes
-                    .get(..page.len_bytes as usize)
-                    .unwrap_or_default(),
-            );
-        }
+    /// `record` is a `struct stack_page`, which may end soon after the bytes that it holds.
+    pub fn add_page(&mut self, record: &[u64]) -> Option<()> {
+        let (&[header, address, len_bytes], bytes) = record.split_first_chunk()?;
+        let (_, stack) = self.pending.get_mut(&writer(bytemuck::cast(header)))?;
+        stack.push(
+            address,
+            bytemuck::cast_slice(bytes).get(..len_bytes as usize)?,
+        );
+        Some(())
     }
 
     /// `sample` has the frames that BPF found, and gets all of them. With `keeps_frames` those stay,
@@ -142,7 +142,7 @@ impl Handovers {
     }
 }
 
-/// The records of one hand-over are in order only among those of the same source and CPU.
+/// The records of one hand-over are in order only among those of the same source and lane.
 fn writer(header: layout::RecordHeader) -> (u16, u32) {
-    (header.source, header.cpu)
+    (header.source, header.lane)
 }

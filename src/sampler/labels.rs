@@ -10,7 +10,7 @@ use crate::runtime;
 const UNREAD_VALUE: &str = "[unknown]";
 
 /// Printable keys and values, in the order of the keys. None is empty, and each key comes once.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SampleLabels(Box<[(Box<str>, Box<str>)]>);
 
 impl SampleLabels {

@@ -1,6 +1,6 @@
 //! The layouts of ebpf/shared.h, and their word positions in memory that BPF writes at the same time.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
 pub use crate::shared::*;
 
@@ -26,16 +26,11 @@ pub fn split<T: Pod>(record: &[u64]) -> Option<(&T, &[u64])> {
     ))
 }
 
-impl Default for Probe {
-    fn default() -> Self {
-        Self::zeroed()
-    }
-}
-
 pub mod control {
     pub const TABLE: usize = word_of!(Control, table);
     pub const HELD_TGID: usize = word_of!(Control, held_tgid);
     pub const DEFAULT_WALKER: usize = word_of!(Control, default_walker);
+    pub const IS_TRACING: usize = word_of!(Control, is_tracing);
     pub const WORDS: usize = size_of::<super::Control>() / 8;
 }
 
@@ -43,6 +38,7 @@ pub mod cpu_state {
     pub const SEQUENCE: usize = word_of!(CpuState, sequence);
     pub const TAKEN: usize = word_of!(CpuState, taken);
     pub const LOST: usize = word_of!(CpuState, lost);
+    pub const TURNED_AWAY: usize = word_of!(CpuState, turned_away);
     pub const SHORT_US: usize = word_of!(CpuState, short_us);
     pub const UNTIMED_WAITS: usize = word_of!(CpuState, untimed_waits);
     pub const WORDS: usize = size_of::<super::CpuState>() / 8;

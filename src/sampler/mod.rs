@@ -7,25 +7,30 @@ mod choice;
 mod counters;
 mod diagnosis;
 mod fallback;
+mod growth;
 mod handover;
 mod ignored;
 mod kernel_names;
 mod labels;
 mod layout;
 mod off_cpu;
+mod order;
 mod probe;
 mod program;
 mod ring;
 mod running;
 mod runtimes;
 mod sample;
+mod settings;
 mod side_band;
+mod source;
 mod stages;
 mod status;
 mod support;
 mod table;
 mod thinning;
 mod total;
+mod tracing;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -37,8 +42,9 @@ pub use fallback::Status as FallbackStatus;
 pub use ignored::Ignored;
 pub use kernel_names::{KernelNames, modules_start};
 pub use off_cpu::LeftOut;
-pub use probe::{Facts, MAX_PROBES, MAX_REGISTERS, Only, Probe, Wants};
-pub use sample::{Delivery, Interval, Loss, Route, Sample, StackId, TaskName};
+pub use probe::{Facts, MAX_OPERANDS, MAX_PROBES, Only, Operand, Origin, Probe, Reduction, Wants};
+pub use sample::{Delivery, Interval, Loss, Marker, Route, Sample, StackId, TaskName};
+use source::EventSource;
 use status::BpfStatus;
 pub use support::{checks, perf_events};
 #[cfg(test)]
@@ -86,36 +92,10 @@ impl Target {
     }
 }
 
-/// Where samples come from. Each source has its own counters, and its own figures of what was taken
-/// and lost. The names are those of ebpf/core/stages.h.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EventSource {
-    /// Perf events. Each sample weighs 1.
-    Clock = layout::SOURCE_CLOCK as isize,
-    /// Context switches. A weight is microseconds.
-    Switch = layout::SOURCE_SWITCH as isize,
-}
-
-impl EventSource {
-    fn of(probe: &Probe) -> Self {
-        match probe.trigger {
-            Trigger::Block { .. } => Self::Switch,
-            _ => Self::Clock,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Clock => "clock",
-            Self::Switch => "switch",
-        }
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
-    /// At most [`MAX_PROBES`], of which at most one is [`Trigger::Block`].
+    /// At most [`MAX_PROBES`], of which at most one is for waits and one for faults.
     pub probes: Vec<Probe>,
     pub idle: bool,
     /// Whether perf events may stand in for BPF. They serve one clock, and give no [`Facts`].
@@ -137,14 +117,23 @@ impl Options {
             let mut sources = self.probes.iter().map(EventSource::of);
             Some((source, sources.position(|each| each == source)?))
         };
-        let all = [EventSource::Clock, EventSource::Switch];
-        all.into_iter().filter_map(first_probe).collect()
+        EventSource::ALL
+            .into_iter()
+            .filter_map(first_probe)
+            .collect()
+    }
+
+    fn has(&self, source: EventSource) -> bool {
+        self.probes
+            .iter()
+            .any(|probe| EventSource::of(probe) == source)
     }
 
     /// `None` unless time off the CPU is recorded.
     fn min_block(&self) -> Option<Duration> {
         self.probes.iter().find_map(|probe| match probe.trigger {
             Trigger::Block { min } => Some(min),
+            Trigger::Wait => Some(Duration::ZERO),
             _ => None,
         })
     }

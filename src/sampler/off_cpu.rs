@@ -19,7 +19,7 @@ use super::{Delivery, Interval, Loss, Route, Sample};
 use crate::perf;
 use crate::sys::shared_memory::SharedMemory;
 use layout::{Bucket, Wait, control};
-pub use layout::{RECORD_WAITED, WAIT_BUCKETS, Waited};
+pub use layout::{KEY_HASHED, RECORD_WAITED, WAIT_BUCKETS, Waited};
 pub use sleepers::Sleeper;
 
 /// What an off-CPU recording has left out.
@@ -60,6 +60,8 @@ pub struct WaitTime {
 #[derive(Debug)]
 pub struct Waits {
     pub limits: Limits,
+    /// Whether waits for a CPU are timed too, and kept apart.
+    pub is_wall: bool,
     probe: usize,
     table: SharedMemory,
     stacks: HashMap<u64, Arc<Sample>>,
@@ -77,7 +79,12 @@ pub struct Waits {
 
 impl Waits {
     /// Waits are followed from now on, and count from [`Self::begin`].
-    pub fn attach(program: &Program, probe: usize, min_block: Duration) -> Result<Self> {
+    pub fn attach(
+        program: &Program,
+        probe: usize,
+        min_block: Duration,
+        is_wall: bool,
+    ) -> Result<Self> {
         let limits = program.map_array("wait_control", 0, control::WORDS * 8)?;
         let limits = Limits(Arc::new(limits));
         let min_us = min_block.as_micros().try_into().unwrap_or(u64::MAX);
@@ -85,7 +92,6 @@ impl Waits {
             (control::FROM_US, u64::MAX),
             (control::UNTIL_US, u64::MAX),
             (control::MIN_US, min_us),
-            (control::OWN_TGID, std::process::id().into()),
         ] {
             limits.word(index).store(value, SeqCst);
         }
@@ -102,9 +108,18 @@ impl Waits {
             // Before Linux 6.16 there is no such hook. A wait whose end is missed is then counted.
             let _ = program.hook("on_run", "sched_exit_tp");
         }
+        if is_wall {
+            program.hook("on_wakeup", "sched_wakeup")?;
+            program.hook("on_exec", "sched_process_exec")?;
+            program.hook("on_exit", "sched_process_exit")?;
+        }
         program.hook("on_switch", "sched_switch")?;
+        if is_wall {
+            program.hook_births()?;
+        }
         Ok(Self {
             limits,
+            is_wall,
             probe,
             table: program.map_array("waits", 0, WAIT_BUCKETS * size_of::<Bucket>())?,
             stacks: HashMap::default(),
@@ -192,8 +207,13 @@ impl Waits {
                 taken.push(ending_now(0, wait[layout::OWED_US].swap(0, SeqCst)));
             }
             // If the exchange succeeds, what was read in between is of the same wait.
-            let [since, key, began] = [layout::SINCE_US, layout::KEY, layout::BEGAN_US]
-                .map(|field| wait[field].load(SeqCst));
+            let [since, key, began, woken] = [
+                layout::SINCE_US,
+                layout::KEY,
+                layout::BEGAN_US,
+                layout::WOKEN_US,
+            ]
+            .map(|field| wait[field].load(SeqCst));
             let is_short = now.saturating_sub(began) < min;
             lacks_stack |= since != 0 && !is_short && key == 0;
             let is_due = (1..end).contains(&since) && (has_ended || !is_short && key != 0);
@@ -206,6 +226,10 @@ impl Waits {
                 self.limits
                     .word(control::SHORT_US)
                     .fetch_add(weight, Relaxed);
+            } else if self.is_wall && woken != 0 && key != 0 {
+                let runnable = end.saturating_sub(woken).min(weight);
+                taken.push(ending_now(key, weight - runnable));
+                taken.push(ending_now(key | layout::KEY_WOKEN, runnable));
             } else {
                 taken.push(ending_now(key, weight));
             }
@@ -219,7 +243,10 @@ impl Waits {
     /// The keys of the open waits.
     pub fn survey(&mut self) -> HashSet<u64> {
         self.find_occupied();
-        let open: HashSet<_> = self.each().map(|w| w[layout::KEY].load(SeqCst)).collect();
+        let keys = self.each().map(|wait| wait[layout::KEY].load(SeqCst));
+        let open: HashSet<_> = keys
+            .flat_map(|key| [key, key | layout::KEY_WOKEN])
+            .collect();
         let idle = self.stacks.keys().filter(|key| !open.contains(key));
         self.idle = idle.copied().collect();
         open

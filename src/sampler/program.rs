@@ -3,22 +3,21 @@
 //! Nothing is pinned: all of it goes away with this process's descriptors.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, Map, MapData, ProgramArray};
-use aya::programs::{self, Iter, RawTracePoint};
+use aya::programs::{self, BtfTracePoint, Iter, RawTracePoint};
 use aya::{Btf, Ebpf};
 use parking_lot::Mutex;
 
-use super::layout::{self, Settings};
+use super::layout;
 use super::off_cpu::WAIT_BUCKETS;
 use super::runtimes::RuntimeMap;
-use super::{EventSource, Ignored, Options, Probe, Target, btf};
+use super::settings::{Lanes, settings};
+use super::{EventSource, Ignored, MAX_OPERANDS, Options, Probe, btf};
 use crate::perf;
 use crate::sys::shared_memory::{Access, SharedMemory};
 use crate::sys::walkers::Stage;
@@ -31,17 +30,22 @@ const MAX_PROCESSES: u32 = 4096;
 /// An LRU map hands its free nodes to the CPUs in batches of up to this many, and evicts live
 /// entries once all are handed out (`LOCAL_FREE_TARGET` in kernel/bpf/bpf_lru_list.c).
 const LRU_NODES_PER_CPU: u32 = 128;
+/// The size of the LRU map of calls that are under way, for a return probe.
+const MAX_CALLS: u32 = 1 << 15;
 
-pub const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
+/// It has the clock and the switches.
+const SAMPLER: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
+/// It has every event source.
+pub const TRACER: &[u8] = aya::include_bytes_aligned!("../../ebpf/tracer.bpf.o");
 
 #[derive(Debug)]
 pub struct Program {
     /// The thread that loads a runtime's stage holds the lock while the verifier runs.
     pub ebpf: Arc<Mutex<Ebpf>>,
     spaces: HashMap<MapData, u32, [u64; 3]>,
-    /// The sources that have a probe which wants user frames.
+    /// The sources whose stages serve a probe that wants user frames.
     pub walking_sources: Vec<EventSource>,
-    pub cpus: usize,
+    pub lanes: Lanes,
     pub ring_bytes: usize,
 }
 
@@ -49,18 +53,33 @@ impl Program {
     /// Loads what the probes need for native code, and no runtime's stage.
     pub fn load(options: &Options) -> Result<Self> {
         let cpus = perf::possible_cpus()?;
-        let settings = settings(options, cpus)?;
+        let (settings, lanes) = settings(options, cpus)?;
         let sources = Vec::from_iter(options.sources().into_iter().map(|(source, _)| source));
         let slots = sources.len().max(1) as u32;
-        let types = btf::kernel_types(OBJECT);
+        let is_basic =
+            |source: &EventSource| matches!(source, EventSource::Clock | EventSource::Switch);
+        let object = if sources.iter().all(is_basic) {
+            SAMPLER
+        } else {
+            TRACER
+        };
+        let types = btf::kernel_types(object);
         let lru_len = |entries| entries + LRU_NODES_PER_CPU * cpus;
         let len_if = |is_used, len| if is_used { len } else { 1 };
         let has_waits = sources.contains(&EventSource::Switch);
         let has_labels = settings.flags & layout::WITH_LABELS != 0;
         let mut ebpf = btf::loader(types.as_ref())
-            .override_global("settings", bytemuck::bytes_of(&settings), true)
-            .map_max_entries("cpus", slots * cpus)
-            .map_max_entries("workspaces", slots * cpus)
+            .override_global("settings", bytemuck::bytes_of(&*settings), true)
+            .map_max_entries("cpus", lanes.state_count as u32)
+            .map_max_entries("workspaces", lanes.workspace_count as u32)
+            .map_max_entries(
+                "operands",
+                (options.probes.len().max(1) * MAX_OPERANDS) as u32,
+            )
+            .map_max_entries(
+                "calls",
+                len_if(sources.contains(&EventSource::Kprobe), lru_len(MAX_CALLS)),
+            )
             .map_max_entries("counters", slots * 2 * layout::COUNTERS_PER_TABLE as u32)
             .map_max_entries("waits", len_if(has_waits, WAIT_BUCKETS as u32))
             .map_max_entries("ignored", len_if(options.identify, lru_len(MAX_IGNORED)))
@@ -78,13 +97,15 @@ impl Program {
             .map_max_entries("spaces", lru_len(MAX_PROCESSES))
             .map_max_entries("runtimes", lru_len(MAX_PROCESSES))
             .map_max_entries("ring", settings.ring_bytes)
-            .load(&btf::without_lines(OBJECT))?;
+            .load(&btf::without_lines(object))?;
         let walks = |source: &EventSource| {
-            let is_own = |probe: &&Probe| EventSource::of(probe) == *source;
+            let is_own = |probe: &&Probe| EventSource::of(probe).stage_owner() == *source;
             let mut probes = options.probes.iter().filter(is_own);
             probes.any(|probe| probe.wants.user_frames > 0)
         };
-        let walking_sources = Vec::from_iter(sources.iter().copied().filter(walks));
+        let is_owner = |owner: &EventSource| sources.iter().any(|it| it.stage_owner() == *owner);
+        let owners = Vec::from_iter(EventSource::ALL.into_iter().filter(is_owner));
+        let walking_sources = Vec::from_iter(owners.iter().copied().filter(walks));
         let mut hooks = Vec::new();
         if options.target.lists_processes() {
             hooks.push(("on_fork", "sched_process_fork"));
@@ -92,21 +113,24 @@ impl Program {
         if !walking_sources.is_empty() {
             hooks.push(("on_irq_work", "irq_work_entry"));
         }
+        if sources.contains(&EventSource::Fault) {
+            hooks.push(("on_page_alloc", "mm_page_alloc"));
+        }
         let (native, stage_name) = (Stage::NATIVE, |source: &EventSource, name| {
-            format!("{}_{name}", source.name())
+            format!("{}_{name}", source.stage_prefix())
         });
         let walkers = walking_sources
             .iter()
             .map(|it| stage_name(it, native.name()));
-        let others = sources.iter().map(|it| stage_name(it, "finish"));
-        let entry = sources.contains(&EventSource::Clock).then_some("on_sample");
-        let rest = entry.into_iter().chain(hooks.iter().map(|(name, _)| *name));
+        let others = owners.iter().map(|it| stage_name(it, "finish"));
+        let entries = sources.iter().map(|source| source.entry());
+        let rest = entries.chain(hooks.iter().map(|(name, _)| *name));
         let others = others.chain(rest.map(String::from));
         verify_side_by_side(&mut ebpf, [walkers.collect(), others.collect()])?;
-        for source in sources {
-            if source == EventSource::Switch {
-                iterator(&mut ebpf)?.load("task", &Btf::from_sys_fs()?)?;
-            }
+        if has_waits {
+            load_typed(&mut ebpf, sources.contains(&EventSource::Running))?;
+        }
+        for source in owners {
             load_stage(&mut ebpf, source, "finish", layout::STAGE_FINISH)?;
             if walking_sources.contains(&source) {
                 load_stage(&mut ebpf, source, native.name(), native.number())?;
@@ -116,21 +140,47 @@ impl Program {
             spaces: take_map(&mut ebpf, "spaces")?.try_into()?,
             ebpf: Arc::new(Mutex::new(ebpf)),
             walking_sources,
-            cpus: cpus as usize,
+            lanes,
             ring_bytes: settings.ring_bytes as usize,
         };
         for (name, tracepoint) in hooks {
             program.hook(name, tracepoint)?;
         }
+        if sources.contains(&EventSource::Fault) {
+            // A kernel that cannot move pages has no such tracepoint.
+            let _ = program.hook("on_migration", "mm_migrate_pages");
+        }
+        if settings.flags & layout::WITH_OPERANDS != 0 {
+            program.write_operands(&options.probes)?;
+        }
         Ok(program)
     }
 
-    /// The program that perf events run.
-    pub fn sampling_fd(&self) -> Result<OwnedFd> {
-        Ok(sampling(&mut self.ebpf.lock())?
+    fn write_operands(&self, probes: &[Probe]) -> Result<()> {
+        let table = self.map_array("operands", 0, probes.len() * MAX_OPERANDS * 8)?;
+        for (probe, slots) in probes.iter().zip(table.words().chunks(MAX_OPERANDS)) {
+            for (operand, slot) in probe.wants.operands.iter().zip(slots) {
+                slot.store(bytemuck::cast(operand.layout()), Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// The program that the source's perf events run.
+    pub fn entry_fd(&self, source: EventSource) -> Result<OwnedFd> {
+        let mut ebpf = self.ebpf.lock();
+        Ok(named(&mut ebpf, source.entry())?
             .fd()?
             .as_fd()
             .try_clone_to_owned()?)
+    }
+
+    /// Has new threads timed from their first wait for a CPU.
+    pub fn hook_births(&self) -> Result<()> {
+        let attached = births(&mut self.ebpf.lock())?.attach();
+        attached
+            .map(drop)
+            .context("cannot attach to sched_wakeup_new")
     }
 
     /// Reading it runs the task iterator once over all threads.
@@ -186,10 +236,10 @@ impl Program {
 
 /// Loads the source's copy of a stage, and has tail calls to `number` reach it.
 pub fn load_stage(ebpf: &mut Ebpf, source: EventSource, name: &str, number: u8) -> Result<()> {
-    let program = named(ebpf, &format!("{}_{name}", source.name()))?;
+    let program = named(ebpf, &format!("{}_{name}", source.stage_prefix()))?;
     verify(program)?;
     let fd = program.fd()?.try_clone()?;
-    let stages = ebpf.map_mut(&format!("{}_stages", source.name()));
+    let stages = ebpf.map_mut(&format!("{}_stages", source.stage_prefix()));
     let stages = stages.context("the BPF object has no array of stages")?;
     Ok(ProgramArray::try_from(stages)?.set(number.into(), &fd, 0)?)
 }
@@ -216,6 +266,8 @@ fn verify(program: &mut programs::Program) -> Result<()> {
     match program {
         _ if program.fd().is_ok() => Ok(()),
         programs::Program::PerfEvent(program) => Ok(program.load()?),
+        programs::Program::TracePoint(program) => Ok(program.load()?),
+        programs::Program::KProbe(program) => Ok(program.load()?),
         _ => load_for_good(program.try_into()?),
     }
 }
@@ -246,76 +298,21 @@ fn named<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut programs::Program
     program.with_context(|| format!("the BPF object has no program {name}"))
 }
 
-fn sampling(ebpf: &mut Ebpf) -> Result<&mut programs::PerfEvent> {
-    Ok(named(ebpf, "on_sample")?.try_into()?)
+/// Loads the programs whose arguments the kernel's types describe.
+fn load_typed(ebpf: &mut Ebpf, with_births: bool) -> Result<()> {
+    let types = Btf::from_sys_fs()?;
+    if with_births {
+        births(ebpf)?.load("sched_wakeup_new", &types)?;
+    }
+    Ok(iterator(ebpf)?.load("task", &types)?)
+}
+
+fn births(ebpf: &mut Ebpf) -> Result<&mut BtfTracePoint> {
+    Ok(named(ebpf, "on_birth")?.try_into()?)
 }
 
 fn iterator(ebpf: &mut Ebpf) -> Result<&mut Iter> {
     Ok(named(ebpf, "on_task")?.try_into()?)
-}
-
-fn settings(options: &Options, cpus: u32) -> Result<Settings> {
-    let flags = layout::flags([
-        (options.target.lists_processes(), layout::ONLY_LISTED),
-        (options.target.follows_children(), layout::LIST_CHILDREN),
-        (
-            !options.target.tids().is_empty(),
-            layout::ONLY_LISTED_THREADS,
-        ),
-        (options.idle, layout::KEEP_IDLE),
-        (options.identify, layout::IDENTIFY),
-        (
-            options.probes.iter().any(|probe| probe.wants.labels),
-            layout::WITH_LABELS,
-        ),
-    ]);
-    let probes = std::array::from_fn(|index| {
-        options
-            .probes
-            .get(index)
-            .map(Probe::layout)
-            .unwrap_or_default()
-    });
-    let max_stack =
-        perf::kernel_setting("perf_event_max_stack").and_then(|n| u32::try_from(n).ok());
-    let (cgroup_id, cgroup_hierarchy) = match &options.target {
-        Target::Cgroup(cgroup) => (cgroup.id, cgroup.hierarchy.into()),
-        _ => (0, 0),
-    };
-    let (mut source_slots, mut switch_probe) = ([0; layout::MAX_SOURCES], 0);
-    for (slot, (source, probe)) in options.sources().into_iter().enumerate() {
-        source_slots[source as usize] = slot as u8;
-        if source == EventSource::Switch {
-            switch_probe = probe as u32;
-        }
-    }
-    Ok(Settings {
-        possible_cpus: cpus,
-        switch_probe,
-        source_slots,
-        cgroup_id,
-        cgroup_hierarchy,
-        seed: fastrand::u64(..),
-        pid_namespace: pid_namespace().context("cannot read /proc/self/ns/pid")?,
-        flags,
-        probes,
-        max_kernel_frames: max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES),
-        ring_bytes: ring_bytes(cpus, options.shortest_period()),
-    })
-}
-
-/// A new process's stacks are copied until the collector has seen one, and a read from a cold disk
-/// can hold the collector up for tens of milliseconds. So above 1,000 Hz the ring grows with the rate,
-/// and holds the copies of about as much time.
-fn ring_bytes(cpus: u32, period: Option<Duration>) -> u32 {
-    let period_ns = period.map_or(u128::MAX, |period| period.as_nanos().max(1));
-    let kilohertz = 1_000_000u128.div_ceil(period_ns) as u64;
-    let bytes = (u64::from(cpus) << 19).max(4 << 20) * kilohertz;
-    bytes.next_power_of_two().min(32 << 20) as u32
-}
-
-fn pid_namespace() -> io::Result<u32> {
-    Ok(std::fs::metadata("/proc/self/ns/pid")?.ino() as u32)
 }
 
 #[cfg(test)]
@@ -323,20 +320,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_ring_grows_with_the_cpus_and_with_a_high_rate() {
-        let mib = |cpus, hz| ring_bytes(cpus, Some(Duration::from_secs(1) / hz)) >> 20;
-        assert_eq!(
-            [99, 1000, 1999, 2999, 50_000].map(|hz| mib(2, hz)),
-            [4, 4, 8, 16, 32]
-        );
-        assert_eq!([12, 4096].map(|cpus| mib(cpus, 99)), [8, 32]);
-        assert_eq!(ring_bytes(2, None), 4 << 20);
-    }
-
-    #[test]
     fn the_lru_maps_have_room_for_what_each_cpu_reserves() {
         let program = Program::load(&Options {
-            target: Target::Machine,
+            target: super::super::Target::Machine,
             probes: Vec::new(),
             idle: false,
             may_fall_back: false,

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
+use super::status::wait_for_bpf;
 use crate::perf::copy_wrapping;
 use crate::sys::shared_memory::{Access, SharedMemory};
 
@@ -50,13 +51,10 @@ impl Ring {
             if position >= end {
                 return false;
             }
-            let header = data[(position / 8) as usize % data.len()].load(Relaxed) as u32;
+            let header = || data[(position / 8) as usize % data.len()].load(Relaxed) as u32;
+            wait_for_bpf(|| header() & BUSY == 0);
+            let header = header();
             fence(Acquire);
-            if header & BUSY != 0 {
-                // Its writer cannot sleep, and is done in microseconds.
-                std::hint::spin_loop();
-                continue;
-            }
             let len_bytes = u64::from(header & !DISCARDED).next_multiple_of(8);
             copy_wrapping(data, position + HEADER_BYTES, len_bytes as usize, record);
             consumer.store(position + HEADER_BYTES + len_bytes, Release);

@@ -43,9 +43,23 @@ impl Default for StackId {
     }
 }
 
+/// Says what a sample's weight is, where its stack does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marker {
+    Blocked,
+    /// The thread waited for a CPU after it was blocked in this stack.
+    Woken,
+    /// The thread waited for a CPU without having blocked.
+    Preempted,
+    /// Time on a CPU after the thread's last tick of the clock. It has no stack.
+    Unsampled,
+    /// Memory that became resident without a page fault. It has no stack.
+    NoFault,
+}
+
 /// Every delivery of a known stack shares one `Arc` of this, which the sampler drops when it
 /// forgets the stack.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Sample {
     pub id: StackId,
     pub tgid: u32,
@@ -54,6 +68,7 @@ pub struct Sample {
     /// Empty unless asked for.
     pub thread_name: TaskName,
     pub in_kernel: bool,
+    pub marker: Option<Marker>,
     /// Whether there is one, even if it was not asked for.
     pub has_user_stack: bool,
     /// Leaf first: the interrupted instruction, then return addresses.
@@ -75,6 +90,22 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// The same stack, for the time after the wake-up. Returns `None` unless it is blocked.
+    pub(super) fn woken(&self) -> Option<Arc<Self>> {
+        (self.marker == Some(Marker::Blocked)).then(|| {
+            Arc::new(Self {
+                id: StackId::default(),
+                marker: Some(Marker::Woken),
+                ..self.clone()
+            })
+        })
+    }
+
+    /// Whether BPF counts its weight among what it has taken.
+    pub(super) fn is_taken(&self) -> bool {
+        !matches!(self.marker, Some(Marker::Unsampled | Marker::NoFault))
+    }
+
     pub fn subject(&self) -> Subject<'_> {
         Subject {
             tgid: self.tgid,

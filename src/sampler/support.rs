@@ -45,7 +45,7 @@ pub fn checks() -> Vec<Check> {
             tids: Vec::new(),
         },
         probes: vec![Probe {
-            trigger,
+            trigger: trigger.clone(),
             wants: Wants {
                 user_frames: 1,
                 labels: true,
@@ -222,7 +222,14 @@ pub fn descriptors(options: &Options) -> Result<()> {
     /// For the maps, the programs with every runtime's stages, the output and a few binaries.
     const BASE: u64 = 96;
     // Each CPU has two events to follow it and its processes, and for each probe two with a link each.
-    let needed = BASE + (perf::online_cpus().len() * (2 + 4 * options.probes.len())) as u64;
+    // A trace point has one link for all CPUs.
+    let traced = options
+        .probes
+        .iter()
+        .filter(|it| it.trigger.trace_point().is_some())
+        .count();
+    let per_cpu = 2 + 4 * (options.probes.len() - traced);
+    let needed = BASE + (perf::online_cpus().len() * per_cpu + traced) as u64;
     match rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
         Some(limit) if limit < needed => Err(with_help(
             format!("sampling needs at least {needed} open files, and the limit is {limit}"),

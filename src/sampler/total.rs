@@ -24,8 +24,11 @@ impl Total {
     }
 
     pub fn add<'a>(&mut self, deliveries: impl IntoIterator<Item = &'a Delivery>) {
-        for Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } in deliveries {
-            self.delivered += weight;
+        for delivery in deliveries {
+            self.delivered += match delivery {
+                Delivery::Samples { sample, .. } if !sample.is_taken() => 0,
+                Delivery::Samples { weight, .. } | Delivery::Lost { weight, .. } => *weight,
+            };
         }
     }
 

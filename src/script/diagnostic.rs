@@ -32,6 +32,13 @@ impl Span {
         Fault::new(Some(self), message.into())
     }
 
+    /// Points at this text for an error that has its own remedy.
+    pub fn blame(self, error: &anyhow::Error) -> Fault {
+        let mut fault = self.fault(format!("{error:#}"));
+        fault.0.help = crate::error::remedy(error).map(String::from);
+        fault
+    }
+
     /// Refuses a part of the language that is outside the subset.
     pub fn unsupported(self, what: impl fmt::Display) -> Fault {
         self.fault(format!("ebprof does not support {what}"))
@@ -64,6 +71,14 @@ impl Fault {
     pub fn help(mut self, remedy: impl Into<String>) -> Self {
         self.0.help = Some(remedy.into());
         self
+    }
+
+    /// For text that is an option's value, and no program.
+    pub fn into_error(self) -> anyhow::Error {
+        match self.0.help {
+            Some(remedy) => crate::error::with_help(self.0.message, remedy),
+            None => anyhow::Error::msg(self.0.message),
+        }
     }
 }
 

@@ -5,9 +5,14 @@
 
 use foldhash::HashSet;
 
-use super::program::{BinaryOp, Builtin, Expr, MapId, Probe, Program, Space, Statement, When};
+use super::check::MAX_SAMPLING_PROBES;
+use super::program::{
+    BinaryOp, Builtin, Expr, Map, MapId, MapKind, Probe, Program, Space, Statement, When,
+};
 use super::visit::{Node, descend};
-use crate::sampler::{self, MAX_PROBES, Only, TaskName, Wants};
+use crate::perf::Trigger;
+use crate::sampler::{self, Only, Operand, Origin, Reduction, TaskName, Wants};
+use crate::trace::TracePoint;
 
 /// Each alternative of a predicate costs a perf event of its own.
 const MAX_ALTERNATIVES: usize = 4;
@@ -19,9 +24,10 @@ pub struct Feed {
     pub probe: usize,
 }
 
+/// `cpid` is 0 without a command.
 pub fn plan(program: &Program, cpid: u32) -> Vec<Feed> {
     let sampled: Vec<_> = (program.probes.iter().enumerate())
-        .filter_map(|(index, probe)| match probe.when {
+        .filter_map(|(index, probe)| match &probe.when {
             When::Sample(trigger) => Some((index, probe, trigger)),
             _ => None,
         })
@@ -29,36 +35,77 @@ pub fn plan(program: &Program, cpid: u32) -> Vec<Feed> {
     // Counts arrive late, which a probe that looks at their map between samples would notice.
     let nodes = sampled.iter().flat_map(|(_, probe, _)| probe.nodes());
     let watched: HashSet<_> = nodes.filter_map(watched_map).collect();
-    let mut spare = MAX_PROBES.saturating_sub(sampled.len());
+    let mut spare = MAX_SAMPLING_PROBES.saturating_sub(sampled.len());
     let mut feeds = Vec::new();
     for (index, probe, trigger) in sampled {
-        let wants = wants(probe, &watched);
+        let mut wants = wants(probe, &watched);
+        let reduced = |origin| Operand {
+            origin,
+            reduction: reduction(probe, origin, &program.maps, wants.one_by_one),
+        };
+        wants.operands = probe.operands().into_iter().map(reduced).collect();
+        // As in bpftrace, a command's uprobes trap nothing else.
+        let is_uprobe = trigger.trace_point().is_some_and(TracePoint::is_uprobe);
+        let family = Some(cpid).filter(|&cpid| cpid != 0 && is_uprobe);
         let filters = filters(probe, cpid, MAX_ALTERNATIVES.min(spare + 1));
         spare -= filters.len() - 1;
         feeds.extend(filters.into_iter().map(|only| Feed {
             sampling: sampler::Probe {
-                trigger,
+                trigger: trigger.clone(),
                 wants: wants.clone(),
-                only,
+                only: Only { family, ..only },
             },
             probe: index,
         }));
     }
     // The kernel runs the handlers of one software event from the last opened to the first, and
     // probes must run in source order. Each clock is a timer of its own.
-    let (mut clocks, counters): (Vec<_>, Vec<_>) =
-        (feeds.into_iter()).partition(|feed| feed.sampling.trigger.period_ns().is_some());
-    clocks.extend(counters.into_iter().rev());
-    clocks
+    let is_counter = |feed: &Feed| {
+        let trigger = &feed.sampling.trigger;
+        trigger.period_ns().is_none() && !matches!(trigger, Trigger::Trace(_))
+    };
+    let (counters, mut others): (Vec<_>, Vec<_>) = feeds.into_iter().partition(is_counter);
+    others.extend(counters.into_iter().rev());
+    others
+}
+
+/// How the kernel can count together the events that differ in this operand.
+fn reduction(probe: &Probe, origin: Origin, maps: &[Map], is_one_by_one: bool) -> Reduction {
+    let (mut uses, mut updates, mut sums, mut bits) = (0, 0, 0, Vec::new());
+    for node in probe.nodes() {
+        match node {
+            Node::Expr(Expr::Operand(used)) => uses += usize::from(*used == origin),
+            Node::Statement(Statement::Aggregate(_, None)) => updates += 1,
+            Node::Statement(
+                Statement::Add(entry, value) | Statement::Aggregate(entry, Some(value)),
+            ) => {
+                updates += 1;
+                match maps[entry.map].kind {
+                    _ if *value != Expr::Operand(origin) => {}
+                    MapKind::Sum { .. } | MapKind::Plain(_) => sums += 1,
+                    MapKind::Hist { bits: finer } => bits.push(finer + 1),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+    match bits.iter().max() {
+        _ if is_one_by_one => Reduction::None,
+        Some(&most) if bits.len() == uses => Reduction::LeadingBits(most),
+        // The events are no longer counted then, so nothing else may need their number.
+        _ if sums == uses && sums == updates => Reduction::Sum,
+        _ => Reduction::None,
+    }
 }
 
 /// The map that `node` uses in a way that depends on order.
 fn watched_map(node: Node<'_>) -> Option<MapId> {
-    use Statement::{Clear, Delete, PrintMap, Store, Zero};
+    use Statement::{Clear, Delete, For, PrintMap, Store, Zero};
     match node {
         Node::Statement(Store(entry, _) | Delete(entry))
         | Node::Expr(Expr::Read(entry) | Expr::HasKey(entry)) => Some(entry.map),
-        Node::Statement(Clear(map) | Zero(map) | PrintMap { map, .. })
+        Node::Statement(Clear(map) | Zero(map) | For(_, map, _) | PrintMap { map, .. })
         | Node::Expr(Expr::MapLen(map)) => Some(*map),
         _ => None,
     }
@@ -67,7 +114,7 @@ fn watched_map(node: Node<'_>) -> Option<MapId> {
 fn wants(probe: &Probe, watched: &HashSet<MapId>) -> Wants {
     use Statement::{Add, Aggregate, Exit, PrintValue, Printf, System, Time};
     let mut wants = Wants {
-        registers: probe.registers(),
+        loses_events: true,
         ..Wants::default()
     };
     let want_frames = |wants: &mut Wants, space, count: usize| {
@@ -93,11 +140,16 @@ fn wants(probe: &Probe, watched: &HashSet<MapId>) -> Wants {
             Node::Expr(Expr::Symbol(Space::User, _)) => want_frames(&mut wants, Space::User, 1),
             Node::Expr(Expr::Builtin(builtin)) => match builtin {
                 Builtin::Tid => wants.tid = true,
-                Builtin::Uid | Builtin::Gid => wants.owner = true,
+                Builtin::Uid | Builtin::Gid | Builtin::Username => wants.owner = true,
                 Builtin::Cpu => wants.cpu = true,
                 Builtin::Cgroup => wants.cgroup = true,
                 Builtin::Comm => wants.thread_name = true,
                 Builtin::Nsecs | Builtin::Elapsed | Builtin::Rand => wants.one_by_one = true,
+                Builtin::Func
+                    if probe
+                        .when
+                        .trace_point()
+                        .is_some_and(|it| it.function().is_some()) => {}
                 Builtin::Func => {
                     want_frames(&mut wants, Space::Kernel, 1);
                     want_frames(&mut wants, Space::User, 1);
@@ -219,7 +271,7 @@ mod tests {
             source_name: "stdin",
             source: source.as_bytes(),
             parameters: &[],
-            allow_unsafe: false,
+            search: Default::default(),
             has_command: true,
             env: &|_| None,
         };
@@ -265,11 +317,35 @@ mod tests {
     }
 
     #[test]
+    fn an_operand_is_reduced_only_if_no_result_can_change() {
+        for (body, expected) in [
+            ("@a[ustack] = sum(V); @b += V", Reduction::Sum),
+            ("@a = sum(V); @b = count()", Reduction::None),
+            ("if (V > 9) { @a = sum(V) }", Reduction::None),
+            ("@a = sum(V); printf(\"x\")", Reduction::None),
+            ("@a = avg(V)", Reduction::None),
+            (
+                "@a = hist(V); @b = hist(V, 2); @c = count()",
+                Reduction::LeadingBits(3),
+            ),
+            ("@a[V] = hist(V)", Reduction::None),
+            ("@a = hist(V / 3)", Reduction::None),
+        ] {
+            let probes = planned(&format!(
+                "p:hz:9 {{ {} }}",
+                body.replace('V', "reg(\"sp\")")
+            ));
+            assert_eq!(probes[0].wants.operands[0].reduction, expected, "{body}");
+        }
+    }
+
+    #[test]
     fn a_probe_asks_for_the_most_frames_that_it_reads() {
         let probes = planned("profile:hz:9 { @a[ustack(3), tid]++; @b[ustack(7)]++; }");
         let expected = Wants {
             user_frames: 7,
             tid: true,
+            loses_events: true,
             ..Wants::default()
         };
         assert_eq!(probes[0].wants, expected);

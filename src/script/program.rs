@@ -6,6 +6,8 @@
 use std::time::Duration;
 
 use crate::perf::Trigger;
+use crate::sampler::Origin;
+use crate::trace::TracePoint;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
@@ -43,12 +45,21 @@ pub struct Probe {
     pub variables: Vec<Type>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum When {
     Begin,
     End,
     Interval(Duration),
     Sample(Trigger),
+}
+
+impl When {
+    pub fn trace_point(&self) -> Option<&TracePoint> {
+        match self {
+            Self::Sample(trigger) => trigger.trace_point(),
+            _ => None,
+        }
+    }
 }
 
 /// A position in [`Program::maps`].
@@ -83,7 +94,10 @@ pub enum MapKind {
     Stats {
         signed: bool,
     },
-    Hist,
+    /// Each power of two has `2^bits` buckets.
+    Hist {
+        bits: u8,
+    },
     LinearHist {
         min: i64,
         max: i64,
@@ -102,6 +116,8 @@ pub enum Type {
     Symbol(Space),
     /// The result of `strftime`.
     Timestamp,
+    /// The parts are never freed, since a process compiles one program.
+    Tuple(&'static [Type]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -145,6 +161,10 @@ pub enum Statement {
     /// `@m[k] = f(value)`, where the map's kind says which function. `count()` has no value.
     Aggregate(MapElement, Option<Expr>),
     If(Expr, Vec<Statement>, Vec<Statement>),
+    /// Runs the block with the variable set to each `(key, value)` of the map.
+    For(usize, MapId, Vec<Statement>),
+    Break,
+    Continue,
     Delete(MapElement),
     Clear(MapId),
     Zero(MapId),
@@ -196,8 +216,13 @@ pub enum Expr {
     String(String),
     Builtin(Builtin),
     Stack(Stack),
-    /// A position in the interrupted `struct pt_regs`.
-    Register(u8),
+    /// An integer that BPF reads at the event.
+    Operand(Origin),
+    Tuple(Vec<Expr>),
+    /// A part of a tuple.
+    Part(Box<Expr>, usize),
+    /// `cgroup_path(id)`.
+    CgroupPath(Box<Expr>),
     Symbol(Space, Box<Expr>),
     /// `strftime(format, nsecs)`.
     Timestamp(String, Box<Expr>),
@@ -242,6 +267,7 @@ pub enum Builtin {
     Cpu,
     Cgroup,
     Comm,
+    Username,
     Nsecs,
     Elapsed,
     Cpid,

@@ -19,11 +19,25 @@ use crate::session::{Collector, Consumer, Count, Lost, Notice, Pipeline, StackBu
 /// A timer that falls further behind than this skips ticks, as the kernel's do.
 const MAX_LAG: Duration = Duration::from_millis(100);
 
+/// Dropping it ends the sampling, and waits until the uprobes are gone from their processes.
+struct Sampling {
+    /// `None` once it has been stopped.
+    collector: Option<Collector>,
+    pipeline: Pipeline<(), KnownTraces>,
+}
+
+impl Drop for Sampling {
+    fn drop(&mut self) {
+        self.collector = None;
+        self.pipeline.batches.iter().for_each(drop);
+    }
+}
+
 /// A program whose sampling has begun.
 pub struct Attached<'a> {
     program: &'a Program,
     feeds: Vec<Feed>,
-    sampling: Option<(Collector, Pipeline<(), KnownTraces>)>,
+    sampling: Option<Sampling>,
 }
 
 impl<'a> Attached<'a> {
@@ -45,8 +59,10 @@ impl<'a> Attached<'a> {
         let sampling = (!feeds.is_empty()).then(|| Collector::start(&options));
         Ok(Self {
             program,
-            sampling: (sampling.transpose()?)
-                .map(|(collector, batches)| (collector, Pipeline::new(batches))),
+            sampling: (sampling.transpose()?).map(|(collector, batches)| Sampling {
+                collector: Some(collector),
+                pipeline: Pipeline::new(batches),
+            }),
             feeds,
         })
     }
@@ -57,6 +73,7 @@ impl<'a> Attached<'a> {
             program: self.program,
             sampling: self.sampling,
             consumer: ProbeRunner {
+                has_order: self.feeds.iter().any(|feed| feed.sampling.wants.one_by_one),
                 interpreter,
                 feeds: self.feeds,
                 counts: Counts::default(),
@@ -83,8 +100,9 @@ impl<'a> Attached<'a> {
 
 /// Where every probe names its process, the files of other processes need not be followed.
 fn target(feeds: &[Feed], pid: Option<u32>, command: Option<(u32, OsString)>) -> Target {
-    let named: Option<Vec<u32>> = feeds.iter().map(|feed| feed.sampling.only.tgid).collect();
-    let children = pid.is_some();
+    let only = feeds.iter().map(|feed| &feed.sampling.only);
+    let named: Option<Vec<u32>> = only.clone().map(|it| it.tgid.or(it.family)).collect();
+    let children = pid.is_some() || only.clone().any(|it| it.tgid.is_none());
     match (pid.map(|pid| vec![pid]).or(named), command) {
         (Some(pids), Some((pid, program))) if pids.iter().all(|&named| named == pid) => {
             Target::Command {
@@ -93,7 +111,7 @@ fn target(feeds: &[Feed], pid: Option<u32>, command: Option<(u32, OsString)>) ->
                 children,
             }
         }
-        (Some(pids), _) if children || pids.iter().all(|&p| process::check_pid(p).is_ok()) => {
+        (Some(pids), _) if pid.is_some() || pids.iter().all(|&p| process::check_pid(p).is_ok()) => {
             Target::Processes {
                 pids,
                 children,
@@ -129,7 +147,7 @@ pub struct Outcome {
 
 pub struct Running<'a> {
     program: &'a Program,
-    sampling: Option<(Collector, Pipeline<(), KnownTraces>)>,
+    sampling: Option<Sampling>,
     consumer: ProbeRunner<'a>,
     timers: Vec<Timer>,
     /// Whether `exit` came at a time up to which all samples had been run.
@@ -144,8 +162,8 @@ impl Running<'_> {
 
     /// Whether sampling has ended by a fault of its own.
     pub fn has_failed(&self) -> bool {
-        let sampling = self.sampling.as_ref();
-        sampling.is_some_and(|(collector, _)| collector.failure.check().is_err())
+        let collector = self.sampling.as_ref().and_then(|it| it.collector.as_ref());
+        collector.is_some_and(|collector| collector.failure.check().is_err())
     }
 
     pub fn has_exited(&self) -> bool {
@@ -159,7 +177,7 @@ impl Running<'_> {
 
     /// Runs the samples that are waiting.
     pub fn take_samples(&mut self) -> io::Result<()> {
-        if let Some((_, pipeline)) = &mut self.sampling {
+        if let Some(Sampling { pipeline, .. }) = &mut self.sampling {
             // A fast producer must not keep the caller from its signals.
             let queued = Until::Batches(pipeline.batches.len());
             pipeline.receive(&mut self.consumer, queued)?;
@@ -169,7 +187,11 @@ impl Running<'_> {
 
     /// Runs all samples up to now, the counted ones included.
     pub fn catch_up(&mut self) -> io::Result<()> {
-        if let Some((collector, pipeline)) = &mut self.sampling {
+        if let Some(Sampling {
+            collector: Some(collector),
+            pipeline,
+        }) = &mut self.sampling
+        {
             collector.flush();
             pipeline.receive(&mut self.consumer, Until::Flush)?;
             pipeline.settle(&mut self.consumer)?;
@@ -199,7 +221,12 @@ impl Running<'_> {
     /// Ends sampling, runs `END`, and prints the maps.
     pub fn finish(mut self) -> io::Result<Outcome> {
         let (mut notices, mut failure) = (Vec::new(), None);
-        if let Some((collector, mut pipeline)) = self.sampling.take() {
+        if let Some(Sampling {
+            collector,
+            pipeline,
+        }) = &mut self.sampling
+            && let Some(collector) = collector.take()
+        {
             let (coverage, noted) = collector.stop();
             if !self.has_ended {
                 pipeline.receive(&mut self.consumer, Until::End)?;
@@ -233,6 +260,8 @@ struct ProbeRunner<'a> {
     counts: Counts,
     /// Samples are dropped until `BEGIN` has ended.
     has_begun: bool,
+    /// Whether any probe takes its samples one by one.
+    has_order: bool,
 }
 
 impl Consumer for ProbeRunner<'_> {
@@ -261,6 +290,10 @@ impl Consumer for ProbeRunner<'_> {
         self.counts.samples += weight;
         self.counts.collapsed_in_kernel += weight * u64::from(count.route == Route::Counted);
         (self.interpreter).run(feed.probe, Some(&count.sample), traces, weight)
+    }
+
+    fn keeps_order(&self) -> bool {
+        self.has_order
     }
 
     fn lose(&mut self, lost: Lost) {

@@ -1,6 +1,7 @@
 //! Goes through every statement and expression of a probe.
 
 use super::program::{Expr, Format, MapElement, Piece, Probe, Statement};
+use crate::sampler::Origin;
 
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
@@ -15,17 +16,17 @@ impl Probe {
         descend(self.predicate.iter().map(Node::Expr).chain(body).collect())
     }
 
-    /// The registers that the probe reads, in the order in which a sample holds them.
-    pub fn registers(&self) -> Vec<u8> {
-        let mut registers = Vec::new();
+    /// The operands that the probe reads, in the order in which a sample holds them.
+    pub fn operands(&self) -> Vec<Origin> {
+        let mut origins = Vec::new();
         for node in self.nodes() {
-            if let Node::Expr(Expr::Register(register)) = node
-                && !registers.contains(register)
+            if let Node::Expr(Expr::Operand(origin)) = node
+                && !origins.contains(origin)
             {
-                registers.push(*register);
+                origins.push(*origin);
             }
         }
-        registers
+        origins
     }
 }
 
@@ -44,6 +45,7 @@ impl<'a> Node<'a> {
             Self::Statement(Statement::If(test, then, otherwise)) => {
                 (vec![test], [then, otherwise])
             }
+            Self::Statement(Statement::For(.., body)) => (Vec::new(), [body, &[]]),
             Self::Statement(statement) => (arguments(statement), [&[], &[]]),
             Self::Expr(expr) => (operands(expr), [&[], &[]]),
         };
@@ -72,18 +74,23 @@ fn arguments(statement: &Statement) -> Vec<&Expr> {
             })
             .collect(),
         Exit(status) => status.iter().collect(),
-        Clear(_) | Zero(_) | PrintMap { .. } | Time(_) | Return => Vec::new(),
+        Clear(_) | Zero(_) | PrintMap { .. } | Time(_) | For(..) | Break | Continue | Return => {
+            Vec::new()
+        }
     }
 }
 
 fn operands(expr: &Expr) -> Vec<&Expr> {
     use Expr::*;
     match expr {
-        Int { .. } | String(_) | Builtin(_) | Stack(_) | Register(_) | Variable(_) | MapLen(_) => {
+        Int { .. } | String(_) | Builtin(_) | Stack(_) | Operand(_) | Variable(_) | MapLen(_) => {
             Vec::new()
         }
         Read(MapElement { key, .. }) | HasKey(MapElement { key, .. }) => key.iter().collect(),
+        Tuple(parts) => parts.iter().collect(),
         Symbol(_, value)
+        | Part(value, _)
+        | CgroupPath(value)
         | Timestamp(_, value)
         | StackLen(value)
         | Unary(_, value)

@@ -1,7 +1,6 @@
 //! What to record, and what a recording says about itself.
 
-use std::time::Duration;
-
+use super::event::Event;
 use super::view::View;
 use crate::profile::Profile;
 use crate::sampler::{LeftOut, Target};
@@ -12,14 +11,13 @@ pub struct Config {
     /// Unless it is empty, only the target's processes whose command line matches one of these.
     pub command_lines: Vec<regex::Regex>,
     pub frequency_hz: u32,
-    /// If set, time blocked is recorded instead of CPU time, in waits of at least this length.
-    pub off_cpu: Option<Duration>,
+    pub event: Event,
     /// Whether the profile keeps its counts by time. That takes a little more CPU and memory.
     pub time_axis: bool,
     pub view: View,
 }
 
-/// Where the samples went. Figures without a unit count samples, or microseconds off the CPU.
+/// Where the samples went. Figures without a unit are in that of the profile.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
     /// The profile's total.
@@ -32,6 +30,8 @@ pub struct Stats {
     pub copied: u64,
     /// The samples that `drop_empty` left out. They are not part of `samples`.
     pub dropped: u64,
+    /// The events that are left out because their weight was negative.
+    pub negative: u64,
     /// CPU time for which no sample was taken, where that is known. Not part of `samples`.
     pub unseen: u64,
     /// The waits that were too short or could not be timed. They are not part of `samples`.

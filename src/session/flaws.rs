@@ -65,13 +65,17 @@ impl Flaw {
         (!rights.intersects(needed)).then_some(remedy)
     }
 
-    /// The remedy in an off-CPU recording, if it differs from the usual one.
-    fn remedy_off_cpu(self) -> Option<&'static str> {
+    /// The remedy in a recording of something other than CPU time, if it differs from the usual one.
+    fn remedy_for(self, of: &SampleType) -> Option<&'static str> {
         match self {
-            Self::Lost(Loss::RingFull) | Self::Cut(Cut::Overload) => {
-                Some("leave out short waits with --min-block, or profile fewer processes")
-            }
-            Self::Cut(Cut::StackMissing) => Some(
+            _ if of.is_cpu() => None,
+            Self::Lost(Loss::RingFull) | Self::Cut(Cut::Overload) => Some(match of.is_off_cpu() {
+                true => "leave out short waits with --min-block, or profile fewer processes",
+                false => {
+                    "profile fewer processes; of code that is new to ebprof, only the first moments are affected"
+                }
+            }),
+            Self::Cut(Cut::StackMissing) if of.is_off_cpu() || of.is_wall() => Some(
                 "a thread that is already blocked is read through /proc, which fails if it wakes meanwhile; a few are normal",
             ),
             _ => None,
@@ -179,6 +183,8 @@ impl Default for FlawCounts {
 impl FlawCounts {
     /// `flaws` must have been through [`Flaw::summarize`].
     pub fn add(&mut self, weight: u64, route: Option<Route>, flaws: &[Flaw]) {
+        // No sum below exceeds the total, so none can overflow.
+        let weight = weight.min(u64::MAX - self.stats.samples);
         if weight == 0 {
             return;
         }
@@ -210,14 +216,14 @@ impl FlawCounts {
                 Flaw::Unnamed(Unnamed::NoSymbol) => format!(", most in {}", stripped.join(", ")),
                 _ => String::new(),
             };
-            let (amount, remedy) = match sample_type.is_off_cpu() {
-                false => (counted(count, "sample"), remedy),
-                true => (
-                    format!("{count} µs"),
-                    flaw.remedy_off_cpu().unwrap_or(remedy),
-                ),
+            let amount = match sample_type {
+                it if it.is_cpu() => counted(count, "sample"),
+                it if it.is_off_cpu() => format!("{count} µs"),
+                it => format!("{count} {}", it.weight_name()),
             };
-            let by_rights = flaw.remedy_by_rights(rights, sample_type.is_off_cpu());
+            let remedy = flaw.remedy_for(sample_type).unwrap_or(remedy);
+            let by_rights =
+                flaw.remedy_by_rights(rights, sample_type.is_off_cpu() || sample_type.is_wall());
             Notice {
                 what: format!("{amount} ({percent:.1}%) {what}{place}"),
                 remedy: by_rights.unwrap_or(remedy).into(),

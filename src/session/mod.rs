@@ -7,6 +7,7 @@ mod collector;
 mod config;
 mod coverage;
 mod cpu_time;
+mod event;
 mod flaws;
 mod live;
 mod location;
@@ -25,13 +26,13 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 
-use crate::perf::Trigger;
 use crate::profile::{Meta, SampleType};
 pub use crate::sampler::Target;
 use crate::sampler::{Options, Progress};
 pub use collector::Collector;
 pub use config::{Config, Notice, Recording, Stats};
 use cpu_time::CpuTime;
+pub use event::{Event, Probes};
 pub use flaws::{Flaw, FlawCounts, Unnamed};
 pub use location::Code;
 pub use pipeline::{Consumer, Count, Lost, Pipeline, Until};
@@ -48,7 +49,7 @@ pub struct Recorder {
     collector: Collector,
     builder: JoinHandle<ProfileConsumer>,
     target: Target,
-    /// `None` if time off the CPU is recorded, or only a part of the target.
+    /// `None` unless the CPU time of the whole target is recorded.
     cpu_time: Option<CpuTime>,
     frequency_hz: u32,
     threads: bool,
@@ -69,18 +70,15 @@ impl Recorder {
             target,
             command_lines,
             frequency_hz,
-            off_cpu,
+            event,
             time_axis,
             view,
         } = config;
         let threads = view.threads;
-        let (sample_type, trigger) = match off_cpu {
-            Some(min) => (SampleType::OFF_CPU, Trigger::Block { min }),
-            None => (SampleType::CPU, Trigger::at_frequency(frequency_hz)?),
-        };
+        let sample_type = event.sample_type();
         let options = Options {
             target: target.clone(),
-            probes: vec![view.probe(trigger)],
+            probes: event.probes(&view, frequency_hz)?,
             may_fall_back: true,
             identify: !command_lines.is_empty(),
             idle: view.idle,
@@ -88,16 +86,15 @@ impl Recorder {
         let (collector, batches) = Collector::start_with(&options, time_axis)?;
         let axis_start_ns = time_axis.then_some(collector.started_ns);
         let started = (SystemTime::now(), Instant::now());
-        let built_type = sample_type.clone();
         let progress = collector.progress.clone();
         let is_whole = command_lines.is_empty() && target.tids().is_empty();
         let cpu_time =
-            (off_cpu.is_none() && is_whole).then(|| CpuTime::start(target.clone(), progress));
+            (sample_type.is_cpu() && is_whole).then(|| CpuTime::start(target.clone(), progress));
         let selection = (!command_lines.is_empty())
             .then(|| CommandLines::new(command_lines, collector.ignored.clone()));
         let failure = collector.failure.clone();
         let build = move || {
-            let mut consumer = ProfileConsumer::new(view, built_type, selection);
+            let mut consumer = ProfileConsumer::new(view, event, selection);
             axis_start_ns.inspect(|&start_ns| consumer.start_time_axis(start_ns));
             failure.catch(|| {
                 let mut pipeline = Pipeline::new(batches);
@@ -138,9 +135,11 @@ impl Recorder {
         }
     }
 
-    /// The samples taken so far.
-    pub fn samples(&self) -> u64 {
-        self.collector.progress.taken()
+    /// The samples taken so far, if CPU time is recorded.
+    pub fn samples(&self) -> Option<u64> {
+        self.sample_type
+            .is_cpu()
+            .then(|| self.collector.progress.taken())
     }
 
     /// Whether every target has exited, followed descendants included, or the cgroup has been

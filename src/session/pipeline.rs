@@ -77,6 +77,12 @@ pub trait Consumer {
     ) -> Result<(), Self::Error>;
 
     fn lose(&mut self, lost: Lost);
+
+    /// Whether the counts of all processes keep their order, so that one which waits for its names
+    /// holds up the others.
+    fn keeps_order(&self) -> bool {
+        false
+    }
 }
 
 /// When [`Pipeline::receive`] returns. It also does so when sampling has ended.
@@ -239,12 +245,14 @@ impl<T, D> Pipeline<T, D> {
     where
         C: Consumer<Tag = T, Definition = D>,
     {
+        let is_held_up = consumer.keeps_order() && !self.backlog.is_empty();
         let (sample, builder) = (&count.sample, consumer.stack_builder());
         let mut has_names = || {
             builder.set_time(count.time_ns);
             builder.is_ready(sample)
         };
-        if !self.waiting.contains(&sample.tgid)
+        if !is_held_up
+            && !self.waiting.contains(&sample.tgid)
             && (self.defined.contains_key(&sample.id) || has_names())
         {
             return self.count(consumer, &count, tag);

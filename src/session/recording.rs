@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::config::{Notice, Recording};
+use super::event::Event;
 use super::flaws::{Flaw, FlawCounts};
 use super::location::Location;
 use super::pipeline::{Consumer, Count, Lost};
@@ -13,12 +14,14 @@ use super::profile_builder::ProfileBuilder;
 use super::selection::CommandLines;
 use super::stack_builder::StackBuilder;
 use super::view::{ShownStack, View};
+use crate::plural::counted;
 use crate::profile::{FIRST_BUCKET, LabelLimiter, Meta, Profile, SampleType, StackIndex};
 use crate::sampler::{Interval, Sample, TaskName};
 
 #[derive(Debug)]
 pub struct ProfileConsumer {
     view: View,
+    event: Event,
     sample_type: SampleType,
     selection: Option<CommandLines>,
     stacks: StackBuilder,
@@ -41,11 +44,12 @@ pub struct RecordedStack {
 }
 
 impl ProfileConsumer {
-    pub fn new(view: View, sample_type: SampleType, selection: Option<CommandLines>) -> Self {
+    pub fn new(view: View, event: Event, selection: Option<CommandLines>) -> Self {
         Self {
             stacks: view.stack_builder(),
             view,
-            sample_type,
+            sample_type: event.sample_type(),
+            event,
             selection,
             builder: ProfileBuilder::default(),
             limiters: HashMap::default(),
@@ -82,6 +86,20 @@ impl ProfileConsumer {
         (self.builder).intern_labelled(locations, limiter.admit(sample.labels.iter()))
     }
 
+    /// Applies `--weight`. A negative value, such as an error's number, weighs nothing.
+    fn weigh(&mut self, count: &Count) -> u64 {
+        if !matches!(&self.event, Event::Probes(probes) if probes.weight.is_some()) {
+            return count.weight;
+        }
+        let value = count.sample.facts.operands[0];
+        // An `int` in a register has no sign in the upper half.
+        if (value as i64) < 0 || value >> 12 == 0xfffff {
+            self.counts.stats.negative += count.weight;
+            return 0;
+        }
+        value.saturating_mul(count.weight)
+    }
+
     fn add(&mut self, stack: StackIndex, weight: u64, interval: Interval) {
         let [from, until] = [interval.from_ns, interval.until_ns]
             .map(|time_ns| Duration::from_nanos(time_ns.saturating_sub(self.start_ns)));
@@ -103,6 +121,16 @@ impl ProfileConsumer {
             remedy: "check the server, or raise --debuginfod-timeout or DEBUGINFOD_MAXSIZE".into(),
         }));
         notices.extend(self.stacks.take_advice());
+        if let negative @ 1.. = self.counts.stats.negative {
+            notices.push(Notice {
+                what: format!(
+                    "{} left out, because the weight was negative",
+                    counted(negative, "event")
+                ),
+                remedy: "such a value is usually an error; without --weight every event counts"
+                    .into(),
+            });
+        }
         Recording {
             profile: self.builder.finish(meta),
             notices,
@@ -129,7 +157,10 @@ impl Consumer for ProfileConsumer {
     }
 
     fn define(&mut self, count: &Count) -> Self::Definition {
-        let shown = (self.view).show(&count.sample, &self.sample_type, &mut self.stacks)?;
+        let mut shown = (self.view).show(&count.sample, &self.sample_type, &mut self.stacks)?;
+        shown
+            .locations
+            .extend(self.event.leaf(count.probe).map(Location::label));
         Some(RecordedStack { shown, index: None })
     }
 
@@ -139,14 +170,15 @@ impl Consumer for ProfileConsumer {
         count: &Count,
         (): (),
     ) -> Result<(), Infallible> {
+        let weight = self.weigh(count);
         match stack {
-            None => self.counts.stats.dropped += count.weight,
-            Some(_) if count.weight == 0 => {}
+            None => self.counts.stats.dropped += weight,
+            Some(_) if weight == 0 => {}
             Some(RecordedStack { shown, index }) => {
                 let intern = || self.intern(&std::mem::take(&mut shown.locations), &count.sample);
                 let index = *index.get_or_insert_with(intern);
-                self.add(index, count.weight, count.interval);
-                (self.counts).add(count.weight, Some(count.route), &shown.flaws);
+                self.add(index, weight, count.interval);
+                (self.counts).add(weight, Some(count.route), &shown.flaws);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use super::location::{Location, NamedStack};
 use super::stack_builder::StackBuilder;
 use crate::perf::Trigger;
 use crate::profile::{self, SampleType};
-use crate::sampler::{Only, Probe, Sample, Wants};
+use crate::sampler::{Marker, Only, Probe, Sample, Wants};
 use crate::symbolize::{self, Sources};
 
 /// Which frames of a stack are shown.
@@ -69,7 +69,7 @@ impl View {
             user_frames: unless(Side::Kernel, Wants::ALL_USER_FRAMES),
             thread_name: self.threads,
             lines: self.lines,
-            labels: self.labels && !matches!(trigger, Trigger::Block { .. }),
+            labels: self.labels && matches!(trigger, Trigger::Software { .. }),
             names_only: !self.native,
             ..Wants::default()
         };
@@ -90,14 +90,17 @@ impl View {
         StackBuilder::new(options, self.native)
     }
 
-    /// Names a sample's stack. Returns `None` if `drop_empty` leaves it out.
+    /// Names a sample's stack. Returns `None` if `drop_empty` leaves it out, or if it is not of the
+    /// type: the waits of wall-clock time also serve as time off the CPU.
     pub fn show(
         &self,
         sample: &Sample,
         sample_type: &SampleType,
         builder: &mut StackBuilder,
     ) -> Option<ShownStack> {
-        if self.drop_empty && sample.user.is_empty() && sample.kernel.is_empty() {
+        let is_empty = sample.user.is_empty() && sample.kernel.is_empty();
+        let is_off_cpu = sample_type.is_off_cpu();
+        if self.drop_empty && is_empty || is_off_cpu && sample.marker == Some(Marker::Preempted) {
             return None;
         }
         let (mut stack, process) = (ShownStack::default(), sample.process_name.text());
@@ -114,8 +117,18 @@ impl View {
         }
         match self.side {
             Side::User if sample.in_kernel => stack.push_label(profile::KERNEL_SIDE),
-            _ if sample_type.is_off_cpu() => stack.append(builder.blocked_kernel(sample)),
+            _ if is_off_cpu || sample.marker.is_some() => {
+                stack.append(builder.blocked_kernel(sample))
+            }
             _ => stack.append(builder.kernel(sample, usize::MAX)),
+        }
+        if let Some(marker) = sample.marker.filter(|_| !is_off_cpu) {
+            stack.push_label(match marker {
+                Marker::Blocked => profile::BLOCKED,
+                Marker::Woken | Marker::Preempted => profile::RUNNABLE,
+                Marker::Unsampled => profile::UNSAMPLED,
+                Marker::NoFault => profile::NO_FAULT,
+            });
         }
         Flaw::summarize(&mut stack.flaws);
         stack.locations.shrink_to_fit();

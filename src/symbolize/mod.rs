@@ -8,7 +8,7 @@ mod debuginfod;
 mod dwarf;
 mod kallsyms;
 mod kernel;
-mod names;
+pub mod names;
 mod native;
 mod sources;
 #[cfg(test)]

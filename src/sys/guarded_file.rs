@@ -77,6 +77,12 @@ impl GuardedFile {
         self.call(File::metadata)
     }
 
+    /// A path by which the kernel finds this very file, for as long as it is open.
+    pub fn own_path(&self) -> Option<String> {
+        let fd = std::os::fd::AsRawFd::as_raw_fd(self.file.as_ref()?);
+        Some(format!("/proc/self/fd/{fd}"))
+    }
+
     pub fn is_scarce(&self) -> bool {
         self.file.as_ref().is_some_and(is_scarce)
     }

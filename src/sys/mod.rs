@@ -12,7 +12,7 @@ pub mod name_service;
 pub mod perf_broker;
 pub mod perf_event;
 pub mod poll;
-pub mod private_proc;
+pub mod private_mount;
 pub mod reopen;
 pub mod scheduling;
 pub mod screen;

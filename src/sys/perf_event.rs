@@ -1,5 +1,6 @@
 //! `perf_event_open` and its ioctls.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -10,6 +11,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 // include/uapi/linux/bpf.h
 const BPF_LINK_CREATE: libc::c_int = 28;
 const BPF_PERF_EVENT: u32 = 41;
+
+/// In place of a CPU, for an event that follows its thread.
+pub const ANY_CPU: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub struct PerfEvent {
@@ -81,32 +85,32 @@ impl PerfEvent {
         // SAFETY: the request reads one `u64`, which outlives the call.
         check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, &raw const period) })
     }
+}
 
-    /// Attaches a BPF program, which can read `cookie`. It stays attached until the returned link
-    /// is closed, which also happens if the process is killed.
-    pub fn attach(&self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
-        // The link_create member of union bpf_attr.
-        let (program, event) = (program.as_raw_fd() as u32, self.fd.as_raw_fd() as u32);
-        let request: [u64; 3] = [
-            bytemuck::cast([program, event]),
-            bytemuck::cast([BPF_PERF_EVENT, 0]),
-            cookie,
-        ];
-        // SAFETY: the request is as long as we say, and holds no pointer.
-        let fd = unsafe {
-            libc::syscall(
-                libc::SYS_bpf,
-                BPF_LINK_CREATE,
-                &raw const request,
-                size_of_val(&request),
-            )
-        };
-        if fd < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+/// Attaches a BPF program to a perf event. The program can read `cookie`. It stays attached until
+/// the returned link is closed, which also happens if the process is killed.
+pub fn attach(event: impl AsFd, program: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
+    // The link_create member of union bpf_attr.
+    let (program, event) = (program.as_raw_fd() as u32, event.as_fd().as_raw_fd() as u32);
+    let request: [u64; 3] = [
+        bytemuck::cast([program, event]),
+        bytemuck::cast([BPF_PERF_EVENT, 0]),
+        cookie,
+    ];
+    // SAFETY: the request is as long as we say, and holds no pointer.
+    let fd = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            BPF_LINK_CREATE,
+            &raw const request,
+            size_of_val(&request),
+        )
+    };
+    if fd < 0 {
+        return Err(io::Error::last_os_error());
     }
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }
 
 impl AsFd for PerfEvent {
@@ -115,8 +119,20 @@ impl AsFd for PerfEvent {
     }
 }
 
+/// Opens an event of the kprobe PMU, whose type and config are in `attributes`.
+pub fn open_kprobe(
+    mut attributes: perf_event_attr,
+    function: &CStr,
+    offset: u64,
+    cpu: u32,
+) -> io::Result<OwnedFd> {
+    attributes.__bindgen_anon_3.kprobe_func = function.as_ptr() as u64;
+    attributes.__bindgen_anon_4.probe_offset = offset;
+    open_directly(attributes, None, cpu)
+}
+
 /// Makes the system call without the broker. It allocates nothing, so a forked child may call it.
-pub(super) fn open_directly(
+pub fn open_directly(
     attributes: perf_event_attr,
     tid: Option<u32>,
     cpu: u32,
@@ -133,7 +149,7 @@ fn open_for(
     attributes.size = size_of::<perf_event_attr>() as u32;
     let (no_group, flags) = (-1, (flags | PERF_FLAG_FD_CLOEXEC).into());
     // SAFETY: `attributes` is as long as it says, and outlives the call. Its fields that can hold
-    // addresses are zero.
+    // addresses are zero, or point at a C string that the caller has borrowed.
     let fd = unsafe { perf_event_open(&raw mut attributes, subject, cpu as i32, no_group, flags) };
     if fd < 0 {
         return Err(io::Error::last_os_error());

@@ -10,7 +10,7 @@ use super::app::{App, Position, View};
 use super::history::RARE;
 use super::text::{bar, color, color_of, put};
 use crate::analysis::functions::Order;
-use crate::profile::Category;
+use crate::profile::{Category, SampleType};
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();
@@ -57,7 +57,7 @@ impl App {
         }
         self.size = (body.width, body.height.saturating_sub(1).max(1));
         if let Some(first) = self.help {
-            self.help = Some(draw_help(buffer, body, first));
+            self.help = Some(draw_help(buffer, body, first, self.shown.sample_type()));
         } else if self.shown.total == 0 {
             put(buffer, line(body, body.height / 2), self.why_empty(), PLAIN);
         } else if !self.callers.is_empty() {
@@ -74,8 +74,14 @@ impl App {
             Some(live) if live.end.is_none() && self.shown.duration().is_none() => {
                 " Waiting for the first samples."
             }
-            Some(_) if self.shown.is_off_cpu() => {
+            Some(_) if self.shown.sample_type().is_off_cpu() => {
                 " No samples: no thread of the target was blocked in this time."
+            }
+            Some(_) if self.shown.sample_type().is_memory() => {
+                " No samples: the target touched no new memory in this time."
+            }
+            Some(_) if self.shown.sample_type().is_probe() => {
+                " No samples: the probe did not fire in this time."
             }
             Some(_) => " No samples: the target did not run on a CPU in this time.",
             None => " The profile has no samples.",
@@ -183,7 +189,7 @@ impl App {
             Order::Own => own,
             Order::Total => total,
         };
-        let headings = match (order, shown.is_off_cpu()) {
+        let headings = match (order, shown.sample_type().is_off_cpu()) {
             (Order::Own, false) => ["▾SELF", "TOTAL"],
             (Order::Total, false) => ["SELF", "▾TOTAL"],
             (Order::Own, true) => ["▾WAITS", "TOTAL"],
@@ -267,7 +273,12 @@ impl App {
             weight as f64 / most.max(1) as f64,
             columns.saturating_sub(1),
         );
-        put(buffer, rest, &bar, PLAIN.fg(color_of(name)));
+        put(
+            buffer,
+            rest,
+            &bar,
+            PLAIN.fg(color_of(name, self.shown.sample_type())),
+        );
         skip(rest, columns)
     }
 
@@ -294,7 +305,7 @@ impl App {
                     _ if span.node == chosen => CHOSEN.bold(),
                     Some(search) if depth > 0 && search.is_match(name) => MATCH,
                     _ if depth + 1 < zoomed.len() => DIM,
-                    _ => PLAIN.fg(BLACK).bg(color_of(name)),
+                    _ => PLAIN.fg(BLACK).bg(color_of(name, self.shown.sample_type())),
                 };
                 let (x, width) = (span.columns.start, span.columns.len() as u16);
                 let area = Rect { x, width, ..area };
@@ -310,7 +321,7 @@ impl App {
 }
 
 /// Starts at the line `first`, or as near to it as fills the screen. Returns that line.
-fn draw_help(buffer: &mut Buffer, body: Rect, first: usize) -> usize {
+fn draw_help(buffer: &mut Buffer, body: Rect, first: usize, sample_type: &SampleType) -> usize {
     let first = first.min((HELP.len() + 1).saturating_sub(body.height.into()));
     let mut lines = body.rows();
     for ((keys, effect), area) in HELP.iter().skip(first).zip(&mut lines) {
@@ -318,8 +329,9 @@ fn draw_help(buffer: &mut Buffer, body: Rect, first: usize) -> usize {
         put(buffer, rest, effect, PLAIN);
     }
     let mut rest = lines.next().unwrap_or_default();
-    for category in Category::ALL {
-        rest = put(buffer, rest, " █", PLAIN.fg(color(category)));
+    let is_state = |it: &Category| matches!(it, Category::Blocked | Category::Runnable);
+    for category in Category::ALL.into_iter().filter(|it| !is_state(it)) {
+        rest = put(buffer, rest, " █", PLAIN.fg(color(category, sample_type)));
         rest = put(buffer, rest, category.name(), PLAIN);
     }
     first

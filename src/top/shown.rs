@@ -14,7 +14,7 @@ use super::history::RARE;
 use crate::analysis::functions::{FunctionWeights, Order, rank};
 use crate::analysis::waits;
 use crate::format::labels::FrameLabels;
-use crate::profile::{FrameId, LOST, Profile, TRUNCATED};
+use crate::profile::{FrameId, LOST, Profile, SampleType, TRUNCATED};
 
 pub struct Shown {
     pub profile: Profile,
@@ -53,14 +53,14 @@ impl Shown {
     }
 
     pub fn functions(&self, order: Order) -> &[FunctionWeights] {
-        self.functions[order as usize].get_or_init(|| match self.is_off_cpu() {
+        self.functions[order as usize].get_or_init(|| match waits::applies_to(self.sample_type()) {
             true => rank_by_waits(&self.profile, order),
             false => rank(&self.profile, order),
         })
     }
 
-    pub fn is_off_cpu(&self) -> bool {
-        self.profile.meta.sample_type.is_off_cpu()
+    pub fn sample_type(&self) -> &SampleType {
+        &self.profile.meta.sample_type
     }
 
     pub fn tree(&self) -> &Tree {

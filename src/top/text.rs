@@ -6,7 +6,7 @@ use ratatui_core::style::{Color, Style};
 use unicode_width::UnicodeWidthStr;
 
 use crate::error::printable_line;
-use crate::profile::{Category, FrameKind};
+use crate::profile::{Category, FrameKind, SampleType};
 
 /// Bounds the work for a huge name, and the combining marks that can pile up in a cell.
 const MAX_CHARS_PER_COLUMN: usize = 4;
@@ -29,18 +29,20 @@ pub fn put(buffer: &mut Buffer, area: Rect, text: &str, style: Style) -> Rect {
 }
 
 /// The colour of a frame's kind of code, from the cube of 216 that all terminals have.
-pub fn color_of(label: &str) -> Color {
+pub fn color_of(label: &str, sample_type: &SampleType) -> Color {
     let (name, kind) = match (label.strip_suffix("_[k]"), label.strip_suffix("_[j]")) {
         (Some(name), _) => (name, FrameKind::Kernel),
         (_, Some(name)) => (name, FrameKind::Jit),
         _ => (label, FrameKind::User),
     };
-    color(Category::of(name, kind))
+    color(Category::of(name, kind), sample_type)
 }
 
-pub fn color(category: Category) -> Color {
+pub fn color(category: Category, sample_type: &SampleType) -> Color {
     // The cube's levels are 0, 95, 135, 175, 215 and 255.
-    let [red, green, blue] = category.color().map(|value| value.saturating_sub(35) / 40);
+    let [red, green, blue] = category
+        .color(sample_type)
+        .map(|value| value.saturating_sub(35) / 40);
     Color::Indexed(16 + 36 * red + 6 * green + blue)
 }
 

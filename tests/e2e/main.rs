@@ -9,6 +9,7 @@ mod coroutines;
 mod debuginfod;
 mod deploy;
 mod diff;
+mod events;
 mod fallback;
 mod flamegraph;
 mod formats;

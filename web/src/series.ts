@@ -29,7 +29,7 @@ function leafOf(model: Model, stack: number, skipKernel: boolean): number {
   for (let depth = 0; skipKernel; depth++) {
     const func = model.fromLeaf(stack, depth);
     if (func < 0 || model.isOwner(func)) break;
-    if (!model.functions[func].label.endsWith("_[k]")) return func;
+    if (!/_\[k\]$|^\[(blocked|runnable)\]$/.test(model.functions[func].label)) return func;
   }
   return model.fromLeaf(stack, 0);
 }
@@ -39,7 +39,7 @@ function leafOf(model: Model, stack: number, skipKernel: boolean): number {
  * spike then gets a row although its share of the whole is small, even if the total stays level.
  */
 export function functionSeries(model: Model, passing: Uint8Array): Series[] {
-  const skipKernel = model.main.type === "offcpu";
+  const skipKernel = model.main.type === "offcpu" || model.main.type === "wall";
   const leaves = new Int32Array(model.stackCount).map((_, stack) =>
     passing[stack] ? leafOf(model, stack, skipKernel) : -1,
   );

@@ -12,7 +12,7 @@ use crate::analysis::waits::WaitingPlace;
 use crate::format::folded::split_kind;
 use crate::format::short_name::fit;
 use crate::plural::counted;
-use crate::profile::{Category, DEFAULT_FREQUENCY_HZ, Unit};
+use crate::profile::{Category, DEFAULT_FREQUENCY_HZ, SampleType, Unit};
 
 /// A name gets this many columns even if the line then wraps.
 const MIN_NAME_WIDTH: usize = 12;
@@ -45,11 +45,13 @@ impl Style {
     }
 
     /// Shortens `label` to `room` columns and colours it. Also returns the room that is left.
-    fn name(self, label: &str, room: usize) -> (String, usize) {
+    fn name(self, label: &str, room: usize, of: &SampleType) -> (String, usize) {
         let (name, kind) = split_kind(label);
         // More terminals have the cube of 6 × 6 × 6 colours than have true colour. Its darker
         // shades can be read on a light background too.
-        let [r, g, b] = Category::of(name, kind).color().map(|channel| channel / 56);
+        let [r, g, b] = Category::of(name, kind)
+            .color(of)
+            .map(|channel| channel / 56);
         let text = fit(label, room);
         let code = format!("38;5;{}", 16 + 36 * r + 6 * g + b);
         (self.paint(&code, &text), room.saturating_sub(text.width()))
@@ -100,7 +102,8 @@ impl Report {
                 printer.titles("function")?;
                 rows.iter().try_for_each(|row| {
                     let numbers = printer.numbers([row.own, row.total]);
-                    let (name, _) = style.name(&row.name, style.room(numbers.len()));
+                    let (name, _) =
+                        style.name(&row.name, style.room(numbers.len()), &self.meta.sample_type);
                     writeln!(printer.out, "{numbers}{name}")
                 })
             }
@@ -223,7 +226,11 @@ impl Printer<'_> {
         self.titles("function < callers  [how it waits]")?;
         for place in places {
             let numbers = self.numbers([place.weight, place.total]);
-            let (name, mut room) = style.name(&place.function, style.room(numbers.len()));
+            let (name, mut room) = style.name(
+                &place.function,
+                style.room(numbers.len()),
+                &self.report.meta.sample_type,
+            );
             // What does not fit is left out, and the parts claim room in the order of their use.
             let mut claim = |before: &str, label: &str, after: &str| {
                 let most = room.checked_sub(before.len() + after.len())?;
@@ -282,7 +289,7 @@ impl Printer<'_> {
             } else {
                 ""
             };
-            let (name, _) = style.name(&line.name, room - note.len());
+            let (name, _) = style.name(&line.name, room - note.len(), &report.meta.sample_type);
             let [guides, note] = [&*guides, note].map(|text| style.paint(DIM, text));
             writeln!(self.out, "{numbers}{guides}{name}{note}")?;
         }

@@ -2,6 +2,7 @@
 
 pub mod abi;
 pub mod calls;
+pub mod exits;
 pub mod infer;
 pub mod plt;
 pub mod references;

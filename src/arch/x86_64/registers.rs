@@ -10,6 +10,9 @@ pub const KERNEL_REGISTER_NAMES: [&str; 21] = [
     "r15", "r14", "r13", "r12", "bp", "bx", "r11", "r10", "r9", "r8", "ax", "cx", "dx", "si", "di",
     "orig_ax", "ip", "cs", "flags", "sp", "ss",
 ];
+/// The positions among those of a C function's integer arguments, and of its result.
+pub const ARGUMENT_WORDS: [usize; 6] = [14, 13, 12, 11, 9, 8];
+pub const RESULT_WORD: usize = 10;
 /// The registers that a perf sample holds if it is asked for [`PERF_REGISTER_MASK`].
 pub type PerfRegisters = [u64; PERF_REGISTER_MASK.count_ones() as usize];
 /// ax, bx, cx, dx, si, di, bp, sp, ip, and r8 to r15 (arch/x86/include/uapi/asm/perf_regs.h).

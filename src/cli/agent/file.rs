@@ -20,7 +20,8 @@ const MAX_BYTES: u64 = 1 << 20;
 const MAX_FAULTS: usize = 10;
 const KEYS: &str = "the keys are url, otlp, interval, frequency, service, labels, tenant, auth_user, \
     password_file, token_file, ca_cert, proxy, timeout, output_dir, output_dir_max, queue_max, \
-    queue_dir, listen, host_root, off_cpu, min_block, sample_labels, shutdown_timeout and [[target]]";
+    queue_dir, listen, host_root, off_cpu, min_block, wall, memory, sample_labels, \
+    shutdown_timeout and [[target]]";
 const TARGET_KEYS: &str = "a target has service, labels, pids, cmdline, cgroup, container, \
     namespace, pod, and the last six with exclude_ before them; other keys go above the first [[target]]";
 
@@ -118,6 +119,8 @@ impl Reader<'_> {
                 settings.frequency = Some(hz);
             }
             "off_cpu" => settings.off_cpu = switch(value)?,
+            "wall" => settings.wall = switch(value)?,
+            "memory" => settings.memory = switch(value)?,
             "sample_labels" => settings.no_sample_labels = !switch(value)?,
             "min_block" => settings.min_block = Some(scalar(value, parse_min_block)?),
             "output_dir" => settings.output_dir = Some(path()?),

@@ -20,7 +20,7 @@ use super::server::{ServerArgs, environment};
 use super::symbols::Symbols;
 use super::values::{Pids, parse_pids};
 use crate::agent::log::{self, Level};
-use crate::agent::{self, Agent, Condition, Config, Destination, Selector, Target};
+use crate::agent::{self, Agent, Condition, Config, Destination, Extras, Selector, Target};
 use crate::error::{Help, with_help};
 use crate::export::{Client, Labels, MAX_LABELS};
 use crate::http::Env;
@@ -160,6 +160,12 @@ impl Args {
                 "pass --off-cpu, or set off_cpu = true in the config file",
             ));
         }
+        if settings.min_block.is_some() && settings.wall {
+            return Err(with_help(
+                "min_block leaves out short waits, but wall-clock time needs all of them",
+                "leave out one of the two",
+            ));
+        }
         let host_root = settings.host_root.unwrap_or_else(|| "/".into());
         std::fs::read_dir(&host_root)
             .with_context(|| format!("cannot read the host's root, {}", host_root.display()))
@@ -167,9 +173,11 @@ impl Args {
         Ok(Config {
             interval: settings.interval.unwrap_or(DEFAULT_INTERVAL),
             frequency_hz: settings.frequency.unwrap_or(DEFAULT_FREQUENCY_HZ),
-            off_cpu: settings
-                .off_cpu
-                .then(|| settings.min_block.unwrap_or_default()),
+            extras: Extras {
+                off_cpu: (settings.off_cpu).then(|| settings.min_block.unwrap_or_default()),
+                wall: settings.wall,
+                memory: settings.memory,
+            },
             sample_labels: !settings.no_sample_labels,
             targets,
             labels: labels(&Labels::default())?,

@@ -32,6 +32,14 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", value_parser = parse_min_block)]
     pub min_block: Option<Duration>,
 
+    /// Also record all of each thread's time, as profiles of the type wall
+    #[arg(long)]
+    pub wall: bool,
+
+    /// Also record the growth of resident memory, as profiles of the type memory
+    #[arg(long)]
+    pub memory: bool,
+
     /// Leave out the pprof labels of goroutines, each set of which becomes a series
     #[arg(long)]
     pub no_sample_labels: bool,
@@ -76,6 +84,8 @@ impl Settings {
             interval: self.interval.or(file.interval),
             frequency: self.frequency.or(file.frequency),
             off_cpu: self.off_cpu || file.off_cpu,
+            wall: self.wall || file.wall,
+            memory: self.memory || file.memory,
             min_block: self.min_block.or(file.min_block),
             no_sample_labels: self.no_sample_labels || file.no_sample_labels,
             output_dir: self.output_dir.or(file.output_dir),

@@ -17,7 +17,7 @@ use crate::export::{
 };
 use crate::format::UNKNOWN;
 use crate::plural::counted;
-use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile, Unit};
+use crate::profile::{DEFAULT_FREQUENCY_HZ, LOST, Meta, Profile, SampleType, Unit};
 
 /// A profile that would have kept more CPUs than this busy for its whole duration probably has the
 /// wrong unit.
@@ -224,6 +224,7 @@ impl Upload<'_> {
         match &self.meta.sample_type {
             sample_type if sample_type.is_cpu() => "CPU",
             sample_type if sample_type.is_off_cpu() => "off-CPU time",
+            sample_type if *sample_type == SampleType::WALL => "wall-clock time",
             sample_type => sample_type.name(),
         }
     }
@@ -232,7 +233,8 @@ impl Upload<'_> {
     pub fn amount(&self, parts: usize) -> String {
         let weight: u64 = self.parts[..parts].iter().map(Batch::weight).sum();
         let sample_type = &self.meta.sample_type;
-        let in_seconds = sample_type.is_cpu() || sample_type.is_off_cpu();
+        let in_seconds =
+            sample_type.is_cpu() || sample_type.is_off_cpu() || *sample_type == SampleType::WALL;
         match self.meta.weight_ns().filter(|_| in_seconds) {
             Some(weight_ns) => format!("{:.3} s", weight as f64 * weight_ns as f64 / 1e9),
             None => format!("{weight} {}", sample_type.unit.name()),

@@ -11,7 +11,7 @@ use crate::cli::values::parse_pids;
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "bpftrace programs")]
 pub struct Args {
-    /// Run this bpftrace profiling program
+    /// Run this bpftrace program
     #[arg(short = 'e', value_name = "PROGRAM", allow_hyphen_values = true)]
     pub program: Option<OsString>,
 
@@ -20,16 +20,21 @@ pub struct Args {
           value_hint = ValueHint::FilePath)]
     pub operands: Vec<OsString>,
 
+    /// List the probes that match the operand, such as 'tracepoint:syscalls:*', or those of the
+    /// program; with -v, also the fields of tracepoints
+    #[arg(short, long)]
+    pub list: bool,
+
     /// Sample only this process, with its threads and descendants, and end when it exits
-    #[arg(short, value_name = "PID", value_parser = parse_one_pid)]
+    #[arg(short, long, value_name = "PID", value_parser = parse_one_pid)]
     pub pid: Option<u32>,
 
     /// Start this command, split at spaces, and end when it exits; its PID is `cpid`
-    #[arg(short, value_name = "COMMAND", conflicts_with = "pid")]
+    #[arg(short, long = "cmd", value_name = "COMMAND", conflicts_with = "pid")]
     pub command: Option<OsString>,
 
     /// Write to FILE, whole or not at all [default: stdout]
-    #[arg(short, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 
     /// How to print
@@ -41,7 +46,7 @@ pub struct Args {
     pub buffering: Buffering,
 
     /// Leave out the Attaching line
-    #[arg(short)]
+    #[arg(short, long)]
     pub quiet: bool,
 
     /// Leave out warnings
@@ -53,10 +58,10 @@ pub struct Args {
     pub verbose: bool,
 
     /// bpftrace's flag for more warnings. ebprof gives all of its own anyway.
-    #[arg(short = 'k', hide = true, action = clap::ArgAction::Count)]
+    #[arg(short = 'k', long = "warnings", hide = true, action = clap::ArgAction::Count)]
     _more_warnings: u8,
 
-    /// Allow system()
+    /// Allow system(), and the kernel's return probe where ebprof's own cannot be placed
     #[arg(long = "unsafe")]
     pub allow_unsafe: bool,
 

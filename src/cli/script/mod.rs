@@ -5,17 +5,29 @@ mod drive;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
 use crate::cli::console::say;
+use crate::cli::output::Output;
 use crate::cli::status::ERROR;
-use crate::error::{Help, with_help};
-use crate::script::{self, Inputs};
+use crate::error::{Help, printable_line, with_help};
+use crate::script::{self, Inputs, Search};
 
 pub use args::Args;
 
 pub fn run(args: &Args) -> Result<u8> {
+    let search = Search {
+        pid: args.pid,
+        debug_directories: &args.symbols.sources()?.directories,
+        allow_unsafe: args.allow_unsafe,
+    };
+    let first = args.operands.first();
+    if args.list && args.program.is_none() && !first.is_some_and(|it| Path::new(it).is_file()) {
+        let pattern = first.map_or("*".into(), |it| it.to_string_lossy());
+        return print_lines(args, &script::list(&pattern, search, args.verbose)?);
+    }
     let (source_name, source, parameters) = match (&args.program, args.operands.as_slice()) {
         (Some(text), rest) => ("stdin".into(), text.as_encoded_bytes().to_vec(), rest),
         (None, [file, rest @ ..]) if file == "-" => ("stdin".into(), read(io::stdin())?, rest),
@@ -37,7 +49,7 @@ pub fn run(args: &Args) -> Result<u8> {
         source_name: &source_name,
         source: &source,
         parameters: &parameters,
-        allow_unsafe: args.allow_unsafe,
+        search,
         has_command: args.command.is_some(),
         env: &|name| std::env::var(name).ok(),
     });
@@ -46,13 +58,27 @@ pub fn run(args: &Args) -> Result<u8> {
             for warning in warnings.iter().filter(|_| !args.no_warnings) {
                 say(warning.to_string().trim_end());
             }
-            drive::run(args, &program)
+            match args.list {
+                true => print_lines(
+                    args,
+                    &Vec::from_iter(program.probes.into_iter().map(|it| it.name)),
+                ),
+                false => drive::run(args, &program),
+            }
         }
         Err(mistake) => {
             say(mistake.to_string().trim_end());
             Ok(ERROR)
         }
     }
+}
+
+fn print_lines(args: &Args, lines: &[String]) -> Result<u8> {
+    let text = String::from_iter(lines.iter().map(|line| printable_line(line) + "\n"));
+    let output = Output::open(args.output.as_deref())?;
+    output
+        .write(&|out| Ok(out.write_all(text.as_bytes())?))
+        .map(|_| 0)
 }
 
 fn read(source: impl Read) -> io::Result<Vec<u8>> {

@@ -265,7 +265,7 @@ fn frame_type(profile: &Profile, frame: &Frame) -> Option<&'static str> {
         Category::Ruby => "ruby",
         Category::Php => "php",
         Category::Perl => "perl",
-        Category::Native | Category::Go | Category::Jit | Category::Missing => return None,
+        _ => return None,
     })
 }
 

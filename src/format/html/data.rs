@@ -22,10 +22,10 @@ pub struct LegendEntry {
 }
 
 /// A frame's `category` is a position in this list, which each page carries.
-pub fn legend() -> Vec<LegendEntry> {
+pub fn legend(sample_type: &SampleType) -> Vec<LegendEntry> {
     Vec::from(Category::ALL.map(|category| LegendEntry {
         name: category.name(),
-        color: category.color(),
+        color: category.color(sample_type),
     }))
 }
 

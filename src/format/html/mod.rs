@@ -94,7 +94,7 @@ fn write_page<F: Serialize>(
     let page = Page {
         title,
         generator: concat!("ebprof ", env!("CARGO_PKG_VERSION")),
-        legend: data::legend(),
+        legend: data::legend(&profiles[0].meta.sample_type),
         profiles: (profiles.iter())
             .map(|profile| StoredProfile::new(&profile.plain()))
             .collect(),

@@ -21,7 +21,7 @@ use prost::Message;
 
 use super::UNKNOWN;
 use crate::error::{printable_line, with_help};
-use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, StackIndex, Unit};
+use crate::profile::{Frame, FrameId, FrameKind, Meta, Profile, SampleType, StackIndex, Unit};
 
 /// The mappings of kernel and JIT frames that have no binary.
 const KERNEL_MAPPING: &str = "[kernel.kallsyms]";
@@ -80,11 +80,13 @@ pub struct Column<'a> {
 }
 
 impl<'a> Column<'a> {
-    /// CPU time, off-CPU time and samples of a clock become nanoseconds. Other types keep their unit.
+    /// CPU, off-CPU and wall-clock time and samples of a clock become nanoseconds. Other types keep their unit.
     pub fn of(meta: &'a Meta) -> Self {
         let sample_type = &meta.sample_type;
-        let is_converted =
-            sample_type.is_cpu() || sample_type.is_off_cpu() || sample_type.unit == Unit::Samples;
+        let is_converted = sample_type.is_cpu()
+            || sample_type.is_off_cpu()
+            || *sample_type == SampleType::WALL
+            || sample_type.unit == Unit::Samples;
         match meta.weight_ns() {
             Some(weight_ns) if is_converted => Self {
                 unit: "nanoseconds",

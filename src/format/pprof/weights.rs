@@ -176,8 +176,12 @@ impl WeightScanner {
             // says so.
             period_ns = period_ns.or(column.unit_ns().map(|_| 1_000));
         }
+        let is_own_wall = sample_type.is_wall() && period_ns == Some(1_000);
         Ok(Self {
-            may_convert: is_count || sample_type.is_cpu() || sample_type.is_off_cpu(),
+            may_convert: is_count
+                || is_own_wall
+                || sample_type.is_cpu()
+                || sample_type.is_off_cpu(),
             sample_type,
             columns: declared.columns.len(),
             chosen,

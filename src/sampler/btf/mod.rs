@@ -191,12 +191,12 @@ impl Extract<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::program::OBJECT;
+    use super::super::program::TRACER;
     use super::*;
 
     #[test]
     fn the_extract_relocates_the_object_as_the_whole_btf_does() {
-        let object = OBJECT;
+        let object = TRACER;
         let instructions = |types: Option<&aya::Btf>| {
             let mut parsed = aya_obj::Object::parse(object).unwrap();
             types.inspect(|types| parsed.relocate_btf(types).unwrap());

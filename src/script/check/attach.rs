@@ -1,12 +1,16 @@
-//! Turns a probe's name into the event that fires it.
+//! Turns a probe's name into the events that fire it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::inputs::Search;
+use super::trace_points;
 use crate::perf::Trigger;
-use crate::script::diagnostic::{Result, Span};
+use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::When;
 use crate::script::syntax::ast::{AttachPoint, Provider};
 use crate::script::syntax::integer;
+use crate::trace::Pattern;
 
 const SECOND_NS: u64 = 1_000_000_000;
 
@@ -14,7 +18,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 type Event = (&'static [&'static str], u64);
 
 /// In the order of `PERF_COUNT_SW_*`.
-const SOFTWARE: [Event; 11] = [
+pub const SOFTWARE: [Event; 11] = [
     (&["cpu-clock", "cpu"], 1_000_000),
     (&["task-clock"], 1),
     (&["page-faults", "faults"], 100),
@@ -29,7 +33,7 @@ const SOFTWARE: [Event; 11] = [
 ];
 
 /// In the order of `PERF_COUNT_HW_*`.
-const HARDWARE: [Event; 10] = [
+pub const HARDWARE: [Event; 10] = [
     (&["cpu-cycles", "cycles"], 1_000_000),
     (&["instructions"], 1_000_000),
     (&["cache-references"], 1_000_000),
@@ -43,13 +47,32 @@ const HARDWARE: [Event; 10] = [
 ];
 
 /// The value of `probe`, and when the probe fires.
-pub fn resolve(point: &AttachPoint<'_>, parameters: &[String]) -> Result<(String, When)> {
+pub type Resolved = (String, When);
+
+/// A wildcard gives several probes. Those that it matches but that cannot be placed are left out,
+/// and put in `warnings`.
+pub fn resolve(
+    point: &AttachPoint<'_>,
+    parameters: &[String],
+    search: Search<'_>,
+    warnings: &mut Vec<Fault>,
+) -> Result<Vec<Resolved>> {
     let span = point.span;
     let parts = point
         .parts
         .iter()
         .map(|part| substitute(part, parameters, span));
     let parts = parts.collect::<Result<Vec<_>>>()?;
+    let counters = |provider, events, trigger: fn(u64, u64) -> Trigger| {
+        let found = find_events(events, &parts, span)?.into_iter();
+        Ok(Vec::from_iter(found.map(|(event, config, period)| {
+            let parts = [&[event], &parts[1..]].concat();
+            (
+                full_name(provider, &parts),
+                When::Sample(trigger(config, period)),
+            )
+        })))
+    };
     let (provider, when) = match point.provider {
         Provider::Begin | Provider::End if !parts.is_empty() => {
             return Err(span.fault("BEGIN and END take no arguments"));
@@ -65,26 +88,35 @@ pub fn resolve(point: &AttachPoint<'_>, parameters: &[String]) -> Result<(String
             When::Interval(Duration::from_nanos(period_ns(&parts, span)?)),
         ),
         Provider::Software => {
-            let (config, period) = event(&SOFTWARE, &parts, span)?;
-            (
-                "software",
-                When::Sample(Trigger::Software { config, period }),
-            )
+            return counters("software", &SOFTWARE[..], |config, period| {
+                Trigger::Software { config, period }
+            });
         }
         Provider::Hardware => {
-            let (config, period) = event(&HARDWARE, &parts, span)?;
-            (
-                "hardware",
-                When::Sample(Trigger::Hardware { config, period }),
-            )
+            return counters("hardware", &HARDWARE[..], |config, period| {
+                Trigger::Hardware { config, period }
+            });
+        }
+        provider => {
+            let points = trace_points::find(provider, &parts, span, search, warnings)?.into_iter();
+            return Ok(Vec::from_iter(points.map(|point| {
+                (
+                    point.name.clone(),
+                    When::Sample(Trigger::Trace(Arc::new(point))),
+                )
+            })));
         }
     };
+    Ok(vec![(full_name(provider, &parts), when)])
+}
+
+fn full_name(provider: &str, parts: &[&str]) -> String {
     let mut name = provider.to_owned();
     for part in parts.iter().filter(|part| !part.is_empty()) {
         let number = integer(part).filter(|_| parts.len() == 2);
         name += &format!(":{}", number.map_or(part.to_string(), |n| n.to_string()));
     }
-    Ok((name, when))
+    name
 }
 
 fn substitute<'a>(part: &'a str, parameters: &'a [String], span: Span) -> Result<&'a str> {
@@ -141,8 +173,12 @@ fn period_ns(parts: &[&str], span: Span) -> Result<u64> {
     }
 }
 
-/// The number of the event, and its period.
-fn event(events: &[Event], parts: &[&str], span: Span) -> Result<(u64, u64)> {
+/// The name, the number and the period of each event that matches.
+fn find_events<'a>(
+    events: &[Event],
+    parts: &[&'a str],
+    span: Span,
+) -> Result<Vec<(&'a str, u64, u64)>> {
     let (name, period) = match *parts {
         [name] | [name, ""] => (name, None),
         [name, period] => (name, Some(positive(period, span)?)),
@@ -151,13 +187,18 @@ fn event(events: &[Event], parts: &[&str], span: Span) -> Result<(u64, u64)> {
             return Err(fault.help("write it as in software:faults:100 or hardware:cycles"));
         }
     };
-    if name.contains('*') {
-        return Err(span.unsupported("wildcards in probes"));
-    }
-    let Some(config) = events.iter().position(|(names, _)| names.contains(&name)) else {
+    let pattern = Pattern::new(name);
+    let found = (0..)
+        .zip(events)
+        .filter_map(|(config, &(names, default_period))| {
+            let name = names.iter().find(|name| pattern.matches(name))?;
+            Some((*name, config, period.unwrap_or(default_period)))
+        });
+    let found = Vec::from_iter(found);
+    if found.is_empty() {
         let known: Vec<_> = events.iter().map(|(names, _)| names[0]).collect();
         let fault = span.fault(format!("{name} is not an event of this kind of probe"));
         return Err(fault.help(format!("use one of {}", known.join(", "))));
-    };
-    Ok((config as u64, period.unwrap_or(events[config].1)))
+    }
+    Ok(found)
 }

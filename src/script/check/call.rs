@@ -2,31 +2,33 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use super::operand::function_value;
 use super::settings::{STACK_MODES, stack_mode};
 use super::state::Checker;
 use super::types::{SIGNED, Typed, UNSIGNED, mismatch};
-use crate::arch::KERNEL_REGISTER_NAMES;
-use crate::sampler::MAX_REGISTERS;
+use crate::sampler::Origin;
 use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::{Builtin, Expr, Space, Stack, Type};
 use crate::script::syntax::ast::{self, Kind};
+use crate::trace::Pattern;
 
-/// What bpftrace has beyond the subset, apart from `arg0`, `sarg0` and so on.
-const UNSUPPORTED: &str = "args bswap buf cat cgroup_path ctx curtask debugf dw_ustack errorf \
-    getopt jiffies join kaddr kptr macaddr ncpus ntop numaid offsetof override path percpu_kaddr \
-    ppid pton retval signal sizeof skboutput socket_cookie strerror tseries uaddr unwatch uptr \
-    username warnf";
+/// What bpftrace has beyond the subset, apart from `arg6`, `sarg0` and so on.
+const UNSUPPORTED: &str = "args bswap buf cat ctx curtask debugf errorf getopt jiffies join kaddr \
+    kptr macaddr ntop numaid offsetof override path percpu_kaddr pton signal sizeof skboutput \
+    socket_cookie strerror tseries uaddr unwatch uptr warnf";
 
 /// Each function of the subset, with the arguments that it takes.
-const SIGNATURES: [(&str, &str); 29] = [
+const SIGNATURES: [(&str, &str); 31] = [
     ("avg", "integer"),
+    ("cgroup_path", "id[, \"hierarchy\"]"),
     ("cgroupid", "\"path\""),
     ("clear", "@map"),
     ("count", ""),
     ("delete", "@map[key]"),
+    ("dw_ustack", "[mode][, limit]"),
     ("exit", "[code]"),
     ("has_key", "@map, key"),
-    ("hist", "integer"),
+    ("hist", "integer[, bits]"),
     ("kstack", "[mode][, limit]"),
     ("ksym", "address"),
     ("len", "@map or stack"),
@@ -94,6 +96,7 @@ fn simple_builtin(name: &str) -> Option<(Builtin, Type)> {
         "usermode" => (Builtin::Usermode, UNSIGNED),
         "rand" => (Builtin::Rand, UNSIGNED),
         "comm" => (Builtin::Comm, Type::String),
+        "username" => (Builtin::Username, Type::String),
         "probe" => (Builtin::Probe, Type::String),
         "func" => (Builtin::Func, Type::String),
         _ => return None,
@@ -102,8 +105,24 @@ fn simple_builtin(name: &str) -> Option<(Builtin, Type)> {
 
 impl<'a> Checker<'a> {
     pub fn builtin(&mut self, name: &str, span: Span) -> Result<Typed> {
-        if let "kstack" | "ustack" = name {
+        if let "kstack" | "ustack" | "dw_ustack" = name {
             return self.stack(name, &[], span);
+        }
+        if let Some(field) = function_value(name, self.scope.trace_point(), span) {
+            return self.operand(Origin::Context(field?), span);
+        }
+        if name == "ppid" {
+            return self.operand(Origin::Parent, span);
+        }
+        if name == "ncpus" {
+            let cpus = crate::perf::possible_cpus().map_err(|error| span.blame(&error))?;
+            return Ok((
+                Expr::Int {
+                    bits: cpus.into(),
+                    signed: false,
+                },
+                UNSIGNED,
+            ));
         }
         if let "true" | "false" = name {
             let bits = u64::from(name == "true");
@@ -128,10 +147,15 @@ impl<'a> Checker<'a> {
 
     pub fn call(&mut self, name: &str, arguments: &[ast::Expr<'a>], span: Span) -> Result<Typed> {
         match (name, arguments) {
-            ("kstack" | "ustack", _) => self.stack(name, arguments, span),
+            ("kstack" | "ustack" | "dw_ustack", _) => self.stack(name, arguments, span),
             ("ksym" | "sym", [address]) => self.symbol(Space::Kernel, address),
             ("usym", [address]) => self.symbol(Space::User, address),
-            ("reg", [register]) => self.register(register, span),
+            ("reg", [register]) => {
+                let name = self.constant_string(register)?;
+                self.register(&name, span)
+            }
+            ("cgroup_path", [id]) => self.cgroup_path(id, None),
+            ("cgroup_path", [id, hierarchy]) => self.cgroup_path(id, Some(hierarchy)),
             ("cgroupid", [path]) => self.cgroup_id(path),
             ("str", [text]) => self.text(text, None),
             ("str", [text, length]) => self.text(text, Some(length)),
@@ -152,12 +176,12 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn warn_unless_sampling(&mut self, name: &str, span: Span) {
-        if !self.scope.samples {
+    pub fn warn_unless_sampling(&mut self, name: &str, span: Span) {
+        if !self.scope.samples() {
             let why = format!("{name} has no value here, because this probe interrupts no task");
             self.warn(
                 span.fault(why)
-                    .help("use it in a profile, software or hardware probe"),
+                    .help("use it in a probe that has an event, such as profile or tracepoint"),
             );
         }
     }
@@ -200,27 +224,20 @@ impl<'a> Checker<'a> {
         Ok((Expr::Symbol(space, address), Type::Symbol(space)))
     }
 
-    fn register(&mut self, name: &ast::Expr<'a>, span: Span) -> Result<Typed> {
-        let name = self.constant_string(name)?;
-        let Some(position) = KERNEL_REGISTER_NAMES
-            .iter()
-            .position(|known| *known == name)
-        else {
-            let fault = span.fault(format!(
-                "'{name}' is not a valid register on this architecture"
-            ));
-            return Err(fault.help(format!("use one of {}", KERNEL_REGISTER_NAMES.join(", "))));
-        };
-        let (position, used) = (position as u8, &mut self.scope.registers);
-        if !used.contains(&position) {
-            if used.len() == MAX_REGISTERS {
-                let why = format!("a probe can read at most {MAX_REGISTERS} different registers");
-                return Err(span.fault(why).help("read the others in a second probe"));
-            }
-            used.push(position);
-        }
-        self.warn_unless_sampling("reg()", span);
-        Ok((Expr::Register(position), UNSIGNED))
+    /// An ID is that of the version 2 hierarchy, which bpftrace calls `unified`.
+    fn cgroup_path(
+        &mut self,
+        id: &ast::Expr<'a>,
+        hierarchy: Option<&ast::Expr<'a>>,
+    ) -> Result<Typed> {
+        let id = Box::new(self.integer(id)?.0);
+        let filter = hierarchy.map(|it| self.constant_string(it)).transpose()?;
+        Ok(
+            match filter.is_none_or(|filter| Pattern::new(&filter).matches("unified")) {
+                true => (Expr::CgroupPath(id), Type::String),
+                false => (Expr::String(String::new()), Type::String),
+            },
+        )
     }
 
     /// The id of a version 2 cgroup is the inode number of its directory.

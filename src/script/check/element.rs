@@ -2,7 +2,7 @@
 
 use super::maps::describe_kind;
 use super::state::{Checker, Pass};
-use super::types::{SIGNED, Typed, UNSIGNED};
+use super::types::{SIGNED, Typed, UNSIGNED, in_key};
 use crate::script::diagnostic::{Result, Span};
 use crate::script::program::{Expr, MapElement, MapId, MapKind, Type};
 use crate::script::syntax::ast::{self, Kind};
@@ -24,31 +24,40 @@ impl<'a> Checker<'a> {
         parts: &[ast::Expr<'a>],
         span: Span,
     ) -> Result<MapElement> {
-        let parts = match parts {
-            [
-                ast::Expr {
-                    kind: Kind::Tuple(parts),
-                    ..
-                },
-            ] => parts,
-            _ => parts,
-        };
-        if parts.len() > MAX_KEY_PARTS {
+        let mut typed = parts
+            .iter()
+            .map(|part| self.value(part))
+            .collect::<Result<Vec<_>>>()?;
+        // A key of several parts is the same as a tuple of them.
+        if let [(tuple, Type::Tuple(types))] = typed.as_slice() {
+            let part = |index| match tuple {
+                Expr::Tuple(values) => Expr::clone(&values[index]),
+                _ => Expr::Part(Box::new(tuple.clone()), index),
+            };
+            self.spend(span, types.len() * span.len_bytes())?;
+            typed = (0..types.len())
+                .map(part)
+                .zip(types.iter().copied())
+                .collect();
+        }
+        if typed.len() > MAX_KEY_PARTS {
             return Err(span.fault(format!("a key can have at most {MAX_KEY_PARTS} parts")));
         }
-        let (mut key, mut types) = (Vec::new(), Vec::new());
-        for part in parts {
-            let (value, of_type) = self.value(part)?;
-            key.push(value);
-            // bpftrace 0.17 prints every integer in a key as signed.
-            types.push(if of_type == UNSIGNED { SIGNED } else { of_type });
-        }
+        let (key, types) = typed
+            .into_iter()
+            .map(|(value, of)| (value, in_key(of)))
+            .unzip();
         self.maps.use_key(map, types, span)?;
         Ok(MapElement { map, key })
     }
 
     pub fn read(&self, entry: MapElement, span: Span) -> Result<Typed> {
-        let of_type = match self.maps.kind(entry.map) {
+        let of_type = self.value_type(entry.map, span)?;
+        Ok((Expr::Read(entry), of_type))
+    }
+
+    pub fn value_type(&self, map: MapId, span: Span) -> Result<Type> {
+        Ok(match self.maps.kind(map) {
             Some(MapKind::Plain(value)) => value,
             Some(MapKind::Count) => UNSIGNED,
             Some(
@@ -66,7 +75,6 @@ impl<'a> Checker<'a> {
             }
             None if self.pass == Pass::Report => SIGNED,
             None => return Err(span.fault("the type of this map is not known yet")),
-        };
-        Ok((Expr::Read(entry), of_type))
+        })
     }
 }

@@ -25,7 +25,8 @@ impl<'a> Checker<'a> {
             Kind::Variable(name) => self.variable(name, span),
             Kind::Map(..) => self.entry(expr).and_then(|entry| self.read(entry, span)),
             Kind::Call(name, arguments) => self.call(name, arguments, span),
-            Kind::Tuple(_) => Err(span.unsupported("tuples other than a whole key")),
+            Kind::Tuple(parts) => self.tuple(parts, span),
+            Kind::Field(owner, name) => self.field(owner, name, span),
             Kind::Step {
                 place,
                 by,

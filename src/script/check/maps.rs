@@ -59,6 +59,10 @@ impl<'a> Maps<'a> {
         self.0[map].kind
     }
 
+    pub fn key(&self, map: MapId) -> Option<&[Type]> {
+        self.0[map].key.as_deref()
+    }
+
     pub fn find(&self, name: &str, span: Span) -> Result<MapId> {
         self.0
             .binary_search_by_key(&name, |map| map.name)
@@ -90,7 +94,7 @@ impl<'a> Maps<'a> {
         let held = *draft.kind.get_or_insert(kind);
         let fits = match (held, kind) {
             (MapKind::Plain(held), MapKind::Plain(new)) => agree(held, new),
-            (MapKind::LinearHist { .. }, _) => held == kind,
+            (MapKind::Hist { .. } | MapKind::LinearHist { .. }, _) => held == kind,
             _ => discriminant(&held) == discriminant(&kind),
         };
         if fits {
@@ -132,7 +136,8 @@ pub fn describe_kind(kind: MapKind) -> String {
         MapKind::Max { .. } => "max()".into(),
         MapKind::Avg { .. } => "avg()".into(),
         MapKind::Stats { .. } => "stats()".into(),
-        MapKind::Hist => "hist()".into(),
+        MapKind::Hist { bits: 0 } => "hist()".into(),
+        MapKind::Hist { bits } => format!("hist(_, {bits})"),
         MapKind::LinearHist { min, max, step } => format!("lhist(_, {min}, {max}, {step})"),
     }
 }

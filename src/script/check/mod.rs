@@ -4,7 +4,8 @@
 //! passes that skip faulty statements, until no map gains a type; a last pass reports the fault.
 //!
 //! Limits: 1 MiB of source, 2 MiB with `unroll`, probe lists and parameters expanded, 200 levels
-//! of nesting or chaining, 16 parts in a key, 16 sampling probes and 4 registers in each.
+//! of nesting or chaining, 16 parts in a key, 16 sampling probes, 1,024 with the tracing ones,
+//! and 6 operands in each.
 //!
 //! Deliberate differences from bpftrace 0.17:
 //! - `/`, `%` and `>>` are signed if both operands are, where 0.17 always takes them as unsigned.
@@ -21,18 +22,26 @@ mod element;
 mod expression;
 mod format;
 mod inputs;
+mod listing;
 mod maps;
+mod operand;
+mod probe_option;
 mod settings;
 mod state;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod trace_points;
+mod tuple;
 mod types;
 
 use super::diagnostic::{Diagnostic, Fault};
 use super::program::Program;
 use super::syntax;
-pub use inputs::{Inputs, MAX_SOURCE_BYTES};
+pub use inputs::{Inputs, MAX_SOURCE_BYTES, Search};
+pub use listing::list;
+pub use probe_option::probes;
+pub use state::MAX_SAMPLING_PROBES;
 use state::{Checker, Pass};
 
 /// Bounds the time that a chain such as `@a = @b; @b = @c; …` can take.
@@ -65,14 +74,15 @@ fn check(inputs: &Inputs<'_>, source: &str) -> Result<(Program, Vec<Fault>), Fau
     let script = syntax::parse(source)?;
     let (settings, stack_mode) = settings::resolve(&script.config, inputs.env)?;
     let mut checker = Checker::new(inputs, &script, stack_mode);
+    let points = checker.resolve(&script)?;
     for _ in 0..MAX_INFERENCE_PASSES {
         let known = checker.maps.known();
-        let outcome = checker.probes(&script, Pass::Infer);
+        let outcome = checker.probes(&points, Pass::Infer);
         if outcome.is_err() || checker.maps.known() == known || checker.maps.all_known() {
             break;
         }
     }
-    let probes = checker.probes(&script, Pass::Report)?;
+    let probes = checker.probes(&points, Pass::Report)?;
     let maps = checker.maps.finish()?;
     Ok((
         Program {

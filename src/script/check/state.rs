@@ -2,15 +2,19 @@
 
 use std::collections::HashMap;
 
-use super::attach;
+use super::attach::{self, Resolved};
 use super::inputs::{Inputs, MAX_SOURCE_BYTES};
 use super::maps::Maps;
-use crate::sampler::MAX_PROBES;
+use super::trace_points::check_count;
+use crate::sampler::Origin;
 use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::{Probe, StackMode, Type, When};
 use crate::script::syntax::ast;
+use crate::trace::TracePoint;
 
 const MAX_EXPANDED_BYTES: usize = 2 * MAX_SOURCE_BYTES;
+/// Each has perf events on every CPU.
+pub const MAX_SAMPLING_PROBES: usize = 16;
 const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,10 +28,28 @@ pub enum Pass {
 /// What belongs to one probe.
 #[derive(Default)]
 pub struct Scope<'a> {
-    pub samples: bool,
+    pub when: Option<When>,
+    pub is_in_loop: bool,
     pub variable_ids: HashMap<&'a str, usize>,
     pub variables: Vec<Type>,
-    pub registers: Vec<u8>,
+    pub operands: Vec<Origin>,
+}
+
+impl Scope<'_> {
+    pub fn samples(&self) -> bool {
+        matches!(self.when, Some(When::Sample(_)))
+    }
+
+    pub fn trace_point(&self) -> Option<&TracePoint> {
+        self.when.as_ref()?.trace_point()
+    }
+}
+
+/// A probe's block, with one of the events that it runs for.
+pub struct Attached<'s, 'a> {
+    probe: &'s ast::Probe<'a>,
+    span: Span,
+    event: Resolved,
 }
 
 pub struct Checker<'a> {
@@ -55,37 +77,54 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub fn probes(&mut self, script: &ast::Script<'a>, pass: Pass) -> Result<Vec<Probe>> {
-        self.pass = pass;
-        self.expanded_bytes = 0;
-        let mut probes = Vec::new();
-        let mut sampling = 0;
+    /// Looks up the events of all probes, which is done once for all passes.
+    pub fn resolve<'s>(&mut self, script: &'s ast::Script<'a>) -> Result<Vec<Attached<'s, 'a>>> {
+        let (mut all, mut sampling, mut tracing) = (Vec::new(), 0, 0);
         for probe in &script.probes {
             for point in &probe.points {
-                let (name, when) = attach::resolve(point, self.inputs.parameters)?;
-                self.spend(point.span, name.len())?;
-                let samples = matches!(when, When::Sample(_));
-                sampling += usize::from(samples);
-                if sampling > MAX_PROBES {
-                    let why = format!("a program can have at most {MAX_PROBES} sampling probes");
-                    return Err(point
-                        .span
+                let (span, inputs) = (point.span, self.inputs);
+                for event in
+                    attach::resolve(point, inputs.parameters, inputs.search, &mut self.warnings)?
+                {
+                    self.spend(span, event.0.len())?;
+                    match &event.1 {
+                        when if when.trace_point().is_some() => tracing += 1,
+                        when => sampling += usize::from(matches!(when, When::Sample(_))),
+                    }
+                    all.push(Attached { probe, span, event });
+                }
+                if sampling > MAX_SAMPLING_PROBES {
+                    let why =
+                        format!("a program can have at most {MAX_SAMPLING_PROBES} sampling probes");
+                    return Err(span
                         .fault(why)
                         .help("merge probes, using `if` for their predicates"));
                 }
-                self.scope = Scope {
-                    samples,
-                    ..Scope::default()
-                };
-                let predicate = probe.predicate.as_ref().map(|test| self.condition(test));
-                probes.push(Probe {
-                    name,
-                    when,
-                    predicate: predicate.transpose()?,
-                    body: self.block(&probe.body)?,
-                    variables: std::mem::take(&mut self.scope.variables),
-                });
+                check_count(sampling + tracing, span)?;
             }
+        }
+        Ok(all)
+    }
+
+    pub fn probes(&mut self, all: &[Attached<'_, 'a>], pass: Pass) -> Result<Vec<Probe>> {
+        self.pass = pass;
+        self.expanded_bytes = 0;
+        let mut probes = Vec::new();
+        for Attached { probe, span, event } in all {
+            let (name, when) = event.clone();
+            self.spend(*span, name.len())?;
+            self.scope = Scope {
+                when: Some(when.clone()),
+                ..Scope::default()
+            };
+            let predicate = probe.predicate.as_ref().map(|test| self.condition(test));
+            probes.push(Probe {
+                name,
+                when,
+                predicate: predicate.transpose()?,
+                body: self.block(&probe.body)?,
+                variables: std::mem::take(&mut self.scope.variables),
+            });
         }
         Ok(probes)
     }

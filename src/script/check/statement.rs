@@ -7,7 +7,8 @@ use crate::script::diagnostic::{Result, Span};
 use crate::script::program::{BinaryOp, Expr, MapKind, Statement, Type};
 use crate::script::syntax::ast::{self, Kind};
 
-/// Both are bpftrace's own limits.
+/// These are bpftrace's own limits.
+const MAX_HIST_BITS: i64 = 5;
 const MAX_UNROLL: i64 = 100;
 const MAX_BUCKETS: i64 = 1000;
 
@@ -44,6 +45,19 @@ impl<'a> Checker<'a> {
                         self.spend(count.span, 1)?;
                         self.append(body, lowered)?;
                     }
+                }
+                ast::Statement::For(variable, map, body) => {
+                    lowered.push(self.for_each(variable, map, body)?)
+                }
+                ast::Statement::Break(span) | ast::Statement::Continue(span) => {
+                    self.spend(*span, span.len_bytes())?;
+                    lowered.push(match statement {
+                        _ if !self.scope.is_in_loop => {
+                            return Err(span.fault("this can be used only in a loop"));
+                        }
+                        ast::Statement::Break(_) => Statement::Break,
+                        _ => Statement::Continue,
+                    });
                 }
                 ast::Statement::Return(span) => {
                     self.spend(*span, span.len_bytes())?;
@@ -196,10 +210,14 @@ impl<'a> Checker<'a> {
             ("max", []) => MapKind::Max { signed },
             ("avg", []) => MapKind::Avg { signed },
             ("stats", []) => MapKind::Stats { signed },
-            ("hist", []) => MapKind::Hist,
+            ("hist", []) => MapKind::Hist { bits: 0 },
             ("hist", [bits]) => match self.constant(bits, 0)? {
-                0 => MapKind::Hist,
-                _ => return Err(bits.span.unsupported("hist() with finer buckets")),
+                bits @ ..=MAX_HIST_BITS => MapKind::Hist { bits: bits as u8 },
+                _ => {
+                    return Err(bits
+                        .span
+                        .fault(format!("this must be at most {MAX_HIST_BITS}")));
+                }
             },
             ("lhist", [min, max, step]) => {
                 let min = self.constant(min, 0)?;
@@ -235,7 +253,7 @@ impl<'a> Checker<'a> {
     fn action(&mut self, name: &str, arguments: &[ast::Expr<'a>], span: Span) -> Result<Statement> {
         Ok(match (name, arguments) {
             ("printf", [format, values @ ..]) => Statement::Printf(self.format(format, values)?),
-            ("system", _) if !self.inputs.allow_unsafe => {
+            ("system", _) if !self.inputs.search.allow_unsafe => {
                 return Err(span
                     .fault("system() is an unsafe function being used in safe mode")
                     .help("pass --unsafe to let the program run commands"));

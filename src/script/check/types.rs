@@ -1,6 +1,6 @@
 //! Compares and describes the types of expressions.
 
-use crate::script::diagnostic::{Fault, Span};
+use crate::script::diagnostic::{Fault, Result, Span};
 use crate::script::program::{Expr, Space, Type, UnaryOp};
 
 pub type Typed = (Expr, Type);
@@ -14,7 +14,41 @@ pub fn literal(bits: u64) -> Typed {
 
 /// Whether values of the two types can go in one place.
 pub fn agree(one: Type, other: Type) -> bool {
-    one == other || matches!((one, other), (Type::Int { .. }, Type::Int { .. }))
+    match (one, other) {
+        (Type::Int { .. }, Type::Int { .. }) => true,
+        (Type::Tuple(one), Type::Tuple(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(a, b)| agree(*a, *b))
+        }
+        _ => one == other,
+    }
+}
+
+pub fn tuple_of(parts: Vec<Type>, span: Span) -> Result<Type> {
+    /// With the parts of its parts. Without a limit, each `$t = ($t, $t)` could double it.
+    const MAX_PARTS: usize = 64;
+    fn count(parts: &[Type]) -> usize {
+        let nested = parts.iter().map(|part| {
+            if let Type::Tuple(inner) = part {
+                count(inner)
+            } else {
+                0
+            }
+        });
+        parts.len() + nested.sum::<usize>()
+    }
+    match count(&parts) {
+        ..=MAX_PARTS => Ok(Type::Tuple(parts.leak())),
+        _ => Err(span.fault(format!("a tuple can have at most {MAX_PARTS} parts in all"))),
+    }
+}
+
+/// bpftrace 0.17 prints every integer in a key as signed.
+pub fn in_key(of_type: Type) -> Type {
+    match of_type {
+        Type::Int { .. } => SIGNED,
+        Type::Tuple(parts) => Type::Tuple(Vec::from_iter(parts.iter().copied().map(in_key)).leak()),
+        other => other,
+    }
 }
 
 pub fn describe(of_type: Type) -> String {
@@ -23,6 +57,10 @@ pub fn describe(of_type: Type) -> String {
         Type::Int { .. } => "integer".into(),
         Type::String => "string".into(),
         Type::Timestamp => "timestamp".into(),
+        Type::Tuple(parts) => format!(
+            "({})",
+            Vec::from_iter(parts.iter().copied().map(describe)).join(", ")
+        ),
         Type::Symbol(space) => format!("{}sym", initial(space)),
         Type::Stack(stack) => {
             let mode = format!("{:?}", stack.mode).to_lowercase();

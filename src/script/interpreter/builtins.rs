@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::run::Run;
 use super::value::{Label, Text, Value};
 use crate::perf::now_ns;
-use crate::process::Cgroup;
+use crate::process::{self, Cgroup};
+use crate::sampler::Origin;
 use crate::script::program::{Builtin, Space};
-use crate::sys::local_time;
+use crate::sys::{account, local_time};
 
 impl Run<'_, '_> {
     pub fn builtin(&mut self, builtin: Builtin) -> Value {
@@ -41,6 +42,27 @@ impl Run<'_, '_> {
             Builtin::Cpid => self.state.cpid.into(),
             Builtin::Usermode => sample.is_some_and(|sample| !sample.in_kernel).into(),
             Builtin::Rand => fastrand::u32(..).into(),
+            Builtin::Username => {
+                let uid = self.builtin(Builtin::Uid).bits() as u32;
+                let find =
+                    || account::find(uid, 0).map(|it| it.name.to_string_lossy().into_owned());
+                let name = self
+                    .state
+                    .user_names
+                    .entry(uid)
+                    .or_insert_with(|| Text::foreign(&find().unwrap_or_default()));
+                return Value::Text(name.clone());
+            }
+            // A wildcard takes the name from the target's file.
+            Builtin::Probe
+                if self
+                    .probe
+                    .when
+                    .trace_point()
+                    .is_some_and(|it| it.is_from_wildcard) =>
+            {
+                return Value::Text(Text::foreign(&self.probe.name));
+            }
             Builtin::Probe => return Value::Text(Text::own(&self.probe.name)),
             Builtin::Func => return Value::Text(Text::foreign(self.leaf_function())),
             Builtin::Comm => {
@@ -50,15 +72,28 @@ impl Run<'_, '_> {
         })
     }
 
-    pub fn register(&self, register: u8) -> u64 {
-        let slot = self.state.registers[self.index]
+    pub fn operand(&self, origin: Origin) -> Value {
+        let slot = self.state.operands[self.index]
             .iter()
-            .position(|&used| used == register);
-        let value = self
-            .sample
-            .zip(slot)
-            .and_then(|(sample, slot)| sample.facts.registers.get(slot));
-        value.copied().unwrap_or(0)
+            .position(|&used| used == origin);
+        let bits = match (self.sample.zip(slot), origin) {
+            (Some((sample, slot)), _) => sample.facts.operands[slot],
+            (None, Origin::Parent) => std::os::unix::process::parent_id().into(),
+            (None, Origin::Context(_)) => 0,
+        };
+        let signed = matches!(origin, Origin::Context(field) if field.is_signed);
+        Value::Int { bits, signed }
+    }
+
+    /// It is empty for a cgroup that is gone or that ebprof cannot see.
+    pub fn cgroup_path(&mut self, id: u64) -> Value {
+        let find = || process::cgroup_path(id).map(|path| format!("unified:{}", path.display()));
+        let path = self
+            .state
+            .cgroup_paths
+            .entry(id)
+            .or_insert_with(|| Text::foreign(&find().unwrap_or_default()));
+        Value::Text(path.clone())
     }
 
     pub fn symbol(&mut self, space: Space, address: u64) -> Value {
@@ -100,6 +135,9 @@ impl Run<'_, '_> {
     }
 
     fn leaf_function(&mut self) -> &str {
+        if let Some((function, _)) = self.probe.when.trace_point().and_then(|it| it.function()) {
+            return function;
+        }
         let Some(sample) = self.sample else {
             return "";
         };

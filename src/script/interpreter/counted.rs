@@ -12,7 +12,7 @@ const RATE_TOLERANCE: f64 = 0.005;
 pub fn meta(program: &Program, map: MapId) -> Meta {
     let mut sources = program.probes.iter().flat_map(|probe| {
         let updates = probe.nodes().filter_map(move |node| adds_one(node, map));
-        updates.map(move |adds_one| match probe.when {
+        updates.map(move |adds_one| match &probe.when {
             When::Sample(trigger) if adds_one => Some((probe, trigger)),
             _ => None,
         })
@@ -54,7 +54,13 @@ fn adds_one(node: Node<'_>, map: MapId) -> Option<bool> {
     (entry.map == map).then_some(adds_one)
 }
 
-fn samples_of(probe: &Probe, trigger: Trigger) -> Meta {
+fn samples_of(probe: &Probe, trigger: &Trigger) -> Meta {
+    if let Some(point) = trigger.trace_point() {
+        return Meta {
+            sample_type: SampleType::of_probe(&point.name, None),
+            ..Meta::default()
+        };
+    }
     let Some(period_ns) = trigger.period_ns() else {
         // The name is like `software:faults:1`.
         return of_type(

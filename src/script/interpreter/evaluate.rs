@@ -15,7 +15,15 @@ impl Run<'_, '_> {
                 Some(sample) => Value::Stack(self.state.stacks.trace(sample, kind, self.traces)),
                 None => Value::zero(Type::Stack(kind)),
             },
-            &Expr::Register(register) => Value::unsigned(self.register(register)),
+            &Expr::Operand(origin) => self.operand(origin),
+            Expr::Tuple(parts) => {
+                Value::Tuple(parts.iter().map(|part| self.evaluate(part)).collect())
+            }
+            Expr::Part(tuple, index) => self.evaluate(tuple).parts()[*index].clone(),
+            Expr::CgroupPath(id) => {
+                let id = self.evaluate(id).bits();
+                self.cgroup_path(id)
+            }
             Expr::Symbol(space, address) => {
                 let address = self.evaluate(address).bits();
                 self.symbol(*space, address)

@@ -17,7 +17,7 @@ pub fn applies_to(map: &Map, to_every_map: bool) -> bool {
         |part: &Type| matches!(part, Type::Stack(kind) if kind.mode == StackMode::Folded);
     let is_number = match map.kind {
         MapKind::Plain(of) => matches!(of, Type::Int { .. }),
-        MapKind::Stats { .. } | MapKind::Hist | MapKind::LinearHist { .. } => false,
+        MapKind::Stats { .. } | MapKind::Hist { .. } | MapKind::LinearHist { .. } => false,
         _ => true,
     };
     is_number && map.key.iter().any(|part| to_every_map || is_folded(part))

@@ -22,10 +22,8 @@ impl Histogram {
             MapKind::LinearHist { min, max, step } => {
                 steps(min, value.min(max), step).saturating_add(1)
             }
-            _ if value < 0 => 0,
-            _ => value
-                .checked_ilog2()
-                .map_or(1, |power| u64::from(power) + 2),
+            MapKind::Hist { bits } if value >= 0 => log_index(value as u64, bits) + 1,
+            _ => 0,
         };
         match self.0.binary_search_by_key(&index, |&(index, _)| index) {
             Ok(at) => self.0[at].1 = self.0[at].1.wrapping_add(weight),
@@ -68,8 +66,44 @@ fn bounds(kind: MapKind, index: u64) -> (Option<i128>, Option<i128>) {
             let end = i128::from(min) + i128::from(index) * i128::from(step);
             (Some(end - i128::from(step)), Some(end))
         }
-        (_, 0) => (None, Some(0)),
-        (_, 1) => (Some(0), Some(1)),
-        _ => (Some(1 << (index - 2)), Some(1 << (index - 1))),
+        (MapKind::Hist { bits }, 1..) => (
+            Some(log_start(index - 1, bits)),
+            Some(log_start(index, bits)),
+        ),
+        _ => (None, Some(0)),
+    }
+}
+
+/// The values below `2^(bits + 1)` have a bucket each. Each further power of two has `2^bits`.
+fn log_index(value: u64, bits: u8) -> u64 {
+    let dropped = value
+        .checked_ilog2()
+        .unwrap_or(0)
+        .saturating_sub(bits.into());
+    (u64::from(dropped) << bits) + (value >> dropped)
+}
+
+fn log_start(index: u64, bits: u8) -> i128 {
+    let dropped = (index >> bits).saturating_sub(1);
+    i128::from(index - (dropped << bits)) << dropped
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::format::testing::seeded())]
+
+        #[test]
+        fn a_value_lies_in_its_bucket_which_is_as_fine_as_was_asked(word: u64, shift in 1..64u32, bits in 0..=5u8) {
+            let value = word >> shift;
+            let index = log_index(value, bits);
+            let (start, end) = (log_start(index, bits), log_start(index + 1, bits));
+            prop_assert!((start..end).contains(&value.into()));
+            prop_assert!(end - start == 1 || (end - start) << bits <= start);
+        }
     }
 }

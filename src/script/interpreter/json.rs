@@ -19,11 +19,13 @@ pub fn quoted(text: &str) -> String {
 }
 
 pub fn value(value: &Value, names: &Profile) -> String {
-    let text = render::value(value, names);
-    if value.number().is_some() {
-        text
-    } else {
-        quoted(&text)
+    match value {
+        Value::Int { .. } => render::value(value, names),
+        Value::Tuple(parts) => format!(
+            "[{}]",
+            Vec::from_iter(parts.iter().map(|part| self::value(part, names))).join(",")
+        ),
+        _ => quoted(&render::value(value, names)),
     }
 }
 
@@ -38,7 +40,7 @@ pub fn map(
     }
     let kind = store.map.kind;
     let title = match kind {
-        MapKind::Hist | MapKind::LinearHist { .. } => "hist",
+        MapKind::Hist { .. } | MapKind::LinearHist { .. } => "hist",
         MapKind::Avg { .. } | MapKind::Stats { .. } => "stats",
         _ => "map",
     };
@@ -82,7 +84,7 @@ pub fn map(
 
 fn row(bucket: &Bucket, kind: MapKind, selection: Selection) -> String {
     let count = match kind {
-        MapKind::Hist => selection.divide(bucket.count),
+        MapKind::Hist { .. } => selection.divide(bucket.count),
         _ => bucket.count.into(),
     };
     let fields = [

@@ -23,7 +23,9 @@ impl Cell {
     fn new(kind: MapKind) -> Self {
         match kind {
             MapKind::Plain(of) => Self::Plain(Value::zero(of)),
-            MapKind::Hist | MapKind::LinearHist { .. } => Self::Histogram(Histogram::default()),
+            MapKind::Hist { .. } | MapKind::LinearHist { .. } => {
+                Self::Histogram(Histogram::default())
+            }
             _ => Self::Aggregate {
                 count: 0,
                 result: 0,
@@ -134,6 +136,20 @@ impl<'a> MapStore<'a> {
                 signed: is_signed(kind),
             },
         }
+    }
+
+    /// Each entry as the tuple `(key, value)`, in the order of the keys.
+    pub fn tuples(&self) -> Vec<Value> {
+        let mut keys = Vec::from_iter(self.entries.keys());
+        keys.sort_unstable();
+        let tuple = |key: &Key| {
+            let whole = match &**key {
+                [only] => only.clone(),
+                parts => Value::Tuple(parts.into()),
+            };
+            Value::Tuple([whole, self.read(key)].into())
+        };
+        keys.into_iter().map(tuple).collect()
     }
 
     pub fn store(&mut self, key: Key, value: Value) {

@@ -13,6 +13,10 @@ pub fn value(value: &Value, names: &Profile) -> String {
     match value {
         &Value::Int { bits, signed } => widen(bits, signed).to_string(),
         Value::Stack(trace) => stack(trace, VALUE_INDENT, names),
+        Value::Tuple(parts) => format!(
+            "({})",
+            Vec::from_iter(parts.iter().map(|part| self::value(part, names))).join(", ")
+        ),
         _ if value.is_foreign() => printable(value.as_str()),
         _ => value.as_str().to_owned(),
     }

@@ -23,6 +23,14 @@ pub struct Run<'r, 'a> {
     pub variables: Vec<Value>,
 }
 
+/// Why a block ends early. `exit()` is a return.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Jump {
+    Return,
+    Break,
+    Continue,
+}
+
 impl Interpreter<'_> {
     /// Runs a probe that has no sample, such as `BEGIN` or a timer.
     pub fn fire(&mut self, index: usize) -> io::Result<()> {
@@ -64,17 +72,16 @@ impl Interpreter<'_> {
 }
 
 impl Run<'_, '_> {
-    /// Breaks at `exit()` and `return`.
-    pub fn block(&mut self, statements: &[Statement]) -> io::Result<ControlFlow<()>> {
+    pub fn block(&mut self, statements: &[Statement]) -> io::Result<ControlFlow<Jump>> {
         for statement in statements {
-            if self.statement(statement)?.is_break() {
-                return Ok(ControlFlow::Break(()));
+            if let jump @ ControlFlow::Break(_) = self.statement(statement)? {
+                return Ok(jump);
             }
         }
         Ok(ControlFlow::Continue(()))
     }
 
-    fn statement(&mut self, statement: &Statement) -> io::Result<ControlFlow<()>> {
+    fn statement(&mut self, statement: &Statement) -> io::Result<ControlFlow<Jump>> {
         match statement {
             Statement::Evaluate(expr) => drop(self.evaluate(expr)),
             &Statement::SetVariable(index, ref value) => {
@@ -96,6 +103,18 @@ impl Run<'_, '_> {
                 let holds = self.evaluate(condition).is_true();
                 return self.block(if holds { then } else { otherwise });
             }
+            &Statement::For(variable, map, ref body) => {
+                for entry in self.state.maps[map].tuples() {
+                    self.variables[variable] = entry;
+                    match self.block(body)? {
+                        ControlFlow::Break(Jump::Break) => break,
+                        jump @ ControlFlow::Break(Jump::Return) => return Ok(jump),
+                        _ => {}
+                    }
+                }
+            }
+            Statement::Break => return Ok(ControlFlow::Break(Jump::Break)),
+            Statement::Continue => return Ok(ControlFlow::Break(Jump::Continue)),
             Statement::Delete(entry) => {
                 let key = self.key(entry);
                 self.state.maps[entry.map].entries.remove(&key);
@@ -126,9 +145,9 @@ impl Run<'_, '_> {
                     .as_ref()
                     .map(|status| self.evaluate(status).bits() as u8);
                 self.state.exit_status = status.or(self.state.exit_status).or(Some(0));
-                return Ok(ControlFlow::Break(()));
+                return Ok(ControlFlow::Break(Jump::Return));
             }
-            Statement::Return => return Ok(ControlFlow::Break(())),
+            Statement::Return => return Ok(ControlFlow::Break(Jump::Return)),
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -3,11 +3,15 @@
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
+use foldhash::HashMap;
+
 use super::counted;
 use super::map_store::{MapStore, Selection};
 use super::output::{Output, OutputFormat};
 use super::stacks::Stacks;
+use super::value::Text;
 use crate::perf::now_ns;
+use crate::sampler::Origin;
 use crate::script::program::{Expr, MapId, Probe, Program, StackMode};
 use crate::script::visit::Node;
 use crate::session::{Notice, StackBuilder};
@@ -22,8 +26,10 @@ pub struct Setup {
 
 pub struct Interpreter<'a> {
     pub(super) program: &'a Program,
-    /// For each probe, the registers that its samples hold.
-    pub(super) registers: Vec<Vec<u8>>,
+    /// For each probe, the operands that its samples hold.
+    pub(super) operands: Vec<Vec<Origin>>,
+    pub(super) user_names: HashMap<u32, Text>,
+    pub(super) cgroup_paths: HashMap<u64, Text>,
     pub(super) maps: Vec<MapStore<'a>>,
     pub(super) stacks: Stacks,
     pub(super) output: Output<'a>,
@@ -41,7 +47,9 @@ impl<'a> Interpreter<'a> {
         let started_ns = now_ns();
         Self {
             program,
-            registers: program.probes.iter().map(Probe::registers).collect(),
+            operands: program.probes.iter().map(Probe::operands).collect(),
+            user_names: HashMap::default(),
+            cgroup_paths: HashMap::default(),
             maps: program.maps.iter().map(MapStore::new).collect(),
             stacks: Stacks::new(symbolize::Options {
                 inline: output.is_folded || program.probes.iter().any(takes_folded_stack),

@@ -59,28 +59,31 @@ fn rows(buckets: &[Bucket], kind: MapKind, selection: Selection) -> String {
         // In single precision, to round as bpftrace does.
         let bar = "@".repeat((bucket.count as f32 / largest as f32 * BAR_COLUMNS as f32) as usize);
         let (label, count) = match kind {
-            MapKind::Hist => (label(bucket, true), selection.divide(bucket.count)),
-            _ => (label(bucket, false), bucket.count.into()),
+            MapKind::Hist { bits } => (label(bucket, Some(bits)), selection.divide(bucket.count)),
+            _ => (label(bucket, None), bucket.count.into()),
         };
         text += &format!("{label:<16}{count:>8} |{bar:<BAR_COLUMNS$}|\n");
     }
     text
 }
 
-fn label(bucket: &Bucket, is_logarithmic: bool) -> String {
-    let bound = |number| abbreviated(number, if is_logarithmic { "KMGT" } else { "KM" });
+/// `bits` is that of a logarithmic histogram.
+fn label(bucket: &Bucket, bits: Option<u8>) -> String {
+    let units = if bits.is_some() { "KMGT" } else { "KM" };
+    let bound = |number| abbreviated(number, units, bits.unwrap_or(0));
     match (bucket.start, bucket.end) {
-        (Some(start @ (0 | 1)), _) if is_logarithmic => format!("[{start}]"),
+        (Some(start), Some(end)) if bits.is_some() && end - start == 1 => format!("[{start}]"),
         (Some(start), Some(end)) => format!("[{}, {})", bound(start), bound(end)),
         (Some(start), None) => format!("[{}, ...)", bound(start)),
         (None, end) => format!("(..., {})", bound(end.unwrap_or(0))),
     }
 }
 
-fn abbreviated(mut number: i128, units: &str) -> String {
+/// A unit is used only where the buckets are at least that wide.
+fn abbreviated(mut number: i128, units: &str, bits: u8) -> String {
     let mut suffix = String::new();
     for unit in units.chars() {
-        if number != 0 && number % 1024 == 0 {
+        if number >> bits >= 1024 && number % 1024 == 0 {
             (number, suffix) = (number / 1024, unit.into());
         }
     }

@@ -13,6 +13,7 @@ pub enum Value {
     Text(Text),
     Stack(Rc<Trace>),
     Label(Rc<Label>),
+    Tuple(Rc<[Value]>),
 }
 
 /// A string. Where it came from plays no part in comparisons.
@@ -46,6 +47,7 @@ impl Value {
         match of {
             Type::Int { signed } => Self::Int { bits: 0, signed },
             Type::Stack(kind) => Self::Stack(Trace::empty(kind).into()),
+            Type::Tuple(parts) => Self::Tuple(parts.iter().copied().map(Self::zero).collect()),
             Type::String | Type::Symbol(_) | Type::Timestamp => Self::Text(Text::default()),
         }
     }
@@ -54,7 +56,22 @@ impl Value {
     pub fn stored_as(self, of: Type) -> Self {
         match (self, of) {
             (Self::Int { bits, .. }, Type::Int { signed }) => Self::Int { bits, signed },
+            (Self::Tuple(parts), Type::Tuple(types)) => Self::Tuple(
+                parts
+                    .iter()
+                    .zip(types)
+                    .map(|(part, &of)| part.clone().stored_as(of))
+                    .collect(),
+            ),
             (value, _) => value,
+        }
+    }
+
+    /// Empty unless it is a tuple.
+    pub fn parts(&self) -> &[Self] {
+        match self {
+            Self::Tuple(parts) => parts,
+            _ => &[],
         }
     }
 
@@ -73,12 +90,12 @@ impl Value {
         }
     }
 
-    /// Empty for an integer or a stack.
+    /// Empty for an integer, a stack or a tuple.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Text(text) => &text.text,
             Self::Label(label) => &label.text.text,
-            Self::Int { .. } | Self::Stack(_) => "",
+            Self::Int { .. } | Self::Stack(_) | Self::Tuple(_) => "",
         }
     }
 
@@ -92,7 +109,7 @@ impl Value {
             Self::Int { .. } => false,
             Self::Text(text) => text.is_foreign,
             Self::Label(label) => label.text.is_foreign,
-            Self::Stack(_) => true,
+            Self::Stack(_) | Self::Tuple(_) => true,
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Probe<'a> {
 #[derive(Debug)]
 pub struct AttachPoint<'a> {
     pub provider: Provider,
-    /// What follows the provider, split at colons.
+    /// What follows the provider, split at colons and without quotes.
     pub parts: Vec<&'a str>,
     pub span: Span,
 }
@@ -45,6 +45,9 @@ pub enum Provider {
     Interval,
     Software,
     Hardware,
+    Tracepoint,
+    Kprobe { is_return: bool },
+    Uprobe { is_return: bool },
 }
 
 #[derive(Debug)]
@@ -54,6 +57,10 @@ pub enum Statement<'a> {
     Assign(Expr<'a>, Option<BinaryOp>, Expr<'a>),
     If(Expr<'a>, Vec<Statement<'a>>, Vec<Statement<'a>>),
     Unroll(Expr<'a>, Vec<Statement<'a>>),
+    /// The variable, the map and the body.
+    For(&'a str, Expr<'a>, Vec<Statement<'a>>),
+    Break(Span),
+    Continue(Span),
     Return(Span),
 }
 
@@ -77,6 +84,8 @@ pub enum Kind<'a> {
     Map(&'a str, Vec<Expr<'a>>),
     Call(&'a str, Vec<Expr<'a>>),
     Tuple(Vec<Expr<'a>>),
+    /// `value.name`, `value->name` or `tuple.0`.
+    Field(Box<Expr<'a>>, &'a str),
     Step {
         place: Box<Expr<'a>>,
         by: i64,
@@ -97,6 +106,7 @@ impl<'a> Kind<'a> {
         match self {
             Self::Map(_, list) | Self::Call(_, list) | Self::Tuple(list) => list,
             Self::Step { place: only, .. }
+            | Self::Field(only, _)
             | Self::Unary(_, only)
             | Self::Cast { value: only, .. } => std::slice::from_ref(only),
             Self::Binary(_, pair) => &pair[..],

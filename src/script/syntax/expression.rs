@@ -180,6 +180,14 @@ impl<'a> Parser<'a> {
     }
 
     fn postfix(&mut self, mut value: Expr<'a>) -> Result<Expr<'a>> {
+        while self.eat(".") || self.eat("->") {
+            let (Token::Name(_) | Token::Int(_)) = self.token else {
+                return Err(self.unexpected("the name of a field"));
+            };
+            self.advance();
+            let (start, name) = (value.span, self.text(self.previous));
+            value = self.node(start, Kind::Field(Box::new(value), name))?;
+        }
         if let Some(by) = self.step() {
             self.note_assigned(&value)?;
             let (start, place) = (value.span, Box::new(value));
@@ -192,13 +200,10 @@ impl<'a> Parser<'a> {
                 },
             )?;
         }
-        let refused = match self.token {
-            Token::Punctuation("->") => "reading memory with ->",
-            Token::Punctuation(".") => "fields of structs and tuples, or fractions",
-            Token::Punctuation("[") => "arrays",
-            _ => return Ok(value),
-        };
-        Err(value.span.to(self.span).unsupported(refused))
+        match self.at("[") {
+            true => Err(value.span.to(self.span).unsupported("arrays")),
+            false => Ok(value),
+        }
     }
 
     fn primary(&mut self) -> Result<Expr<'a>> {

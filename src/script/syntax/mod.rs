@@ -4,6 +4,7 @@
 //! than [`cursor::MAX_DEPTH`], so a tree can be walked, and dropped, by recursion.
 
 pub mod ast;
+mod attach_point;
 mod cursor;
 mod expression;
 mod lexer;
@@ -11,6 +12,7 @@ mod parser;
 
 use std::io::Read;
 
+pub use attach_point::{parse_attach_points, provider_named};
 #[cfg(test)]
 pub use cursor::MAX_DEPTH;
 pub use lexer::integer;

@@ -1,14 +1,19 @@
 //! Parses settings, probes and statements.
 
-use super::ast::{AttachPoint, Probe, Provider, Script, Setting, Statement};
+use super::ast::{Probe, Script, Setting, Statement};
 use super::cursor::Parser;
 use super::expression::binary_operator;
 use super::lexer::Token;
-use crate::script::diagnostic::{Result, Span};
+use crate::script::diagnostic::Result;
 
-const TRACING_PROVIDERS: &str = "kprobe k kretprobe kr uprobe u uretprobe ur tracepoint t \
-    rawtracepoint rt usdt U kfunc f kretfunc fr fentry fexit watchpoint w asyncwatchpoint aw \
-    iter it self bench test";
+/// ebprof's maps have no limit, so all of these are alike.
+const MAP_TYPES: [&str; 5] = [
+    "hash",
+    "lruhash",
+    "percpuhash",
+    "percpulruhash",
+    "percpuarray",
+];
 
 pub fn parse(source: &str) -> Result<Script<'_>> {
     let start = if source.starts_with("#!") {
@@ -19,6 +24,9 @@ pub fn parse(source: &str) -> Result<Script<'_>> {
     let mut parser = Parser::new(source, start);
     if parser.eat("config") {
         parser.config()?;
+    }
+    while parser.eat("let") {
+        parser.map_declaration()?;
     }
     loop {
         let probe = parser.probe()?;
@@ -55,11 +63,27 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn probe(&mut self) -> Result<Probe<'a>> {
-        let mut points = vec![self.attach_point()?];
-        while self.eat(",") && !self.at("{") && !self.at("/") {
-            points.push(self.attach_point()?);
+    /// Takes the rest of `let @name = hash(100);`.
+    fn map_declaration(&mut self) -> Result<()> {
+        if !matches!(self.token, Token::Map(_)) {
+            return Err(self.unexpected("a map, as in `let @name = hash(100);`"));
         }
+        self.advance();
+        self.expect("=")?;
+        if !MAP_TYPES.iter().any(|name| self.eat(name)) {
+            return Err(self.unexpected(&format!("one of {}", MAP_TYPES.join(", "))));
+        }
+        self.expect("(")?;
+        if !matches!(self.token, Token::Int(_)) {
+            return Err(self.unexpected("the number of entries"));
+        }
+        self.advance();
+        self.expect(")")?;
+        self.expect(";")
+    }
+
+    fn probe(&mut self) -> Result<Probe<'a>> {
+        let points = self.attach_points()?;
         let mut predicate = None;
         if self.eat("/") {
             predicate = Some(self.expression()?);
@@ -71,64 +95,6 @@ impl<'a> Parser<'a> {
             predicate,
             body,
         })
-    }
-
-    /// The text from the next token up to a blank or one of `stops`.
-    fn word(&self, stops: &str) -> Span {
-        let start = self.span.start;
-        let rest = &self.source[start..];
-        let length = rest.find(|c: char| c.is_whitespace() || stops.contains(c));
-        Span {
-            start,
-            end: start + length.unwrap_or(rest.len()),
-        }
-    }
-
-    fn attach_point(&mut self) -> Result<AttachPoint<'a>> {
-        let provider = self.provider()?;
-        let span = self.word(",{/");
-        let mut parts = self.text(span).split(':');
-        if parts.next() != Some(self.text(self.span)) {
-            return Err(span.fault(format!("{} is not a probe", self.text(span))));
-        }
-        self.span = span;
-        self.advance();
-        Ok(AttachPoint {
-            provider,
-            parts: parts.collect(),
-            span,
-        })
-    }
-
-    fn provider(&self) -> Result<Provider> {
-        let name = match self.token {
-            Token::Name(name) => name,
-            Token::Punctuation("#") => {
-                return Err(self.word("").unsupported("#include and other C directives"));
-            }
-            _ => return Err(self.unexpected("a probe such as profile:hz:99")),
-        };
-        let fault = match name {
-            "BEGIN" | "begin" => return Ok(Provider::Begin),
-            "END" | "end" => return Ok(Provider::End),
-            "profile" | "p" => return Ok(Provider::Profile),
-            "interval" | "i" => return Ok(Provider::Interval),
-            "software" | "s" => return Ok(Provider::Software),
-            "hardware" | "h" => return Ok(Provider::Hardware),
-            "struct" | "union" | "enum" | "typedef" => self.span.unsupported("C type definitions"),
-            "fn" | "macro" | "import" | "let" => {
-                self.span.unsupported(format!("`{name}` outside a probe"))
-            }
-            "config" => self
-                .span
-                .fault("there can be one config block, before the first probe"),
-            _ if TRACING_PROVIDERS.split(' ').any(|known| known == name) => {
-                self.word(",{").unsupported(format!("{name} probes"))
-            }
-            _ => (self.word(",{").fault(format!("Invalid probe type: {name}")))
-                .help("ebprof has profile, interval, software, hardware, BEGIN and END"),
-        };
-        Err(fault)
     }
 
     fn block(&mut self) -> Result<Vec<Statement<'a>>> {
@@ -152,9 +118,30 @@ impl<'a> Parser<'a> {
         if self.eat("unroll") {
             return Ok(Statement::Unroll(self.expression()?, self.block()?));
         }
+        if self.eat("for") {
+            return self.for_each();
+        }
         let statement = self.simple_statement()?;
         self.end_of_statement()?;
         Ok(statement)
+    }
+
+    /// Takes the rest of `for ($kv : @map) { … }`. The parentheses can be left out.
+    fn for_each(&mut self) -> Result<Statement<'a>> {
+        let has_parentheses = self.eat("(");
+        let Token::Variable(variable) = self.token else {
+            return Err(self.unexpected("a variable, as in `for ($kv : @map)`"));
+        };
+        self.advance();
+        self.expect(":")?;
+        if !matches!(self.token, Token::Map(_)) {
+            return Err(self.span.unsupported("loops over anything but a map"));
+        }
+        let map = self.expression()?;
+        if has_parentheses {
+            self.expect(")")?;
+        }
+        Ok(Statement::For(variable, map, self.block()?))
     }
 
     fn conditional(&mut self) -> Result<Statement<'a>> {
@@ -171,8 +158,14 @@ impl<'a> Parser<'a> {
     }
 
     fn simple_statement(&mut self) -> Result<Statement<'a>> {
-        if let Token::Name("while" | "for" | "break" | "continue") = self.token {
-            return Err(self.span.unsupported("loops"));
+        if self.at("while") {
+            return Err(self.span.unsupported("while loops"));
+        }
+        if self.eat("break") {
+            return Ok(Statement::Break(self.previous));
+        }
+        if self.eat("continue") {
+            return Ok(Statement::Continue(self.previous));
         }
         if self.eat("return") {
             return Ok(Statement::Return(self.previous));

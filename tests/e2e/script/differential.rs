@@ -15,7 +15,7 @@ use crate::support::scene::{Scene, signal};
 use crate::support::workload::{Built, Running};
 
 /// Applies `differences` to each program of a file, and fails with all that it finds.
-fn compare_each(file: &str, at_least: usize, mut differences: impl FnMut(&str) -> Vec<String>) {
+pub fn compare_each(file: &str, at_least: usize, mut differences: impl FnMut(&str) -> Vec<String>) {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/bpftrace");
     let source = fs::read_to_string(directory.join(file)).unwrap();
     let programs: Vec<&str> = source.split("\n\n").skip(1).collect();
@@ -39,7 +39,7 @@ fn both(format: &str, arguments: &[&str]) -> [Command; 2] {
     })
 }
 
-fn unequal([theirs, ours]: &[Printed; 2]) -> Option<String> {
+pub fn unequal([theirs, ours]: &[Printed; 2]) -> Option<String> {
     let succeeded = theirs.status == Some(0) && ours.status == Some(0);
     (!succeeded || theirs.stdout != ours.stdout || theirs.stdout.trim().is_empty())
         .then(|| format!("---- bpftrace: {theirs}---- ebprof: {ours}"))

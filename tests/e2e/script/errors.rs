@@ -27,13 +27,16 @@ fn refusal(program: &str, culprit: &str) -> String {
 #[test]
 fn what_is_outside_the_subset_points_to_bpftrace() {
     for (program, culprit) in [
-        ("kprobe:vfs_read { @ = count() }", "kprobe"),
-        ("kretprobe:vfs_* { @ = count() }", "kretprobe"),
+        ("fentry:vfs_read { @ = count() }", "fentry"),
+        ("usdt:/bin/sh:start { @ = count() }", "usdt"),
         (
-            "tracepoint:sched:sched_switch { @ = count() }",
-            "tracepoint",
+            "t:syscalls:sys_enter_openat { print(str(args.filename)) }",
+            "args.filename",
         ),
-        ("uprobe:/bin/sh:main { @ = count() }", "uprobe"),
+        (
+            "t:sched:sched_switch { @[args.prev_comm] = count() }",
+            "args.prev_comm",
+        ),
         ("i:s:1 { @[curtask->pid] = count() }", "curtask->pid"),
         (r#"i:s:1 { print(*kaddr("avenrun")) }"#, "*kaddr"),
         ("i:s:1 { $p = (struct page *)0; }", "(struct page *)"),

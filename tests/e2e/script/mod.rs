@@ -6,3 +6,4 @@ mod differential;
 mod errors;
 mod run;
 mod stacks;
+mod tracing;

@@ -4,6 +4,7 @@
 //! sample slowly, and are strict about each stack rather than about their number.
 
 mod agent;
+mod kprobes;
 mod sampler;
 mod settings;
 // The tests run in the order of their names, and nothing can sample after this one.

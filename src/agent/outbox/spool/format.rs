@@ -2,6 +2,7 @@
 //!
 //! A file is a line that names the format, the CRC-32 of the rest in four bytes with the lowest
 //! first, and a [`Record`]. The name repeats the amount, so that a file counts even if it is empty.
+//! Its last two figures are left out if both are 0.
 
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
@@ -18,7 +19,7 @@ pub const MAX_FILE_BYTES: u64 = 8 << 20;
 
 /// The files of another version have another ending, and so are left alone.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"^([0-9]{1,15})-[0-9a-f]{8}-([0-9a-f]{32})-([0-9]{1,15})-([0-9]{1,17})\.queue1$";
+    let pattern = r"^([0-9]{1,15})-[0-9a-f]{8}-([0-9a-f]{32})-([0-9]{1,15})-([0-9]{1,17})(|-[0-9]{1,17}-[0-9]{1,17})\.queue1$";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
@@ -46,7 +47,11 @@ pub struct Name {
 
 impl Name {
     pub fn parse(text: &str) -> Option<Self> {
-        let (_, [time_ms, recipient, samples, blocked_us]) = NAME.captures(text)?.extract();
+        let (_, [time_ms, recipient, samples, blocked_us, rest]) = NAME.captures(text)?.extract();
+        let (wall_us, memory_bytes) = rest
+            .get(1..)
+            .and_then(|it| it.split_once('-'))
+            .unwrap_or(("0", "0"));
         Some(Self {
             text: text.to_owned(),
             time: SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms.parse().ok()?),
@@ -54,6 +59,8 @@ impl Name {
             amount: Amount {
                 samples: samples.parse().ok()?,
                 blocked_us: blocked_us.parse().ok()?,
+                wall_us: wall_us.parse().ok()?,
+                memory_bytes: memory_bytes.parse().ok()?,
             },
         })
     }
@@ -64,8 +71,14 @@ pub fn encode(batch: &Batch, recipient: Fingerprint, amount: Amount) -> (String,
     let time = batch.time.duration_since(SystemTime::UNIX_EPOCH);
     let (time_ms, random) = (time.unwrap_or_default().as_millis(), fastrand::u32(..));
     let (samples, blocked_us) = (amount.samples, amount.blocked_us);
+    let rest = match (amount.wall_us, amount.memory_bytes) {
+        (0, 0) => String::new(),
+        (wall_us, memory_bytes) => format!("-{wall_us}-{memory_bytes}"),
+    };
     let record = Record {
-        name: format!("{time_ms}-{random:08x}-{recipient:032x}-{samples}-{blocked_us}.queue1"),
+        name: format!(
+            "{time_ms}-{random:08x}-{recipient:032x}-{samples}-{blocked_us}{rest}.queue1"
+        ),
         parts: batch.parts.clone(),
         body: batch.body.clone(),
     };
@@ -131,8 +144,9 @@ mod tests {
             recipient: Fingerprint,
             at: prop::sample::Index,
             flipped in 1..=255u8,
+            wall_us in 0..3u64,
         ) {
-            let (batch, amount) = (batch(body), Amount { samples: 7, blocked_us: 9 });
+            let (batch, amount) = (batch(body), Amount { samples: 7, blocked_us: 9, wall_us, memory_bytes: 0 });
             let (name, mut content) = encode(&batch, recipient, amount);
             let (name, at) = (Name::parse(&name).unwrap(), at.index(content.len()));
             prop_assert_eq!((name.recipient, name.amount), (recipient, amount));

@@ -20,7 +20,7 @@ fn compile_with(source: &[u8], variables: &[(&str, &str)]) -> Outcome {
         source_name: "stdin",
         source,
         parameters: &["42", "sshd", "-3"].map(String::from),
-        allow_unsafe: false,
+        search: Default::default(),
         has_command: false,
         env: &env,
     })
@@ -47,7 +47,7 @@ fn in_probe(body: &str) -> String {
 }
 
 /// Between them, these use the whole subset.
-const VALID: [&str; 8] = [
+const VALID: [&str; 9] = [
     "profile:hz:49 { @[kstack(folded), ustack(folded)]++ } interval:s:30 { exit() }",
     "#!/usr/bin/env ebprof\nconfig = { stack_mode = perf; max_map_keys = 9 }\n\
      p:ms:10 /pid == $1 && comm != str($2)/ // why\n{ @[ustack(5), kstack(raw, 2)] = count(); }",
@@ -60,5 +60,8 @@ const VALID: [&str; 8] = [
     "i:1s { @m[1, comm] = 1; delete(@m[1, comm]); delete(@m, (2, \"a\")); @n = has_key(@m, (1, comm));
      unroll(3) { @n <<= len(@m) } /* done */ }",
     r#"begin { let $t = strftime("%H", nsecs); print($t); print(strncmp(comm, "a\x41\101", 2)) }"#,
+    "let @m = lruhash(9); p:hz:9 { $t = (ppid, (username, ncpus)); @m[$t] = count(); @h = hist($t.0, 3);
+     @s[dw_ustack, curtask->comm, cgroup_path(cgroup)]++ }
+     END { for ($kv : @m) { if ($kv.1) { continue } print($kv.0.1); break } }",
     r#"p:us:500 /strcontains(comm, "x")/ { cgroup ? exit() : print(elapsed / 1e9 % 0x10) }"#,
 ];

@@ -30,12 +30,10 @@ fn a_long_line_is_shortened_around_the_fault() {
 #[test]
 fn what_is_outside_the_subset_points_to_bpftrace() {
     let programs = [
-        "kprobe:vfs_read { @++ }",
-        "BEGIN {} uprobe:/bin/sh:main {}",
-        "t:syscalls:sys_enter_* {}",
+        "fentry:vfs_read { @++ }",
+        "BEGIN {} uprobe:/bin/sh:main+4 {}",
         "#include <linux/sched.h>\nBEGIN {}",
         "struct a { int b; } BEGIN {}",
-        "software:*:1 {}",
     ];
     let bodies = [
         "@ = curtask",
@@ -45,10 +43,10 @@ fn what_is_outside_the_subset_points_to_bpftrace() {
         "@ = (struct task_struct *)0",
         "@ = (uint64 *)0",
         "@ = str(reg(\"di\"))",
-        "@ = arg0",
-        "@ = (1, 2)",
+        "@ = sarg0",
+        "@ = 1.5",
         "while (1) {}",
-        "for ($kv : @) {}",
+        "for ($i : 0..9) {}",
     ];
     for source in programs
         .map(String::from)
@@ -83,6 +81,18 @@ fn faulty_statements_are_explained() {
         ("@ = hist(1); @x = @", "not a single value"),
         ("@ = lhist(1, 0, 9999, 1)", "1 to 1000 buckets"),
         ("@ = lhist(1, 0, 9, 0)", "at least 1"),
+        ("@ = hist(1, 6)", "at most 5"),
+        ("@ = hist(1, 2); @ = hist(1)", "it holds hist(_, 2)"),
+        ("@ = arg0", "only in a uprobe or kprobe"),
+        ("@ = args.fd", "only in a tracepoint"),
+        ("@ = (1, 2).2", "no tuple with a part 2"),
+        ("$t = (1, 2); $t = (1, comm)", "expected (integer, integer)"),
+        ("@ = 1; for ($kv : @) {}", "only a map with keys"),
+        (
+            "@[1] = 1; for ($kv : @) {} print($kv)",
+            "undeclared variable",
+        ),
+        ("break", "only in a loop"),
         ("@ = count(1)", "write count()"),
         ("print(@nope)", "Undefined map: @nope"),
         ("@ = $x", "undeclared variable: $x"),
@@ -108,8 +118,8 @@ fn faulty_statements_are_explained() {
         ("@[ustack(flame)]++", "not a stack mode"),
         ("@ = reg(\"pc\")", "not a valid register"),
         (
-            r#"@[reg("ax"), reg("bx"), reg("cx"), reg("dx"), reg("si")]++"#,
-            "at most 4 different",
+            r#"@[reg("ax"), reg("bx"), reg("cx"), reg("dx"), reg("si"), reg("di"), ppid]++"#,
+            "at most 6 different",
         ),
         ("@ = cgroupid(\"/\")", "not in a cgroup2"),
     ] {
@@ -129,6 +139,8 @@ fn faulty_probes_and_settings_are_explained() {
         ("interval:s:1e19 {}", "positive integer"),
         ("interval:s:1e18 {}", "too long"),
         ("interval:s:$4 {}", "needs the parameter $4"),
+        ("let @a = tree(1); BEGIN {}", "one of hash"),
+        ("uprobe:malloc {}", "wrong number of parts"),
         ("software:cycles {}", "page-faults"),
         (
             "config = { colour = 1 } BEGIN {}",

@@ -6,7 +6,7 @@ mod statements;
 
 use super::{Interpreter, OutputFormat, Setup};
 use crate::sampler::{Sample, TaskName};
-use crate::script::check::{Inputs, compile};
+use crate::script::check::{Inputs, Search, compile};
 use crate::script::program::When;
 
 #[derive(Debug)]
@@ -22,7 +22,10 @@ fn drive(source: &str, format: OutputFormat, feed: impl FnOnce(&mut Interpreter)
         source_name: "stdin",
         source: source.as_bytes(),
         parameters: &[],
-        allow_unsafe: true,
+        search: Search {
+            allow_unsafe: true,
+            ..Search::default()
+        },
         has_command: true,
         env: &|_| None,
     })

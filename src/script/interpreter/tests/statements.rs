@@ -76,7 +76,7 @@ fn builtins_come_from_the_sample_or_from_ebprof() {
         time_ns: 9,
         ..Facts::default()
     };
-    sample.facts.registers[..2].copy_from_slice(&[11, 12]);
+    sample.facts.operands[..2].copy_from_slice(&[11, 12]);
     let rest = r#"/comm == "w"/ {
         @[pid, tid, cpu, uid, gid, cgroup, nsecs, cpid, usermode, probe, reg("sp"), reg("ip"), reg("sp")]++ }"#;
     assert_eq!(
@@ -130,4 +130,26 @@ fn system_clears_the_signal_mask() {
         json.contains(r#"{"type": "syscall", "data": "SigBlk:\t0000000000000000\n"}"#),
         "{json}"
     );
+}
+
+#[test]
+fn tuples_are_values_and_keys_and_a_loop_goes_through_a_map() {
+    let body = r#"$t = (2, "b"); @m[$t] = 20; @m[1, "a"] = 10; @m[3, "c"] = 30; @m[4, "d"] = 40;
+        for ($kv : @m) { if ($kv.0.0 == 2) { continue } print($kv); if ($kv.1 > 20) { break } }
+        for $kv : @m { delete(@m, $kv.0) } print(len(@m))"#;
+    let printed = begin(body, Text);
+    assert_eq!(printed.trim(), "((1, a), 10)\n((3, c), 30)\n0");
+    assert!(begin(body, Json).contains(r#""data": [[1,"a"],10]}"#));
+}
+
+#[test]
+fn a_finer_histogram_has_the_labels_of_current_bpftrace() {
+    let labels = |values: &str| {
+        let body = String::from_iter(values.split(' ').map(|it| format!("@ = hist({it}, 2);")));
+        let printed = begin(&body, Text);
+        let rows = printed.lines().filter_map(|line| line.get(..16));
+        Vec::from_iter(rows.map(str::trim_end)).join(" ")
+    };
+    assert_eq!(labels("6 11"), "[6] [7] [8, 10) [10, 12)");
+    assert_eq!(labels("3600 5120"), "[3584, 4K) [4K, 5K) [5K, 6K)");
 }

@@ -1,5 +1,6 @@
-//! Makes a procfs that only this process can reach.
+//! Makes a mount of procfs or tracefs that only this process can reach.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -7,12 +8,18 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 const CLOEXEC: libc::c_long = 1;
 const FSCONFIG_CMD_CREATE: libc::c_long = 6;
 
-/// The root directory of a new procfs for our own PID namespace. It is mounted nowhere, and goes
-/// away with the descriptor.
-pub fn mount() -> io::Result<OwnedFd> {
+/// The root directory of a new mount of this type. It is mounted nowhere, and goes away with the
+/// descriptor. A procfs is that of our own PID namespace.
+pub fn mount(filesystem: &CStr) -> io::Result<OwnedFd> {
     let none: libc::c_long = 0;
     // SAFETY: the name is a C string, and a descriptor that fsopen returns is new.
-    let context = unsafe { owned(libc::syscall(libc::SYS_fsopen, c"proc".as_ptr(), CLOEXEC)) }?;
+    let context = unsafe {
+        owned(libc::syscall(
+            libc::SYS_fsopen,
+            filesystem.as_ptr(),
+            CLOEXEC,
+        ))
+    }?;
     let fd = context.as_raw_fd();
     // SAFETY: this command takes no pointers.
     if unsafe {

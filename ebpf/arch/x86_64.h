@@ -104,6 +104,10 @@ struct thread_struct {
 /* The system calls that can make memory executable. */
 #define IS_MMAP(number) ((number) == 9)
 #define IS_MPROTECT(number) ((number) == 10 || (number) == 329)
+/* Those that can make it resident: mmap, brk, mremap, madvise, mlock, mlockall and mlock2. */
+#define CAN_POPULATE(number)                                                                       \
+	((number) == 9 || (number) == 12 || (number) == 25 || (number) == 28 || (number) == 149 || \
+	 (number) == 151 || (number) == 325)
 
 /* Or lower, but then far from the core kernel: see src/sampler/kernel_names.rs. */
 #define MODULES_START 0xffffffffc0000000ULL

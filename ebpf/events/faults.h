@@ -19,7 +19,9 @@
 /* A thread's latest movable page. */
 struct allocation {
 	struct page *page;
-	u64 len_bytes;
+	u32 len_bytes;
+	/* Whether it came in a call that fills the thread's own memory, and no other process's. */
+	u32 is_populated;
 	/* The thread's count of faults at that time. The kernel raises it as a fault ends. */
 	u64 faults;
 	u32 pid, unfaulted_bytes;
@@ -49,13 +51,14 @@ INLINE u64 take_anonymous(struct allocation *last, struct task_struct *task)
 	return (u64)READ(page->mapping) & MAPPING_IS_ANONYMOUS ? last->len_bytes : 0;
 }
 
-/* For pages that the kernel has put in place by itself, as it does for MAP_POPULATE. */
+/* For a page that the kernel has put in place by itself, as it does for MAP_POPULATE. Growth from
+ * any other cause is left to src/sampler/growth.rs. */
 GLOBAL int note_unfaulted(u64 len_bytes)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct allocation *last = allocation_of(task);
 
-	if (!last)
+	if (!last || !last->is_populated)
 		return 0;
 	len_bytes += last->unfaulted_bytes;
 	last->unfaulted_bytes = len_bytes < MIN_UNFAULTED_BYTES ? len_bytes : 0;
@@ -69,7 +72,8 @@ SECTION("raw_tracepoint/mm_page_alloc") int on_page_alloc(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct allocation *last;
-	u64 earlier_bytes;
+	struct registers *user = bpf_task_pt_regs(task);
+	u64 earlier_bytes, call;
 
 	if (!(arguments[2] & GFP_MOVABLE) || !is_sampled(settings.first_probes[SOURCE_FAULT]))
 		return 0;
@@ -82,13 +86,15 @@ SECTION("raw_tracepoint/mm_page_alloc") int on_page_alloc(u64 *arguments)
 	if (last->pid != (u32)task->pid)
 		*last = (struct allocation){ .pid = task->pid };
 	last->page = (struct page *)arguments[0];
-	last->len_bytes = (u64)PAGE_BYTES << (u32)arguments[1] % 32;
+	last->len_bytes = PAGE_BYTES << (u32)arguments[1] % 32;
+	call = SYSCALL_NUMBER(user);
+	last->is_populated = CAN_POPULATE(call);
 	last->faults = task->min_flt + task->maj_flt;
 	return 0;
 }
 
-/* A fault that moves a page to another NUMA node adds no memory. */
-SECTION("raw_tracepoint/mm_migrate_pages") int on_migration(void)
+/* The new page only replaces others: on another NUMA node, or small ones that were joined. */
+SECTION("raw_tracepoint/mm_migrate_pages") int on_page_move(void)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct allocation *last = allocation_of(task);

@@ -14,7 +14,7 @@ pub use native::abi::{
     is_stale_rule,
 };
 pub use native::calls::{ReturnSite, calls_native, is_planted};
-pub use native::exits::{Exit, exits};
+pub use native::exits::{Exit, can_be_probed, exits};
 pub use native::infer::{Inference, Inferred, is_return_address, signal_return_before};
 pub use native::plt;
 pub use native::references::{JIT_SHIM_CALL, function_parts, loads_of};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{HashMap, Map, MapData, ProgramArray};
-use aya::programs::{self, BtfTracePoint, Iter, RawTracePoint};
+use aya::programs::{self, BtfTracePoint, Iter, RawTracePoint, TracePoint};
 use aya::{Btf, Ebpf};
 use parking_lot::Mutex;
 
@@ -147,8 +147,9 @@ impl Program {
             program.hook(name, tracepoint)?;
         }
         if sources.contains(&EventSource::Fault) {
-            // A kernel that cannot move pages has no such tracepoint.
-            let _ = program.hook("on_migration", "mm_migrate_pages");
+            // A kernel that cannot move pages, or has no huge ones, lacks the tracepoint.
+            let _ = program.hook("on_page_move", "mm_migrate_pages");
+            let _ = program.hook("on_page_move", "mm_collapse_huge_page");
         }
         if settings.flags & layout::WITH_OPERANDS != 0 {
             program.write_operands(&options.probes)?;
@@ -173,6 +174,16 @@ impl Program {
             .fd()?
             .as_fd()
             .try_clone_to_owned()?)
+    }
+
+    /// Loads that program for tracepoints once more, because a tracepoint takes each only once.
+    pub fn copy_tracepoint_entry(&self) -> Result<OwnedFd> {
+        let mut ebpf = self.ebpf.lock();
+        let entry: &mut TracePoint =
+            named(&mut ebpf, EventSource::Tracepoint.entry())?.try_into()?;
+        entry.unload()?;
+        entry.load()?;
+        Ok(entry.fd()?.as_fd().try_clone_to_owned()?)
     }
 
     /// Has new threads timed from their first wait for a CPU.

@@ -1,11 +1,13 @@
 //! Attaches the probes that are tracepoints, kprobes or uprobes.
 
+use std::collections::HashMap;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 
 use super::program::Program;
 use super::{EventSource, Options, Probe, Target};
+use crate::error::with_help;
 use crate::perf;
 use crate::process::PidSet;
 use crate::trace::{Attachments, Kind, Placement, Scope};
@@ -25,15 +27,36 @@ pub fn attach(
     let (forwards, backwards): (Vec<_>, Vec<_>) =
         points.partition(|(.., point)| matches!(point.kind, Kind::Tracepoint(_)));
     let (count, mut faults) = (forwards.len() + backwards.len(), Vec::new());
+    let (mut uses, mut copies) = (HashMap::<_, usize>::new(), Vec::new());
+    if options.has(EventSource::Tracepoint) {
+        copies.push(program.entry_fd(EventSource::Tracepoint)?);
+    }
     for (index, probe, point) in forwards.into_iter().chain(backwards.into_iter().rev()) {
         let (only, target) = (&probe.only, &options.target);
         let children =
             only.tgid.is_none() && (target.follows_children() || !target.lists_processes());
         let placement = scope(probe, target, followed).map(|scope| Placement { scope, children });
-        let entry = program.entry_fd(EventSource::of(probe))?;
+        let entry = match point.kind {
+            Kind::Tracepoint(_) => {
+                let earlier = uses
+                    .entry(&point.name)
+                    .and_modify(|it| *it += 1)
+                    .or_insert(0);
+                if *earlier == copies.len() {
+                    copies.push(program.copy_tracepoint_entry()?);
+                }
+                copies[*earlier].try_clone()?
+            }
+            _ => program.entry_fd(EventSource::of(probe))?,
+        };
         let attached = attachments.attach(point, entry.as_fd(), index as u64, placement.as_ref());
         match attached.with_context(|| format!("cannot attach {}", point.name)) {
-            Err(error) if point.is_from_wildcard && faults.len() + 1 < count => faults.push(error),
+            Err(error) if point.is_from_wildcard && faults.len() + 1 < count => {
+                faults.push(with_help(
+                    format!("{error:#}"),
+                    "the wildcard's other probes run without it",
+                ));
+            }
             attached => attached?,
         }
     }

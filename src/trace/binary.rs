@@ -37,12 +37,22 @@ fn is_named(path: &Path, name: &str) -> bool {
 }
 
 fn mapped_by(pid: u32, name: &str) -> Option<Arc<Binary>> {
-    let mappings = Binaries::default().open_mapped(pid, |path| is_named(path, name));
+    let resolved = fs::canonicalize(name)
+        .or_else(|_| std::path::absolute(name))
+        .ok();
+    // In a container too, /lib and /bin are usually links into /usr.
+    let others = [
+        resolved.filter(|_| name.contains('/')),
+        Some(format!("/usr{name}").into()),
+    ];
+    let is_wanted =
+        |path: &Path| is_named(path, name) || others.iter().flatten().any(|other| other == path);
+    let mappings = Binaries::default().open_mapped(pid, is_wanted);
     mappings
         .as_slice()
         .iter()
         .find_map(|mapping| match &mapping.backing {
-            Backing::File(binary) if is_named(binary.path(), name) => Some(binary.clone()),
+            Backing::File(binary) if is_wanted(binary.path()) => Some(binary.clone()),
             _ => None,
         })
 }

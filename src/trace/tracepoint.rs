@@ -9,6 +9,16 @@ use super::{Field, Kind, Pattern, TracePoint, tracefs};
 
 /// The kernel puts a pointer in place of the fields that all records begin with.
 const COMMON_BYTES: u16 = 8;
+const INT_TYPES: [&str; 8] = [
+    "int",
+    "pid_t",
+    "clockid_t",
+    "key_t",
+    "key_serial_t",
+    "mqd_t",
+    "s32",
+    "__s32",
+];
 
 #[derive(Debug)]
 pub struct Tracepoint {
@@ -78,7 +88,7 @@ fn parse_format(format: &str) -> Vec<Declaration> {
             .filter(|size| matches!(size, 1 | 2 | 4 | 8));
         let len_bytes = len_bytes.filter(|_| array.is_empty() && !c_type.contains('['));
         // A system call's arguments are all said to be unsigned, and to have 8 bytes.
-        let is_int = c_type.trim_start_matches("const ") == "int";
+        let is_int = INT_TYPES.contains(&c_type.trim_start_matches("const "));
         Some(Declaration {
             text: text.to_owned(),
             name: name.to_owned(),

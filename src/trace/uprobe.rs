@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::{Kind, Pattern, TracePoint, returns};
+use crate::arch;
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr, debug_file};
 use crate::error::with_help;
@@ -56,10 +57,12 @@ impl Functions {
         let mut by_name: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
         let mut add = |symbol: ElfSymbol<'_>| {
             let raw = String::from_utf8_lossy(symbol.name);
-            let is_mangled = raw.starts_with("_Z") || raw.starts_with("_R");
+            // A function calls the part that the compiler has split off it, under the same demangled name.
+            let is_mangled =
+                (raw.starts_with("_Z") || raw.starts_with("_R")) && !raw.contains(".part.");
             let name = match pattern.matches(&raw) {
                 // The rarely run part of a function is entered by a jump.
-                _ if raw.contains(".cold") => None,
+                _ if raw.ends_with(".cold") || raw.contains(".cold.") => None,
                 true => Some(raw.into_owned()),
                 false => is_mangled
                     .then(|| names::readable(symbol.name))
@@ -156,6 +159,17 @@ impl Functions {
             ));
         }
         let entries = Vec::from_iter(definitions.keys().copied());
+        let is_refused = |&entry: &ElfAddr| {
+            self.binary
+                .bytes_at(entry)
+                .is_some_and(|code| !arch::can_be_probed(code))
+        };
+        if !is_return && entries.iter().any(is_refused) {
+            return Err(with_help(
+                format!("the kernel cannot probe the first instruction of {function}"),
+                "probe its return, or its caller",
+            ));
+        }
         let sites = match is_return.then(|| self.returns(definitions)) {
             None => Sites::Plain(entries),
             Some(Ok(found)) if found.addresses.is_empty() => {

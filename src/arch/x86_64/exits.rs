@@ -12,6 +12,12 @@ pub enum Exit {
     Computed(u64),
 }
 
+/// The kernel puts no breakpoint on an instruction with a `lock` prefix, or with that of ES, CS, SS or
+/// DS (`is_prefix_bad` in arch/x86/kernel/uprobes.c).
+pub fn can_be_probed(code: &[u8]) -> bool {
+    !matches!(code.first(), Some(0xf0 | 0x26 | 0x2e | 0x36 | 0x3e))
+}
+
 /// Returns `None` unless all of `code`, which is at `start`, reads as instructions. A breakpoint
 /// anywhere but at the start of one would change what the program does.
 pub fn exits(code: &[u8], start: u64) -> Option<Vec<Exit>> {

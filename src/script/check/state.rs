@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use super::attach::{self, Resolved};
-use super::inputs::{Inputs, MAX_SOURCE_BYTES};
+use super::inputs::{Inputs, MAX_SOURCE_BYTES, Search};
 use super::maps::Maps;
 use super::trace_points::check_count;
 use crate::sampler::Origin;
 use crate::script::diagnostic::{Fault, Result, Span};
-use crate::script::program::{Probe, StackMode, Type, When};
+use crate::script::program::{BinaryOp, Probe, StackMode, Type, When};
 use crate::script::syntax::ast;
 use crate::trace::TracePoint;
 
@@ -83,8 +83,15 @@ impl<'a> Checker<'a> {
         for probe in &script.probes {
             for point in &probe.points {
                 let (span, inputs) = (point.span, self.inputs);
-                for event in
-                    attach::resolve(point, inputs.parameters, inputs.search, &mut self.warnings)?
+                let named = probe
+                    .predicate
+                    .as_ref()
+                    .and_then(|test| self.named_process(test));
+                let search = Search {
+                    pid: inputs.search.pid.or(named),
+                    ..inputs.search
+                };
+                for event in attach::resolve(point, inputs.parameters, search, &mut self.warnings)?
                 {
                     self.spend(span, event.0.len())?;
                     match &event.1 {
@@ -104,6 +111,21 @@ impl<'a> Checker<'a> {
             }
         }
         Ok(all)
+    }
+
+    /// The process that a predicate such as `pid == $1` asks for.
+    fn named_process(&self, test: &ast::Expr<'a>) -> Option<u32> {
+        let ast::Kind::Binary(op, operands) = &test.kind else {
+            return None;
+        };
+        match (op, &operands[0].kind, &operands[1].kind) {
+            (BinaryOp::And, ..) => operands.iter().find_map(|it| self.named_process(it)),
+            (BinaryOp::Eq, ast::Kind::Name("pid"), &ast::Kind::Int(pid)) => pid.try_into().ok(),
+            (BinaryOp::Eq, ast::Kind::Name("pid"), ast::Kind::Parameter(number)) => {
+                self.inputs.parameters.get(number - 1)?.parse().ok()
+            }
+            _ => None,
+        }
     }
 
     pub fn probes(&mut self, all: &[Attached<'_, 'a>], pass: Pass) -> Result<Vec<Probe>> {

@@ -71,6 +71,12 @@ fn memory_that_is_populated_has_no_fault() {
     assert_near(recorded.folded.total() as f64 / MIB, 64.0, 2.0, &recorded);
 }
 
+#[test]
+fn joining_small_pages_into_huge_ones_is_no_growth() {
+    let recorded = record(&["--memory", "--", workload().path(), "touch", "collapse"]);
+    assert_near(recorded.folded.total() as f64 / MIB, 100.0, 4.0, &recorded);
+}
+
 /// Like khugepaged, the test fills the target's memory from outside.
 #[test]
 fn growth_that_another_thread_causes_has_no_fault() {

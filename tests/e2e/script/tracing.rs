@@ -11,7 +11,7 @@ use crate::support::{ebprof, succeed};
 #[test]
 fn counts_and_sums_equal_bpftraces() {
     let program = workload();
-    compare_each("tracing.bt", 4, |source| {
+    compare_each("tracing.bt", 5, |source| {
         let work = || {
             drop(succeed(
                 Command::new(program.path()).args(["family", "300"]),

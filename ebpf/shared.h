@@ -309,9 +309,11 @@ ASSERT_SIZE(label, 288);
 struct sent_name {
 	struct record_header header;
 	u64 mark;
+	/* The only process that a spare name holds for. It is 0 for any other name. */
+	u64 tgid;
 	u64 words[SENT_NAME_WORDS];
 };
-ASSERT_SIZE(sent_name, 1040);
+ASSERT_SIZE(sent_name, 1048);
 
 #define RUNTIME_OFFSET_BYTES 192
 

@@ -275,6 +275,7 @@ pub struct Label {
 pub struct SentName {
     pub header: RecordHeader,
     pub mark: u64,
+    pub tgid: u64,
     pub words: [u64; 128],
 }
 #[repr(C)]

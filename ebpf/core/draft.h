@@ -162,16 +162,19 @@ INLINE void add_runtime_frame(struct draft *draft, struct runtime_frame frame)
 	}
 }
 
-/* Adds a call. If it is new, user space is woken to read its name while that is still there. */
-INLINE void add_call(struct draft *draft, struct runtime_frame frame)
+/* Adds a call, and gives whether it is new. User space is then woken to read its name while that is
+ * still there. */
+INLINE int add_call(struct draft *draft, struct runtime_frame frame)
 {
 	/* Forked processes share addresses, but each one's names are read from itself. */
 	u64 hash = mix(frame.mark ^ draft->sample.tgid, frame.identity);
 	u32 *seen = &draft->seen[hash % SEEN_FRAMES];
+	u64 change = *seen ^ hash >> 32;
 
-	draft->is_urgent |= *seen ^ hash >> 32;
+	draft->is_urgent |= change;
 	*seen = hash >> 32;
 	add_runtime_frame(draft, frame);
+	return change != 0;
 }
 
 #endif

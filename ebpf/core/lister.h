@@ -38,17 +38,19 @@ INLINE u64 mix_text_tail(struct draft *draft, u64 hash, u64 start, u64 len_bytes
 	return hash;
 }
 
-/* `kind` is FRAME_CALL, or a later number that the runtime gives a meaning. */
-INLINE void add_listed_frame(struct draft *draft, u8 kind, u64 identity, u64 mark, u32 position)
+/* `kind` is FRAME_CALL, or a later number that the runtime gives a meaning. Gives whether the
+ * function is new. */
+INLINE int add_listed_frame(struct draft *draft, u8 kind, u64 identity, u64 mark, u32 position)
 {
-	add_call(draft,
-		 (struct runtime_frame){ identity, mark, position, 0, kind, draft->sample.lister });
+	struct runtime_frame frame = { identity, mark, position, 0, kind, draft->sample.lister };
+
 	draft->shown = mix(mix(mix(draft->shown, identity), mark), (u64)kind << 32 | position);
+	return add_call(draft, frame);
 }
 
-INLINE void add_listed_call(struct draft *draft, u64 identity, u64 mark, u32 position)
+INLINE int add_listed_call(struct draft *draft, u64 identity, u64 mark, u32 position)
 {
-	add_listed_frame(draft, FRAME_CALL, identity, mark, position);
+	return add_listed_frame(draft, FRAME_CALL, identity, mark, position);
 }
 
 /* Gives whether the walker has recorded a frame in place of this native one, and mixes that in. */

@@ -20,25 +20,48 @@ static long hash_name_word(u32 index, struct name_hashing *hashing)
 }
 
 #ifdef __bpf__
+/* Gives 0 if there is no room. */
+INLINE int output_name(struct draft *draft, u64 tgid, u64 word_count)
+{
+	u64 len_bytes = __builtin_offsetof(struct sent_name, words) + word_count * 8;
+
+	draft->name.header = header_beside(&draft->sample, RECORD_NAME);
+	draft->name.tgid = tgid;
+	OPAQUE(len_bytes);
+	return len_bytes <= sizeof(draft->name) &&
+	       !bpf_ringbuf_output(&ring, &draft->name, len_bytes, BPF_RB_NO_WAKEUP);
+}
+
 /* If there is no room, user space is woken to read the name from the process. */
 INLINE void send_name_once(struct draft *draft, u64 word_count)
 {
 	u64 *sent = &draft->lister_cache[draft->name.mark % LISTER_CACHE_WORDS];
-	u64 len_bytes = __builtin_offsetof(struct sent_name, words) + word_count * 8;
 
 	if (*sent == draft->name.mark)
 		return;
-	draft->name.header = header_beside(&draft->sample, RECORD_NAME);
-	OPAQUE(len_bytes);
-	if (len_bytes <= sizeof(draft->name) &&
-	    !bpf_ringbuf_output(&ring, &draft->name, len_bytes, BPF_RB_NO_WAKEUP))
+	if (output_name(draft, 0, word_count))
 		*sent = draft->name.mark;
 	else
 		draft->is_urgent = 1;
 }
+
+/* Sends the name in the draft as a spare, for a function that has a mark of its own and is read
+ * from the process. User space takes the spare if the function or the process has gone by then.
+ * Such a mark has no secret, so the name holds for this process alone. */
+INLINE void send_spare_name(struct draft *draft, u64 mark, u64 word_count)
+{
+	draft->name.mark = mark;
+	/* Spares must not take the room of samples. */
+	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < settings.ring_bytes / 4 * 3)
+		output_name(draft, draft->sample.tgid, word_count);
+}
 #else
 /* The host lists threads that stand still, so their names can be read from the process. */
 INLINE void send_name_once(UNUSED struct draft *draft, UNUSED u64 word_count)
+{
+}
+
+INLINE void send_spare_name(UNUSED struct draft *draft, UNUSED u64 mark, UNUSED u64 word_count)
 {
 }
 #endif

@@ -8,11 +8,15 @@
  *
  * A call's identity is its code object. Its mark has a hash of that object's fields in the high
  * half, and one of its names in the low half. Its position is the index of its instruction, or
- * before 3.10 its offset in bytes. */
+ * before 3.10 its offset in bytes.
+ *
+ * A new call's name and file are also sent as a spare name. Each of the two is a word with its
+ * length in bytes and, in the high half, the size of a character; then its bytes, in whole words.
+ */
 #ifndef PYTHON_H
 #define PYTHON_H
 
-#include "core/runtime.h"
+#include "core/sent_name.h"
 
 /* Of thread states and interpreters. A search takes two reads for each. */
 #define PYTHON_MAX_SEARCHED_STATES 4096
@@ -20,6 +24,8 @@
 #define PYTHON_OWNED_BY_C_STACK 3
 /* A larger index comes from a frame that is still being set up. */
 #define PYTHON_INSTRUCTION_BITS 24
+/* A function with a longer name or path has no spare name. */
+#define PYTHON_SPARE_TEXT_BYTES 496
 
 /* A process's interpreter: addresses, then offsets that scripts/python-offsets defines. */
 struct python_offsets {
@@ -40,6 +46,8 @@ struct python_state {
 	u64 interpreter, thread, cframe, frame;
 	/* Since 3.15 a list ends with a frame in the thread's state, which stands for no call. */
 	u64 base_frame;
+	/* The characters of the str in hand. */
+	u64 text_start, text_bytes, char_bytes;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
 	u8 object[256 + 8];
 };
@@ -141,28 +149,57 @@ INLINE int python_find_thread(struct draft *draft)
 	return state->frame != 0;
 }
 
+/* Takes a str in hand. Gives 0 if it is not in memory. */
+INLINE int python_read_text(struct draft *draft, u64 text)
+{
+	struct python_offsets *at = python_offsets(draft);
+	struct python_state *state = python_state(draft);
+	u64 flags;
+
+	if (!python_read_object(draft, text, at->text_data))
+		return 0;
+	/* Three bits give the size of a character. The fourth says whether the characters follow
+	 * the object, and the fifth whether all are ASCII. */
+	flags = PYTHON_FIELD(draft, u32, text_state) >> at->text_kind_bit % 32;
+	state->char_bytes = (flags & 7) * (flags >> 3 & 1);
+	state->text_bytes = PYTHON_FIELD(draft, u64, text_length) * state->char_bytes;
+	state->text_start = text + at->text_data + (~flags >> 4 & 1) * at->text_wide_extra;
+	return 1;
+}
+
 /* Mixes in a str's length and its last bytes. Gives 0 if they are not in memory, or for 0. */
 GLOBAL u64 python_mix_text(struct draft *draft, u64 hash, u64 text)
 {
-	u64 flags, len_bytes, start;
-	struct python_offsets *at;
+	if (!draft || !hash || !python_read_text(draft, text))
+		return 0;
+	return mix_text_tail(draft, hash, python_state(draft)->text_start,
+			     python_state(draft)->text_bytes);
+}
 
-	if (!draft || !hash)
+/* Copies a str to this word of the draft's name. Gives the word after it, or 0 if it cannot. */
+GLOBAL u64 python_copy_text(struct draft *draft, u64 text, u64 index)
+{
+	u64 len_bytes, *words;
+
+	if (!draft || !python_read_text(draft, text))
 		return 0;
-	at = python_offsets(draft);
-	if (!python_read_object(draft, text, at->text_data))
+	len_bytes = python_state(draft)->text_bytes;
+	OPAQUE(index);
+	OPAQUE(len_bytes);
+	if (index > SENT_NAME_WORDS / 2 || len_bytes > PYTHON_SPARE_TEXT_BYTES)
 		return 0;
-	/* Three bits give the size of a character, and the fifth says whether all are ASCII. */
-	flags = PYTHON_FIELD(draft, u32, text_state) >> at->text_kind_bit % 32;
-	len_bytes = PYTHON_FIELD(draft, u64, text_length) * (flags & 7);
-	start = text + at->text_data + (~flags >> 4 & 1) * at->text_wide_extra;
-	return mix_text_tail(draft, hash, start, len_bytes);
+	words = &draft->name.words[index];
+	words[0] = python_state(draft)->char_bytes << 32 | len_bytes;
+	words[1 + len_bytes / 8] = 0;
+	if (!read_memory(&words[1], len_bytes, python_state(draft)->text_start))
+		return 0;
+	return index + 1 + (len_bytes + 7) / 8;
 }
 
 /* Gives 0 if it is no code object. Its address alone may be another's by the time it is read. */
 GLOBAL int python_add_code(struct draft *draft, u64 code, u64 position)
 {
-	u64 name, file, parts, text;
+	u64 name, file, parts, mark, words;
 	struct python_offsets *at;
 
 	if (!draft)
@@ -175,10 +212,17 @@ GLOBAL int python_add_code(struct draft *draft, u64 code, u64 position)
 	file = PYTHON_FIELD(draft, u64, code_file);
 	parts = mix(mix(mix(name, PYTHON_FIELD(draft, u32, code_first_line)), file),
 		    PYTHON_FIELD(draft, u64, code_lines));
-	text = python_mix_text(draft, python_mix_text(draft, 1, name), file);
+	mark = parts >> 32 << 32 |
+	       python_mix_text(draft, python_mix_text(draft, 1, name), file) >> 32;
 	if (position >> PYTHON_INSTRUCTION_BITS)
 		position = 0;
-	add_listed_call(draft, code, parts >> 32 << 32 | text >> 32, position);
+	if (!add_listed_call(draft, code, mark, position))
+		return 1;
+	words = python_copy_text(draft, name, 0);
+	if (words)
+		words = python_copy_text(draft, file, words);
+	if (words)
+		send_spare_name(draft, mark, words);
 	return 1;
 }
 

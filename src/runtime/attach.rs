@@ -2,6 +2,7 @@
 //!
 //! This cannot wait for the naming thread: the names are in the process's memory, and go with it.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -195,7 +196,9 @@ fn key_of(frame: &RuntimeFrame) -> FunctionKey {
 #[derive(Debug, Default)]
 pub struct Attachments {
     processes: HashMap<u32, Process>,
-    pub sent_names: SentNames,
+    sent_names: SentNames<u64>,
+    /// By tgid and mark. Each is kept until its sample has come, or for two sweeps.
+    spare_names: SentNames<(u32, u64)>,
     len_bytes: usize,
     wants_lines: bool,
 }
@@ -205,6 +208,14 @@ impl Attachments {
         Self {
             wants_lines,
             ..Self::default()
+        }
+    }
+
+    /// For a name that BPF has sent ahead of a sample. Only a spare name has a `tgid`.
+    pub fn keep_name(&mut self, tgid: u32, mark: u64, words: &[u64]) {
+        match tgid {
+            0 => self.sent_names.insert(mark, words.into()),
+            _ => self.spare_names.insert((tgid, mark), words.into()),
         }
     }
 
@@ -281,8 +292,11 @@ impl Attachments {
         }
         let functions = &mut self.processes.entry(tgid).or_default().functions;
         let mut wanted = HashSet::default();
+        let is_call = |frame: &RuntimeFrame| {
+            frame.stage == attachment.stage.number() && frame.kind >= FRAME_CALL
+        };
         let is_new = |frame: &&RuntimeFrame| {
-            (frame.stage == attachment.stage.number() && frame.kind >= FRAME_CALL)
+            is_call(frame)
                 && !functions.contains_key(&key_of(frame))
                 && wanted.insert(key_of(frame))
         };
@@ -321,6 +335,16 @@ impl Attachments {
             self.len_bytes += bytes + size_of_val(read.as_slice());
             functions.extend(read);
         }
+        for frame in frames.iter().filter(|frame| is_call(frame)) {
+            if let Some(words) = self.spare_names.remove((tgid, frame.mark))
+                && let Entry::Vacant(entry) = functions.entry(key_of(frame))
+                && let Some(function) = attachment.process.decode_name(&words, None)
+            {
+                self.len_bytes +=
+                    function.len_bytes() + size_of_val(frame) + size_of_val(&function);
+                entry.insert(function);
+            }
+        }
         let function_of = |frame| functions.get(&key_of(frame)).cloned();
         let mut listed = Vec::new();
         for frame in frames {
@@ -342,5 +366,6 @@ impl Attachments {
     pub fn forget_ended(&mut self) {
         let is_live = |process: &Process| !process.life.has_ended();
         self.processes.retain(|_, process| is_live(process));
+        self.spare_names.drop_older();
     }
 }

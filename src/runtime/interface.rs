@@ -141,6 +141,7 @@ pub trait RuntimeProcess: Debug + Send + Sync {
 
     /// Decodes a name that the runtime's header has sent with `send_name`. This takes the place of
     /// [`Self::name`]. It is first called without `memory`, and with it only if that gives `None`.
+    /// A name from `send_spare_name` is decoded only after [`Self::name`] has failed.
     fn decode_name(
         &self,
         _words: &[u64],

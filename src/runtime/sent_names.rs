@@ -1,5 +1,6 @@
 //! Keeps the names that BPF sends ahead of its samples (ebpf/core/sent_name.h), by their marks.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -10,24 +11,33 @@ const MAX_RECENT_NAMES: usize = 1 << 15;
 
 /// Drops the names that have not been sent or used for the longest time, half of them at once.
 #[derive(Debug, Default)]
-pub struct SentNames {
-    recent: HashMap<u64, Arc<[u64]>>,
-    older: HashMap<u64, Arc<[u64]>>,
+pub struct SentNames<Mark> {
+    recent: HashMap<Mark, Arc<[u64]>>,
+    older: HashMap<Mark, Arc<[u64]>>,
 }
 
-impl SentNames {
-    pub fn insert(&mut self, mark: u64, words: Arc<[u64]>) {
+impl<Mark: Copy + Eq + Hash> SentNames<Mark> {
+    pub fn insert(&mut self, mark: Mark, words: Arc<[u64]>) {
         if self.recent.len() >= MAX_RECENT_NAMES {
-            self.older = std::mem::take(&mut self.recent);
+            self.drop_older();
         }
         self.recent.insert(mark, words);
     }
 
-    pub fn get(&mut self, mark: u64) -> Option<Arc<[u64]>> {
+    /// Drops the names that have not been sent or used since the last call.
+    pub fn drop_older(&mut self) {
+        self.older = std::mem::take(&mut self.recent);
+    }
+
+    pub fn get(&mut self, mark: Mark) -> Option<Arc<[u64]>> {
         if let Some(words) = self.older.remove(&mark) {
             self.insert(mark, words);
         }
         self.recent.get(&mark).cloned()
+    }
+
+    pub fn remove(&mut self, mark: Mark) -> Option<Arc<[u64]>> {
+        (self.recent.remove(&mark)).or_else(|| self.older.remove(&mark))
     }
 }
 

@@ -466,7 +466,10 @@ impl Sampler {
         match *record.first()? as u16 {
             layout::RECORD_HANDOVER => self.handovers.begin(layout::split(record)?.0),
             layout::RECORD_PAGE => self.handovers.add_page(record)?,
-            layout::RECORD_NAME => self.runtimes.keep_name(*record.get(1)?, &record[2..]),
+            layout::RECORD_NAME => {
+                let (&[_, mark, tgid], words) = record.split_first_chunk()?;
+                self.runtimes.keep_name(tgid as u32, mark, words);
+            }
             layout::RECORD_SAMPLE => self.receive_sample(record)?,
             off_cpu::RECORD_WAITED => {
                 let waited = layout::split::<off_cpu::Waited>(record)?.0;

@@ -268,8 +268,8 @@ impl ProcessRuntimes {
     }
 
     /// For a name that BPF has sent ahead of a sample.
-    pub fn keep_name(&mut self, mark: u64, words: &[u64]) {
-        self.attachments.sent_names.insert(mark, words.into());
+    pub fn keep_name(&mut self, tgid: u32, mark: u64, words: &[u64]) {
+        self.attachments.keep_name(tgid, mark, words);
     }
 
     /// To be called about once a second.

@@ -55,14 +55,28 @@ impl Code {
             let data = table.checked_add(at.bytes_data.into())?;
             Memory(memory).bytes(data, len_bytes.min(MAX_TABLE_BYTES))
         });
-        let file = file.decode();
         Some(Self {
-            name: format!("{} ({file})", name.decode()).into(),
-            file: file.into(),
             first_line: first_line as u32,
             line_table: line_table.flatten().unwrap_or_default().into(),
-            line_format: LineFormat::of(at.minor_version),
+            ..Self::named(&name, &file, of)
         })
+    }
+
+    /// Decodes a spare name (`python_copy_text` in ebpf/runtimes/python.h). It has no lines.
+    pub fn decode(mut words: &[u64], of: &Layout) -> Option<Self> {
+        let (name, file) = (Text::take(&mut words)?, Text::take(&mut words)?);
+        Some(Self::named(&name, &file, of))
+    }
+
+    fn named(name: &Text, file: &Text, of: &Layout) -> Self {
+        let file = file.decode();
+        Self {
+            name: format!("{} ({file})", name.decode()).into(),
+            file: file.into(),
+            first_line: 0,
+            line_table: Box::default(),
+            line_format: LineFormat::of(of.offsets.minor_version),
+        }
     }
 }
 
@@ -121,6 +135,17 @@ impl Text {
         })
     }
 
+    /// Takes one text off the front of a spare name.
+    fn take(words: &mut &[u64]) -> Option<Self> {
+        let header = *words.split_off_first()?;
+        let (len_bytes, char_bytes) = (header as u32 as usize, (header >> 32) as usize);
+        let padded: &[u8] = bytemuck::cast_slice(words.split_off(..len_bytes.div_ceil(8))?);
+        matches!(char_bytes, 1 | 2 | 4).then(|| Self {
+            bytes: padded[..len_bytes].to_vec(),
+            char_bytes,
+        })
+    }
+
     fn mix_into(&self, hash: u64) -> u64 {
         mix_tail::<TAIL_BYTES>(hash, &self.bytes)
     }
@@ -172,6 +197,19 @@ mod tests {
             },
             bytes,
         )
+    }
+
+    #[test]
+    fn a_spare_name_is_decoded_whole_or_not_at_all() {
+        let of = image().0;
+        let words = [1 << 32 | 3, 0x6e_75_72, 2 << 32 | 4, 0x03b2_03b1];
+        assert_eq!(&*Code::decode(&words, &of).unwrap().name, "run (αβ)");
+        let mut random = fastrand::Rng::with_seed(2);
+        for len in 0..words.len() {
+            assert!(Code::decode(&words[..len], &of).is_none());
+            let header = random.u64(5 << 32..);
+            assert!(Code::decode(&[&[header], &words[len..]].concat(), &of).is_none());
+        }
     }
 
     #[test]

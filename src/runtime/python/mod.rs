@@ -26,7 +26,7 @@ static BROKEN: Reason = Reason {
 };
 static UNREAD: Reason = Reason {
     what: "with Python frames that could not be read, shown as [python]",
-    remedy: "a few are normal, when a process is first seen, switches coroutines or frees code soon after it ran",
+    remedy: "a few are normal, when a process is first seen or switches coroutines",
 };
 
 pub struct Python;
@@ -105,6 +105,10 @@ impl RuntimeProcess for Interpreter {
             wants_lines,
         )?;
         Some(Arc::new(code))
+    }
+
+    fn decode_name(&self, words: &[u64], _: Option<&dyn FileExt>) -> Option<Arc<dyn Function>> {
+        Some(Arc::new(Code::decode(words, &self.layout)?))
     }
 
     fn place(&self, stack: &RuntimeStack, subject: &Subject<'_>, out: &mut FrameOverrides) {

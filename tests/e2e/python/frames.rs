@@ -116,6 +116,24 @@ fn code_that_was_freed_never_gets_the_name_of_its_successor() {
 }
 
 #[test]
+fn a_process_that_ends_before_it_is_read_has_its_names() {
+    let program = "def größe():\n for _ in range(5_000_000): pass\n\
+                   print(flush=True)\ninput()\ngröße()";
+    let mut command = Command::new(python());
+    let mut target = Running::start(command.args(["-c", program]).stdin(Stdio::piped()));
+    let mut recording = Recording::start(&["-F", "499", "-p", &target.pid()]);
+    recording.await_sampling();
+    recording.signal(Signal::STOP);
+    writeln!(target.0.stdin.as_mut().unwrap()).unwrap();
+    target.0.wait().unwrap();
+    recording.signal(Signal::CONT);
+    let recorded = recording.finish();
+    let named = (recorded.folded).under("<module> (<string>);größe (<string>)");
+    assert!(named > 5, "{recorded}");
+    assert_eq!(recorded.folded.under("[python]"), 0, "{recorded}");
+}
+
+#[test]
 fn a_command_and_its_forked_child_are_named_with_lines() {
     let arguments = ["-F", "999", "--lines", "--", &python(), &script(), "forks"];
     let recorded = record(&arguments);

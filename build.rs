@@ -4,6 +4,11 @@ use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=ebpf");
+    let architecture = match env::var("CARGO_CFG_TARGET_ARCH").as_deref() {
+        Ok("aarch64") => "aarch64",
+        _ => "x86_64",
+    };
+    println!("cargo::rustc-env=BPF_OBJECTS=../../ebpf/objects/{architecture}");
     let mut names = Vec::new();
     for header in fs::read_dir("ebpf/runtimes")? {
         let name = header?.file_name().to_string_lossy().into_owned();

@@ -147,14 +147,11 @@ int ebprof_is_lister(u32 stage)
 	return ebprof_stage_name(stage) && stages[stage]->list;
 }
 
-/* Gives the offset of the CFA from sp, or 0, and where bp is saved from the CFA, or 0. */
-int ebprof_frameless_cfa(const u8 code[NEXT_CODE_BYTES], int bp_is_sp, int *bp_offset)
+/* Gives the rule's 8 bytes. */
+u64 ebprof_frameless_rule(const u8 code[NEXT_CODE_BYTES], int bp_is_sp)
 {
 	struct next_code next = {};
-	struct rule rule;
 
 	__builtin_memcpy(&next, code, NEXT_CODE_BYTES);
-	rule = frameless_rule(next, bp_is_sp);
-	*bp_offset = rule.bp_offset == BP_UNCHANGED ? 0 : rule.bp_offset;
-	return rule.cfa_offset;
+	return (union packed_rule){ .rule = frameless_rule(next, bp_is_sp) }.bits;
 }

@@ -2,7 +2,15 @@
 #ifndef SHARED_H
 #define SHARED_H
 
+/* A BPF object is built for the architecture that ebpf/build names. */
+#if defined(FOR_AARCH64) || defined(__aarch64__)
+#include "arch/aarch64.h"
+#else
 #include "arch/x86_64.h"
+#endif
+
+/* The unit in which memory is copied. No kernel has smaller pages. */
+#define PAGE_BYTES 4096
 
 /* The default of kernel.perf_event_max_stack, which bounds bpf_get_stack. */
 #define MAX_KERNEL_FRAMES 127
@@ -63,6 +71,8 @@
 #define IN_USER_CODE (1 << 12)
 /* A lost sample counts with its weight, rather than as one event. */
 #define LOSES_WEIGHT (1 << 13)
+/* The probe fires at the first instruction of a function. */
+#define AT_ENTRY (1 << 14)
 #define NAMES_ONLY (1 << 15)
 
 /* Bits of an attach cookie, above the probe's position. A function that leaves by a tail call
@@ -119,6 +129,9 @@ struct settings {
 	/* How many lanes a source that can be preempted has on each CPU. */
 	u32 lanes_per_cpu;
 	u32 own_tgid;
+	/* The bits of a return address that are no signature, and the running kernel's page size.
+	 */
+	u64 address_mask, kernel_page_bytes;
 	/* Each source's position among those in use. The maps have room only for those. */
 	u8 source_slots[MAX_SOURCES];
 	/* Each source's first probe, and where its parts of `cpus` and `workspaces` begin. */
@@ -127,7 +140,7 @@ struct settings {
 	u32 first_workspaces[MAX_SOURCES];
 	struct probe probes[MAX_PROBES];
 };
-ASSERT_SIZE(settings, 41112);
+ASSERT_SIZE(settings, 41128);
 ASSERT_OFFSET(settings, flags, 12);
 
 /* Changes while the program runs. */
@@ -360,8 +373,8 @@ struct handover {
 	/* The walker's own, for the place where the copy starts. */
 	u64 walker_state[WALKER_STATE_WORDS];
 };
-ASSERT_SIZE(handover, 296);
-ASSERT_OFFSET(handover, stuck, 176);
+ASSERT_SIZE(handover, 128 + sizeof(struct registers));
+ASSERT_OFFSET(handover, stuck, 8 + sizeof(struct registers));
 
 struct stack_page {
 	struct record_header header;
@@ -441,7 +454,7 @@ struct sleeper {
 	struct sample sample;
 	u64 frames[MAX_KERNEL_FRAMES];
 };
-ASSERT_OFFSET(sleeper, sample, 200);
+ASSERT_OFFSET(sleeper, sample, 32 + sizeof(struct registers));
 
 /* Values of rule.kind. Rule in src/arch gives their equations. */
 #define RULE_UNKNOWN 0
@@ -471,6 +484,11 @@ ASSERT_OFFSET(sleeper, sample, 200);
 #define RETURN_ABOVE_SAVED_BP 2
 /* At bp_offset from the CFA. bp is then unchanged. */
 #define RETURN_AT_OFFSET 3
+/* Added to the last two in a large frame, where bp_offset is from sp instead. */
+#define RETURN_NEAR_SP 4
+
+/* How much of a frame of generated code may lie above its frame record. */
+#define MAX_BYTES_ABOVE_RECORD 1024
 
 /* Values of rule.bp_offset that are no offsets from the CFA. */
 #define BP_UNCHANGED (-32768)

@@ -3,9 +3,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-pub const REGISTER_WORDS: usize = 21;
-pub const PAGE_BYTES: u64 = 4096;
+pub use crate::arch::REGISTER_WORDS;
+
 pub const NEXT_CODE_BYTES: usize = 12;
+pub const PAGE_BYTES: u64 = 4096;
 pub const MAX_KERNEL_FRAMES: u32 = 127;
 pub const MAX_USER_FRAMES: usize = 1024;
 pub const MAX_RUNTIME_FRAMES: usize = 1024;
@@ -46,6 +47,7 @@ pub const WANT_LINES: u32 = 1024;
 pub const WANT_LABELS: u32 = 2048;
 pub const IN_USER_CODE: u32 = 4096;
 pub const LOSES_WEIGHT: u32 = 8192;
+pub const AT_ENTRY: u32 = 16384;
 pub const NAMES_ONLY: u32 = 32768;
 pub const COOKIE_NOTES_CALL: u64 = 65536;
 pub const COOKIE_NEEDS_CALL: u64 = 131072;
@@ -112,6 +114,8 @@ pub const RETURN_BELOW_CFA: u8 = 0;
 pub const RETURN_IN_LINK_REGISTER: u8 = 1;
 pub const RETURN_ABOVE_SAVED_BP: u8 = 2;
 pub const RETURN_AT_OFFSET: u8 = 3;
+pub const RETURN_NEAR_SP: u8 = 4;
+pub const MAX_BYTES_ABOVE_RECORD: u64 = 1024;
 pub const BP_UNCHANGED: i16 = -32768;
 pub const BP_AT_BP: i16 = -32767;
 pub const FILE_GENERATED: u64 = 0;
@@ -163,6 +167,8 @@ pub struct Settings {
     pub cgroup_hierarchy: u64,
     pub lanes_per_cpu: u32,
     pub own_tgid: u32,
+    pub address_mask: u64,
+    pub kernel_page_bytes: u64,
     pub source_slots: [u8; 8],
     pub first_probes: [u32; 8],
     pub first_states: [u32; 8],
@@ -311,7 +317,7 @@ pub struct Cursor {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Handover {
     pub header: RecordHeader,
-    pub registers: [u64; 21],
+    pub registers: [u64; REGISTER_WORDS],
     pub stuck: Cursor,
     pub resumes: u32,
     pub code: [u8; 12],
@@ -367,7 +373,7 @@ pub struct Waited {
 pub struct Sleeper {
     pub bucket: u32,
     pub place: u32,
-    pub registers: [u64; 21],
+    pub registers: [u64; REGISTER_WORDS],
     pub stack_start: u64,
     pub stack_end: u64,
     pub thread_pointer: u64,

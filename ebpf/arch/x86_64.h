@@ -16,18 +16,24 @@ ASSERT_SIZE(registers, 8ULL * REGISTER_WORDS);
 #define STACK_POINTER(registers) ((registers)->sp)
 #define FRAME_POINTER(registers) ((registers)->bp)
 #define LINK_REGISTER(registers) 0
-/* Where Go code keeps its running goroutine, and where it does so relative to the thread pointer
- * unless C has thread-local variables too. */
+/* Where Go code keeps its running goroutine. */
 #define GO_G_REGISTER(registers) ((registers)->r14)
-#define GO_G_THREAD_OFFSET (-8)
 /* Where V8's interpreter keeps its bytecode array, and its offset in that. */
 #define V8_BYTECODE_REGISTER(registers) ((registers)->r12)
 #define V8_BYTECODE_OFFSET_REGISTER(registers) ((registers)->r9)
+#define V8_CODE_ALIGNMENT_BYTES 64
 /* Where PHP's hybrid VM keeps its innermost frame, and that frame's instruction. */
 #define PHP_FRAME_REGISTER(registers) ((registers)->r14)
 #define PHP_OPLINE_REGISTER(registers) ((registers)->r15)
 
-#define PAGE_BYTES 4096
+/* Where glibc has the blocks of a thread's values of pthread keys, and where musl has their array,
+ * from the thread's control block. */
+#define GLIBC_KEY_BLOCKS 0x510
+#define MUSL_KEYS 0x80
+
+/* No address in user space has more, unless its program asks for that. */
+#define USER_ADDRESS_BITS 47
+#define HAS_LINK_REGISTER 0
 /* What a call puts on the stack, and the alignment of sp before it. */
 #define CALL_PUSHED_BYTES 8
 #define STACK_ALIGNMENT_BYTES 16
@@ -51,6 +57,8 @@ struct next_code {
 #define NEXT_CODE_BYTES 12
 /* Added to an offset if the caller's bp must be read from just below the return address. */
 #define BP_IS_SAVED 0x10000
+/* Added to an offset if the return address is in the link register. */
+#define LINK_IS_LIVE 0x20000
 
 /* The offset of the CFA from sp where generated code is setting up or leaving its frame; else 0.
  * There bp is still or again the caller's, and a step by it would skip that caller. */
@@ -109,8 +117,13 @@ struct thread_struct {
 	((number) == 9 || (number) == 12 || (number) == 25 || (number) == 28 || (number) == 149 || \
 	 (number) == 151 || (number) == 325)
 
-/* Or lower, but then far from the core kernel: see src/sampler/kernel_names.rs. */
-#define MODULES_START 0xffffffffc0000000ULL
+/* Modules start here or lower, but then far from the core kernel, where every stack has its root.
+ */
+#define IS_IN_CORE_KERNEL(address, root) \
+	((address) < 0xffffffffc0000000ULL && (address) < (root) + (64 << 20))
+
+/* An atomic addition that no other access to memory passes. */
+#define FENCED_INCREMENT(word) __sync_fetch_and_add(word, 1)
 #endif
 
 #endif

@@ -36,6 +36,7 @@ struct draft {
 
 	/* The entry sets these. */
 	struct registers registers;
+	/* What pthread_self() gives in the thread. */
 	u64 thread_pointer;
 	u32 max_user_frames, wants_lines;
 	struct runtime runtime;

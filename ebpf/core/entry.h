@@ -26,6 +26,31 @@ struct event {
 	u64 base;
 };
 
+static long raise_kernel_frame(u32 step, struct draft **draft)
+{
+	u64 index = (*draft)->sample.kernel_frames - 1 - step;
+
+	OPAQUE(index);
+	if (index < 2 || index >= MAX_KERNEL_FRAMES)
+		return LOOP_STOP;
+	(*draft)->frames[index] = (*draft)->frames[index - 1];
+	return LOOP_GO_ON;
+}
+
+/* The kernel walks by frame pointers, and so misses a caller that is still in the link register. */
+GLOBAL int add_kernel_caller(struct draft *draft, u64 link, u64 most)
+{
+	struct draft *raised = draft;
+
+	if (!draft || !draft->sample.kernel_frames || most < 2)
+		return 0;
+	if (draft->sample.kernel_frames < most)
+		draft->sample.kernel_frames++;
+	bpf_loop(MAX_KERNEL_FRAMES, raise_kernel_frame, &raised, 0);
+	draft->frames[1] = link;
+	return 0;
+}
+
 /* Walks the stacks, and goes on in the finish among `stages`. */
 INLINE void take_sample(void *context, void *stages, struct event event)
 {
@@ -37,8 +62,8 @@ INLINE void take_sample(void *context, void *stages, struct event event)
 
 	if (!lane || !state || !workspace)
 		return;
-	/* Atomic for its barrier: the table must be read after user space can see this. */
-	__sync_fetch_and_add(&lane->sequence, 1);
+	/* The table must be read after user space can see this. */
+	FENCED_INCREMENT(&lane->sequence);
 	lane->taken++;
 
 	sample = &workspace->draft.sample;
@@ -52,6 +77,11 @@ INLINE void take_sample(void *context, void *stages, struct event event)
 		sample->flags |= IN_KERNEL;
 		if (kernel_frames)
 			take_kernel_stack(context, kernel_frames, &workspace->draft);
+		if (HAS_LINK_REGISTER && event.source == SOURCE_KPROBE &&
+		    settings.probes[event.probe % MAX_PROBES].flags & AT_ENTRY)
+			add_kernel_caller(&workspace->draft,
+					  LINK_REGISTER((struct registers *)context),
+					  kernel_frames);
 	}
 	go_to_walker(context, stages, &workspace->draft);
 }

@@ -9,7 +9,6 @@
 #define SENT_WORDS (__builtin_offsetof(struct draft, registers) / 8)
 #define FIRST_RUNTIME_WORD (__builtin_offsetof(struct draft, runtime_frames) / 8)
 #define FIRST_LABEL_WORD (__builtin_offsetof(struct draft, labels) / 8)
-#define MAX_CORE_TEXT_BYTES (64 << 20)
 
 static const char function_format[] = "%ps";
 
@@ -78,8 +77,7 @@ INLINE int is_leaf_in_core_kernel(struct draft *draft)
 	u64 root = draft->sample.kernel_frames - 1, leaf = draft->frames[0];
 
 	OPAQUE(root);
-	return root < MAX_KERNEL_FRAMES && leaf < MODULES_START &&
-	       leaf < draft->frames[root] + MAX_CORE_TEXT_BYTES;
+	return root < MAX_KERNEL_FRAMES && IS_IN_CORE_KERNEL(leaf, draft->frames[root]);
 }
 
 /* Sets the sample's hash, which has its top bit set. */

@@ -116,6 +116,7 @@ struct task_struct {
 	u64 parent_exec_id;
 	u64 self_exec_id;
 	char comm[16];
+	void *robust_list;
 	struct thread_struct thread;
 } RELOCATED;
 

@@ -41,7 +41,7 @@ GLOBAL u32 claim_lane(u32 source, u64 owner)
 /* Ends the handling of a sample. */
 INLINE void leave_lane(struct cpu_state *lane)
 {
-	__sync_fetch_and_add(&lane->sequence, 1);
+	FENCED_INCREMENT(&lane->sequence);
 	lane->owner = 0;
 }
 

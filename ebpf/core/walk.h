@@ -11,6 +11,13 @@ static struct rule find_rule(struct draft *draft, u64 address);
 static u64 find_site(struct draft *draft, u64 address);
 #endif
 
+/* User space removes a signature again, by the running kernel's width of addresses. */
+#ifdef __bpf__
+#define ADDRESS_MASK settings.address_mask
+#else
+#define ADDRESS_MASK ((1ULL << USER_ADDRESS_BITS) - 1)
+#endif
+
 /* No frame of generated code is this large, so a bp so far above sp holds something else. */
 #define MAX_GENERATED_FRAME_BYTES (1 << 20)
 
@@ -28,26 +35,55 @@ INLINE u8 leave_signal_frame(struct draft *draft)
 	return CUT_STACK_MISSING;
 }
 
+/* The rule's bp_offset, from the CFA. */
+INLINE s64 saved_offset(const struct rule *rule)
+{
+	int is_near_sp = HAS_LINK_REGISTER && rule->return_address & RETURN_NEAR_SP;
+
+	return (s64)rule->bp_offset - (is_near_sp ? rule->cfa_offset : 0);
+}
+
 /* Moves the cursor to the caller, whose sp is `cfa`. */
 INLINE u8 return_to_caller(struct draft *draft, u64 cfa)
 {
 	struct cursor *cursor = &draft->cursor;
 	struct rule *rule = &draft->rule;
-	u64 saved = rule->bp_offset == BP_AT_BP ? cursor->bp : cfa + rule->bp_offset;
+	u64 saved = rule->bp_offset == BP_AT_BP ? cursor->bp : cfa + saved_offset(rule);
+	u32 place = rule->return_address % RETURN_NEAR_SP;
 
-	if (rule->bp_offset != BP_UNCHANGED && rule->return_address != RETURN_AT_OFFSET)
+	if (rule->bp_offset != BP_UNCHANGED && place != RETURN_AT_OFFSET)
 		draft->bp_address = saved;
 	cursor->sp = cfa;
 	cursor->interrupted = 0;
-	if (rule->return_address == RETURN_IN_LINK_REGISTER) {
+	if (place == RETURN_IN_LINK_REGISTER) {
 		cursor->ip = cursor->link;
 		return GO_ON;
 	}
-	if (rule->return_address == RETURN_BELOW_CFA)
+	if (place == RETURN_BELOW_CFA)
 		saved = cfa - 8;
-	else if (rule->return_address == RETURN_ABOVE_SAVED_BP)
+	else if (place == RETURN_ABOVE_SAVED_BP)
 		saved += 8;
 	return read_stack(draft, &cursor->ip, saved) ? GO_ON : CUT_STACK_MISSING;
+}
+
+/* With a link register, a frame record may lie anywhere in its frame, so a step by it does not give
+ * the caller's sp. The caller's own record does, if its rule says where that is. Gives whether the
+ * cursor's sp is now known. recover_sp in src/unwind/walk/ does the same. */
+INLINE int recover_sp(struct draft *draft)
+{
+	struct rule rule = draft->rule;
+	u64 sp;
+
+	if (rule.kind == RULE_BP)
+		return 1;
+	if (rule.kind != RULE_SP || rule.return_address % RETURN_NEAR_SP != RETURN_ABOVE_SAVED_BP ||
+	    !load_bp(draft))
+		return 0;
+	sp = draft->cursor.bp - saved_offset(&rule) - rule.cfa_offset;
+	if (sp - draft->cursor.sp > MAX_BYTES_ABOVE_RECORD)
+		return 0;
+	draft->cursor.sp = sp;
+	return 1;
 }
 
 /* Applies the draft's rule, which has a CFA. */
@@ -90,6 +126,8 @@ INLINE struct rule frameless_rule(struct next_code code, int bp_is_sp)
 	u32 cfa = frameless_cfa(code.first, code.more, bp_is_sp);
 
 	return (struct rule){ .kind = cfa ? RULE_SP : RULE_GENERATED,
+			      .return_address = cfa & LINK_IS_LIVE ? RETURN_IN_LINK_REGISTER
+								   : RETURN_BELOW_CFA,
 			      .bp_offset = cfa & BP_IS_SAVED ? -FRAME_RECORD_BYTES : BP_UNCHANGED,
 			      .cfa_offset = (int)(cfa % BP_IS_SAVED) };
 }
@@ -167,6 +205,8 @@ GLOBAL int enter_frame(struct draft *draft)
 
 	if (!draft)
 		return CUT_NO_RULE;
+	if (HAS_LINK_REGISTER)
+		draft->cursor.ip &= ADDRESS_MASK;
 	inside = draft->cursor.ip - !draft->cursor.interrupted;
 	rule = find_rule(draft, inside);
 	if (rule.kind == RULE_UNMAPPED &&
@@ -183,8 +223,11 @@ GLOBAL int enter_frame(struct draft *draft)
 		return CUT_HANDED_OVER;
 
 	draft->arrival = ARRIVAL_OTHER;
-	draft->after_generated = 0;
 	add_frame(draft, rule.kind == RULE_SIGNAL ? draft->cursor.ip : inside);
+	if (HAS_LINK_REGISTER && draft->after_generated && rule.kind >= RULE_SP &&
+	    !recover_sp(draft))
+		return CUT_NO_FRAME_POINTER;
+	draft->after_generated = 0;
 	return GO_ON;
 }
 

@@ -86,7 +86,7 @@ SECTION("raw_tracepoint/mm_page_alloc") int on_page_alloc(u64 *arguments)
 	if (last->pid != (u32)task->pid)
 		*last = (struct allocation){ .pid = task->pid };
 	last->page = (struct page *)arguments[0];
-	last->len_bytes = PAGE_BYTES << (u32)arguments[1] % 32;
+	last->len_bytes = settings.kernel_page_bytes << (u32)arguments[1] % 32;
 	call = SYSCALL_NUMBER(user);
 	last->is_populated = CAN_POPULATE(call);
 	last->faults = task->min_flt + task->maj_flt;

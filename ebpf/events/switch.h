@@ -166,7 +166,7 @@ SECTION("raw_tracepoint/sched_switch") int on_switch(u64 *arguments)
 
 	if (!cpu)
 		return 0;
-	__sync_fetch_and_add(&cpu->sequence, 1);
+	FENCED_INCREMENT(&cpu->sequence);
 	event.is_preempted = state == TASK_RUNNING || (u8)arguments[0];
 	/* One reading ends the thread's run and begins its wait, so that no time is left out. */
 	if (settings.flags & WALL_CLOCK && find_wait(event.waiter)) {
@@ -182,7 +182,7 @@ SECTION("raw_tracepoint/sched_switch") int on_switch(u64 *arguments)
 		return 0;
 	}
 	end_wait(event.next, now);
-	__sync_fetch_and_add(&cpu->sequence, 1);
+	FENCED_INCREMENT(&cpu->sequence);
 	return 0;
 }
 
@@ -194,9 +194,9 @@ INLINE struct wait *note_running(void)
 	struct wait *wait = find_wait(bpf_get_current_task());
 
 	if (cpu && wait && wait->since_us) {
-		__sync_fetch_and_add(&cpu->sequence, 1);
+		FENCED_INCREMENT(&cpu->sequence);
 		end_wait(bpf_get_current_task(), 0);
-		__sync_fetch_and_add(&cpu->sequence, 1);
+		FENCED_INCREMENT(&cpu->sequence);
 	}
 	return wait;
 }
@@ -221,7 +221,7 @@ SECTION("raw_tracepoint/sched_exit_tp") int on_resume(void *context)
 	/* By then the kernel frames that blocked have returned. */
 	if (limits->late_hook == LATE_AT_SYSCALL_EXIT)
 		kernel_frames = 0;
-	__sync_fetch_and_add(&cpu->sequence, 1);
+	FENCED_INCREMENT(&cpu->sequence);
 	walk_waiter(context, (struct switch_event){ .waiter = bpf_get_current_task() },
 		    kernel_frames);
 	return 0;
@@ -249,7 +249,7 @@ SECTION("raw_tracepoint/stage") int switch_finish(void)
 	} else if (wait) {
 		charge(key, __sync_lock_test_and_set(&wait->owed_us, 0));
 	}
-	__sync_fetch_and_add(&cpu->sequence, 1);
+	FENCED_INCREMENT(&cpu->sequence);
 	return 0;
 }
 

@@ -13,6 +13,8 @@
 #define GO_G_M 48
 #define GO_G_SCHED_SP 56
 #define GO_G_SCHED_PC 64
+#define GO_G_SCHED_LINK_1_25 88
+#define GO_G_SCHED_LINK_1_18 96
 #define GO_M_G0 0
 #define GO_M_CURG_1_25 184
 #define GO_M_CURG_1_18 192
@@ -41,6 +43,12 @@ struct go_offsets {
 	u32 labels_offset, labels_are_map;
 };
 
+#ifdef AARCH64_H
+#include "runtimes/go/aarch64.h"
+#else
+#include "runtimes/go/x86_64.h"
+#endif
+
 /* The two stacks of a thread, as they were when the cursor's frame ran. All 0 until first needed.
  */
 struct go_thread {
@@ -50,6 +58,8 @@ struct go_thread {
 	u64 goroutine_sp, goroutine_ip, system_sp;
 	/* The top of the system stack, or 0 if that is a stack of libc's. */
 	u64 system_end;
+	/* The link register that was saved with goroutine_ip. */
+	u64 goroutine_link;
 };
 
 INLINE struct go_thread *go_thread(struct draft *draft)
@@ -82,14 +92,6 @@ GLOBAL u64 go_goroutine_of(u64 m)
 	return g && word_at(g + GO_G_M) == m ? g : 0;
 }
 
-/* What is in the thread-local variable that holds the running g. */
-INLINE u64 go_local_g(struct draft *draft)
-{
-	s64 offset = VIEW(go_offsets, draft->runtime.walker_offsets)->g_offset;
-
-	return word_at(draft->thread_pointer + (offset ? offset : GO_G_THREAD_OFFSET));
-}
-
 /* Fills in the thread, if `g` is a runtime.g. */
 GLOBAL int go_read_thread(struct draft *draft, u64 g)
 {
@@ -101,8 +103,7 @@ GLOBAL int go_read_thread(struct draft *draft, u64 g)
 	g0 = word_at(m + GO_M_G0);
 	go = go_thread(draft);
 	*go = (struct go_thread){ .system_sp = word_at(g0 + GO_G_SCHED_SP) };
-	/* Without libc, thread-local storage is a field of the m, and says nothing about stacks. */
-	if (draft->thread_pointer - m < GO_M_CURG_1_18)
+	if (GO_LACKS_LIBC(draft->thread_pointer, m))
 		go->system_end = word_at(g0 + GO_G_STACK + 8);
 	g = go_goroutine_of(m);
 	if (g) {
@@ -110,6 +111,10 @@ GLOBAL int go_read_thread(struct draft *draft, u64 g)
 		go->high = word_at(g + GO_G_STACK + 8);
 		go->goroutine_sp = word_at(g + GO_G_SCHED_SP);
 		go->goroutine_ip = word_at(g + GO_G_SCHED_PC);
+		if (HAS_LINK_REGISTER)
+			go->goroutine_link = word_at(g + (word_at(m + GO_M_CURG_1_25) == g
+								  ? GO_G_SCHED_LINK_1_25
+								  : GO_G_SCHED_LINK_1_18));
 	}
 	return 1;
 }
@@ -150,7 +155,7 @@ GLOBAL u64 go_own_sp(struct draft *draft, u64 kind, u64 frame_bytes)
 	if (kind == GO_MCALL && !draft->cursor.interrupted)
 		return GO_ROOT;
 	/* asmcgocall keeps the g beside the sp that it saves. */
-	if (!go_find_thread(draft, kind >= GO_CGO_CALL_16 ? sp + saved_at + 8 : 0))
+	if (!go_find_thread(draft, kind >= GO_CGO_CALL_16 ? sp + saved_at + GO_CGO_SAVED_G : 0))
 		return kind == GO_EXECUTE ? sp : GO_UNREAD;
 	resumed = go_on_goroutine(go, go->goroutine_sp) ? go->goroutine_sp : GO_STOP;
 
@@ -162,7 +167,8 @@ GLOBAL u64 go_own_sp(struct draft *draft, u64 kind, u64 frame_bytes)
 		return go_on_goroutine(go, sp) ? sp : GO_ROOT;
 	case GO_SYSTEM_STACK:
 	case GO_MORE_STACK:
-		if (sp != go->system_sp)
+		if (sp != go->system_sp &&
+		    (kind != GO_MORE_STACK || sp + GO_MORE_STACK_BYTES != go->system_sp))
 			return draft->cursor.interrupted ? sp : GO_STOP;
 		if (kind == GO_SYSTEM_STACK)
 			return resumed;
@@ -176,7 +182,7 @@ GLOBAL u64 go_own_sp(struct draft *draft, u64 kind, u64 frame_bytes)
 			go->goroutine_sp = sp + frame_bytes;
 			sp = go->system_sp;
 		}
-		if (sp == go->system_sp && !read_word(&go->system_sp, sp))
+		if (sp == go->system_sp && !read_word(&go->system_sp, sp + GO_CALLBACK_SAVED_SP))
 			return GO_UNREAD;
 		return sp;
 	default:
@@ -187,7 +193,7 @@ GLOBAL u64 go_own_sp(struct draft *draft, u64 kind, u64 frame_bytes)
 		if (draft->cursor.interrupted)
 			return GO_STOP;
 		/* It was called on the system stack, and has only aligned that. */
-		return read_word(&resumed, sp + saved_at) ? resumed : GO_UNREAD;
+		return read_word(&resumed, sp + saved_at + GO_CGO_SAVED_SP) ? resumed : GO_UNREAD;
 	}
 }
 
@@ -206,7 +212,7 @@ GLOBAL int go_leave_switch(struct draft *draft)
 			return CUT_STACK_MISSING;
 		if (!cursor->bp)
 			return CUT_NO_RULE;
-		cfa = cursor->bp + FRAME_RECORD_BYTES;
+		cfa = GO_CFA_BY_BP(cursor->bp, rule.cfa_offset);
 	} else {
 		cfa = go_own_sp(draft, rule.cfa_plus, rule.cfa_offset);
 		if (cfa == GO_ROOT)
@@ -214,18 +220,16 @@ GLOBAL int go_leave_switch(struct draft *draft)
 		if (cfa == GO_RESUME) {
 			cursor->ip = go_thread(draft)->goroutine_ip;
 			cursor->sp = go_thread(draft)->goroutine_sp;
-			cursor->interrupted = 0;
+			/* The function has no frame yet. */
+			cursor->interrupted = HAS_LINK_REGISTER;
+			cursor->link = go_thread(draft)->goroutine_link;
 			return GO_ON;
 		}
 		if (cfa == GO_STOP || cfa == GO_UNREAD)
 			return cfa == GO_STOP ? CUT_NO_RULE : CUT_STACK_MISSING;
 		cfa += rule.cfa_offset;
 	}
-	if (rule.cfa_offset != CALL_PUSHED_BYTES)
-		draft->bp_address = cfa - FRAME_RECORD_BYTES;
-	cursor->sp = cfa;
-	cursor->interrupted = rule.cfa_plus == GO_INJECTED;
-	return read_word(&cursor->ip, cfa - 8) ? GO_ON : CUT_STACK_MISSING;
+	return go_return(draft, cfa);
 }
 
 INLINE int go_step(struct draft *draft)

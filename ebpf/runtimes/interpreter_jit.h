@@ -3,7 +3,9 @@
  * Such code keeps the interpreter's own list of calls, so a lister names it, and the native walk
  * only has to get past it. Its frames are small and of few shapes, and the interpreter enters them
  * by an indirect call. This looks for that call's return address where a shape allows it.
- * A trampoline needs no shape, because its code tells the size of its frame. */
+ * A trampoline needs no shape, because its code tells the size of its frame.
+ *
+ * The shapes are those of x86-64. On arm64 this walker is attached to no process. */
 #ifndef INTERPRETER_JIT_H
 #define INTERPRETER_JIT_H
 

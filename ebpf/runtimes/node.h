@@ -56,7 +56,7 @@ GLOBAL int node_try_header(struct draft *draft, u64 start)
 static long node_search_header(u32 round, struct draft **draft)
 {
 	struct node_state *state = node_state(*draft);
-	u64 start = (state->pc / NODE_CODE_ALIGNMENT_BYTES - round) * NODE_CODE_ALIGNMENT_BYTES;
+	u64 start = (state->pc / V8_CODE_ALIGNMENT_BYTES - round) * V8_CODE_ALIGNMENT_BYTES;
 
 	if (++state->tried_headers > NODE_MAX_TRIED_HEADERS || node_try_header(*draft, start))
 		return LOOP_STOP;
@@ -84,7 +84,7 @@ GLOBAL int node_find_code(struct draft *draft)
 	state->code = 0;
 	if (state->pc == state->other_pc)
 		return 0;
-	cached = node_cached(draft, mix(state->pc / NODE_CODE_ALIGNMENT_BYTES, draft->sample.tgid));
+	cached = node_cached(draft, mix(state->pc / V8_CODE_ALIGNMENT_BYTES, draft->sample.tgid));
 	if (state->pc - *cached < NODE_MAX_CODE_BYTES)
 		node_try_header(draft, *cached);
 	if (state->code)
@@ -96,7 +96,7 @@ GLOBAL int node_find_code(struct draft *draft)
 	else if (site == RULE_UNKNOWN && find_site(draft, 0) == RULE_UNKNOWN &&
 		 (state->function || node_is_like_regexp(draft)))
 		len_bytes = NODE_MAX_DOUBTFUL_BYTES;
-	REPEAT(len_bytes / NODE_CODE_ALIGNMENT_BYTES, node_search_header, &searched);
+	REPEAT(len_bytes / V8_CODE_ALIGNMENT_BYTES, node_search_header, &searched);
 	if (state->code)
 		*cached = state->start;
 	else
@@ -209,8 +209,9 @@ INLINE void node_read_frame(struct draft *draft)
 		state->function = node_field(closure, node_offsets(draft)->closure_function);
 }
 
-/* The interrupted code may have no frame, so that the frame in hand is its caller's. Then the top
- * of the stack returns into that caller. Gives whether the frame is still to be added. */
+/* The interrupted code may have no frame, so that the frame in hand is its caller's. Then the link
+ * register or the top of the stack returns into that caller. Gives whether the frame is still to be
+ * added. */
 INLINE int node_leave_leaf(struct draft *draft)
 {
 	struct node_state *state = node_state(draft);
@@ -229,7 +230,7 @@ INLINE int node_leave_leaf(struct draft *draft)
 	}
 	if (!state->function)
 		return 0;
-	state->pc = word_at(state->sp) - 1;
+	state->pc = (HAS_LINK_REGISTER ? LINK_REGISTER(&draft->registers) : word_at(state->sp)) - 1;
 	node_find_code(draft);
 	if (node_is_optimized(draft) && node_function_of_code(draft) != state->function)
 		state->code = 0;

@@ -43,11 +43,8 @@
 #define PERL_CONTEXT_EVAL 11
 #define PERL_STACK_SORT 3
 
-/* Where a thread's values of pthread keys are, from its thread pointer. glibc has blocks of pairs,
- * each with its value second, and musl has one array. */
-#define PERL_GLIBC_KEY_BLOCKS 0x510
+/* glibc has a thread's values of pthread keys in blocks of pairs, each with its value second. */
 #define PERL_GLIBC_KEYS_IN_BLOCK 32
-#define PERL_MUSL_KEYS 0x80
 
 /* The start of the file name of a string that is evaluated, "(eval ". */
 #define PERL_EVAL_PREFIX 0x206c61766528ULL
@@ -134,11 +131,11 @@ INLINE int perl_find_thread(struct draft *draft)
 	if (!where)
 		return perl_enter_interpreter(draft, 0);
 	key = (u32)perl_variable(0, where);
-	values = word_at(thread + PERL_GLIBC_KEY_BLOCKS + key / PERL_GLIBC_KEYS_IN_BLOCK * 8);
+	values = word_at(thread + GLIBC_KEY_BLOCKS + key / PERL_GLIBC_KEYS_IN_BLOCK * 8);
 	if (perl_enter_interpreter(draft,
 				   word_at(values + key % PERL_GLIBC_KEYS_IN_BLOCK * 16 + 8)))
 		return 1;
-	return perl_enter_interpreter(draft, word_at(word_at(thread + PERL_MUSL_KEYS) + key * 8));
+	return perl_enter_interpreter(draft, word_at(word_at(thread + MUSL_KEYS) + key * 8));
 }
 
 /* Gives the line of the statement in hand. It is 0 if that is in another file than its frame, as it

@@ -82,7 +82,7 @@ INLINE void python_go_to_frame(struct python_state *state, u64 frame)
 }
 
 /* Whether the state is this thread's and has frames, which a freed one has not. A state's thread_id
- * is pthread_self(), which is the thread pointer in glibc and in musl. So neither the GIL nor the
+ * is pthread_self(), as the draft's thread pointer is. So neither the GIL nor the
  * layout of thread-local storage matters. */
 GLOBAL int python_enter_thread(struct draft *draft, u64 thread)
 {

@@ -33,8 +33,8 @@
 #define RUBY_MAX_NESTING 256
 /* Frames in a row that are not shown. More than a few are rare. */
 #define RUBY_MAX_SKIPPED 64
-/* An object's address has 47 bits, of which the lowest three are 0. */
-#define RUBY_ADDRESS_BITS 44
+/* The lowest three bits of an object's address are 0. */
+#define RUBY_ADDRESS_BITS (USER_ADDRESS_BITS - 3)
 
 INLINE u64 ruby_pack(u64 address, u64 hash)
 {

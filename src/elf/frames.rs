@@ -35,6 +35,8 @@ pub struct FrameSection {
     is_debug_frame: bool,
     bases: BaseAddresses,
     address_size: u8,
+    /// On arm64, an instruction of its own marks where the return address is signed.
+    vendor: gimli::Vendor,
     search: Search,
 }
 
@@ -45,10 +47,12 @@ macro_rules! with_section {
         if $frames.is_debug_frame {
             let mut $section = gimli::DebugFrame::new(&$frames.frames.bytes, LittleEndian);
             $section.set_address_size($frames.address_size);
+            $section.set_vendor($frames.vendor);
             $body
         } else {
             let mut $section = gimli::EhFrame::new(&$frames.frames.bytes, LittleEndian);
             $section.set_address_size($frames.address_size);
+            $section.set_vendor($frames.vendor);
             $body
         }
     };
@@ -94,6 +98,10 @@ impl FrameSection {
             frames,
             is_debug_frame,
             address_size: if layout.is_64 { 8 } else { 4 },
+            vendor: match layout.machine {
+                object::elf::EM_AARCH64 => gimli::Vendor::AArch64,
+                _ => gimli::Vendor::Default,
+            },
             search: Search::Index(Vec::new()),
         };
         this.search = header.map_or_else(|| Search::Index(this.index(layout)), Search::Header);

@@ -152,10 +152,10 @@ impl Binary {
     /// Returns the ELF address of the page at `offset`, once for each segment that covers a part of
     /// that page.
     pub fn page_addresses(&self, offset: FileOffset) -> impl Iterator<Item = ElfAddr> {
-        const PAGE_BYTES: u64 = 4096;
+        let page_bytes = rustix::param::page_size() as u64;
         let segments = self.layout().into_iter().flat_map(|l| &l.segments);
         let holding = segments.filter(move |s| {
-            (s.offset - s.offset % PAGE_BYTES..s.offset + s.len_bytes).contains(&offset.0)
+            (s.offset - s.offset % page_bytes..s.offset + s.len_bytes).contains(&offset.0)
         });
         holding.map(move |s| ElfAddr(s.address.wrapping_sub(s.offset).wrapping_add(offset.0)))
     }
@@ -190,6 +190,7 @@ impl Binary {
     }
 
     /// Whether this is a program that was linked for one address (not PIE).
+    #[cfg_attr(target_arch = "aarch64", allow(dead_code))]
     pub fn has_fixed_addresses(&self) -> bool {
         let first = self.layout().and_then(|layout| layout.segments.first());
         first.is_some_and(|segment| segment.address != 0)

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 
 use super::layout::COUNTERS_PER_TABLE;
-use super::{Delivery, Interval, Route, Sample, modules_start};
+use super::{Delivery, Interval, Route, Sample};
+use crate::arch::is_loaded_kernel_code;
 use crate::sys::shared_memory::SharedMemory;
 
 /// Bounds the memory that a table's stacks hold, however deep they are.
@@ -186,9 +187,12 @@ impl Counters {
 /// Kernel modules and BPF programs count as generated, as they too can be replaced. Code that a
 /// runtime has claimed does not, as its mark is part of the stack.
 fn has_generated_code(sample: &Sample) -> bool {
-    let modules = modules_start(sample.kernel.iter().copied().min().unwrap_or(0));
+    let lowest = sample.kernel.iter().copied().min().unwrap_or(0);
     sample.subject().unclaimed_generated().next().is_some()
-        || sample.kernel.iter().any(|&at| at >= modules)
+        || sample
+            .kernel
+            .iter()
+            .any(|&at| is_loaded_kernel_code(at, lowest))
 }
 
 /// Probes as `raise_counter` in ebpf/core/count.h does.

@@ -69,10 +69,11 @@ impl Handovers {
             sp,
             bp,
             interrupted,
-            ..
+            link,
         } = handover.stuck;
         let stuck = Cursor {
-            registers: Registers::minimal(ip, sp, Some(bp)),
+            registers: Registers::minimal(ip, sp, Some(bp))
+                .with_link((interrupted != 0).then_some(link)),
             interrupted: interrupted != 0,
             code: None,
         };

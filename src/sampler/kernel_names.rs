@@ -10,18 +10,7 @@ use aya::{Ebpf, EbpfLoader};
 
 use crate::sys::seccomp;
 
-const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/names.bpf.o");
-
-/// Where modules and BPF programs begin, given the lowest kernel address that has been seen. The
-/// core kernel has 512 MiB, or 1 GiB if it is built to take a random place.
-pub fn modules_start(lowest: u64) -> u64 {
-    const AFTER_FIXED_KERNEL: u64 = 0xffff_ffff_a000_0000;
-    const AFTER_RANDOM_KERNEL: u64 = 0xffff_ffff_c000_0000;
-    match lowest < AFTER_FIXED_KERNEL {
-        true => AFTER_FIXED_KERNEL,
-        false => AFTER_RANDOM_KERNEL,
-    }
-}
+const OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/objects/names.bpf.o");
 
 pub struct KernelNames {
     ebpf: Ebpf,

@@ -40,7 +40,7 @@ use crate::process::Cgroup;
 pub use choice::{Progress, Sampler};
 pub use fallback::Status as FallbackStatus;
 pub use ignored::Ignored;
-pub use kernel_names::{KernelNames, modules_start};
+pub use kernel_names::KernelNames;
 pub use off_cpu::LeftOut;
 pub use probe::{Facts, MAX_OPERANDS, MAX_PROBES, Only, Operand, Origin, Probe, Reduction, Wants};
 pub use sample::{Delivery, Interval, Loss, Marker, Route, Sample, StackId, TaskName};

@@ -154,6 +154,13 @@ impl Probe {
                         .is_some_and(TracePoint::is_uprobe),
                     layout::IN_USER_CODE,
                 ),
+                (
+                    self.trigger
+                        .trace_point()
+                        .and_then(|it| it.function())
+                        .is_some_and(|(_, is_return)| !is_return),
+                    layout::AT_ENTRY,
+                ),
                 (wants.names_only, layout::NAMES_ONLY),
                 (only.tgid.is_some(), layout::ONLY_TGID),
                 (only.thread_name.is_some(), layout::ONLY_THREAD_NAME),

@@ -34,9 +34,10 @@ const LRU_NODES_PER_CPU: u32 = 128;
 const MAX_CALLS: u32 = 1 << 15;
 
 /// It has the clock and the switches.
-const SAMPLER: &[u8] = aya::include_bytes_aligned!("../../ebpf/sampler.bpf.o");
+const SAMPLER: &[u8] = aya::include_bytes_aligned!(concat!(env!("BPF_OBJECTS"), "/sampler.bpf.o"));
 /// It has every event source.
-pub const TRACER: &[u8] = aya::include_bytes_aligned!("../../ebpf/tracer.bpf.o");
+pub const TRACER: &[u8] =
+    aya::include_bytes_aligned!(concat!(env!("BPF_OBJECTS"), "/tracer.bpf.o"));
 
 #[derive(Debug)]
 pub struct Program {
@@ -111,7 +112,7 @@ impl Program {
             hooks.push(("on_fork", "sched_process_fork"));
         }
         if !walking_sources.is_empty() {
-            hooks.push(("on_irq_work", "irq_work_entry"));
+            hooks.push(("on_irq_work", crate::arch::IRQ_WORK_TRACEPOINT));
         }
         if sources.contains(&EventSource::Fault) {
             hooks.push(("on_page_alloc", "mm_page_alloc"));

@@ -53,6 +53,8 @@ pub fn settings(options: &Options, cpus: u32) -> Result<(Box<Settings>, Lanes)> 
         perf::kernel_setting("perf_event_max_stack").and_then(|n| u32::try_from(n).ok());
     settings.seed = fastrand::u64(..);
     settings.own_tgid = std::process::id();
+    settings.address_mask = crate::arch::address_mask();
+    settings.kernel_page_bytes = rustix::param::page_size() as u64;
     settings.pid_namespace = namespace.ino() as u32;
     settings.max_kernel_frames = max_stack.unwrap_or(u32::MAX).min(layout::MAX_KERNEL_FRAMES);
     let sources = options.sources();

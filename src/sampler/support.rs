@@ -213,7 +213,7 @@ pub fn architecture() -> Result<()> {
     }
     Err(with_help(
         format!("ebprof cannot record on {}", std::env::consts::ARCH),
-        "record on an x86-64 machine; the commands that read files work here",
+        "record on an x86-64 or arm64 machine; the commands that read files work here",
     ))
 }
 

@@ -17,7 +17,7 @@ use super::layout::table::*;
 use crate::elf::{Binary, BinaryId};
 use crate::process::{AddressSpace, Backing, Mappings};
 use crate::sys::shared_memory::SharedMemory;
-use crate::unwind::{self, Cfa, ReturnSite, SavedBp, TableUpdate, Unwinder};
+use crate::unwind::{self, Cfa, Link, ReturnSite, SavedBp, TableUpdate, Unwinder};
 
 /// A file that has needed this many chunks is likely to need more, each of which would cost a copy.
 const CHUNKS_BEFORE_READ_AHEAD: usize = 4;
@@ -71,6 +71,8 @@ impl UnwindTable {
             .iter()
             .for_each(|[key, _]| key.store(0, SeqCst));
         quiesce();
+        // On arm64, BPF may read an entry's value before its key. It must not find an old one.
+        (self.directory().iter()).for_each(|[_, value]| value.store(0, SeqCst));
         self.contents = Contents::default();
     }
 
@@ -259,10 +261,8 @@ pub fn encode_site(known: u64, site: ReturnSite) -> u64 {
 }
 
 pub fn encode_rule(rule: Option<unwind::Rule>) -> u64 {
-    let (cfa, bp) = match rule {
-        Some(unwind::Rule::Step(_, SavedBp::AtCfa(BP_UNCHANGED | BP_AT_BP))) | None => {
-            return RULE_UNKNOWN.into();
-        }
+    let (cfa, return_address, bp) = match rule {
+        None => return RULE_UNKNOWN.into(),
         Some(unwind::Rule::Stop) => return RULE_STOP.into(),
         Some(unwind::Rule::Root) => return RULE_ROOT.into(),
         Some(unwind::Rule::Signal) => return RULE_SIGNAL.into(),
@@ -275,7 +275,11 @@ pub fn encode_rule(rule: Option<unwind::Rule>) -> u64 {
                 cfa_offset: rule.operand,
             });
         }
-        Some(unwind::Rule::Step(cfa, bp)) => (cfa, bp),
+        Some(unwind::Rule::Step(cfa, bp)) => (cfa, RETURN_BELOW_CFA, bp),
+        Some(unwind::Rule::Linked(cfa, link)) => match encode_link(cfa, link) {
+            Some((return_address, bp)) => (cfa, return_address, bp),
+            None => return RULE_UNKNOWN.into(),
+        },
     };
     let (kind, cfa_offset, cfa_plus) = match cfa {
         Cfa::Sp(offset) => (RULE_SP, offset, 0),
@@ -286,12 +290,29 @@ pub fn encode_rule(rule: Option<unwind::Rule>) -> u64 {
     let bp_offset = match bp {
         SavedBp::Unchanged => BP_UNCHANGED,
         SavedBp::AtBp => BP_AT_BP,
+        SavedBp::AtCfa(BP_UNCHANGED | BP_AT_BP) => return RULE_UNKNOWN.into(),
         SavedBp::AtCfa(offset) => offset,
     };
     bytemuck::cast(Rule {
-        kind,
+        kind: kind | return_address << 4,
         cfa_plus,
         bp_offset,
         cfa_offset,
     })
+}
+
+/// A rule's `return_address`, and the offset that goes with it.
+fn encode_link(cfa: Cfa, link: Link) -> Option<(u8, SavedBp)> {
+    let (place, offset) = match link {
+        Link::InRegister => return Some((RETURN_IN_LINK_REGISTER, SavedBp::Unchanged)),
+        Link::InRecord(offset) => (RETURN_ABOVE_SAVED_BP, offset),
+        Link::Alone(offset) => (RETURN_AT_OFFSET, offset),
+    };
+    let (place, offset) = match cfa {
+        Cfa::Sp(len_bytes) if offset <= BP_AT_BP.into() => {
+            (place | RETURN_NEAR_SP, offset.checked_add(len_bytes)?)
+        }
+        _ => (place, offset),
+    };
+    Some((place, SavedBp::AtCfa(offset.try_into().ok()?)))
 }

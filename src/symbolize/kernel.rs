@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use super::cache::SymbolCache;
 use super::kallsyms::{Kallsyms, Lookup};
 use super::{Symbol, names};
-use crate::sampler::{KernelNames, modules_start};
+use crate::arch::is_loaded_kernel_code;
+use crate::sampler::KernelNames;
 
 /// The name of every kernel frame when BPF is not allowed and `/proc/kallsyms` hides its addresses.
 const HIDDEN: &str = "[kallsyms hidden]";
@@ -53,7 +54,7 @@ impl Default for KernelSymbolizer {
 impl KernelSymbolizer {
     /// Whether `address` is outside the core kernel.
     pub fn is_loaded(&self, address: u64) -> bool {
-        address >= modules_start(self.lowest)
+        is_loaded_kernel_code(address, self.lowest)
     }
 
     pub fn symbol(&mut self, address: u64) -> Arc<Symbol> {

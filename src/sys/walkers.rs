@@ -223,12 +223,9 @@ impl Walkers {
     }
 }
 
-/// For generated code that is about to run `code` while bp does not hold its frame: the offset of
-/// the CFA from sp, and that of the saved bp from the CFA.
-pub fn frameless_cfa(code: &NextCode, bp_is_sp: bool) -> Option<(i32, Option<i16>)> {
-    let mut bp_offset = 0;
-    let cfa_offset = ebprof_frameless_cfa(code, bp_is_sp.into(), &mut bp_offset);
-    (cfa_offset != 0).then_some((cfa_offset, (bp_offset != 0).then_some(bp_offset as i16)))
+/// The rule for generated code that is about to run `code`.
+pub fn frameless_rule(code: &NextCode, bp_is_sp: bool) -> crate::shared::Rule {
+    bytemuck::cast(ebprof_frameless_rule(code, bp_is_sp.into()))
 }
 
 struct Results<'a> {
@@ -279,7 +276,7 @@ impl Call {
             find_rule,
             operation,
             stage: stage.0.into(),
-            registers: thread.map(|thread| thread.registers).unwrap_or_default(),
+            registers: thread.map_or([0; _], |thread| thread.registers),
             thread_pointer: thread.map_or(0, |thread| thread.thread_pointer),
             offsets: padded_offsets(thread.map_or(&[], |thread| thread.offsets)),
             wants_lines: 0,
@@ -344,6 +341,6 @@ unsafe extern "C" {
     safe static ebprof_call_bytes: u64;
     safe fn ebprof_stage_name(stage: u32) -> *const c_char;
     safe fn ebprof_is_lister(stage: u32) -> c_int;
-    safe fn ebprof_frameless_cfa(code: &NextCode, bp_is_sp: c_int, bp_offset: &mut c_int) -> c_int;
+    safe fn ebprof_frameless_rule(code: &NextCode, bp_is_sp: c_int) -> u64;
     fn ebprof_run(draft: *mut u64, call: *mut Call) -> c_int;
 }

@@ -3,7 +3,7 @@
 use gimli::{CfaRule, EvaluationResult, Location, RegisterRule, UnwindExpression, Value};
 
 use super::{Cut, Registers, StackCopy};
-use crate::arch::{self, CALLEE_SAVED, RETURN_ADDRESS, SP};
+use crate::arch::{self, CALLEE_SAVED, SP};
 use crate::elf::frames::{Fde, Row};
 
 /// An expression can loop.
@@ -18,7 +18,8 @@ pub struct Frame<'a> {
 impl Frame<'_> {
     /// The caller's registers, or `None` for the outermost frame.
     pub fn caller(&self, row: &Row) -> Result<Option<Registers>, Cut> {
-        if row.register(RETURN_ADDRESS).ok_or(Cut::NoRule)? == RegisterRule::Undefined {
+        let (column, return_rule) = arch::return_rule(self.fde, row).ok_or(Cut::NoRule)?;
+        if return_rule == RegisterRule::Undefined {
             return Ok(None);
         }
         let cfa = match *row.cfa() {
@@ -35,21 +36,15 @@ impl Frame<'_> {
             caller.set(register, self.registers.get(register));
         }
         for (register, rule) in row.registers() {
-            if *register != RETURN_ADDRESS
-                && arch::is_stale_rule((self.fde, row), rule, self.registers, cfa)
+            if *register != column
+                && !arch::is_stale_rule((self.fde, row), rule, self.registers, cfa)
             {
-                continue;
+                let saved_at = |address| self.registers.restore(*register, address, self.stack);
+                caller.set(*register, self.recover(*register, rule, cfa, saved_at).ok());
             }
-            let value = self.recover(*register, rule, cfa);
-            caller.set(
-                *register,
-                if *register == RETURN_ADDRESS {
-                    Some(value?)
-                } else {
-                    value.ok()
-                },
-            );
         }
+        caller
+            .set_return_address(self.recover(column, &return_rule, cfa, |at| self.stack.word(at))?);
         // vfork pops its return address, so sp may stay. A signal handler may be on another stack.
         let moved = (caller.sp(), caller.ip()) != (self.registers.sp(), self.registers.ip());
         let rose = caller.sp() >= self.registers.sp() || self.fde.entry.is_signal_trampoline();
@@ -65,14 +60,9 @@ impl Frame<'_> {
         register: gimli::Register,
         rule: &RegisterRule<usize>,
         cfa: u64,
+        read: impl Fn(u64) -> Option<u64>,
     ) -> Result<u64, Cut> {
-        let saved_at = |address| match register {
-            RETURN_ADDRESS => self.stack.word(address).ok_or(Cut::StackMissing),
-            _ => self
-                .registers
-                .restore(register, address, self.stack)
-                .ok_or(Cut::StackMissing),
-        };
+        let saved_at = |address| read(address).ok_or(Cut::StackMissing);
         match *rule {
             RegisterRule::SameValue => self.registers.get(register).ok_or(Cut::NoRule),
             RegisterRule::Register(other) => self.registers.get(other).ok_or(Cut::NoRule),

@@ -2,14 +2,20 @@
 //!
 //! There bp is still or again its caller's, and a step by it would skip that caller.
 
-use super::{Cfa, Rule, SavedBp};
-use crate::sys::walkers::{NextCode, frameless_cfa};
+use super::{Cfa, Link, Rule, SavedBp};
+use crate::shared::{BP_UNCHANGED, RULE_GENERATED, RULE_SP};
+use crate::sys::walkers::{NextCode, frameless_rule};
 
 /// The rule for generated code that is about to run `code`.
 pub fn generated_rule(code: NextCode, bp_is_sp: bool) -> Rule {
-    frameless_cfa(&code, bp_is_sp).map_or(Rule::Generated, |(cfa, bp)| {
-        Rule::Step(Cfa::Sp(cfa), bp.map_or(SavedBp::Unchanged, SavedBp::AtCfa))
-    })
+    let rule = frameless_rule(&code, bp_is_sp);
+    let cfa = Cfa::Sp(rule.cfa_offset);
+    match (rule.kind, rule.bp_offset) {
+        (RULE_GENERATED, _) => Rule::Generated,
+        (RULE_SP, BP_UNCHANGED) => Rule::Step(cfa, SavedBp::Unchanged),
+        (RULE_SP, offset) => Rule::Step(cfa, SavedBp::AtCfa(offset)),
+        _ => Rule::Linked(cfa, Link::InRegister),
+    }
 }
 
 #[cfg(test)]

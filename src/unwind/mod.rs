@@ -11,7 +11,7 @@ mod runtime;
 mod tests;
 mod walk;
 
-pub use crate::arch::{Cfa, Registers, ReturnSite, Rule, SavedBp};
+pub use crate::arch::{Cfa, Link, Registers, ReturnSite, Rule, SavedBp};
 pub use crate::stack::{CodeAddress, Cut, Reason, StackCopy};
 pub use generated::generated_rule;
 use rows::chunk_rows;

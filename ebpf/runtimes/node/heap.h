@@ -44,7 +44,6 @@
 #define NODE_STRING_THIN 5
 #define NODE_STRING_IS_NARROW 8
 #define NODE_CODE_KIND_MASK 15
-#define NODE_CODE_ALIGNMENT_BYTES 64
 #define NODE_NO_TYPE 0xffff
 
 /* How far a header may lie before an address, and how many places one sample may try in all. */
@@ -121,7 +120,7 @@ INLINE void *node_field_at(struct draft *draft, u8 offset)
 
 INLINE int node_is_address(u64 word)
 {
-	return word >> 16 && !(word >> 47);
+	return word >> 16 && !(word >> USER_ADDRESS_BITS);
 }
 
 /* While the collector moves an object, its first word is the address of the copy, not its map. */

@@ -28,8 +28,8 @@
 #define PERL_FILE_GLOB_PREFIX_BYTES 2
 /* How much of the start of a file's name is hashed. */
 #define PERL_FILE_BYTES 256
-#define PERL_IDENTITY_ADDRESS_BITS 44
-#define PERL_MARK_ADDRESS_BITS 47
+#define PERL_IDENTITY_ADDRESS_BITS (USER_ADDRESS_BITS - 3)
+#define PERL_MARK_ADDRESS_BITS USER_ADDRESS_BITS
 #define PERL_MARK_IS_STATEMENT (1ULL << PERL_MARK_ADDRESS_BITS)
 
 /* A process's interpreter: addresses, then offsets that scripts/perl-offsets defines. */

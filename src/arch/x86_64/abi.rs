@@ -1,15 +1,21 @@
 //! What the calling convention, the kernel and the compilers of x86-64 let a walk conclude.
 
-use gimli::{CfaRule, RegisterRule};
+use gimli::{CfaRule, Register, RegisterRule};
 
-use super::registers::{BP, Registers};
+use super::registers::{BP, RETURN_ADDRESS, Registers};
 use crate::elf::frames::{Fde, Row};
 use crate::stack::StackCopy;
 
+pub const HAS_LINK_REGISTER: bool = false;
 /// A call pushes this much, which is the whole frame of a function that uses no stack.
 pub const RETURN_ADDRESS_BYTES: u64 = 8;
 /// A frame pointer points at the saved one, and the return address follows that.
 pub const FRAME_RECORD_BYTES: u64 = 16;
+
+/// The column of the return address, and its rule.
+pub fn return_rule(_: &Fde<'_>, row: &Row) -> Option<(Register, RegisterRule<usize>)> {
+    Some((RETURN_ADDRESS, row.register(RETURN_ADDRESS)?))
+}
 
 /// Whether a call could have been made with this sp (System V ABI, section 3.2.2).
 pub fn is_aligned_for_call(sp: u64) -> bool {

@@ -8,19 +8,7 @@ use crate::elf::{Binary, ElfAddr};
 /// A longer function is not searched for jumps.
 const MAX_CALLEE_BYTES: u64 = 16 << 10;
 
-/// What BPF cannot see of a return address, because it reads no native code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReturnSite {
-    /// No call has pushed it. A coroutine library has put it above its entry function, for the
-    /// case that this returns.
-    Planted,
-    /// Its call has entered generated code that keeps a frame pointer, this many bytes above sp. An
-    /// indirect call may also enter native code that runs generated code without one, so the finding
-    /// holds only for a frame of that size. It is `None` if the caller is like generated code itself.
-    EntersGenerated { frame_bytes: Option<u64> },
-}
-
-/// Whether `address`, which a frame returns to, is [`ReturnSite::Planted`].
+/// Whether `address`, which a frame returns to, is [`crate::arch::ReturnSite::Planted`].
 pub fn is_planted(binary: &Binary, address: ElfAddr) -> bool {
     // Code that could not be read looks like zeros, which hold no call either.
     (is_context_return(binary, address.0) || !is_return_address(binary, address))
@@ -49,4 +37,9 @@ fn keeps_control(binary: &Binary, start: ElfAddr) -> Option<bool> {
         // A retpoline, which has this instruction, jumps by returning.
         _ => instruction.mnemonic() != Mnemonic::Pause,
     }))
+}
+
+/// Only a processor with a link register needs to know, so the code is not read.
+pub fn sets_frame_pointer(_: &Binary, _: std::ops::Range<ElfAddr>) -> bool {
+    false
 }

@@ -2,15 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    /// The address of an instruction that returns.
-    Return(u64),
-    /// The target of a jump to other code.
-    Jump(u64),
-    /// The address of a jump whose target is computed, and that is not known to be a `switch`.
-    Computed(u64),
-}
+use crate::arch::Exit;
 
 /// The kernel puts no breakpoint on an instruction with a `lock` prefix, or with that of ES, CS, SS or
 /// DS (`is_prefix_bad` in arch/x86/kernel/uprobes.c).

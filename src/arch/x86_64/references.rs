@@ -2,17 +2,14 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 
+use super::jumps::slot_of;
 use crate::elf::{Binary, ElfAddr};
-
-/// A longer function is not searched for jumps.
-const MAX_PART_BYTES: u64 = 1 << 20;
-const MAX_PARTS: usize = 4;
 
 /// How CPython's `_PyJIT_Entry` calls generated code: it clears edi, esi and edx, which cache the top
 /// of the stack of values, and calls through r12.
-pub const JIT_SHIM_CALL: &[u8] = b"\x31\xff\x31\xf6\x31\xd2\x41\xff\x54\x24";
+pub const JIT_SHIM_CALL: Option<&[u8]> = Some(b"\x31\xff\x31\xf6\x31\xd2\x41\xff\x54\x24");
 
 const LEA: u8 = 0x8d;
 const MOV_TO_EDI: u8 = 0xbf;
@@ -36,39 +33,39 @@ pub fn loads_of(code: &[u8], start: ElfAddr, target: ElfAddr) -> impl Iterator<I
         .map(move |index| ElfAddr(address_of(index)))
 }
 
-/// The parts of the function that holds `address`, starting with the one that does.
-///
-/// A compiler moves the code that seldom runs to a part with an FDE of its own. A tail call goes to
-/// the start of a function, so a jump to the middle of one stays within the same function.
-pub fn function_parts(binary: &Binary, address: ElfAddr) -> Vec<Range<ElfAddr>> {
-    let mut parts = Vec::from_iter(binary.fde(address).map(|fde| fde.range()));
-    let mut searched = 0;
-    while let Some(part) = parts.get(searched).cloned() {
-        searched += 1;
-        let len_bytes = (part.end.0 - part.start.0).min(MAX_PART_BYTES) as usize;
-        let bytes = binary.bytes_at(part.start).unwrap_or_default();
-        let bytes = bytes.get(..len_bytes).unwrap_or_default();
-        for instruction in Decoder::with_ip(64, bytes, part.start.0, DecoderOptions::NONE) {
-            let target = ElfAddr(instruction.near_branch_target());
-            if matches!(
-                instruction.flow_control(),
-                FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
-            ) && parts.len() < MAX_PARTS
-                && !parts.iter().any(|known| known.contains(&target))
-                && let Some(other) = binary.fde(target).map(|fde| fde.range())
-                && other.start != target
-                && !is_stub(binary, target)
-            {
-                parts.push(other);
-            }
-        }
-    }
-    parts
+fn decode(code: &[u8], start: ElfAddr) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, start.0, DecoderOptions::NONE).into_iter()
 }
 
-/// One FDE covers all the stubs of a PLT.
-fn is_stub(binary: &Binary, address: ElfAddr) -> bool {
-    super::plt::slot_of(binary, address).is_some()
+/// For each access to memory in `code`: its address if the code tells that, and else its offset
+/// from a register.
+pub fn displacements(code: &[u8], start: ElfAddr) -> Vec<u64> {
+    let accesses =
+        decode(code, start).filter(|it| it.op_kinds().any(|kind| kind == OpKind::Memory));
+    accesses.map(|it| it.memory_displacement64()).collect()
+}
+
+/// The GOT slots through which `code` calls functions.
+pub fn called_slots(binary: &Binary, code: &[u8], start: ElfAddr) -> impl Iterator<Item = u64> {
+    decode(code, start).filter_map(|call| match call.is_call_near() {
+        true => slot_of(binary, ElfAddr(call.near_branch64())),
+        false => (call.is_call_near_indirect()).then(|| call.ip_rel_memory_address()),
+    })
+}
+
+/// If `code` moves sp and bp by a register: its part from there to the return of the next call.
+pub fn stack_swap(code: &[u8], start: ElfAddr) -> Option<Range<ElfAddr>> {
+    let body = Vec::from_iter(decode(code, start));
+    let moves = |instruction: &Instruction, register| {
+        instruction.mnemonic() == Mnemonic::Add
+            && instruction.op0_register() == register
+            && instruction.op1_kind() == OpKind::Register
+    };
+    let is_switch =
+        |pair: &[Instruction]| moves(&pair[0], Register::RSP) && moves(&pair[1], Register::RBP);
+    let after = &body[body.windows(2).position(is_switch)? + 1..];
+    let call = after.iter().find(|i| i.mnemonic() == Mnemonic::Call)?;
+    Some(ElfAddr(after[0].ip())..ElfAddr(call.next_ip()))
 }
 
 #[cfg(test)]

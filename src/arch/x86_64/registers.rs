@@ -62,8 +62,9 @@ impl Registers {
     }
 
     /// From the `ucontext_t` that the kernel has put at `address` for a signal handler.
-    pub fn from_signal_context(address: u64, stack: &StackCopy) -> Self {
-        Self(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(address.wrapping_add(at * 8))))
+    pub fn from_signal_context(address: u64, stack: &StackCopy) -> Option<Self> {
+        let saved = Self(SIGNAL_CONTEXT_WORDS.map(|at| stack.word(address.wrapping_add(at * 8))));
+        saved.get(RETURN_ADDRESS).and(Some(saved))
     }
 
     /// The registers that BPF keeps during a walk. All others are unknown.
@@ -94,11 +95,21 @@ impl Registers {
         self.get(SP).unwrap_or(0)
     }
 
-    /// A register that was saved at `address`.
-    pub fn restore(&self, register: Register, address: u64, stack: &StackCopy) -> Option<u64> {
-        // An epilogue has already popped a slot below sp, whether or not the copy reaches there.
-        stack
-            .word(address)
-            .or_else(|| self.get(register).filter(|_| address < self.sp()))
+    pub fn set_return_address(&mut self, address: u64) {
+        self.set(RETURN_ADDRESS, Some(address));
     }
+
+    /// There is no link register.
+    pub fn link(&self) -> Option<u64> {
+        None
+    }
+
+    pub fn with_link(self, _: Option<u64>) -> Self {
+        self
+    }
+}
+
+/// No return address is signed.
+pub fn address_mask() -> u64 {
+    u64::MAX
 }

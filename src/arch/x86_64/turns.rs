@@ -2,24 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-/// How a run of instructions ends. Conditional branches that lead forwards do not end it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
-    /// It reaches the end of the code that was given.
-    None {
-        ends_in_call: bool,
-    },
-    Jump {
-        target: u64,
-    },
-    /// A conditional branch leads backwards to `target`, or else on to `next`.
-    Loop {
-        target: u64,
-        next: u64,
-    },
-    /// It returns, or goes where the code does not tell.
-    Unknown,
-}
+use crate::arch::Turn;
 
 /// The first turn in `code`, which is at `address`.
 pub fn first_turn(code: &[u8], address: u64) -> Turn {

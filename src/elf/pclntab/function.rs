@@ -172,7 +172,10 @@ impl<'a> Function<'a> {
                 return None;
             }
             value = value.wrapping_add(((change >> 1) ^ (change & 1).wrapping_neg()) as i32);
-            let run = address..address.checked_add(leb128::read::unsigned(&mut bytes).ok()?)?;
+            let len_bytes = leb128::read::unsigned(&mut bytes)
+                .ok()?
+                .checked_mul(crate::arch::INSTRUCTION_BYTES)?;
+            let run = address..address.checked_add(len_bytes)?;
             address = run.end;
             (address <= end).then_some((run, value))
         })

@@ -1,6 +1,6 @@
 //! Go's table of functions, which its runtime needs and so no stripping removes.
 //!
-//! The layouts are those of `runtime/symtab.go`, from Go 1.18 on, for x86-64. Nothing is indexed or
+//! The layouts are those of `runtime/symtab.go`, from Go 1.18 on. Nothing is indexed or
 //! copied: each question is a binary search and a bounded decoding.
 
 mod function;

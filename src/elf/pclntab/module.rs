@@ -94,7 +94,7 @@ pub fn search<T>(layout: &Layout, read: impl Fn(Module<'_>) -> Option<T>) -> Opt
 fn relative(relocations: &[Relocation]) -> impl Iterator<Item = (u64, u64)> {
     relocations
         .iter()
-        .filter(|entry| word(*entry, 1) == Some(object::elf::R_X86_64_RELATIVE.into()))
+        .filter(|entry| word(*entry, 1) == Some(crate::arch::plt::RELATIVE.into()))
         .filter_map(|entry| word(entry, 0).zip(word(entry, 2)))
 }
 

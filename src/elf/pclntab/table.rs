@@ -28,7 +28,7 @@ impl Pclntab {
             || [".gopclntab", ".go.buildinfo"]
                 .iter()
                 .any(|name| layout.section(name).is_some());
-        if !is_go || layout.machine != object::elf::EM_X86_64 {
+        if !is_go || layout.machine != crate::arch::MACHINE {
             return None;
         }
         module::search(layout, |module| {

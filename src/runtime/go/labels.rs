@@ -2,6 +2,7 @@
 //!
 //! Both come from what no stripping removes. If either is in doubt, the program gets no labels.
 
+use super::machine_code;
 use super::rules::{first_bytes, runtime_functions};
 use crate::elf::Binary;
 
@@ -32,14 +33,7 @@ pub fn layout(binary: &Binary) -> Option<LabelLayout> {
 
 /// The only field to which `code` stores a register, of those that lie as far in as the labels.
 fn stored_field(code: &[u8]) -> Option<u32> {
-    let offsets = code.windows(7).filter_map(|code| match *code {
-        // mov %REGISTER,OFFSET(%BASE). A base of 4 would be the stack pointer.
-        [0x48..=0x4d, 0x89, operands @ 0x80..=0xbf, a, b, c, d] if operands & 7 != 4 => {
-            Some(u32::from_le_bytes([a, b, c, d]))
-        }
-        _ => None,
-    });
-    let mut offsets = offsets.filter(|&it| it < 1024 && it % 8 == 0);
+    let mut offsets = machine_code::stored_fields(code).filter(|&it| it < 1024 && it % 8 == 0);
     let first = offsets.next()?;
     offsets.all(|other| other == first).then_some(first)
 }

@@ -3,6 +3,9 @@
 //! Its frames are native ones, so its walker (ebpf/runtimes/go.h) records none of its own.
 
 mod labels;
+#[cfg_attr(target_arch = "aarch64", path = "machine_code/aarch64.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "machine_code/x86_64.rs")]
+mod machine_code;
 mod names;
 mod rules;
 

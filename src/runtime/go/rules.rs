@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
-use crate::arch::Inferred;
+use super::machine_code::{self, ordinary, prologue_bytes};
+use crate::arch::{Inferred, RETURN_ADDRESS_BYTES};
 use crate::elf::pclntab::Function;
 use crate::elf::{Binary, ElfAddr};
 use crate::sys::walkers::{RuntimeRule, Stage};
-use crate::unwind::{Cfa, Rule, RuntimeStep, SavedBp};
+use crate::unwind::{Rule, RuntimeStep};
 
-/// `mov $15,%rax; syscall`
+/// `mov $15,%rax; syscall`. On arm64, handlers return to the vDSO.
 const SIGRETURN_BYTES: u64 = 9;
 /// The special functions are short, and what is looked for in them comes early.
 const MAX_SEARCHED_BYTES: usize = 512;
@@ -112,8 +113,8 @@ impl Role {
             }
             b"execute" => return Self::Switch(StackSwitch::Execute),
             _ if function.is_top_frame() => return Self::Root,
-            _ if matches!(name, b"_rt0_amd64" | b"_rt0_amd64_linux") => return Self::Root,
-            _ if !function.writes_sp() => return Self::Ordinary,
+            _ if machine_code::ENTRIES.contains(&name) => return Self::Root,
+            _ if !function.writes_sp() && name != b"runtime.clone" => return Self::Ordinary,
             _ => {}
         }
         let (start, code) = (function.range.start, first_bytes(binary, function));
@@ -121,8 +122,7 @@ impl Role {
             let at = code.windows(bytes.len()).position(|found| found == bytes)?;
             start.checked_add((at + bytes.len()) as u64)
         };
-        // sub $BYTES,%rsp; and $-16,%rsp
-        let reserves = |bytes| after(&[0x48, 0x83, 0xec, bytes, 0x48, 0x83, 0xe4, 0xf0]).is_some();
+        let reserves = |bytes| after(&machine_code::reservation(bytes)).is_some();
         let role = match in_runtime.or((name == b"time.now").then_some(name)) {
             Some(b"systemstack") => Some(Self::Switch(StackSwitch::SystemStack)),
             Some(b"morestack") => Some(Self::Switch(StackSwitch::MoreStack)),
@@ -132,11 +132,13 @@ impl Role {
             Some(b"asmcgocall") if reserves(64) => Some(Self::Switch(StackSwitch::CgoCall64)),
             // A callback may move the stack that its frame pointer points into.
             Some(b"asmcgocall") | None => None,
-            // mov $56,%eax; syscall
-            Some(b"clone") => after(&[0xb8, 56, 0, 0, 0, 0x0f, 0x05]).map(Self::Clone),
+            Some(b"clone") => after(machine_code::CLONE).map(Self::Clone),
             Some(_) => prologue_bytes(code).map(|len| Self::Framed(start.saturating_add(len))),
         };
-        role.unwrap_or(Self::Opaque)
+        role.unwrap_or(match function.writes_sp() {
+            true => Self::Opaque,
+            false => Self::Ordinary,
+        })
     }
 
     /// Throughout `run`, the assembler takes sp to be `below` bytes under the return address.
@@ -150,10 +152,12 @@ impl Role {
     ) {
         let stop = RuntimeStep::Rule(Rule::Stop);
         // vfork has popped its return address.
-        let Some(frame_bytes) = below.checked_add(8).filter(|_| below >= 0) else {
+        let Some(frame_bytes) = below
+            .checked_add(RETURN_ADDRESS_BYTES as i32)
+            .filter(|_| below >= 0)
+        else {
             return add(run, stop);
         };
-        let plain = RuntimeStep::Rule(ordinary(frame_bytes));
         let switch = |kind: StackSwitch| {
             RuntimeStep::Rule(Rule::Runtime(RuntimeRule {
                 stage: walker,
@@ -161,6 +165,7 @@ impl Role {
                 operand: frame_bytes,
             }))
         };
+        let plain = RuntimeStep::Rule(ordinary(frame_bytes));
         let mut until = |end: u64, found| add(run.start..end.min(run.end), found);
         match self {
             Self::Ordinary => until(run.end, plain),
@@ -174,7 +179,7 @@ impl Role {
             Self::Framed(body) => {
                 if below > 8 {
                     until(body, plain);
-                    // The run ends with `add $N,%rsp`, before which bp may have been restored.
+                    // The last 4 bytes of the run raise sp, and before them bp may have been restored.
                     until(run.end.saturating_sub(4), switch(StackSwitch::FramePointer));
                 }
                 until(run.end, plain);
@@ -201,15 +206,7 @@ pub fn g_offset(binary: &Binary) -> Option<i64> {
     let mut functions = runtime_functions(binary);
     // A wrapper has the same name.
     let function = functions.find(|it| it.writes_sp() && it.name() == b"runtime.asmcgocall")?;
-    let offset = first_bytes(binary, &function)
-        .windows(9)
-        .find_map(|code| match *code {
-            // mov %fs:OFFSET,%rdi; or in a PIE, mov $OFFSET,%rcx before a load through fs
-            [0x64, 0x48, 0x8b, 0x3c, 0x25, a, b, c, d]
-            | [0x48, 0xc7, 0xc1, a, b, c, d, 0x64, 0x48] => Some(i32::from_le_bytes([a, b, c, d])),
-            _ => None,
-        })?;
-    (offset < 0).then_some(offset.into())
+    machine_code::g_offset(first_bytes(binary, &function))
 }
 
 /// The first functions of the program, among which are all those of the runtime.
@@ -223,37 +220,4 @@ pub fn first_bytes<'a>(binary: &'a Binary, function: &Function<'_>) -> &'a [u8] 
     let code = binary.bytes_at(ElfAddr(start)).unwrap_or_default();
     let len = MAX_SEARCHED_BYTES.min(end.saturating_sub(start) as usize);
     &code[..code.len().min(len)]
-}
-
-/// A function that has a frame keeps its caller's bp just below the return address.
-fn ordinary(frame_bytes: i32) -> Rule {
-    let bp = match frame_bytes {
-        8 => SavedBp::Unchanged,
-        _ => SavedBp::AtCfa(-16),
-    };
-    Rule::Step(Cfa::Sp(frame_bytes), bp)
-}
-
-/// The length of a prologue that sets bp and reserves a small frame.
-fn prologue_bytes(code: &[u8]) -> Option<u64> {
-    match code.get(..14)? {
-        // push %rbp; mov %rsp,%rbp; sub $N,%rsp
-        [0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xec, ..] => Some(8),
-        // Before Go 1.21: sub $N,%rsp; mov %rbp,M(%rsp); lea M(%rsp),%rbp
-        [
-            0x48,
-            0x83,
-            0xec,
-            _,
-            0x48,
-            0x89,
-            0x6c,
-            0x24,
-            _,
-            0x48,
-            0x8d,
-            ..,
-        ] => Some(14),
-        _ => None,
-    }
 }

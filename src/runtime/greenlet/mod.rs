@@ -6,10 +6,8 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
-
 use super::{Runtime, RuntimeBinary};
-use crate::arch::plt;
+use crate::arch::{called_slots, plt, stack_swap};
 use crate::elf::{Binary, ElfAddr};
 use crate::unwind::{Rule, RuntimeRules, RuntimeStep};
 
@@ -54,10 +52,6 @@ fn find(binary: &Binary) -> Option<Vec<Range<ElfAddr>>> {
         (symbol.name == b"PyObject_Call").then_some(())
     });
     let is_slot = |address| slots.contains(&(address, ()));
-    let runs_callable = |call: &Instruction| match call.is_call_near() {
-        true => plt::slot_of(binary, ElfAddr(call.near_branch64())).is_some_and(is_slot),
-        false => call.is_call_near_indirect() && is_slot(call.ip_rel_memory_address()),
-    };
 
     let text = binary.section(".text")?.address;
     let code = text..ElfAddr(text.0.saturating_add(MAX_CODE_BYTES));
@@ -67,31 +61,16 @@ fn find(binary: &Binary) -> Option<Vec<Range<ElfAddr>>> {
         let len_bytes = function.end.0 - function.start.0;
         left_bytes = left_bytes.checked_sub(len_bytes)?;
         let bytes = binary.bytes_at(function.start)?.get(..len_bytes as usize)?;
-        let decoder = Decoder::with_ip(64, bytes, function.start.0, DecoderOptions::NONE);
-        let body = Vec::from_iter(decoder);
-        // The one function that calls a greenlet's `run` is `inner_bootstrap`.
-        match body.iter().any(runs_callable) {
+        match called_slots(binary, bytes, function.start).any(is_slot) {
+            // The one function that calls a greenlet's `run` is `inner_bootstrap`.
             true => roots.push(function),
-            false => roots.extend(restoring(&body)),
+            // `slp_switch` moves to the next greenlet's place, and then makes a call that copies
+            // its frames there. Until that returns, the stack is no greenlet's.
+            false => roots.extend(stack_swap(bytes, function.start)),
         }
     }
     roots.truncate(MAX_ROOTS);
     Some(roots)
-}
-
-/// `slp_switch` moves sp and bp to the next greenlet's place, and then makes a call that copies
-/// its frames there. Until that returns, the stack is no greenlet's.
-fn restoring(body: &[Instruction]) -> Option<Range<ElfAddr>> {
-    let moves = |instruction: &Instruction, register| {
-        instruction.mnemonic() == Mnemonic::Add
-            && instruction.op0_register() == register
-            && instruction.op1_kind() == OpKind::Register
-    };
-    let is_switch =
-        |pair: &[Instruction]| moves(&pair[0], Register::RSP) && moves(&pair[1], Register::RBP);
-    let after = &body[body.windows(2).position(is_switch)? + 1..];
-    let call = after.iter().find(|i| i.mnemonic() == Mnemonic::Call)?;
-    Some(ElfAddr(after[0].ip())..ElfAddr(call.next_ip()))
 }
 
 #[cfg(test)]

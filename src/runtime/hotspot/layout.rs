@@ -131,8 +131,12 @@ impl Layout {
                 original_pc: tables.place("nmethod::_orig_pc_offset")?,
                 block_header_bytes: tables.place("HeapBlock::")?,
                 code_is_pointer: code_is_pointer.into(),
-                // Java 9 put the method's class object above it.
-                bytecode_slot: if is_8 { 56 } else { 64 },
+                // Java 9 put the method's class object above it, and on arm64 a word of padding too.
+                bytecode_slot: match is_8 {
+                    true => 56,
+                    false if cfg!(target_arch = "aarch64") => 72,
+                    false => 64,
+                },
                 const_method: tables.place("Method::_constMethod")?,
                 const_pool: tables.place("ConstMethod::_constants")?,
                 const_name: tables.place("ConstMethod::_name_index")?,

@@ -63,7 +63,8 @@ impl RuntimeProcess for Shapes {
 
 /// The walker for the interpreter's generated code, unless it generates none.
 pub fn walker_for(shapes: &[JitFrames]) -> Option<(Stage, Arc<dyn RuntimeProcess>)> {
-    shapes.first()?;
+    // No shape says where a frame has saved the link register.
+    shapes.first().filter(|_| !crate::arch::HAS_LINK_REGISTER)?;
     let padded = std::array::from_fn(|index| shapes.get(index).copied());
     let shapes = Shapes(padded.map(|shape| shape.unwrap_or(JitFrames::zeroed())));
     Some((Stage::named(InterpreterJit.name())?, Arc::new(shapes)))

@@ -9,6 +9,8 @@ mod names;
 mod optimized;
 mod positions;
 mod process;
+#[cfg_attr(target_arch = "aarch64", path = "rules/aarch64.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "rules/x86_64.rs")]
 mod rules;
 mod source;
 #[cfg(test)]

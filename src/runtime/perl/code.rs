@@ -41,8 +41,8 @@ const KEY_IS_UTF8: u8 = 1;
 const FILE_GLOB_PREFIX_BYTES: u64 = 2;
 
 const HASHED_FILE_BYTES: usize = 256;
-const IDENTITY_ADDRESS_BITS: u32 = 44;
-const MARK_ADDRESS_BITS: u32 = 47;
+const IDENTITY_ADDRESS_BITS: u32 = MARK_ADDRESS_BITS - 3;
+const MARK_ADDRESS_BITS: u32 = crate::arch::USER_ADDRESS_BITS;
 const MARK_IS_STATEMENT: u64 = 1 << MARK_ADDRESS_BITS;
 const MAX_TEXT_BYTES: u64 = 4096;
 /// Perl's own name for a sub or a package that has none.

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
-use iced_x86::{Decoder, DecoderOptions, OpKind};
 
 use super::jit::EvaluatorFrame;
 use super::offsets::Offsets;
@@ -154,11 +153,8 @@ fn offsets_used_by(binary: &Binary, function: Range<ElfAddr>, state: ElfAddr) ->
     let len_bytes = (function.end.0 - function.start.0).min(MAX_ACCESSOR_BYTES);
     let code = binary.bytes_at(function.start).unwrap_or_default();
     let code = code.get(..len_bytes as usize).unwrap_or_default();
-    let decoder = Decoder::with_ip(64, code, function.start.0, DecoderOptions::NONE);
-    let reads = decoder.into_iter();
-    let reads = reads.filter(|each| each.op_kinds().any(|kind| kind == OpKind::Memory));
-    let offsets = reads.map(|read| read.memory_displacement64());
-    offsets
+    crate::arch::displacements(code, function.start)
+        .into_iter()
         .map(|at| at.checked_sub(state.0).unwrap_or(at))
         .collect()
 }

@@ -58,7 +58,7 @@ pub fn shapes(
 /// Since 3.15 the shim is `_PyJIT_Entry`, whose symbol may be stripped.
 fn compiled_shim(binary: &Binary) -> Option<[u64; 2]> {
     let call = code_segments(binary).find_map(|(start, code)| {
-        let offset = memmem::find(code, JIT_SHIM_CALL)?;
+        let offset = memmem::find(code, JIT_SHIM_CALL?)?;
         start.0.checked_add(offset as u64)
     })?;
     let function = binary.fde(ElfAddr(call))?.range();

@@ -13,7 +13,7 @@ use crate::profile::FrameKind;
 use crate::runtime::{Frame, Function, TAIL_BYTES, mix, mix_tail};
 use crate::sys::walkers::RuntimeFrame;
 
-const ADDRESS_BITS: u32 = 44;
+const ADDRESS_BITS: u32 = crate::arch::USER_ADDRESS_BITS - 3;
 const IMEMO_MASK: u64 = 0xf01f;
 const INSTRUCTION_SEQUENCE: u64 = 0x701a;
 

@@ -27,6 +27,23 @@ pub struct Layout {
 }
 const _: () = assert!(size_of::<Layout>() <= crate::shared::RUNTIME_OFFSET_BYTES);
 
+impl CollectingFlag {
+    /// For code that reads these `fields` one after the other, and then shifts and masks the last.
+    pub fn new(fields: &[u64], shift: u64, mask: u64) -> Option<Self> {
+        let &[vm_object_space, flags] = fields else {
+            return None;
+        };
+        let bit = shift.checked_add(mask.trailing_zeros().into())?;
+        Some(Self {
+            vm_object_space: vm_object_space.try_into().ok()?,
+            byte: flags.checked_add(bit / 8)?.try_into().ok()?,
+            bit: 1 << (bit % 8),
+            padding: 0,
+        })
+        .filter(|_| mask.is_power_of_two())
+    }
+}
+
 impl Layout {
     pub fn loaded_at(mut self, load_bias: u64) -> Self {
         self.ranges = self.ranges.loaded_at(load_bias);

@@ -5,6 +5,8 @@ mod heap;
 mod interpreter;
 mod layout;
 mod lines;
+#[cfg_attr(target_arch = "aarch64", path = "machine_code/aarch64.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "machine_code/x86_64.rs")]
 mod machine_code;
 mod names;
 mod runs;

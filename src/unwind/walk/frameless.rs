@@ -3,10 +3,15 @@
 //! Generated code that leaves bp alone still has that of some native function further up. A step
 //! by it gives a sound return address, and skips every frame in between.
 
+use std::ops::ControlFlow;
+
 use super::{Code, Cursor, Unwinder};
-use crate::arch::{BP, FRAME_RECORD_BYTES, calls_native, is_return_address};
-use crate::elf::ElfAddr;
-use crate::unwind::{CodeAddress, Cut, Registers, StackCopy};
+use crate::arch::{
+    BP, FRAME_RECORD_BYTES, HAS_LINK_REGISTER, SP, address_mask, calls_native, is_return_address,
+};
+use crate::elf::{Binary, ElfAddr, FileOffset};
+use crate::shared::MAX_BYTES_ABOVE_RECORD;
+use crate::unwind::{Cfa, CodeAddress, Cut, Link, Registers, Rule, StackCopy};
 
 /// How far above sp the return address of generated code is looked for.
 const MAX_SEARCHED_BYTES: u64 = 64 << 10;
@@ -37,6 +42,26 @@ impl Unwinder {
         }
         if !is_return_address(binary, site) {
             return Err(Cut::NoFramePointer);
+        }
+
+        if HAS_LINK_REGISTER {
+            // A hidden frame's size is not known, so no rule can show that an address is a stale one.
+            let is_rival = |word: u64| {
+                let word = word & address_mask();
+                word != framed.ip()
+                    && native(word).is_some_and(|(binary, after)| {
+                        is_return_address(binary, after) && !calls_native(binary, after)
+                    })
+            };
+            let end = (framed.sp().saturating_sub(FRAME_RECORD_BYTES))
+                .min(own.sp().saturating_add(MAX_STEPS as u64 * 8));
+            let saved = (own.sp()..end)
+                .step_by(8)
+                .filter_map(|slot| stack.word(slot));
+            return match calls_native(binary, site) || saved.chain(own.link()).any(is_rival) {
+                true => Err(Cut::NoFramePointer),
+                false => Ok(framed),
+            };
         }
 
         // Each return address on the stack from which native rules lead to the same frame.
@@ -73,6 +98,38 @@ impl Unwinder {
             (false, []) => Ok(framed),
             (true, &[caller]) if !has_generated_caller => Ok(caller),
             _ => Err(Cut::NoFramePointer),
+        }
+    }
+
+    /// For the caller of generated code. With a link register, a frame record may lie anywhere in its
+    /// frame, so a step by it does not give the caller's sp. The caller's own record does, if its
+    /// rule says where that is. Returns whether the cursor's sp is now known.
+    pub(super) fn recover_sp(
+        &mut self,
+        binary: &Binary,
+        offset: FileOffset,
+        cursor: &mut Cursor,
+    ) -> bool {
+        let Some(address) = binary.elf_addr(offset).filter(|_| HAS_LINK_REGISTER) else {
+            return true;
+        };
+        let Some(fde) = binary.fde(address) else {
+            return (self.runtime_rules)(binary).is_like_generated(binary, address);
+        };
+        let rule = fde.rows(&mut self.context, |row| match row.contains(address.0) {
+            true => ControlFlow::Break(Rule::from_row(&fde, row, address.0)),
+            false => ControlFlow::Continue(()),
+        });
+        let registers = &mut cursor.registers;
+        match (rule.flatten(), registers.get(BP)) {
+            (Some(Rule::Linked(Cfa::Bp(_), _)), _) => true,
+            (Some(Rule::Linked(Cfa::Sp(len_bytes), Link::InRecord(record))), Some(bp)) => {
+                let sp = bp.wrapping_add_signed(-i64::from(record) - i64::from(len_bytes));
+                let is_near = sp.wrapping_sub(registers.sp()) <= MAX_BYTES_ABOVE_RECORD;
+                registers.set(SP, Some(sp));
+                is_near && crate::arch::sets_frame_pointer(binary, fde.range())
+            }
+            _ => false,
         }
     }
 

@@ -56,14 +56,15 @@ impl Cursor {
             sp: self.registers.sp(),
             bp: self.registers.get(BP).unwrap_or(0),
             interrupted: self.interrupted.into(),
-            link: 0,
+            link: self.registers.link().unwrap_or(0),
         }
     }
 
     fn from_walker(cursor: walkers::Cursor) -> Self {
         let bp = Some(cursor.bp).filter(|&bp| bp != 0);
         Self {
-            registers: Registers::minimal(cursor.ip, cursor.sp, bp),
+            registers: Registers::minimal(cursor.ip, cursor.sp, bp)
+                .with_link((cursor.interrupted != 0).then_some(cursor.link)),
             interrupted: cursor.interrupted != 0,
             code: None,
         }
@@ -152,7 +153,7 @@ impl Unwinder {
         self.walker_state = stack.walker_state;
         self.stack_pointers.clear();
         self.runtime_frames.clear();
-        let mut arrival = Arrival::Other;
+        let (mut arrival, mut after_generated) = (Arrival::Other, false);
         while frames.len() < MAX_FRAMES {
             let at = cursor.at();
             let code = locate(at.lookup());
@@ -160,7 +161,7 @@ impl Unwinder {
             if matches!(code, Some(Code::Generated) | None) {
                 match self.walk_live(cursor, stack, frames) {
                     Some(Ok(caller)) => {
-                        (cursor, arrival) = (caller, Arrival::Other);
+                        (cursor, arrival, after_generated) = (caller, Arrival::Other, false);
                         continue;
                     }
                     Some(Err(cut)) => return cut,
@@ -177,7 +178,11 @@ impl Unwinder {
             }
             let step = match code {
                 Some(Code::File(binary, offset)) if !binary.is_generated() => {
-                    let step = self.step_in_file(binary, offset, &cursor, stack, &locate);
+                    let is_lost = after_generated && !self.recover_sp(binary, offset, &mut cursor);
+                    let mut step = self.step_in_file(binary, offset, &cursor, stack, &locate);
+                    if is_lost && step.caller != Ok(None) && !step.is_signal {
+                        step.caller = Err(Cut::NoFramePointer);
+                    }
                     if step.is_planted {
                         learn(TableUpdate {
                             site: Some(ReturnSite::Planted),
@@ -194,7 +199,7 @@ impl Unwinder {
                         binary,
                         offset,
                         inferred,
-                        site: self.site_of(arrival, binary, offset),
+                        site: self.site_of(arrival, binary, offset).filter(|_| !is_lost),
                     });
                     step
                 }
@@ -215,6 +220,7 @@ impl Unwinder {
             match step.caller {
                 Ok(Some(registers)) => {
                     arrival = step.arrival(cursor.registers.sp(), registers.sp());
+                    after_generated = step.is_generated || step.trusts_bp;
                     cursor = Cursor {
                         registers,
                         interrupted: step.is_signal || step.is_injected,
@@ -373,7 +379,11 @@ impl Unwinder {
         let is_bare = |caller: Registers| {
             caller.sp().wrapping_sub(cursor.registers.sp()) == RETURN_ADDRESS_BYTES
         };
-        if !is_signal && caller.is_ok_and(|caller| caller.is_some_and(is_bare)) && is_planted() {
+        // With a link register, a frame that has saved nothing has no caller unless it is interrupted.
+        let is_bare = caller.map_or(arch::HAS_LINK_REGISTER, |caller| {
+            caller.is_some_and(is_bare)
+        });
+        if !is_signal && is_bare && is_planted() {
             return Step::planted(cursor, stack);
         }
         Step {

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use crate::arch::x86_64::plt;
+use crate::arch::plt;
 use crate::elf::symbols::{ElfSymbol, SymbolTable};
 use crate::elf::{Binary, ElfAddr};
 

@@ -39,7 +39,7 @@ pub fn read_during_gc(code: &[u8], address: u64) -> (Option<u64>, Option<Collect
         match instruction.flow_control() {
             FlowControl::Next | FlowControl::ConditionalBranch => {}
             FlowControl::Return => {
-                let flag = mask.and_then(|mask| collecting_flag(&fields, shift, mask));
+                let flag = mask.and_then(|mask| CollectingFlag::new(&fields, shift, mask));
                 return (variable, flag);
             }
             _ => break,
@@ -60,20 +60,6 @@ pub fn read_during_gc(code: &[u8], address: u64) -> (Option<u64>, Option<Collect
         }
     }
     (variable, None)
-}
-
-fn collecting_flag(fields: &[u64], shift: u64, mask: u64) -> Option<CollectingFlag> {
-    let &[vm_object_space, flags] = fields else {
-        return None;
-    };
-    let bit = shift.checked_add(mask.trailing_zeros().into())?;
-    Some(CollectingFlag {
-        vm_object_space: vm_object_space.try_into().ok()?,
-        byte: flags.checked_add(bit / 8)?.try_into().ok()?,
-        bit: 1 << (bit % 8),
-        padding: 0,
-    })
-    .filter(|_| mask.is_power_of_two())
 }
 
 #[cfg(test)]

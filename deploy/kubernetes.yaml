@@ -48,7 +48,12 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-        kubernetes.io/arch: amd64
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - { key: kubernetes.io/arch, operator: In, values: [amd64, arm64] }
       tolerations:
         - operator: Exists
       containers:

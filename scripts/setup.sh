@@ -162,12 +162,12 @@ link_flamegraph() {
 	echo "linked $link to ebprof" >&2
 }
 
-# usage: build_programs test|bench
+# usage: build_programs test|bench [CARGO_OPTION...]
 # Builds the tests or the benchmark as the builder, and prints the path of each program.
 build_programs() {
 	local selection=() built
 	[[ $1 == bench ]] && selection=(--bench '*')
-	built=$(as_builder cargo "$1" "${selection[@]}" --locked --no-run \
+	built=$(as_builder cargo "$1" "${selection[@]}" "${@:2}" --locked --no-run \
 		--message-format json-render-diagnostics) || return
 	sed -n 's|.*"executable":"\([^"]*/deps/[^"]*\)".*|\1|p' <<<"$built"
 }

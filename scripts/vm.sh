@@ -47,13 +47,24 @@ add_program() {
 	done
 }
 
+add_python() {
+	local module
+	add_program /usr/bin/python3 /usr/bin/python3
+	mkdir -p "$root/usr/lib"
+	cp -a /usr/lib/python3.11 "$root/usr/lib"
+	rm -rf "$root"/usr/lib/python3.11/config-*
+	for module in /usr/lib/python3.11/lib-dynload/_ctypes.*; do
+		add_program "$module" "$module"
+	done
+}
+
 # usage: make_initramfs test|bench NAME COMMAND WORKLOAD...
 # The guest runs COMMAND, and has the test or benchmark NAME as /NAME. It has no compiler, so each
 # WORKLOAD gives a source in fixtures/workloads and the flags that it will be asked for with.
 make_initramfs() {
 	local kind=$1 name=$2 command=$3
 	shift 3
-	local programs program workload words
+	local programs program
 	mapfile -t programs < <(build_programs "$kind")
 	for program in "${programs[@]}"; do
 		[[ $program == */"$name"-* ]] || continue
@@ -64,27 +75,46 @@ make_initramfs() {
 	install -D "$(command -v busybox)" "$root/bin/busybox"
 	# BusyBox's own cannot change the user.
 	add_program "$(command -v setpriv)" /bin/setpriv
-	mkdir -p "$root"/{dev,proc,sys,tmp,prebuilt}
-	for workload in "$@"; do
-		read -ra words <<<"$workload"
-		gcc "fixtures/workloads/${words[0]}" "${words[@]:1}" -o "$root/prebuilt/$workload"
-	done
+	add_workloads amd64 gcc "$@"
 	cp -r "$cache"/*-modules "$root"
+	pack_guest "for module in ${modules[*]}; do insmod /\$(uname -r | cut -d. -f1,2)-modules/\$module.ko; done
+		$command" >"$work/initramfs"
+}
+
+# usage: add_workloads GOARCH COMPILER WORKLOAD...
+add_workloads() {
+	local workload words
+	mkdir -p "$root/prebuilt" "$root$PWD/fixtures"
+	cp -r fixtures/workloads "$root$PWD/fixtures"
+	for workload in "${@:3}"; do
+		read -ra words <<<"$workload"
+		words[0]=fixtures/workloads/${words[0]}
+		case ${words[0]} in
+		*.go) GOARCH=$1 CGO_ENABLED=0 go build -o "$root/prebuilt/$workload" "${words[@]}" ;;
+		*.java) javac --release 17 -d "$root/prebuilt" "${words[@]}" ;;
+		*) $2 "${words[@]}" -o "$root/prebuilt/$workload" ;;
+		esac
+	done
+}
+
+# usage: pack_guest COMMAND
+# Prints the archive of a guest that runs COMMAND.
+pack_guest() {
+	mkdir -p "$root"/{dev,proc,sys,tmp}
 	cat >"$root/init" <<-EOF
 		#!/bin/busybox sh
-		/bin/busybox --install -s /bin
-		export PATH=/bin EBPROF_TEST_PREBUILT=/prebuilt
+		/bin/busybox --install -s /bin 2>/dev/null
+		export PATH=/bin:/usr/bin:/usr/lib/jvm/java-17-openjdk-arm64/bin EBPROF_TEST_PREBUILT=/prebuilt
 		mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys
 		mount -t cgroup2 cgroup /sys/fs/cgroup
-		for module in ${modules[*]}; do insmod /\$(uname -r | cut -d. -f1,2)-modules/\$module.ko; done
 		echo "Linux \$(uname -r)"
-		$command
+		$1
 		poweroff -f
 	EOF
 	chmod -R a+rX "$root"
 	chmod 755 "$root/init"
 	chmod 1777 "$root/tmp"
-	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$work/initramfs"
+	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0)
 }
 
 # usage: emulate SECONDS KERNEL INITRAMFS KERNEL_ARGUMENTS QEMU_OPTION...

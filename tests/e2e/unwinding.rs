@@ -96,7 +96,10 @@ fn debug_frame_alone_is_enough() {
     check(&awkward, "prologues", &prefixes("prologues;variable;saver"));
 }
 
-pub const SIGNAL_PATH: &str = "signals;after_trap;__restore_rt;handler;leaf";
+pub const SIGNAL_PATH: &str = match cfg!(target_arch = "aarch64") {
+    true => "signals;after_trap;__kernel_rt_sigreturn;handler;leaf",
+    false => "signals;after_trap;__restore_rt;handler;leaf",
+};
 
 #[test]
 fn a_handler_stands_on_the_interrupted_instruction() {

@@ -214,6 +214,7 @@ fn waits_have_python_frames_even_if_they_began_earlier() {
     // Before 3.11, `time.sleep` calls `select`.
     let sleeps = [
         libc::SYS_clock_nanosleep,
+        #[cfg(target_arch = "x86_64")]
         libc::SYS_select,
         libc::SYS_pselect6,
     ];

@@ -4,7 +4,10 @@
 //! sample slowly, and are strict about each stack rather than about their number.
 
 mod agent;
+#[cfg(target_arch = "aarch64")]
+mod arm64;
 mod kprobes;
+mod languages;
 mod sampler;
 mod settings;
 // The tests run in the order of their names, and nothing can sample after this one.

@@ -25,7 +25,9 @@ fn shares_are_counted_in_the_kernel() {
 #[test]
 #[ignore = "needs a VM"]
 fn bpf_walks_awkward_stacks_exactly() {
-    let (awkward, jit) = (awkward(&[]), r"\[jit\]_\[j\]");
+    // On arm64, the caller of generated code is left only by its own frame record.
+    let flags = &["-fno-omit-frame-pointer"][..usize::from(cfg!(target_arch = "aarch64"))];
+    let (awkward, jit) = (awkward(flags), r"\[jit\]_\[j\]");
     for (case, path) in [
         ("prologues", "prologues;variable;saver"),
         ("signals", SIGNAL_PATH),

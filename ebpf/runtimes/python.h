@@ -46,6 +46,8 @@ struct python_state {
 	u64 interpreter, thread, cframe, frame;
 	/* Since 3.15 a list ends with a frame in the thread's state, which stands for no call. */
 	u64 base_frame;
+	/* The code of the last call, and its mark. A recursion needs to read it only once. */
+	u64 last_code, last_mark;
 	/* The characters of the str in hand. */
 	u64 text_start, text_bytes, char_bytes;
 	/* The start of the object in hand. Any 8-bit offset leaves room for a word. */
@@ -139,6 +141,7 @@ INLINE int python_find_thread(struct draft *draft)
 
 	state->frame = 0;
 	state->thread = 0;
+	state->last_code = 0;
 	state->interpreter = word_at(at->runtime + at->first_interpreter);
 	/* With several interpreters a thread has several states, and the newest is the innermost.
 	 */
@@ -205,6 +208,12 @@ GLOBAL int python_add_code(struct draft *draft, u64 code, u64 position)
 	if (!draft)
 		return 0;
 	at = python_offsets(draft);
+	if (position >> PYTHON_INSTRUCTION_BITS)
+		position = 0;
+	if (code && code == python_state(draft)->last_code) {
+		add_listed_call(draft, code, python_state(draft)->last_mark, position);
+		return 1;
+	}
 	if (!python_read_object(draft, code, at->code_bytes) ||
 	    PYTHON_FIELD(draft, u64, object_type) != at->code_type)
 		return 0;
@@ -214,8 +223,8 @@ GLOBAL int python_add_code(struct draft *draft, u64 code, u64 position)
 		    PYTHON_FIELD(draft, u64, code_lines));
 	mark = parts >> 32 << 32 |
 	       python_mix_text(draft, python_mix_text(draft, 1, name), file) >> 32;
-	if (position >> PYTHON_INSTRUCTION_BITS)
-		position = 0;
+	python_state(draft)->last_code = code;
+	python_state(draft)->last_mark = mark;
 	if (!add_listed_call(draft, code, mark, position))
 		return 1;
 	words = python_copy_text(draft, name, 0);

@@ -61,7 +61,12 @@ fn a_stack_that_is_too_deep_keeps_its_leaf_and_says_so() {
     shapes.sort_unstable();
     shapes.dedup();
     if *MINOR_VERSION >= 11 {
-        return assert_eq!(shapes, [("<module>", 204), ("[truncated]", 1024)]);
+        return assert_eq!(
+            shapes,
+            [("<module>", 204), ("[truncated]", 1024)],
+            "{}",
+            recorded.stderr
+        );
     }
     // Here each call has native frames, which the copies of the first samples may not all hold. Such
     // a stack still has all its Python frames.
